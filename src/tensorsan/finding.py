@@ -1,0 +1,180 @@
+"""What tensorsan has to say: findings, their kinds, and the report that holds them.
+
+The field names are those of the JSON report.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+Severity = Literal["error", "warning", "note"]
+
+# Each kind with its usual severity. The library kinds vary with how sure the evidence is.
+KINDS: dict[str, Severity] = {
+    "out-of-bounds-write": "error",
+    "out-of-bounds-read": "error",
+    "use-after-free": "error",
+    "write-outside-view": "error",
+    "strides-ignored": "warning",
+    "dtype-mismatch": "warning",
+    "undeclared-mutation": "warning",
+    "uninitialized-read": "warning",
+    "index-out-of-range": "error",
+    "bad-metadata": "error",
+    "lost-write": "warning",
+    "wild-access": "error",
+    "library-clash": "error",
+    "wrong-torch-build": "error",
+    "missing-gpu-code": "error",
+    "wrong-device": "error",
+    "wrong-stream": "warning",
+    "launch-error": "warning",
+}
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A place in source code. Columns count characters from 0, and `end_column` is exclusive."""
+
+    file: str
+    line: int
+    function: str = ""
+    column: int | None = None
+    end_line: int | None = None
+    end_column: int | None = None
+    # The text of `line`, so that a saved report reads the same on another machine.
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class NativeFrame:
+    """A place in machine code. `file` and `line` need debug information."""
+
+    function: str | None = None
+    library: str | None = None
+    offset: int | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """A view of a storage. `strides` and `offset` count elements."""
+
+    dtype: str
+    itemsize: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    storage_bytes: int
+    device: str = "cpu"
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Access:
+    """The bytes that were touched. `offset` counts from the storage's start and may be negative."""
+
+    description: str
+    offset: int | None = None
+    size: int | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One event in a tensor's life, or another place that explains a finding."""
+
+    role: str  # made, exposed, freed, saved, forward, used, ...
+    frame: Frame
+    label: str
+
+
+@dataclass
+class Finding:
+    """One fault, with all its repeats at one place."""
+
+    kind: str
+    severity: Severity
+    message: str
+    count: int = 1
+    culprit: Frame | None = None
+    label: str | None = None  # Goes under the culprit's source line.
+    callers: list[Frame] = field(default_factory=list)  # The user's frames outside the culprit, innermost first.
+    operator: str | None = None  # Such as "aten::index_add_".
+    function: str | None = None  # The native function that Python called.
+    native: NativeFrame | None = None  # The machine code that made the access.
+    tensor: TensorInfo | None = None
+    access: Access | None = None
+    story: list[Step] = field(default_factory=list)  # In the order in which it happened.
+    picture: str | None = None  # Preformatted text.
+    notes: list[str] = field(default_factory=list)
+    help: str | None = None
+    rule: str | None = None  # The lint rule.
+    libraries: list[str] = field(default_factory=list)
+    symbol: str | None = None
+    pid: int | None = None
+    rank: int | None = None
+    ranks: list[int] = field(default_factory=list)  # Every rank that had it, where there are several.
+    host: str | None = None
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Findings with the same identity are repeats of one another."""
+        if self.libraries:
+            return (self.kind, self.symbol, *sorted(self.libraries))
+        if self.culprit:
+            return (self.kind, self.culprit.file, self.culprit.line)
+        return (self.kind, self.operator or self.function or self.message)
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """Something that could not be watched, so that silence is not mistaken for safety."""
+
+    what: str
+    why: str
+
+
+@dataclass
+class Report:
+    """Findings in order of first occurrence, and what went unchecked."""
+
+    findings: list[Finding] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)
+    suppressed: int = 0
+
+    @property
+    def failed(self) -> bool:
+        return any(finding.severity != "note" for finding in self.findings)
+
+
+def merge(findings: Iterable[Finding]) -> list[Finding]:
+    """Folds repeats into copies of their first occurrences, adding up counts and ranks."""
+    merged: dict[tuple[object, ...], Finding] = {}
+    for finding in findings:
+        first = merged.get(finding.identity)
+        if first is None:
+            merged[finding.identity] = Finding(**vars(finding))
+            continue
+        first.count += finding.count
+        ranks = {*first.ranks, *finding.ranks, *(r for r in (first.rank, finding.rank) if r is not None)}
+        first.ranks = sorted(ranks) if len(ranks) > 1 else []
+    return list(merged.values())
+
+
+class Found(Exception):
+    """Raised in the watched program for an error. `findings` says what broke."""
+
+    __module__ = "tensorsan"
+
+    def __init__(self, findings: Iterable[Finding] = (), text: str | None = None) -> None:
+        self.findings = list(findings)
+        self.text = text or "\n".join(f"{f.severity}[{f.kind}]: {f.message}" for f in self.findings)
+        super().__init__(self.findings, self.text)
+
+    def __str__(self) -> str:
+        return self.text

@@ -1,0 +1,1 @@
+"""Writes reports as text, JSON, SARIF and HTML. Depends on findings alone."""
