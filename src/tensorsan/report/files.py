@@ -1,0 +1,142 @@
+"""Reads text files as people save them, and writes reports so that nobody sees half of one."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import errno
+import os
+import re
+import stat
+import sys
+
+from tensorsan.errors import UsageError
+
+# UTF-32's marks come first: the little-endian one starts like UTF-16's.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_STANDARD_STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
+_RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+_INPUT_SUFFIXES = {".py", ".pyx", ".ipynb", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".so", ".whl", ".toml"}
+_CHUNK = 1 << 16
+
+
+def read_text(path: str, limit: int) -> str:
+    """The text of a file in UTF-8, UTF-16, UTF-32 or Windows-1252, with any line endings."""
+    data = bytearray()
+    try:
+        with open(path, "rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > limit
+            while not too_large and (chunk := file.read(_CHUNK)):
+                data += chunk
+                too_large = len(data) > limit
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if too_large:
+        raise UsageError(f"{path} is larger than the limit of {limit >> 20} MiB")
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _rank() -> str:
+    for name in _RANK_VARIABLES:
+        if os.environ.get(name, "").isdecimal():
+            return os.environ[name]
+    raise UsageError(f"{{rank}} needs one of {', '.join(_RANK_VARIABLES)} to be set; use {{host}} and {{pid}} instead")
+
+
+def _host() -> str:
+    import platform
+
+    return platform.node()
+
+
+def expand_placeholders(name: str) -> str:
+    """Fills in {host}, {pid} and {rank}, so that the processes of a job do not write over each other."""
+    values = {"host": _host, "pid": os.getpid, "rank": _rank}
+    for word in re.findall(r"\{(\w+)\}", os.path.basename(name)):
+        if word not in values:
+            raise UsageError(f"unknown placeholder {{{word}}} in {name}; there are {{host}}, {{pid}} and {{rank}}")
+    return re.sub(r"\{(host|pid|rank)\}", lambda match: str(values[match[1]]()), name)
+
+
+class Destination:
+    """Where a report goes. Making one checks that it can be written, and changes nothing."""
+
+    def __init__(self, name: str) -> None:
+        self.name = expand_placeholders(name)
+        inherited = re.fullmatch(r"/(?:dev|proc/self)/fd/([0-9]{1,9})", self.name)
+        # Opening these by name would truncate a file that the shell redirected them to.
+        self.descriptor = int(inherited[1]) if inherited else _STANDARD_STREAMS.get(self.name)
+        self.is_stream = self.descriptor is not None
+        try:
+            self.path = os.path.realpath(self.name)  # The program may change folder, and a link should stay one.
+            self._check()
+        except OSError as error:
+            raise self._failure(error) from None
+
+    def write(self, text: str) -> None:
+        data = text.encode("utf-8", "backslashreplace")
+        try:
+            if self.descriptor is not None:
+                sys.stdout.flush()
+                with open(self.descriptor, "wb", closefd=False) as stream:
+                    stream.write(data)
+            elif self.is_stream or not self._replace(data):
+                with open(self.path, "wb") as file:
+                    file.write(data)
+        except BrokenPipeError:
+            pass  # The reader has seen enough.
+        except OSError as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: OSError) -> UsageError:
+        return UsageError(f"cannot write {self.name or 'a report with an empty name'}: {error.strerror}")
+
+    def _check(self) -> None:
+        if self.descriptor is not None:
+            os.fstat(self.descriptor)
+        elif os.path.isdir(self.path) or self.name.endswith(os.sep):
+            raise OSError(errno.EISDIR, "it is a folder")
+        elif os.path.exists(self.path):
+            if os.path.splitext(self.path)[1] in _INPUT_SUFFIXES:  # As in `lint --json a.py b.py`.
+                raise OSError(errno.EEXIST, "it exists and is no report; give the report's name after the option")
+            if not os.access(self.path, os.W_OK):
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+            self.is_stream = not os.path.isfile(self.path)
+        else:
+            with contextlib.suppress(FileNotFoundError):
+                os.stat(self.path)  # Fails for a name that is too long, or a loop of links.
+            trial = self._temporary_name()
+            open(trial, "xb").close()
+            os.unlink(trial)
+
+    def _temporary_name(self) -> str:
+        return os.path.join(os.path.dirname(self.path), f".tensorsan-{os.urandom(6).hex()}.tmp")
+
+    def _replace(self, data: bytes) -> bool:
+        """Writes beside the file and renames. False if only the file itself can be written, as when it is mounted."""
+        temporary = self._temporary_name()
+        try:
+            os.makedirs(os.path.dirname(self.path), exist_ok=True)  # The program may have cleared its output folder.
+            with open(temporary, "xb") as file:
+                file.write(data)
+            with contextlib.suppress(OSError):
+                os.chmod(temporary, stat.S_IMODE(os.stat(self.path).st_mode))
+            os.replace(temporary, self.path)
+        except OSError as error:
+            if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXDEV):
+                return False
+            raise
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
+        return True

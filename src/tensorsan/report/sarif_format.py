@@ -1,0 +1,105 @@
+"""The report as SARIF 2.1.0, shaped for GitHub's code scanning."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import tensorsan
+from tensorsan.finding import KINDS, Finding, Frame, Report
+from tensorsan.report import wording
+from tensorsan.report.wording import printable
+
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+_ROOT = "%SRCROOT%"
+
+
+def render_sarif(report: Report) -> str:
+    kinds = list(dict.fromkeys(finding.kind for finding in report.findings))
+    notifications = [
+        {"level": "note", "message": _message(f"unchecked: {item.what}: {item.why}")} for item in report.unchecked
+    ]
+    run = {
+        "tool": {"driver": {"name": "tensorsan", "version": tensorsan.__version__, "rules": list(map(_rule, kinds))}},
+        "columnKind": "unicodeCodePoints",
+        "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notifications}],
+        "results": [_result(finding, kinds.index(finding.kind)) for finding in report.findings],
+        "properties": {"suppressed": report.suppressed},
+    }
+    return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _message(*lines: str) -> dict[str, str]:
+    # In SARIF, "[text](target)" is a link. float32[4] is not, and stays readable.
+    return {"text": "\n".join(printable(line).replace("](", "\\](") for line in lines)}
+
+
+def _rule(kind: str) -> dict[str, Any]:
+    meaning = wording.MEANINGS.get(kind, kind)
+    return {
+        "id": kind,
+        "name": kind.title().replace("-", ""),
+        "shortDescription": {"text": meaning},
+        "fullDescription": {"text": f"{meaning}."},
+        "help": {"text": f"{meaning}. See docs/kinds/{kind}.md in tensorsan's manual."},
+        "defaultConfiguration": {"level": KINDS.get(kind, "warning")},
+    }
+
+
+def _artifact(path: str) -> dict[str, str]:
+    """Relative to the working folder for a file below it, also by way of a link; otherwise absolute."""
+    relative = wording.short_path(os.path.normpath(path))
+    if os.path.isabs(relative) and os.path.exists(path):
+        resolved = wording.short_path(os.path.realpath(path))
+        relative = relative if os.path.isabs(resolved) else resolved
+    try:
+        raw = os.fsencode(Path(relative).as_posix())
+    except UnicodeEncodeError:
+        raw = printable(relative).encode()
+    if os.path.isabs(relative):
+        return {"uri": "file:///" + quote(raw, safe="/:").lstrip("/")}
+    return {"uri": quote(raw), "uriBaseId": _ROOT}
+
+
+def _location(frame: Frame, label: str | None = None) -> dict[str, Any]:
+    region = {"startLine": max(frame.line, 1)}
+    if frame.column is not None and frame.column >= 0:
+        region["startColumn"] = frame.column + 1
+        end_line = frame.end_line or frame.line
+        if frame.end_column is not None and (end_line, frame.end_column) > (frame.line, frame.column):
+            region |= {"endLine": max(end_line, 1), "endColumn": max(frame.end_column, 0) + 1}
+    location: dict[str, Any] = {"physicalLocation": {"artifactLocation": _artifact(frame.file), "region": region}}
+    if frame.function:
+        location["logicalLocations"] = [{"name": printable(frame.function), "kind": "function"}]
+    if label:
+        location["message"] = _message(label)
+    return location
+
+
+def _result(finding: Finding, rule_index: int) -> dict[str, Any]:
+    lines = [finding.message, *(f"{heading}: {text}" for heading, text in wording.facts(finding))]
+    lines += [f"note: {note}" for note in finding.notes] + [f"help: {finding.help}"] * bool(finding.help)
+    result: dict[str, Any] = {
+        "ruleId": finding.kind,
+        "ruleIndex": rule_index,
+        "level": finding.severity,
+        "message": _message(*"\n".join(lines).split("\n")),
+        "occurrenceCount": finding.count,
+    }
+    related = [_location(step.frame, step.label or step.role) for step in finding.story]
+    if finding.culprit:
+        result["locations"] = [_location(finding.culprit, finding.label)]
+        if finding.callers:
+            frames = [finding.culprit, *finding.callers]
+            result["stacks"] = [{"frames": [{"location": _location(frame)} for frame in frames]}]
+    elif finding.libraries:
+        result["locations"] = [_location(Frame(finding.libraries[0], 1))]
+        related += [_location(Frame(library, 1), "another library involved") for library in finding.libraries[1:]]
+    if related:
+        result["relatedLocations"] = [{"id": number, **location} for number, location in enumerate(related, 1)]
+    if finding.rule:
+        result["properties"] = {"rule": finding.rule}
+    return result

@@ -1,0 +1,153 @@
+"""The phrases that the text, SARIF and HTML reports share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from tensorsan.finding import Finding, Frame, NativeFrame, Report, TensorInfo
+
+MEANINGS = {
+    "out-of-bounds-write": "A write before or past a tensor's storage",
+    "out-of-bounds-read": "A read before or past a tensor's storage",
+    "use-after-free": "An access through an address whose storage was freed or moved",
+    "write-outside-view": "A write inside the storage but outside the view that was handed over",
+    "strides-ignored": "Native code treats a non-contiguous tensor as dense, or ignores its storage offset",
+    "dtype-mismatch": "Native code is declared for another element type than the tensor has",
+    "undeclared-mutation": "A read-only or saved tensor changes without autograd knowing",
+    "uninitialized-read": "A result depends on memory that nothing wrote",
+    "index-out-of-range": "An index that nothing checks is outside its range",
+    "bad-metadata": "Sizes, strides or offset are negative or do not fit the storage",
+    "lost-write": "A write goes to a temporary copy that nothing reads, or a result is thrown away",
+    "wild-access": "An access through a null, truncated, read-only or unmapped address",
+    "library-clash": "Two native libraries break each other through shared symbols",
+    "wrong-torch-build": "A library needs symbols or a C++ ABI that the installed torch lacks",
+    "missing-gpu-code": "A library has neither machine code nor PTX that the GPU can run",
+    "wrong-device": "A kernel gets a pointer from another GPU or from pageable host memory",
+    "wrong-stream": "A kernel is launched on a stream that is not ordered with its tensors' work",
+    "launch-error": "A launch failed and the caller went on",
+}
+
+_NAMED_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+_CALLERS_SHOWN = 3
+
+
+def printable(text: str) -> str:
+    """Spells out what could steer a terminal or hide text: controls, direction marks and undecodable bytes."""
+    return text if text.isprintable() else "".join(map(_printable_character, text))
+
+
+def _printable_character(character: str) -> str:
+    if character.isprintable():
+        return character
+    code = ord(character)
+    if 0xDC80 <= code <= 0xDCFF:  # How Python holds a byte of a file name that it could not decode.
+        code -= 0xDC00
+    spelled = f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"
+    return _NAMED_ESCAPES.get(character, spelled)
+
+
+def short_path(path: str) -> str:
+    """The path from the working folder, if the file is below it."""
+    try:
+        return path.removeprefix(os.path.join(os.getcwd(), ""))
+    except OSError:  # The program removed its working folder.
+        return path
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def place(frame: Frame) -> str:
+    return f"{short_path(frame.file)}:{frame.line}"
+
+
+def whereabouts(culprit: Frame, callers: Iterable[Frame]) -> str:
+    """Such as "train.py:27 in subtract, called from line 33"."""
+    text = place(culprit)
+    if culprit.function and culprit.function != "<module>":
+        text += f" in {culprit.function}"
+    places = [f"line {caller.line}" if caller.file == culprit.file else place(caller) for caller in callers]
+    if len(places) > _CALLERS_SHOWN:
+        places[_CALLERS_SHOWN:] = ["..."]
+    return f"{text}, called from {', from '.join(places)}" if places else text
+
+
+def _machine_code(native: NativeFrame) -> str:
+    library = os.path.basename(native.library or "")
+    line = native.file and os.path.basename(native.file) + (f":{native.line}" if native.line else "")
+    name = f"{native.function} ({line})" if native.function and line else native.function or line
+    if name:
+        return f"{name} in {library}" if library else name
+    return f"{library}+{native.offset:#x}" if library and native.offset is not None else library
+
+
+def _tensor(tensor: TensorInfo) -> str:
+    elements, dense = 1, True
+    for size, stride in zip(reversed(tensor.shape), reversed(tensor.strides), strict=False):
+        dense &= size == 1 or stride == elements
+        elements *= size
+    parts = [f"{tensor} on {tensor.device}"]
+    if elements and not dense:
+        parts.append(f"strides {tuple(tensor.strides)}")
+    if tensor.offset:
+        parts.append(f"offset {tensor.offset}")
+    size_text = counted(tensor.storage_bytes, "byte")
+    whole = len(parts) == 1 and elements * tensor.itemsize == tensor.storage_bytes
+    return ", ".join([*parts, size_text if whole else f"in a storage of {size_text}"])
+
+
+def _ranges(numbers: Iterable[int]) -> str:
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def occurrences(finding: Finding) -> str:
+    """Such as "16 times, on ranks 0-7". Empty for one occurrence in a process without a rank."""
+    parts = [counted(finding.count, "time")] if finding.count > 1 else []
+    if len(finding.ranks) > 1:
+        parts.append(f"on ranks {_ranges(finding.ranks)}")
+    elif finding.rank is not None:
+        process = [f"pid {finding.pid}"] * (finding.pid is not None) + [finding.host or ""] * bool(finding.host)
+        parts.append(f"on rank {finding.rank}" + (f" ({' on '.join(process)})" if process else ""))
+    return ", ".join(parts)
+
+
+def facts(finding: Finding) -> list[tuple[str, str]]:
+    """What is known beside the source lines, as (heading, text)."""
+    code = _machine_code(finding.native) if finding.native else ""
+    if finding.access:
+        access = ("access", finding.access.description + (f", by {code}" if code else ""))
+    else:
+        access = ("native", code)
+    call = finding.function if finding.function and finding.function not in finding.message + code else ""
+    rows = [
+        access,
+        ("call", call),
+        ("operator", finding.operator or ""),
+        ("tensor", _tensor(finding.tensor) if finding.tensor else ""),
+        *(("library", short_path(library)) for library in finding.libraries),
+        ("symbol", finding.symbol or ""),
+        ("seen", occurrences(finding)),
+    ]
+    return [(heading, text) for heading, text in rows if text]
+
+
+def manual_page(finding: Finding) -> str:
+    return f"docs/lint/{finding.rule}.md" if finding.rule else f"docs/kinds/{finding.kind}.md"
+
+
+def tally(report: Report) -> str:
+    """Such as "1 error, 2 warnings, 3 suppressed"."""
+    severities = [finding.severity for finding in report.findings]
+    parts = [counted(severities.count(name), name) for name in ("error", "warning", "note") if name in severities]
+    parts = parts or ["no findings"]
+    if report.suppressed:
+        parts.append(f"{report.suppressed:,} suppressed")
+    return ", ".join(parts)
