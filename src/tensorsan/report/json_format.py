@@ -56,7 +56,7 @@ def read_report(path: str) -> Report:
     """Raises `UsageError`, naming the file, if it is unreadable, damaged or from a newer schema."""
     text = read_text(path, LARGEST_REPORT)
     try:
-        data = json.loads(text)
+        data = json.loads(text, parse_float=_number)
     except RecursionError:
         raise UsageError(f"{path} is not a report: it is nested too deeply") from None
     except ValueError as error:
@@ -73,6 +73,12 @@ def read_report(path: str) -> Report:
     except Malformed as error:
         raise UsageError(f"{path} is damaged: {error}") from None
     return report
+
+
+def _number(text: str) -> float:
+    """To JSON Schema, 3.0 is an integer."""
+    value = float(text)
+    return int(value) if value.is_integer() else value
 
 
 def _is_required(field: dataclasses.Field[Any]) -> bool:

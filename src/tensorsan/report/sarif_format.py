@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 import tensorsan
-from tensorsan.finding import KINDS, Finding, Frame, Report
+from tensorsan.finding import KINDS, Finding, Frame, NativeFrame, Report
 from tensorsan.report import wording
 from tensorsan.report.wording import printable
 
@@ -79,6 +79,16 @@ def _location(frame: Frame, label: str | None = None) -> dict[str, Any]:
     return location
 
 
+def _nearest_place(finding: Finding) -> Frame:
+    """For a finding with no culprit. GitHub refuses a whole file if one result has no location."""
+    if finding.libraries:
+        return Frame(finding.libraries[0], 1)
+    if finding.story:
+        return finding.story[-1].frame
+    native = finding.native or NativeFrame()
+    return Frame(native.file or native.library or os.curdir, native.line or 1)
+
+
 def _result(finding: Finding, rule_index: int) -> dict[str, Any]:
     lines = [finding.message, *(f"{heading}: {text}" for heading, text in wording.facts(finding))]
     lines += [f"note: {note}" for note in finding.notes] + [f"help: {finding.help}"] * bool(finding.help)
@@ -95,9 +105,9 @@ def _result(finding: Finding, rule_index: int) -> dict[str, Any]:
         if finding.callers:
             frames = [finding.culprit, *finding.callers]
             result["stacks"] = [{"frames": [{"location": _location(frame)} for frame in frames]}]
-    elif finding.libraries:
-        result["locations"] = [_location(Frame(finding.libraries[0], 1))]
-        related += [_location(Frame(library, 1), "another library involved") for library in finding.libraries[1:]]
+    else:
+        result["locations"] = [_location(_nearest_place(finding))]
+    related += [_location(Frame(library, 1), "a library involved") for library in finding.libraries]
     if related:
         result["relatedLocations"] = [{"id": number, **location} for number, location in enumerate(related, 1)]
     if finding.rule:

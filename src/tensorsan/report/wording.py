@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from collections.abc import Iterable
 
 from tensorsan.finding import Finding, Frame, NativeFrame, Report, TensorInfo
@@ -38,7 +39,7 @@ def printable(text: str) -> str:
 
 
 def _printable_character(character: str) -> str:
-    if character.isprintable():
+    if character.isprintable() or unicodedata.category(character) == "Zs":
         return character
     code = ord(character)
     if 0xDC80 <= code <= 0xDCFF:  # How Python holds a byte of a file name that it could not decode.

@@ -1,0 +1,4 @@
+.PHONY: bench-merge
+
+bench-merge: $(READY)
+	$(PYTHON) benchmarks/merge.py

@@ -1,0 +1,26 @@
+"""Merge saved reports, such as one per machine, and print or convert them.
+
+Repeats of one kind at one place become one finding, with their count and ranks.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from tensorsan.cli.output import Output, add_output_arguments
+
+EXAMPLE = "tensorsan report reports/*.json --html report.html"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE.json", help="a report that --json wrote, or a folder of them")
+    add_output_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from tensorsan.report.saved import merge_saved
+
+    output = Output(args)
+    written = [destination.path for destination in output.destinations.values()]
+    return output.finish(merge_saved(args.files, written, output.keeps), sys.stdout)

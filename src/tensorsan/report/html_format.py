@@ -1,0 +1,29 @@
+"""The report as one HTML file, with no script and nothing to fetch."""
+
+from __future__ import annotations
+
+import jinja2
+
+import tensorsan
+from tensorsan.finding import Report
+from tensorsan.report import excerpt, wording
+from tensorsan.report.diagram import diagram
+
+
+def _visible(value: object) -> object:
+    """Jinja escapes markup; this spells out control characters and direction marks too."""
+    return "\n".join(map(wording.printable, value.split("\n"))) if type(value) is str else value
+
+
+def render_html(report: Report) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tensorsan.report"),
+        autoescape=True,
+        finalize=_visible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("report.html").render(
+        report=report, wording=wording, marked_line=excerpt.marked_line, diagram=diagram, version=tensorsan.__version__
+    )

@@ -1,0 +1,123 @@
+import os
+from dataclasses import replace
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from report_samples import stale_pointer
+
+from tensorsan.errors import UsageError
+from tensorsan.report.json_format import read_report
+from tensorsan.suppressions import Suppressions
+
+ENTRY = '[[suppress]]\nkind = "use-after-free"\nreason = "café"\n'
+IN_PYPROJECT = ENTRY.replace("[[", "[[tool.tensorsan.")
+
+
+@pytest.mark.parametrize(
+    ("globs", "matches"),
+    [
+        ('kind = "use-*"', True),
+        ('kind = "out-of-bounds-*"', False),
+        ('file = "launch.py"', True),
+        ('file = "aunch.py"', False),
+        ('file = "*/vendor/*"', True),
+        ('file = "vendor/"', True),
+        ('file = "./vendor/*.py"', True),
+        ('file = "./launch.py"', False),
+        ('file = "vendor/**/launch.py"', True),
+        ('file = "**/vendor/[v2]/launch.py"', False),
+        ('file = "[v2]/launch.py"', True),
+        ('file = "gridkit.c"', True),
+        ('function = "subtract"', True),
+        ('function = "launch_*"', True),
+        ('function = "launch"', False),
+        ('operator = "aten::index_*"', True),
+        ('operator = "aten.index_add_"', True),
+        ('operator = "aten::index_add"', False),
+        ('library = "libgridkit.so"', True),
+        ('library = "libtorch*"', False),
+        ('rule = "*"', False),
+        ('kind = "use-after-free"\nfile = "other.py"', False),
+    ],
+)
+def test_matching(project, globs, matches):
+    (project / "s.toml").write_text(f"[[suppress]]\n{globs}")
+    finding = replace(stale_pointer(f"{project}/vendor/[v2]/launch.py"), operator="aten::index_add_")
+    assert Suppressions.load(["s.toml"]).matches(finding) == matches
+
+
+def test_folders_above_the_project_do_not_match(project):
+    (project / "s.toml").write_text(f'[[suppress]]\nfile = "{project.name}/*"')
+    assert not Suppressions.load(["s.toml"]).matches(stale_pointer(f"{project}/a.py"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_dropped_but_counted(project, save, report_command, encoding):
+    (project / "s.toml").write_text(ENTRY, encoding=encoding, newline="\r\n")
+    result = report_command(save(stale_pointer()), "--suppress", "s.toml", "--json", "out.json")
+    assert result == (0, "tensorsan: no findings, 1 suppressed\n", "")
+    assert (read_report("out.json").findings, read_report("out.json").suppressed) == ([], 1)
+
+
+def test_unused_suppression_is_noted(project, save, report_command):
+    (project / "s.toml").write_text(ENTRY + '[[suppress]]\nfile = "gone.py"\n[[suppress]]\nfile = "launch.py"')
+    assert report_command(save(stale_pointer()), "--suppress", "s.toml")[1].splitlines()[:-1] == [
+        'note: suppression 2 of s.toml (file = "gone.py") matched nothing'
+    ]
+
+
+def test_suppressed_finding_does_not_hide_another_on_its_line(project, save, report_command):
+    (project / "s.toml").write_text('[[suppress]]\noperator = "old::*"')
+    saved = save(replace(stale_pointer(), operator="old::op"), replace(stale_pointer(), operator="new::op"))
+    code, out, _ = report_command(saved, "--suppress", "s.toml")
+    assert code == 66 and "new::op" in out and out.endswith("1 error, 1 suppressed\n")
+
+
+def test_pyproject_is_found_from_below_but_not_beyond_the_repository(project):
+    (project / "pyproject.toml").write_text(IN_PYPROJECT, encoding="utf-8-sig")
+    os.makedirs("package/tests")
+    (project / "package/pyproject.toml").write_text("[broken, and not about us")
+    assert Suppressions.load(folder="package/tests").matches(stale_pointer())
+    assert len(Suppressions.load(["pyproject.toml"]).entries) == 1
+    os.mkdir("package/.git")
+    assert not Suppressions.load(folder="package/tests").matches(stale_pointer())
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ('[[suppress]]\nknd = "lost-write"', "suppression 1: unknown key 'knd'; did you mean 'kind'?"),
+        ('[[suppress]]\nkind = "use_after_free"', "unknown kind 'use_after_free'; did you mean 'use-after-free'?"),
+        ('[[suppress]]\nkind = "zzz*"', "choose from out-of-bounds-write"),
+        ('[[supress]]\nkind = "lost-write"', "did you mean 'suppress'?"),
+        ('[[tool.tensorsan.suppressions]]\nkind = "lost-write"', "did you mean 'suppress'?"),
+        ('[suppress]\nkind = "lost-write"', "double brackets"),
+        ('kind = "lost-write"', "belongs in a [[suppress]] table"),
+        ('[[suppress]]\nreason = "all"', "would hide every finding"),
+        ("[[suppress]]\nfile = 3", "'file' should be a string"),
+        ("[[suppress]]\nfile = a.py", "line 2"),
+        ("a = " + "[" * 100_000, "nested"),
+        ("#" * (2 << 20), "limit of 1 MiB"),
+    ],
+    ids=range(12),
+)
+def test_mistakes(project, save, report_command, text, complaint):
+    (project / "s.toml").write_text(text)
+    code, _, err = report_command(save(), "--suppress", "s.toml")
+    assert code == 2 and err.startswith("tensorsan: s.toml") and complaint in err
+
+
+LINES = ["[[suppress]]", "[suppress]", "[tool]", "tool = 1", "tensorsan = []", "suppress = [1]", 'file = "[*"', "x"]
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, suppress_health_check=list(HealthCheck))
+@given(lines=st.lists(st.sampled_from(LINES), max_size=4))
+def test_any_document_is_refused_by_name_or_usable(project, lines):
+    (project / "s.toml").write_text("\n".join(lines))
+    try:
+        suppressions = Suppressions.load(["s.toml"])
+    except UsageError as error:
+        assert str(error).startswith("s.toml")
+    else:
+        assert not suppressions.matches(stale_pointer())
