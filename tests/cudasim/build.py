@@ -1,0 +1,97 @@
+"""Builds the simulator for this Python's torch, unless it is cached, and prints the folder of its libraries."""
+
+import fcntl
+import hashlib
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+NATIVE = Path(__file__).resolve().parent / "native"
+PRODUCT = NATIVE.parents[2] / "src" / "tensorsan"
+FLAGS = ["-std=c++20", "-fPIC", "-shared", "-Wall", "-Wextra", "-Werror", "-Wno-deprecated-declarations"]
+DRIVER = ["devices.cpp", "memory.cpp", "streams.cpp", "graphs.cpp", "kernels.cpp", "product_twins.cpp"]
+
+
+def output_of(*command):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+
+
+def toolkit_headers():
+    if not shutil.which("nvcc"):
+        sys.exit("cudasim: needs nvcc on PATH, for CUDA's headers")
+    return re.search(r'INCLUDES="-I([^"]+)"', output_of("nvcc", "-dryrun", "-x", "cu", "-c", os.devnull))[1]
+
+
+def compile_library(folder, name, *arguments):
+    command = ["g++", *FLAGS, "-isystem", toolkit_headers(), *arguments, f"-Wl,-soname,{name}", "-o", folder / name]
+    subprocess.run(command, check=True, stdout=sys.stderr)
+
+
+def write_refusals(path, names):
+    """Weak definitions that refuse loudly, so that every function of the real library can be linked."""
+    lines = ['extern "C" {', "int cudasim_refuse(const char*);"]
+    lines += [f'__attribute__((weak)) int {name}() {{ return cudasim_refuse("{name}"); }}' for name in sorted(names)]
+    path.write_text("\n".join([*lines, "}", ""]))
+    return path
+
+
+def build_cuda(folder, torch):
+    declarations = output_of("g++", "-E", "-x", "c++", f"{toolkit_headers()}/cuda.h")
+    refusals = write_refusals(folder / "driver.cpp", set(re.findall(r"CUresult\s+(cu\w+)\s*\(", declarations)))
+    sources = [NATIVE / name for name in DRIVER]
+    compile_library(folder, "libcuda.so.1", "-O1", "-g", "-Wl,-Bsymbolic", f"-I{PRODUCT}", *sources, refusals)
+    (folder / "libcuda.so").symlink_to("libcuda.so.1")
+
+    exports = output_of("nm", "-D", "--defined-only", torch.parent / "nvidia/cu13/lib/libcudart.so.13")
+    refusals = write_refusals(folder / "runtime.cpp", set(re.findall(r" T (\w+)", exports)))
+    versions = folder / "runtime.map"
+    versions.write_text("libcudart.so.13 { global: cuda*; __cuda*; local: *; };\n")
+    linking = [f"-Wl,--version-script={versions}", "-Wl,-Bsymbolic", f"-L{folder}", "-lcuda"]
+    compile_library(folder, "libcudart.so.13", "-O1", "-g", NATIVE / "runtime.cpp", refusals, *linking)
+    compile_library(folder, "libnvidia-ml.so.1", NATIVE / "nvml.cpp")
+
+
+def build_operators(folder, torch):
+    linking = [f"-L{torch}/lib", "-lc10", "-lc10_cuda", "-ltorch_cpu"]
+    headers = ["-isystem", torch / "include"]
+    compile_library(folder, "libcudasim_operators.so", "-O1", *headers, NATIVE / "operators.cpp", *linking)
+
+
+def cached(build, sources, torch):
+    """The folder that `build` filled from these sources."""
+    key = hashlib.sha256((torch / "version.py").read_bytes())
+    for source in sorted([Path(__file__), *sources]):
+        key.update(source.read_bytes())
+    root = Path(tempfile.gettempdir(), f"tensorsan-cudasim-{os.getuid()}")
+    root.mkdir(mode=0o700, exist_ok=True)
+    if root.stat().st_uid != os.getuid():
+        sys.exit(f"cudasim: {root} belongs to another user")
+    folder = root / key.hexdigest()[:20]
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(dir=root) as scratch:
+                Path(scratch, "lib").mkdir()
+                build(Path(scratch, "lib"), torch)
+                Path(scratch, "lib").rename(folder)
+    return folder
+
+
+def main():
+    spec = importlib.util.find_spec("torch")
+    torch = Path(spec.origin).parent if spec else None
+    if not torch or not (torch.parent / "nvidia/cu13/lib/libcudart.so.13").exists():
+        sys.exit(f"cudasim: {sys.executable} needs a torch that was built for CUDA 13")
+    # The operators take longest to compile, so they are cached by themselves.
+    operators = [NATIVE / "operators.cpp", NATIVE / "cudasim.h"]
+    rest = [*set(NATIVE.iterdir()) - {NATIVE / "operators.cpp"}, *PRODUCT.glob("**/*kernels.h")]
+    print(cached(build_cuda, rest, torch), cached(build_operators, operators, torch), sep=":")
+
+
+if __name__ == "__main__":
+    main()
