@@ -1,0 +1,88 @@
+"""A library has neither machine code nor PTX that a GPU can run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from tensorsan.finding import Finding, Severity, Unchecked
+from tensorsan.libraries import fatbin, torches
+from tensorsan.libraries.library import Libraries, Library
+from tensorsan.libraries.rules.phrases import listed
+
+_NVIDIA = re.compile(r"lib(cu(blas|dnn|dss|fft|rand|solver|sparse|tensor)|nccl|npp|nv(infer|jpeg|shmem))")
+_FAILURE = 'fails with "no kernel image is available for execution on the device"'
+
+
+def check(libraries: Libraries, gpu: int, unchecked: list[Unchecked]) -> Iterator[Finding]:
+    with_code = [library for library in libraries if library.gpu_code]
+    serving = [library for library in with_code if _containers_for(library, gpu)]
+    undecided = []
+    for library in with_code:
+        if library in serving:
+            # torch builds a few files for newer GPUs than the rest, which must not pass for support.
+            if not _is_nvidia(library) and 2 * _containers_for(library, gpu) < library.gpu_code.total():
+                yield _partly(library, gpu)
+        elif _is_nvidia(library) and not _is_too_new(library, gpu):
+            undecided.append(library.name)  # cuFFT's section has sm_75 alone, yet it runs on every later GPU.
+        else:
+            yield _finding(library, gpu, [other for other in serving if other.group is library.group])
+    if undecided:
+        why = "NVIDIA's libraries also keep code outside their fat binaries, or compile it on use"
+        unchecked.append(Unchecked(f"sm_{gpu} code in {listed(undecided)}", why))
+
+
+def _containers_for(library: Library, gpu: int) -> int:
+    return sum(count for held, count in library.gpu_code.items() if any(code.runs_on(gpu) for code in held))
+
+
+def _is_nvidia(library: Library) -> bool:
+    return bool(_NVIDIA.match(library.name))
+
+
+def _is_too_new(library: Library, gpu: int) -> bool:
+    return all(code.arch > gpu for code in fatbin.targets(library.gpu_code))
+
+
+def _finding(library: Library, gpu: int, serving: list[Library]) -> Finding:
+    severity: Severity = "error"
+    notes = [f"it has {fatbin.describe(fatbin.targets(library.gpu_code))}", f"each of its kernels {_FAILURE}"]
+    if variants := [other for other in serving if other.is_variant_of(library)]:
+        severity = "note"
+        notes.append(f"the package probably loads {listed(other.name for other in variants)} instead")
+    elif _is_nvidia(library) and library.path != library.root:
+        severity = "note"
+        notes.append("this matters only if the program uses this library, which torch may avoid on such a GPU")
+    elif serving:
+        # torch loads its side libraries on demand, and leaves older GPUs out of some on purpose.
+        severity = "note" if torches.is_part_of_torch(library) and library.name != "libtorch_cuda.so" else "warning"
+        notes.append(f"the package has code for this GPU in {listed(other.name for other in serving)}")
+    return Finding(
+        kind="missing-gpu-code",
+        severity=severity,
+        message=f"{library} has no code that an sm_{gpu} GPU can run",
+        libraries=[library.path],
+        notes=notes,
+        help=_remedy(library, gpu),
+    )
+
+
+def _partly(library: Library, gpu: int) -> Finding:
+    return Finding(
+        kind="missing-gpu-code",
+        severity="note",
+        message=f"{library} has code for sm_{gpu} in only {_containers_for(library, gpu):,} of its "
+        f"{library.gpu_code.total():,} source files",
+        libraries=[library.path],
+        notes=[f"a kernel from any other {_FAILURE}"],
+        help=_remedy(library, gpu),
+    )
+
+
+def _remedy(library: Library, gpu: int) -> str:
+    age = "an older" if _is_too_new(library, gpu) else "a newer"
+    install = f"install a build of {library.owner} that covers sm_{gpu}, usually one for {age} CUDA, or rebuild it"
+    return (
+        f"{install if library.package else 'rebuild it'}\nwith TORCH_CUDA_ARCH_LIST={gpu // 10}.{gpu % 10}+PTX, "
+        f"or with nvcc's -gencode arch=compute_{gpu},code=sm_{gpu}"
+    )

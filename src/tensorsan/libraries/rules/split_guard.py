@@ -1,0 +1,90 @@
+"""Two libraries share a static's "already initialized" flag, but not the static.
+
+The first to run initializes its own copy and sets the flag. The second sees the flag and uses a copy of zeros.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tensorsan.finding import Finding, Severity
+from tensorsan.libraries import mangling
+from tensorsan.libraries.library import History, Libraries, Library
+from tensorsan.libraries.rules.phrases import listed, makers, paths
+
+_BY_WEIGHT: tuple[Severity, ...] = ("error", "warning", "note")
+
+
+def check(libraries: Libraries, history: History | None = None) -> Iterator[Finding]:
+    split = {guard for library in libraries for guard in library.facts.split_guards}
+    holders = defaultdict(list)
+    for library in libraries:
+        for guard in split.intersection(library.facts.guards):
+            holders[guard].append(library)
+
+    clashes = defaultdict(list)
+    for guard, sharing in sorted(holders.items()):
+        involved: defaultdict[Severity | None, set[Library]] = defaultdict(set)
+        for hider in (library for library in sharing if guard in library.facts.split_guards):
+            for other in filter(hider.can_meet, sharing):
+                involved[_severity(guard, hider, other, libraries, history)].update((hider, other))
+        if severity := next((severity for severity in _BY_WEIGHT if severity in involved), None):
+            clashes[severity, tuple(library for library in sharing if library in involved[severity])].append(guard)
+    for (severity, group), guards in clashes.items():
+        yield _finding(severity, group, sorted(guards, key=lambda guard: not _is_cub(guard)))
+
+
+def _severity(
+    guard: str, hider: Library, other: Library, libraries: Libraries, history: History | None
+) -> Severity | None:
+    # The loader merges unique symbols across the process, and other symbols only within one search scope.
+    unique = hider.facts.guards[guard] == other.facts.guards[guard] == "unique"
+    if history:
+        together = history.loaded_at[hider] == history.loaded_at[other]
+        if not (unique or together or history.offers_symbols(hider, other) or history.offers_symbols(other, hider)):
+            return None
+        return "error" if history.crashed & {hider, other} else "warning"
+    if libraries.are_linked(hider, other):
+        return "error" if unique else "warning"
+    return "error" if unique and not hider.is_variant_of(other) else "note"
+
+
+def _is_cub(guard: str) -> bool:
+    return mangling.namespace(guard) in ("cub", "thrust")
+
+
+def _finding(severity: Severity, group: tuple[Library, ...], guards: list[str]) -> Finding:
+    guard = guards[0]
+    hiders = [library for library in group if guard in library.facts.split_guards]
+    static = mangling.demangle(mangling.guarded_static(guard))
+    several = len({library.group for library in group}) > 1
+    notes = [
+        f'{listed(hiders)} shares the "already initialized" flag of this static but keeps its own copy of the value',
+        "whichever library runs second finds the flag set, skips its initialization, and uses a value of zero",
+    ]
+    if _is_cub(guard):
+        notes.append(
+            "CUB then sees no GPU or plans a launch wrongly, so a kernel is skipped or leaves its buffers;\n"
+            "expect negative sizes from torch.where and nonzero, or illegal addresses in sorting and indexing"
+        )
+    if len(guards) > 1:
+        others = [mangling.demangle(mangling.guarded_static(other)) for other in guards[1:4]]
+        notes.append(f"the same holds for {listed(others + guards[4:])}")
+    if severity == "note":
+        unique = all(library.facts.guards[guard] == "unique" for library in group)
+        when = "both are loaded, and they look like alternatives" if unique else "one is loaded with RTLD_GLOBAL"
+        notes.append(f"this happens only if {when}")
+    wrap = ", or give CUB a namespace of its own with -DTHRUST_CUB_WRAPPED_NAMESPACE=NAME" if _is_cub(guard) else ""
+    owners = listed(library.owner for library in group).replace(" and ", " or ")
+    return Finding(
+        kind="library-clash",
+        severity=severity,
+        message=f"{makers(group) if several else listed(group)} {'could ' * (severity == 'note')}"
+        f"share half of the C++ static {static}",
+        libraries=paths(group),
+        symbol=guard,
+        notes=notes,
+        help=f"use another version of {owners}, or keep them in separate processes; no import order helps\n"
+        f"maintainers of either: compile with -fvisibility=hidden or -fno-gnu-unique{wrap}",
+    )

@@ -1,0 +1,225 @@
+"""A library that was loaded with RTLD_GLOBAL takes the calls that a later one makes to its own bundled code."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+
+from tensorsan.finding import Finding, Severity
+from tensorsan.libraries import mangling, torches
+from tensorsan.libraries.elf import GLOBAL
+from tensorsan.libraries.library import History, Libraries, Library
+from tensorsan.libraries.rules.phrases import makers, paths
+
+# Runtimes that packages bundle and whose versions do not mix, by C++ namespace.
+_RUNTIMES = {
+    "llvm": "LLVM",
+    "mlir": "LLVM",
+    "clang": "LLVM",
+    "absl": "Abseil",
+    "arrow": "Arrow",
+    "dnnl": "oneDNN",
+    "google": "Protocol Buffers or glog",
+    "grpc": "gRPC",
+    "grpc_core": "gRPC",
+    "re2": "RE2",
+}
+# LLVM registers options and passes in process-wide tables as it loads, so a second copy rarely survives its import.
+_FATAL = "LLVM"
+# These are meant to be replaced, or belong to every library.
+_EXEMPT = re.compile(
+    r"_Z(n[wa]|d[la]|(GV|T[VIS])?Z?N?K?(S[tsabiod]|9__gnu_cxx|10__cxxabiv1))|__|_Unwind_|_(init|fini|end|edata)$|PyInit_"
+    r"|(malloc|calloc|realloc|free|posix_memalign|aligned_alloc|memalign|valloc|malloc_usable_size|xerbla_)$"
+)
+
+_Pair = tuple[Library, Library]  # The library that takes the calls, and the one that loses them.
+
+
+def check(libraries: Libraries, history: History | None = None) -> Iterator[Finding]:
+    groups: defaultdict[tuple[object, object], dict[_Pair, list[str]]] = defaultdict(dict)
+    for host, victim in _observed(libraries, history) if history else _possible(libraries):
+        if taken := _taken(host, victim, libraries, history):
+            groups[host.group, victim.group][host, victim] = taken
+
+    loads_globally = cache(_loads_globally)
+    possibilities: defaultdict[str, dict[_Pair, list[str]]] = defaultdict(dict)
+    reported = set()
+    for owners, pairs in groups.items():
+        if history:
+            severities = {pair: _observed_severity(*pair, taken, history) for pair, taken in pairs.items()}
+        else:
+            severities = {
+                pair: "warning" if _is_fatal(*pair, taken) and loads_globally(pair[0]) else "note"
+                for pair, taken in pairs.items()
+            }
+        worst = min(severities.values(), key=["error", "warning", "note"].index)
+        if worst == "note" and not history:
+            possibilities[_runtime([name for taken in pairs.values() for name in taken])].update(pairs)
+        else:
+            reported.add(frozenset(owners))
+            yield _finding(worst, {pair: pairs[pair] for pair in pairs if severities[pair] == worst}, history)
+    for runtime, pairs in possibilities.items():
+        if any(frozenset((host.group, victim.group)) not in reported for host, victim in pairs):
+            yield _possibility(runtime, pairs)
+
+
+def _possible(libraries: Libraries) -> Iterator[_Pair]:
+    exporters = defaultdict(list)
+    for library in libraries:
+        for space in library.facts.exports:
+            exporters[space].append(library)
+    for victim in libraries:
+        hosts = (
+            host
+            for space in victim.facts.replaceable
+            for host in exporters[space]
+            if space in _RUNTIMES or not (host.package or victim.package)
+        )
+        for host in dict.fromkeys(hosts):
+            if _are_strangers(host, victim, libraries) and not host.is_variant_of(victim):
+                yield host, victim
+
+
+def _observed(libraries: Libraries, history: History) -> Iterator[_Pair]:
+    for victim in libraries:
+        for host in history.global_at:
+            if not history.offers_symbols(host, victim):
+                continue
+            # Reading all symbols is slow, so installed packages get that only when something speaks against them.
+            known = _RUNTIMES.keys() & host.facts.exports & set(victim.facts.replaceable)
+            if (known or victim in history.crashed or _is_homemade(victim)) and _are_strangers(host, victim, libraries):
+                yield host, victim
+
+
+def _are_strangers(host: Library, victim: Library, libraries: Libraries) -> bool:
+    return host.can_meet(victim) and host.group is not victim.group and not libraries.are_linked(host, victim)
+
+
+def _is_homemade(library: Library) -> bool:
+    return library.package is None and not re.match(r"/(usr/)?lib(64)?/|.*/lib-dynload/", library.path)
+
+
+def _taken(host: Library, victim: Library, libraries: Libraries, history: History | None) -> list[str]:
+    """The symbols for which the victim has code of its own, in itself or in a dependency, and gets the host's.
+
+    Weak symbols are left out: they are inline functions and templates, which C++ means to be merged.
+    """
+    offered, symbols = host.symbols.defined, victim.symbols
+    wanted = {name: symbols.defined[name] for name in offered.keys() & symbols.defined.keys()}
+    wanted = {name: symbol for name, symbol in wanted.items() if symbol.replaceable and symbol.binding == GLOBAL}
+    if imported := offered.keys() & symbols.undefined.keys():
+        for dependency in libraries.dependencies(victim) - libraries.dependencies(host):
+            if dependency.group is victim.group or _is_homemade(dependency):
+                wanted.update((name, symbols.undefined[name]) for name in imported & dependency.symbols.defined.keys())
+    return sorted(
+        name
+        for name, symbol in wanted.items()
+        if offered[name].binding == GLOBAL
+        and (symbol.version is None or offered[name].version in (None, symbol.version))
+        and not _EXEMPT.match(name)
+        and (history or mangling.namespace(name))
+    )
+
+
+def _differing(host: Library, victim: Library, taken: list[str]) -> list[str]:
+    """The symbols whose two definitions are not provably alike."""
+    own = victim.symbols.defined
+    return [name for name in taken if name not in own or own[name].size != host.symbols.defined[name].size]
+
+
+def _is_fatal(host: Library, victim: Library, taken: list[str]) -> bool:
+    return any(_RUNTIMES.get(mangling.namespace(name) or "") == _FATAL for name in _differing(host, victim, taken))
+
+
+def _observed_severity(host: Library, victim: Library, taken: list[str], history: History) -> Severity:
+    differing = _differing(host, victim, taken)
+    # Published packages often take each other's zlib or zstd and work, so a crash beside those proves nothing.
+    stable = not _is_homemade(victim) and not any(map(mangling.namespace, taken))
+    if victim in history.crashed and (victim in history.interrupted or (differing and not stable)):
+        return "error"
+    return "warning" if _is_fatal(host, victim, taken) or (differing and _is_homemade(victim)) else "note"
+
+
+def _loads_globally(library: Library) -> bool:
+    """Whether its package's Python code loads extension modules, or this library, with RTLD_GLOBAL."""
+    if library.package is None or torches.is_part_of_torch(library):  # torch has such code, switched off.
+        return False
+    stem = library.name.partition(".")[0]
+    for text in library.package.python_sources():
+        if "RTLD_GLOBAL" in text:
+            code = re.sub(r"#.*", "", text)
+            call = "setdlopenflags|CDLL|dlopen" if stem in code else "setdlopenflags"
+            if re.search(rf"({call})\([^\n]{{0,200}}(\n[^\n]{{0,200}})?RTLD_GLOBAL", code):
+                return True
+    return False
+
+
+def _runtime(symbols: list[str]) -> str:
+    """A name for the code that most of the symbols belong to."""
+    counts: defaultdict[str, int] = defaultdict(int)
+    for name in symbols:
+        space = mangling.namespace(name)
+        counts[_RUNTIMES.get(space, f"the {space}:: code") if space else ""] += 1
+    return _FATAL if _FATAL in counts else max(counts, key=counts.__getitem__) or mangling.demangle(symbols[0])
+
+
+def _example(runtime: str, pairs: dict[_Pair, list[str]]) -> str:
+    """A short symbol of the runtime, from the first pair, with two different definitions if there is one."""
+    (host, victim), taken = next(iter(pairs.items()))
+    names = _differing(host, victim, taken) or taken
+    return min(names, key=lambda name: (_RUNTIMES.get(mangling.namespace(name) or "") != runtime, len(name)))
+
+
+_FOR_MAINTAINERS = "link bundled code with -Wl,--exclude-libs,ALL, or with -Wl,-Bsymbolic-functions"
+
+
+def _finding(severity: Severity, pairs: dict[_Pair, list[str]], history: History | None) -> Finding:
+    pairs = dict(sorted(pairs.items(), key=lambda item: -len(item[1])))
+    host, victim = next(iter(pairs))
+    taken = pairs[host, victim]
+    main = [pair for pair, names in pairs.items() if 3 * len(names) >= len(taken)]
+    runtime = _runtime(taken)
+    symbol = _example(runtime, pairs)
+    first, second = makers([host]), makers([victim])
+    when = "" if history else f" if {victim.import_name or victim.name} comes second"
+    count = f"{len(taken):,} symbols, such as" if len(taken) > 1 else "the symbol"
+    outcome = {
+        "error": "the two copies do not fit together, and the process crashed",
+        "warning": "the two copies differ, so expect a crash, often during the import, or wrong results",
+        "note": "this is harmless if the two copies are compatible",
+    }
+    return Finding(
+        kind="library-clash",
+        severity=severity,
+        message=f"{first} takes the calls that {second} makes to its own copy of {runtime}{when}",
+        libraries=paths([*(pair[0] for pair in main), *(pair[1] for pair in main)]),
+        symbol=symbol,
+        notes=[
+            f"{host.name} is loaded with RTLD_GLOBAL, so the loader prefers it to {victim.name}'s own code\n"
+            f"for {count} {mangling.demangle(symbol)}",
+            outcome[severity],
+        ],
+        help=f"{'import' if victim.package else 'load'} {victim.import_name or victim.name} "
+        f"before {host.import_name or host.name}, "
+        f"or use a version of {host.owner} that is loaded without RTLD_GLOBAL\n"
+        f"maintainers of {victim.owner}: {_FOR_MAINTAINERS}",
+    )
+
+
+def _possibility(runtime: str, pairs: dict[_Pair, list[str]]) -> Finding:
+    involved = [library for pair in pairs for library in pair]
+    symbol = _example(runtime, pairs)
+    return Finding(
+        kind="library-clash",
+        severity="note",
+        message=f"{makers(involved)} each export a copy of {runtime}",
+        libraries=paths(involved),
+        symbol=symbol,
+        notes=[
+            "this is harmless unless one is loaded with RTLD_GLOBAL; it would then take a later one's calls,\n"
+            f"such as those to {mangling.demangle(symbol)}"
+        ],
+        help=f"if the second import crashes, swap the imports\nmaintainers: {_FOR_MAINTAINERS}",
+    )
