@@ -1,0 +1,312 @@
+"""temporary-address, dangling-address and dangling-blob: a pointer or a `from_blob` tensor outlives its memory."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tree_sitter import Node
+
+from tensorsan.lint import rules
+from tensorsan.lint import vocabulary as names
+from tensorsan.lint.cpp import tensors
+from tensorsan.lint.cpp.syntax import (
+    FUNCTIONS,
+    Unit,
+    Variable,
+    arguments,
+    callee,
+    contains,
+    declared_name,
+    enclosing,
+    inner_pointer,
+    is_assigned,
+    is_torch_call,
+    method_on,
+    operands,
+    receiver,
+    root_name,
+    text,
+)
+
+MOST_HOPS = 6  # Variables that a pointer is followed through.
+
+_BUNDLES = ("make_tuple", "make_pair", "make_optional", "move")
+_ADDS = ("push_back", "emplace_back", "insert", "emplace", "push")
+_OWNING_TYPES = re.compile(r"vector|array|string|unique_ptr|shared_ptr|Vector|\bMat\w*|valarray")
+_BORROWING_TYPES = re.compile(r"ptr|[sS]pan|Map|Ref|_view|Accessor|^auto$")
+_SCALAR_TYPES = re.compile(r"(unsigned )?(float|double|bool|char|int|long|u?int\d+_t|size_t|scalar_t)")
+_INSPECTS = re.compile(r".*(printf|CHECK|ASSERT|EXPECT|assert|aligned|LOG).*|print|format|to_string")
+
+# Gives the expression around a node that still points to the same memory, if there is one.
+Carrier = Callable[[Node], "Node | None"]
+
+
+@dataclass(frozen=True)
+class Fate:
+    """Where a value goes: it is returned, or stored in `target`."""
+
+    verb: str
+    node: Node
+    target: Node | None = None
+
+
+def check_call(unit: Unit, call: Node) -> None:
+    if callee(call) == "from_blob":
+        _check_blob(unit, call)
+    elif tensors.takes_address(call) and (tensor := receiver(call)):
+        _check_pointer(unit, call, tensor)
+
+
+def _check_pointer(unit: Unit, call: Node, tensor: Node) -> None:
+    if made := tensors.temporary(unit, tensor):
+        fate = _fate(unit, call, _around_pointer)
+        if fate and not _only_inspected(unit, fate):
+            what = "is a temporary" if made.certain else "can be a temporary copy"
+            unit.report(
+                rules.TEMPORARY_ADDRESS,
+                call,
+                f"a pointer into `{unit.quote(made.node)}` is {fate.verb}, but that {what}, freed with the statement",
+                "the pointer dangles from the next statement on",
+                "keep the tensor in a variable for as long as the pointer is in use",
+            )
+    elif (owner := _local_tensor(unit, tensor)) and (fate := _escape(unit, call, owner, _around_pointer)):
+        unit.report(
+            rules.DANGLING_ADDRESS,
+            call,
+            f"a pointer into `{text(owner.name)}` is {fate.verb}, and outlives that local tensor",
+            "this pointer does not keep the tensor alive",
+            "keep the tensor for as long as the pointer, for instance in a `std::vector<at::Tensor>` beside it",
+            _story(owner, call, fate),
+        )
+
+
+def _check_blob(unit: Unit, call: Node) -> None:
+    given = arguments(call)
+    if not given or _has_deleter(unit, given):
+        return
+    owner = _pointee(unit, given[0], MOST_HOPS)
+    if isinstance(owner, Variable):
+        fate = _escape(unit, call, owner, _around_tensor)
+    else:
+        fate = _fate(unit, call, _around_tensor) if owner else None
+    if owner and fate:
+        memory = f"the local `{text(owner.name)}`" if isinstance(owner, Variable) else "a temporary"
+        unit.report(
+            rules.DANGLING_BLOB,
+            call,
+            f"a `from_blob` tensor over {memory} is {fate.verb}, and outlives that memory",
+            "this neither copies the memory nor owns it",
+            "add `.clone()`, or pass a deleter that owns the memory",
+            _story(owner, call, fate) if isinstance(owner, Variable) else (),
+        )
+
+
+def _story(owner: Variable, call: Node, fate: Fate) -> list[tuple[str, Node, str]]:
+    story = [("made", owner.name, "lives until the end of its block")]
+    return story if contains(fate.node, call) else [*story, ("used", fate.node, f"{fate.verb} here")]
+
+
+def _has_deleter(unit: Unit, given: list[Node]) -> bool:
+    for argument in given[2:]:
+        value = unit.value_at(argument) or argument
+        if value.type == "lambda_expression" or re.search(r"delet|free|release|destr|keep", text(argument), re.I):
+            return True
+    return len(given) > 4
+
+
+def _pointee(unit: Unit, pointer: Node, hops: int) -> Variable | Node | None:
+    """The local variable, or the temporary, that owns the memory behind a pointer."""
+    while inner := inner_pointer(pointer):
+        pointer = inner
+    if tensors.takes_address(pointer) and (tensor := receiver(pointer)):
+        return tensor if tensors.temporary(unit, tensor) else _local_tensor(unit, tensor)
+    if variable := unit.variable(pointer):
+        if variable.is_array:
+            return None if variable.is_parameter or variable.is_static else variable
+        value = unit.value_at(pointer)
+        return _pointee(unit, value, hops - 1) if value and hops else None
+    holder, is_scalar = None, False
+    if callee(pointer) in ("data", "get", "c_str", "ptr"):
+        holder = receiver(pointer)
+    elif pointer.type == "field_expression" and text(pointer).endswith(".data"):
+        holder = pointer.child_by_field_name("argument")  # As in OpenCV's Mat.
+    elif pointer.type == "pointer_expression" and text(pointer).startswith("&"):
+        holder = pointer.child_by_field_name("argument")
+        is_scalar = holder is not None and holder.type == "identifier"
+        while holder and (holder.type == "subscript_expression" or callee(holder) in ("front", "at")):
+            holder = receiver(holder) or holder.child_by_field_name("argument")
+    if holder and holder.type in ("compound_literal_expression", "call_expression"):
+        return holder if re.match(r"std::(vector|array|string)\b", text(holder)) else None
+    variable = unit.variable(holder)
+    return variable if variable and _owns_buffer(unit, variable, is_scalar) else None
+
+
+def _owns_buffer(unit: Unit, variable: Variable, is_scalar: bool) -> bool:
+    if variable.is_static or re.search(r"[*&]", variable.marks) or _BORROWING_TYPES.fullmatch(variable.type[-3:]):
+        return False
+    if variable.is_array:
+        return not variable.is_parameter
+    kind = text(variable.value).partition("(")[0].replace("make_", "") if variable.type == "auto" else variable.type
+    if re.search(r"Map<|Ref\b|span|_view|py::|pybind11::|nb::", kind):
+        return False
+    if re.search(r"shared|\bMat\b", kind):
+        # Others may share these, unless they were made here and go nowhere else.
+        made_here = re.match(r"std::make_shared|cv::imread|new ", text(variable.value))
+        return bool(made_here) and all(method_on(use) or _is_member_access(use) for use in unit.uses(variable))
+    if any(_gives_away(use) for use in unit.uses(variable)):
+        return False
+    return bool(_OWNING_TYPES.search(kind) or "unique" in kind or (is_scalar and _SCALAR_TYPES.fullmatch(kind)))
+
+
+def _is_member_access(use: Node) -> bool:
+    return use.parent is not None and use.parent.type == "field_expression"
+
+
+def _gives_away(use: Node) -> bool:
+    call = method_on(use) or _call_with(use)
+    return call is not None and callee(call) in ("move", "swap", "release")
+
+
+def _call_with(argument: Node) -> Node | None:
+    return argument.parent.parent if argument.parent and argument.parent.type == "argument_list" else None
+
+
+def _local_tensor(unit: Unit, tensor: Node) -> Variable | None:
+    """The variable, if it is the only owner of a tensor made in this function."""
+    name = tensors.beneath_views(tensor)
+    variable, value = unit.variable(name), unit.value_at(name)
+    if not variable or not value or variable.is_static or not tensors.temporary(unit, value):
+        return None
+    if variable.is_parameter and "&" in variable.marks:
+        return None
+    for use in unit.uses(variable):
+        while (view := method_on(use)) and callee(view) in tensors.VIEWS | {"contiguous", "to"}:
+            use = view
+        call = _call_with(use)
+        harmless = call is not None and (is_torch_call(call) or bool(_INSPECTS.fullmatch(callee(call))))
+        in_arithmetic = use.parent is not None and use.parent.type in ("binary_expression", "subscript_expression")
+        if not (method_on(use) or is_assigned(use) or harmless or in_arithmetic or contains(value, use)):
+            return None
+    return variable
+
+
+def _around_either(node: Node) -> Node | None:
+    parent = node.parent
+    if parent is None:
+        return None
+    if parent.type in (
+        "initializer_list",
+        "initializer_pair",
+        "compound_literal_expression",
+        "parenthesized_expression",
+    ):
+        return parent
+    if parent.type == "conditional_expression" and parent.child_by_field_name("condition") != node:
+        return parent
+    call = _call_with(node)
+    return call if call and (callee(call) in _BUNDLES or callee(call) in ("tuple", "pair")) else None
+
+
+def _around_pointer(node: Node) -> Node | None:
+    outer = _call_with(node) or node.parent
+    if outer and outer.type == "subscript_expression" and outer.parent and text(outer.parent).startswith("&"):
+        return outer.parent if outer.parent.type == "pointer_expression" else None
+    return outer if outer and inner_pointer(outer) == node else _around_either(node)
+
+
+def _around_tensor(node: Node) -> Node | None:
+    if call := method_on(node):
+        name = callee(call)
+        stays_here = name in ("to", "cpu") and all("kCPU" in text(argument) for argument in arguments(call))
+        copies = name == "contiguous" and callee(node) in names.STRIDED_VIEWS
+        return call if (name in tensors.VIEWS | names.WRITES | {"contiguous"} or stays_here) and not copies else None
+    return _around_either(node)
+
+
+def _fate(unit: Unit, node: Node, carrier: Carrier) -> Fate | None:
+    while outer := carrier(node):
+        node = outer
+    parent = node.parent
+    if parent is None:
+        return None
+    if parent.type == "return_statement":
+        return Fate("returned", parent)
+    if parent.type == "assignment_expression" and parent.child_by_field_name("right") == node:
+        target = parent.child_by_field_name("left")
+        # Assigning to a part of a tensor copies the values.
+        is_part = (
+            target is not None
+            and target.type != "identifier"
+            and tensors.is_tensor(unit, tensors.beneath_views(target))
+        )
+        return (
+            None if is_part or text(parent.child_by_field_name("operator")) != "=" else Fate("stored", parent, target)
+        )
+    holder = _call_with(node) or parent
+    if holder.type == "init_declarator":
+        variable = unit.variable(declared_name(holder))
+        if variable and parent.type == "argument_list":  # Any other constructor may copy the data.
+            borrows = "*" in variable.marks or _BORROWING_TYPES.search(variable.type) or "Tensor" in variable.type
+            return Fate("stored", holder, variable.name) if borrows else None
+        return Fate("stored", holder, declared_name(holder))
+    if holder.type == "field_initializer" and len(operands(parent)) == 1:
+        return Fate("stored", holder, operands(holder)[0])
+    if (
+        holder is not parent
+        and callee(holder) in _ADDS
+        and (len(arguments(holder)) == 1 or callee(holder) == "emplace")
+    ):
+        return Fate("stored", holder, receiver(holder))
+    return None
+
+
+def _is_inspection(use: Node) -> bool:
+    while (outer := _call_with(use) or use.parent) and inner_pointer(outer) == use:
+        use = outer
+    if call := _call_with(use):
+        return bool(_INSPECTS.fullmatch(callee(call)))
+    return use.parent is not None and use.parent.type in ("binary_expression", "unary_expression", "condition_clause")
+
+
+def _only_inspected(unit: Unit, fate: Fate) -> bool:
+    variable = unit.variable(fate.target)
+    uses = [use for use in unit.uses(variable) if not is_assigned(use)] if variable else []
+    return bool(uses) and all(map(_is_inspection, uses))
+
+
+def _escape(unit: Unit, node: Node, owner: Variable, carrier: Carrier, hops: int = MOST_HOPS) -> Fate | None:
+    """How the value of `node` comes to be used after the end of `owner`'s block, if it does."""
+    fate = _fate(unit, node, carrier)
+    if fate is None:
+        return None
+    if fate.target is None:
+        function = enclosing(fate.node, FUNCTIONS)
+        return fate if function and contains(function, owner.name) else None
+    root = root_name(fate.target)
+    variable = unit.variable(root)
+    mentions = unit.uses(variable) if variable else unit.mentions[text(root)]
+    later = [use for use in mentions if use.start_byte >= fate.node.end_byte and not _is_inspection(use)]
+    if (
+        root == fate.target
+        and (cut := next((at for at, use in enumerate(later) if is_assigned(use)), None)) is not None
+    ):
+        # It gets another value, such as its own clone. The other arm of an `if` does not count.
+        arm = enclosing(fate.node, ["compound_statement"])
+        if arm and contains(arm, later[cut]):
+            later, variable = later[:cut], variable or owner
+    if variable is None or variable.is_static or (variable.is_parameter and re.search(r"[*&]", variable.marks)):
+        # A member, a global or the caller's. It may be no more than a way to pass the value to a call.
+        return None if any(contains(owner.block, use) and _call_with(_whole(use)) for use in later) else fate
+    if any(not contains(owner.block, use) and not is_assigned(use) for use in later) and variable is not owner:
+        return fate
+    onward = (_escape(unit, use, owner, carrier, hops - 1) for use in later if hops)
+    return next(filter(None, onward), None)
+
+
+def _whole(use: Node) -> Node:
+    """`&a.b` or `a.data()` for its `a`."""
+    while (outer := method_on(use) or use.parent) and (method_on(use) or root_name(outer) == root_name(use)):
+        use = outer
+    return use

@@ -1,0 +1,63 @@
+"""default-stream: a torch extension launches a kernel on the default stream, whichever stream torch is using."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from tree_sitter import Node
+
+from tensorsan.lint import rules
+from tensorsan.lint.cpp.syntax import Unit, arguments, callee, enclosing, operands, text
+
+MOST_HEADER_BYTES = 1 << 20
+_TORCH_HEADER = re.compile(r"""[<"](torch|ATen|c10|THC)/""")
+_INCLUDE = re.compile(r"""^\s*#\s*include\s*([<"][^\n]*)""", re.M)
+
+
+def check_call(unit: Unit, call: Node) -> None:
+    launch = next((child for child in call.children if child.type == "kernel_call_syntax"), None)
+    if launch:
+        stream = operands(launch)[3:]
+    elif callee(call) == "cudaLaunchKernel":
+        stream = arguments(call)[5:]
+    else:
+        return
+    if (stream and text(stream[0]) not in ("0", "NULL", "nullptr")) or not _is_extension(unit) or _is_ordered(call):
+        return
+    unit.report(
+        rules.DEFAULT_STREAM,
+        launch or call,
+        f"`{callee(call) if launch else unit.quote(next(iter(arguments(call)), call))}` is launched on the default "
+        "stream, which is not ordered with torch's current stream",
+        "no stream is named here",
+        "launch with `<<<grid, block, 0, at::cuda::getCurrentCUDAStream()>>>`",
+    )
+
+
+def _is_ordered(call: Node) -> bool:
+    """A launch from device code has its parent's order, and one between two waits for the device needs none."""
+    function = enclosing(call, ["function_definition"])
+    if function is None:
+        return False
+    code = function.text or b""
+    before, after = code[: call.start_byte - function.start_byte], code[call.end_byte - function.start_byte :]
+    if re.search(rb"__global__|__device__", before.partition(b"{")[0]):
+        return True
+    return all(re.search(rb"cudaDeviceSynchronize|cuda::synchronize", part) for part in (before, after))
+
+
+def _is_extension(unit: Unit) -> bool:
+    """Whether the file uses torch, itself or through a header beside it."""
+    if unit.namespaces & {"at", "torch", "c10"} or any(map(_TORCH_HEADER.match, unit.includes)):
+        return True
+    folder = Path(unit.source.path).parent
+    return any(_includes_torch(folder / name.strip('"')) for name in unit.includes if name.startswith('"'))
+
+
+def _includes_torch(header: Path) -> bool:
+    try:
+        readable = header.is_file() and header.stat().st_size <= MOST_HEADER_BYTES
+        return readable and any(map(_TORCH_HEADER.match, _INCLUDE.findall(header.read_text("latin-1"))))
+    except OSError:
+        return False

@@ -1,0 +1,127 @@
+"""Which C++ expressions give a tensor with memory of its own."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from tree_sitter import Node
+
+from tensorsan.lint import vocabulary as names
+from tensorsan.lint.cpp.syntax import (
+    Unit,
+    arguments,
+    callee,
+    enclosing,
+    is_torch_call,
+    operands,
+    receiver,
+    text,
+)
+
+VIEWS = names.VIEWS | names.RESHAPES | {"slice", "alias", "requires_grad_", "set_requires_grad"}
+_CONVERSIONS = names.words("contiguous expect_contiguous to toType type_as cpu cuda pin_memory to_dense")
+_NEW = names.COPIES | names.ARITHMETIC | names.JOINS | names.REDUCTIONS | names.INDEX_LISTS | names.PREDICATES
+_ACCESSORS = re.compile(r"(generic_)?(packed_)?accessor(32|64)?")
+
+
+@dataclass(frozen=True)
+class Temporary:
+    node: Node
+    is_copy: bool  # Of another tensor, so that a write to it is lost. Scratch space from `at::empty` is not.
+    certain: bool
+
+
+def takes_address(call: Node) -> bool:
+    name = callee(call)
+    if receiver(call) is None or arguments(call):
+        return False
+    is_template = text(call.child_by_field_name("function")).endswith(">")
+    return name in names.ADDRESS or (is_template and (name == "data" or bool(_ACCESSORS.fullmatch(name))))
+
+
+def beneath_views(node: Node) -> Node:
+    """`x` of `x.view(...)[0]`."""
+    while True:
+        if node.type == "parenthesized_expression":
+            inner = next(iter(operands(node)), None)
+        elif node.type == "subscript_expression":
+            inner = node.child_by_field_name("argument")
+        else:
+            name = callee(node)
+            inner = receiver(node) if (name in VIEWS or name in names.WRITES) and not _copies(node) else None
+        if inner is None:
+            return node
+        node = inner
+
+
+def _copies(call: Node) -> bool:
+    source = receiver(call)
+    return callee(call) in names.RESHAPES and source is not None and callee(source) in names.STRIDED_VIEWS
+
+
+def temporary(unit: Unit, node: Node) -> Temporary | None:
+    node = beneath_views(node)
+    if node.type in ("binary_expression", "unary_expression"):
+        return Temporary(node, is_copy=True, certain=True)
+    if node.type == "conditional_expression":
+        found = (temporary(unit, branch) for branch in operands(node)[1:])
+        return next(filter(None, found), None)
+    name, source = callee(node), receiver(node)
+    if source is None and not is_torch_call(node):
+        return None
+    if source is not None and not may_be_tensor(unit, source):
+        return None
+    if source is not None and name in _CONVERSIONS:
+        if inner := temporary(unit, source):
+            return Temporary(node, inner.is_copy, inner.certain)
+        if name.endswith("contiguous") and not arguments(node) and is_contiguous(unit, source):
+            return None
+        return Temporary(node, is_copy=True, certain=False)
+    if name in names.FACTORIES:
+        return Temporary(node, is_copy=False, certain=True)
+    if name in _NEW or _copies(node) or (name == "index" and _is_advanced(unit, node)):
+        return Temporary(node, is_copy=True, certain=True)
+    return None
+
+
+def _is_advanced(unit: Unit, call: Node) -> bool:
+    items = [item for argument in arguments(call) for item in operands(argument)]
+    return any(is_tensor(unit, item) or re.search(r"mask|indices", text(item)) for item in items if not callee(item))
+
+
+def is_tensor(unit: Unit, node: Node) -> bool:
+    if node.type == "binary_expression":
+        return any(is_tensor(unit, side) for side in operands(node))
+    if variable := unit.variable(node):
+        if variable.type != "auto":
+            return bool(re.fullmatch(r"((at|torch)::)?Tensor", variable.type))
+        value = unit.value_at(node)
+        return value is not None and is_tensor(unit, value)
+    source, name = receiver(node), callee(node)
+    known = name in VIEWS | _CONVERSIONS | _NEW | names.FACTORIES
+    return name == "contiguous" or (known and (is_torch_call(node) if source is None else is_tensor(unit, source)))
+
+
+def may_be_tensor(unit: Unit, node: Node) -> bool:
+    variable = unit.variable(node)
+    return variable is None or variable.type == "auto" or bool(re.search(r"Tensor|Variable|^T$", variable.type))
+
+
+def is_contiguous(unit: Unit, node: Node) -> bool:
+    """Whether the function has made or checked this tensor so, which makes `.contiguous()` return it as it is."""
+    function = enclosing(node, ["function_definition"])
+    if function is None or node.type != "identifier":
+        return False
+    before = (function.text or b"")[: node.start_byte - function.start_byte].decode()
+    name = re.escape(text(node))
+    checks = rf"CHECK_\w*(CONTIG|INPUT)\w*\(\s*{name}\s*\)|(CHECK|ASSERT\w*|assert)\([^;!|]*\b{name}\.is_contiguous\(\)"
+    if re.search(checks, before):
+        return True
+    value = unit.value_at(node)
+    if value is None:
+        return False
+    maker = callee(value)
+    if maker.endswith("_like"):
+        return any(is_contiguous(unit, like) for like in arguments(value)[:1])
+    return (maker == "contiguous" and not arguments(value)) or (maker in names.FACTORIES and maker != "empty_strided")

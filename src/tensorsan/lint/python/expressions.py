@@ -1,0 +1,386 @@
+"""Evaluates expressions to what is known of their values, and follows addresses and tensors into calls."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tensorsan.lint import vocabulary as names
+from tensorsan.lint.python import inference, writes
+from tensorsan.lint.python.addresses import Addresses
+from tensorsan.lint.python.module import dotted, inspects, is_cast, last_name, looks_up
+from tensorsan.lint.python.scope import Scope, Variables, keep
+from tensorsan.lint.python.values import (
+    NUMBER,
+    OTHER,
+    TENSOR,
+    UNKNOWN,
+    Cause,
+    Kind,
+    Value,
+    container,
+    described,
+    fresh,
+    grown,
+    join,
+)
+
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+MOST_UNROLLED = 64  # Turns of nested loops that are followed, in all. Past it each loop is followed once.
+_APPENDS = names.words("append appendleft extend")
+_BINDS = names.words("bind_input bind_output set_tensor_address")  # ONNX Runtime and TensorRT keep the address.
+_BUILTINS = {"range": Value(Kind.LIST, parts=(NUMBER,)), "len": NUMBER, "float": NUMBER, "slice": OTHER, "str": OTHER}
+_TENSOR_SOURCES = ("parameters", "buffers")
+
+
+class Evaluator:
+    def __init__(self, scope: Scope, outer: Variables) -> None:
+        self.scope = scope
+        self.module = scope.module
+        self.outer = outer  # What is known of the names of enclosing scopes.
+        self.addresses = Addresses(scope)
+        self.values: dict[ast.expr, Value] = {}
+        self.unrolled = 1
+
+    def evaluate(self, node: ast.expr) -> Value:
+        visit = getattr(self, f"_{type(node).__name__.lower()}", self._other)
+        value: Value = visit(node)
+        self.values[node] = value
+        return value
+
+    def lookup(self, name: str) -> Value | None:
+        return self.scope.variables.get(name) or self.outer.get(name)
+
+    def learn(self, node: ast.expr, kind: Kind, facts: frozenset[str] = frozenset()) -> None:
+        """Notes what a use of a variable shows it to be."""
+        if (name := dotted(node)) and (value := self.lookup(name) or UNKNOWN).kind in (Kind.UNKNOWN, kind):
+            self.scope.variables[name] = replace(value, kind=kind, facts=value.facts | facts)
+
+    def bind(self, target: ast.expr, value: Value, how: str = "is rebound") -> None:
+        if isinstance(target, ast.Tuple | ast.List):
+            exact = len(value.parts) == len(target.elts)
+            rest = self.elements(value, unroll=False)[0]
+            for at, element in enumerate(target.elts):
+                self.bind(element, value.parts[at] if exact else rest, how)
+        elif isinstance(target, ast.Starred):
+            self.bind(target.value, container(Kind.LIST, [value]), how)
+        elif isinstance(target, ast.Name):
+            self.unbind(target, how)
+            self.scope.variables[target.id] = value
+            if target.id in self.scope.outer_names:
+                keep(value)
+                self.addresses.store(value, target.id)
+            elif target.id != "_":
+                self.addresses.name(value)
+        elif isinstance(target, ast.Subscript):
+            base = self.evaluate(target.value)
+            self.addresses.inspect(self.evaluate(target.slice))
+            writes.check_store(self.scope, target, base)
+            if value.addresses or not base.strided:
+                self._put(target.value, base, value, last_name(target.value))
+        elif isinstance(target, ast.Attribute):
+            self._put(target.value, self.evaluate(target.value), value, target.attr)
+            if name := dotted(target):
+                self.scope.variables[name] = replace(described(value), addresses=value.addresses)
+
+    def unbind(self, target: ast.Name, how: str) -> None:
+        variables = self.scope.variables
+        for allocation in variables.pop(target.id, UNKNOWN).holds:
+            allocation.dropped = (target, f"`{target.id}` {how}")
+        for name in [name for name in variables if name.startswith(target.id + ".")]:
+            del variables[name]
+
+    def _put(self, node: ast.expr, holder: Value, value: Value, field: str) -> None:
+        """`value` goes into the container or object `node`."""
+        name = dotted(node)
+        private = bool(holder.owners) and all(not a.kept and self.scope.holders(a) == [name] for a in holder.owners)
+        if private:
+            self.addresses.name(value)
+        else:
+            keep(value)
+            self.addresses.store(value, field)
+        if name and name != "self" and (value.addresses or holder.kind is Kind.LIST or (private and value.holds)):
+            # What has been through a call is done with, and is likely being overwritten for the next one.
+            waiting = frozenset(address for address in holder.addresses if not address.passed)
+            parts = tuple(replace(part, addresses=part.addresses & waiting) for part in holder.parts)
+            self.scope.variables[name] = grown(replace(holder, addresses=waiting, parts=parts), value)
+
+    def elements(self, iterable: Value, unroll: bool = True) -> Sequence[Value]:
+        """What a loop's variable is on each turn. Two turns show whatever one turn does to the next."""
+        if iterable.parts:
+            parts = iterable.parts
+        elif iterable.strided:
+            parts = (replace(iterable, scalar=True, facts=frozenset()),)
+        else:
+            parts = (Value(holds=iterable.holds),)
+        if not unroll or self.unrolled * max(2, len(parts)) > MOST_UNROLLED:
+            return [join(*parts)]
+        return parts * 2 if len(parts) == 1 and iterable.kind is not Kind.TUPLE else parts
+
+    def turns(self, target: ast.expr, iterable: ast.expr) -> Iterator[None]:
+        """Binds `target` for each turn of a loop."""
+        value = self.evaluate(iterable)
+        if "loader" in last_name(iterable).lower() and not value.parts and isinstance(target, ast.Tuple):
+            value = container(Kind.LIST, [container(Kind.TUPLE, [TENSOR])]) if self.module.uses_torch else value
+        held = f"<loop {id(target)}>"
+        self.scope.variables[held] = Value(holds=value.holds)
+        elements = self.elements(value)
+        self.unrolled *= len(elements)
+        for element in elements:
+            self.bind(target, element, "is rebound on the next turn of the loop")
+            yield
+        self.unrolled //= len(elements)
+        self.scope.variables.pop(held, None)
+
+    def capture(self, function: ast.AST) -> None:
+        """An inner function keeps the tensors that it mentions."""
+        if not any(value.holds or value.addresses for value in self.scope.variables.values()):
+            return
+        inner = list(ast.walk(function))
+        own = {node.arg for node in inner if isinstance(node, ast.arg)}
+        for name in {node.id for node in inner if isinstance(node, ast.Name)} - own:
+            keep(self.scope.variables.get(name, UNKNOWN))
+
+    def _other(self, node: ast.expr) -> Value:
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.expr):
+                self.addresses.inspect(self.evaluate(child))
+        return UNKNOWN if isinstance(node, ast.Await) else OTHER
+
+    def _constant(self, node: ast.Constant) -> Value:
+        return NUMBER if isinstance(node.value, int | float) else OTHER
+
+    def _name(self, node: ast.Name) -> Value:
+        return self.lookup(node.id) or UNKNOWN
+
+    def _starred(self, node: ast.Starred) -> Value:
+        return self.evaluate(node.value)
+
+    def _namedexpr(self, node: ast.NamedExpr) -> Value:
+        self.bind(node.target, value := self.evaluate(node.value))
+        return value
+
+    def _tuple(self, node: ast.Tuple) -> Value:
+        return container(Kind.TUPLE, map(self.evaluate, node.elts))
+
+    def _list(self, node: ast.List) -> Value:
+        return fresh(node, Cause.CONTAINER, container(Kind.LIST, map(self.evaluate, node.elts)))
+
+    def _set(self, node: ast.Set) -> Value:
+        return replace(container(Kind.OTHER, map(self._key, node.elts)), parts=())
+
+    def _key(self, node: ast.expr) -> Value:
+        self.addresses.inspect(value := self.evaluate(node))
+        return Value(holds=value.holds)
+
+    def _dict(self, node: ast.Dict) -> Value:
+        keys = [self._key(key) for key in node.keys if key]
+        whole = container(Kind.OTHER, [*keys, *(items := [self.evaluate(item) for item in node.values])])
+        return fresh(node, Cause.CONTAINER, replace(whole, parts=(join(*items),) if items else ()))
+
+    def _ifexp(self, node: ast.IfExp) -> Value:
+        self.addresses.inspect(self.evaluate(node.test))
+        return join(self.evaluate(node.body), self.evaluate(node.orelse))
+
+    def _boolop(self, node: ast.BoolOp) -> Value:
+        return join(*map(self.evaluate, node.values))
+
+    def _compare(self, node: ast.Compare) -> Value:
+        operands = [self.evaluate(operand) for operand in (node.left, *node.comparators)]
+        for operand in operands:
+            self.addresses.inspect(operand)
+        plain = isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn)
+        return NUMBER if plain else inference.operation(node, operands)
+
+    def _unaryop(self, node: ast.UnaryOp) -> Value:
+        self.addresses.inspect(operand := self.evaluate(node.operand))
+        return NUMBER if isinstance(node.op, ast.Not) else inference.operation(node, [operand])
+
+    def _binop(self, node: ast.BinOp) -> Value:
+        left, right = self.evaluate(node.left), self.evaluate(node.right)
+        if Kind.LIST not in (left.kind, right.kind) and (addresses := left.addresses | right.addresses):
+            distance = isinstance(node.op, ast.Sub) and (right.addresses or "ptr" in self.scope.quote(node.right))
+            if isinstance(node.op, ast.Add | ast.Sub) and not distance:
+                return Value(Kind.NUMBER, addresses=addresses)
+            self.addresses.inspect(Value(addresses=addresses))
+            return NUMBER
+        if isinstance(node.op, ast.LShift) and left.kind is Kind.NUMBER:
+            return NUMBER
+        if isinstance(node.op, ast.BitAnd | ast.BitOr | ast.BitXor) and right.kind is Kind.NUMBER:
+            self.learn(node.left, Kind.NUMBER)  # A set of bits, although it may be called a mask.
+            left = self.evaluate(node.left) if dotted(node.left) else left
+        return inference.operation(node, [left, right])
+
+    def _attribute(self, node: ast.Attribute) -> Value:
+        base = self.evaluate(node.value)
+        if node.attr == "data" and last_name(node.value) == "ctypes":
+            return self.addresses.take(node, base)
+        if node.attr in ("is_cuda", "requires_grad", "grad_fn") and self.module.uses_torch:
+            self.learn(node.value, Kind.TENSOR)
+        return self.lookup(dotted(node)) or inference.attribute(base, node.attr)
+
+    def _subscript(self, node: ast.Subscript) -> Value:
+        base, index = self.evaluate(node.value), self.evaluate(node.slice)
+        self.addresses.inspect(index)
+        return inference.subscript(node, base, index, self.module)
+
+    def _lambda(self, node: ast.Lambda) -> Value:
+        self.capture(node)
+        saved = self.scope.variables
+        self.scope.variables = saved | {arg.arg: UNKNOWN for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
+        result = self.evaluate(node.body)
+        self.scope.variables = saved
+        return Value(Kind.OTHER, facts=frozenset({"function"}), parts=(result,))
+
+    def _yield(self, node: ast.Yield) -> Value:
+        if node.value:
+            self.addresses.use(value := self.evaluate(node.value), node)
+            keep(value)
+        return UNKNOWN
+
+    def _comprehension(self, node: Comprehension) -> Value:
+        variables = self.scope.variables
+        own = {name.id for loop in node.generators for name in ast.walk(loop.target) if isinstance(name, ast.Name)}
+        shadowed = {f"<shadowed {id(node)} {name}>": name for name in own if name in variables}
+        variables.update({alias: variables[name] for alias, name in shadowed.items()})
+        parts = list(self._results(node, node.generators))
+        for name in own:
+            variables.pop(name, None)
+        variables.update({name: variables.pop(alias) for alias, name in shadowed.items()})
+        whole = container(Kind.LIST if isinstance(node, ast.ListComp | ast.GeneratorExp) else Kind.OTHER, parts)
+        if isinstance(node, ast.GeneratorExp):
+            return replace(whole, holds=frozenset(a for a in whole.holds if self.scope.holders(a)))
+        return fresh(node, Cause.CONTAINER, whole)
+
+    _listcomp = _setcomp = _dictcomp = _generatorexp = _comprehension
+
+    def _results(self, node: Comprehension, loops: list[ast.comprehension]) -> Iterator[Value]:
+        if loops:
+            for _ in self.turns(loops[0].target, loops[0].iter):
+                for condition in loops[0].ifs:
+                    self.addresses.inspect(self.evaluate(condition))
+                yield from self._results(node, loops[1:])
+        elif isinstance(node, ast.DictComp):
+            key, item = self._key(node.key), self.evaluate(node.value)
+            yield replace(item, holds=item.holds | key.holds)
+        else:
+            yield self._key(node.elt) if isinstance(node, ast.SetComp) else self.evaluate(node.elt)
+
+    def _call(self, node: ast.Call) -> Value:
+        name = last_name(node.func)
+        receiver = node.func.value if isinstance(node.func, ast.Attribute) else None
+        base = self.evaluate(receiver or node.func)
+        arguments = [self.evaluate(argument) for argument in node.args]
+        given = container(Kind.OTHER, arguments + [self.evaluate(word.value) for word in node.keywords])
+        qualified = "" if self.lookup(dotted(node.func).partition(".")[0]) else self.module.qualified(node.func)
+
+        if name in self.module.address_helpers and self.module.address_helpers[name] < len(arguments):
+            return self.addresses.take(node, arguments[self.module.address_helpers[name]])
+        if isinstance(node.func, ast.Name) and "function" in base.facts and base.parts:
+            keep(given)
+            self.addresses.use(given, node)
+            return Value(addresses=base.parts[0].addresses)
+        if qualified and (result := inference.function(node, qualified, arguments)):
+            if qualified.startswith("torch.") and node.args and name in names.ARITHMETIC | names.ACTIVATIONS:
+                self.learn(node.args[0], Kind.TENSOR)
+            return result
+        if receiver and not qualified and (result := self._method(node, receiver, base, arguments, given)):
+            return result
+        if inspects(node):
+            self.addresses.inspect(given)
+            if name in ("set", "frozenset"):
+                return Value(Kind.OTHER, holds=given.holds)
+            return _BUILTINS.get(name, UNKNOWN)
+        if is_cast(node) or isinstance(node.func, ast.BinOp) or (name == "new" and given.addresses):
+            return Value(Kind.NUMBER if name == "int" else Kind.OTHER, holds=given.holds, addresses=given.addresses)
+        if not receiver and (result := self._builtin(node, name, arguments, given)):
+            return result
+        if name in self.module.classes or (name[:1].isupper() and not receiver):
+            return self._instance(node, name, given)
+        self.addresses.use(given, node)
+        if base.kind is not Kind.LIST:
+            self.addresses.use(base, node)
+        if qualified.startswith(("torch.", "numpy.")) and not qualified.startswith(("torch.ops.", "torch.futures.")):
+            return Value(holds=given.reachable())
+        keep(given)
+        if name in _TENSOR_SOURCES and self.module.uses_torch:
+            return container(Kind.LIST, [TENSOR])
+        functions = self.module.functions.get(name, ())
+        if len(functions) == 1 and (not receiver or dotted(receiver) == "self"):
+            return inference.from_annotation(functions[0].returns, self.module)
+        return Value(holds=base.holds)
+
+    def _method(
+        self, node: ast.Call, receiver: ast.expr, base: Value, arguments: list[Value], given: Value
+    ) -> Value | None:
+        name = last_name(node.func)
+        if base.strided or (base.kind is Kind.UNKNOWN and name not in self.module.methods):
+            if name in names.ONLY_TENSORS or name in names.WRITES:
+                self.learn(receiver, Kind.TENSOR)
+            if name in names.ADDRESS:
+                return self.addresses.take(node, base)
+            if name == "set_":
+                keep(given)
+            if not given.addresses and (result := inference.method(node, name, base, arguments)):
+                if not base.strided and name not in names.CONVERSIONS:
+                    keep(given)  # `kept.add(t)` is no arithmetic.
+                return result
+        elif base.kind is Kind.OTHER and name in names.CONVERSIONS | {"eval", "train"}:
+            return base
+        is_container = base.kind is Kind.LIST or any(owner.cause is Cause.CONTAINER for owner in base.owners)
+        if is_container and name == "clear" and dotted(receiver):
+            self.scope.variables[dotted(receiver)] = replace(base, addresses=frozenset(), parts=())
+            return OTHER
+        if (
+            name in _BINDS
+            or (name in _APPENDS and len(arguments) == 1)
+            or (is_container and name in ("insert", "update"))
+        ):
+            for value in given.parts:
+                for part in value.parts if name == "extend" and value.parts else [value]:
+                    self._put(
+                        receiver, self.evaluate(receiver) if dotted(receiver) else base, part, last_name(receiver)
+                    )
+            return OTHER
+        if looks_up(node):
+            self.addresses.inspect(arguments[0])
+            keep(given)
+            return Value(holds=base.holds)
+        if name in ("values", "items") and base.parts:
+            parts = base.parts if name == "values" else [container(Kind.TUPLE, [UNKNOWN, p]) for p in base.parts]
+            return container(Kind.LIST, parts)
+        if name == "register_buffer" and node.args and isinstance(node.args[0], ast.Constant):
+            self.scope.variables[f"{dotted(receiver)}.{node.args[0].value!s}"] = TENSOR
+        return None
+
+    def _builtin(self, node: ast.Call, name: str, arguments: list[Value], given: Value) -> Value | None:
+        if name in ("list", "tuple", "sorted", "reversed"):
+            parts = self.elements(arguments[0], unroll=False) if arguments and not arguments[0].parts else None
+            whole = container(Kind.LIST, parts or (arguments[0].parts if arguments else ()))
+            return fresh(node, Cause.CONTAINER, replace(whole, kind=Kind.TUPLE) if name == "tuple" else whole)
+        if name == "dict":
+            return fresh(node, Cause.CONTAINER, given)
+        if name in ("zip", "enumerate") and arguments:
+            columns = [self.elements(argument) for argument in arguments]
+            columns = [[NUMBER], columns[0]] if name == "enumerate" else columns
+            rows = ([column[at % len(column)] for column in columns] for at in range(max(map(len, columns))))
+            pairs = container(Kind.LIST, (container(Kind.TUPLE, row) for row in rows))
+            return replace(pairs, holds=frozenset().union(*(argument.holds for argument in arguments)))
+        if name == "map" and node.args and isinstance(node.args[0], ast.Lambda):
+            turns = [arguments[0].parts[0], self.evaluate(node.args[0]).parts[0]]
+            return replace(container(Kind.LIST, turns), holds=frozenset())
+        return _BUILTINS.get(name)
+
+    def _instance(self, node: ast.Call, name: str, given: Value) -> Value:
+        """A class keeps what it is given. One of this file's without a constructor, such as a struct, does no more."""
+        definition = self.module.classes.get(name)
+        if definition and not any(getattr(item, "name", "") == "__init__" for item in definition.body):
+            made = replace(given, parts=())
+        else:
+            self.addresses.use(given, node)
+            keep(given)
+            made = OTHER
+        is_tensor = name.endswith(("Tensor", "Parameter", "Variable")) and not definition
+        return UNKNOWN if is_tensor else fresh(node, Cause.CONTAINER, made)

@@ -1,0 +1,242 @@
+"""Follows the statements of one scope in order, through branches and two turns of each loop."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tensorsan.lint.python import inference, writes
+from tensorsan.lint.python.expressions import Evaluator
+from tensorsan.lint.python.module import Function, Module, dotted, last_name
+from tensorsan.lint.python.scope import Scope, Variables, keep, merged
+from tensorsan.lint.python.values import OTHER, TENSOR, UNKNOWN, Kind, Value, described, grown, join
+
+_CHECKED_DENSE = frozenset({"dense", "contiguous"})
+
+
+class Flow:
+    def __init__(self, module: Module, node: ast.Module | Function, outer: Variables | None = None) -> None:
+        self.module = module
+        self.scope = Scope(module, node)
+        self.evaluator = Evaluator(self.scope, outer or {})
+        self.evaluate = self.evaluator.evaluate
+        self.addresses = self.evaluator.addresses
+        self.reachable = True
+        self.jumps: dict[type[ast.stmt], list[Variables]] = {ast.Break: [], ast.Continue: []}
+        self.inner: dict[Function | ast.ClassDef, None] = {}
+
+    def run(self) -> Variables:
+        """Checks the scope and those inside it, and gives the types of its variables."""
+        if isinstance(function := self.scope.node, Function):
+            self._parameters(function)
+        self._block(self.scope.node.body)
+        self.addresses.finish()
+        own = {name: described(value) for name, value in self.scope.variables.items()}
+        for definition in self.inner:
+            _check_definition(self.module, definition, self.evaluator.outer | own)
+        return own
+
+    def _parameters(self, function: Function) -> None:
+        arguments = function.args
+        positional = arguments.posonlyargs + arguments.args
+        defaults = dict(zip(reversed(positional), reversed(arguments.defaults), strict=False))
+        for at, parameter in enumerate(positional + arguments.kwonlyargs):
+            value = inference.from_annotation(parameter.annotation, self.module)
+            default = defaults.get(parameter)
+            if value is UNKNOWN and isinstance(default, ast.Constant) and default.value is not None:
+                value = self.evaluate(default)
+            if value is UNKNOWN and at == 1 and function.name in ("forward", "backward") and self.module.uses_torch:
+                value = TENSOR if parameter.arg in ("x", "input", "grad_output", "grad") else value
+            self.scope.variables[parameter.arg] = OTHER if parameter.arg in ("self", "cls") else value
+        for rest in filter(None, (arguments.vararg, arguments.kwarg)):
+            items = inference.from_annotation(rest.annotation, self.module)
+            self.scope.variables[rest.arg] = Value(Kind.OTHER, parts=(items,))
+
+    def _block(self, body: Iterable[ast.stmt]) -> None:
+        for statement in body:
+            if not self.reachable:
+                return
+            self.scope.statement = statement
+            getattr(self, f"_{type(statement).__name__.lower()}", self._other)(statement)
+
+    def _branches(self, bodies: Iterable[list[ast.stmt]]) -> None:
+        start, ends = self.scope.variables, []
+        for body in bodies:
+            self.scope.variables, self.reachable = dict(start), True
+            self._block(body)
+            if self.reachable:
+                ends.append(self.scope.variables)
+        self._meet(ends)
+
+    def _meet(self, paths: list[Variables]) -> None:
+        self.reachable = bool(paths)
+        if paths:
+            self.scope.variables = paths[0] if len(paths) == 1 else merged(paths)
+
+    def _other(self, node: ast.stmt) -> None:
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.expr):
+                self.addresses.inspect(self.evaluate(child))
+
+    def _expr(self, node: ast.Expr) -> None:
+        self.evaluate(node.value)
+        writes.check_statement(self.scope, node.value, self.evaluator.values)
+
+    def _assign(self, node: ast.Assign) -> None:
+        value = self.evaluate(node.value)
+        for target in node.targets:
+            self.evaluator.bind(target, value)
+
+    def _annassign(self, node: ast.AnnAssign) -> None:
+        declared = inference.from_annotation(node.annotation, self.module)
+        value = self.evaluate(node.value) if node.value else declared
+        self.evaluator.bind(node.target, replace(value, kind=declared.kind) if value.kind is Kind.UNKNOWN else value)
+
+    def _augassign(self, node: ast.AugAssign) -> None:
+        value = self.evaluate(node.value)
+        if isinstance(node.target, ast.Subscript):
+            self.evaluator.bind(node.target, value)
+            return
+        current = self.evaluate(node.target)
+        if current.strided and isinstance(node.target, ast.Name):
+            writes.check_write(self.scope, node, node.target, current)
+        elif value.kind in (Kind.LIST, Kind.TUPLE):
+            if not current.owners:
+                keep(value)
+            self.evaluator.bind(node.target, grown(current, join(*value.parts)))
+
+    def _delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            if isinstance(target, ast.Name):
+                self.evaluator.unbind(target, "is deleted")
+
+    def _global(self, node: ast.Global | ast.Nonlocal) -> None:
+        self.scope.outer_names.update(node.names)
+
+    _nonlocal = _global
+
+    def _return(self, node: ast.Return) -> None:
+        if node.value:
+            self.addresses.give_back(self.evaluate(node.value), node)
+        self.reachable = False
+
+    def _raise(self, node: ast.Raise) -> None:
+        self._other(node)
+        self.reachable = False
+
+    def _break(self, node: ast.Break | ast.Continue) -> None:
+        self.jumps[type(node)].append(self.scope.variables)
+        self.reachable = False
+
+    _continue = _break
+
+    def _assert(self, node: ast.Assert) -> None:
+        self._other(node)
+        self._assume(node.test, True)
+
+    def _assume(self, test: ast.expr, holds: bool) -> None:
+        """Learns from `isinstance(x, ...)` and `x.is_contiguous()`."""
+        if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+            self._assume(test.operand, not holds)
+        elif isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) == holds:
+            for operand in test.values:
+                self._assume(operand, holds)
+        elif isinstance(test, ast.Call) and holds:
+            name = last_name(test.func)
+            if name == "is_contiguous" and isinstance(test.func, ast.Attribute) and not test.keywords:
+                self.evaluator.learn(test.func.value, Kind.TENSOR, _CHECKED_DENSE)
+            elif name == "is_tensor" and test.args:
+                self.evaluator.learn(test.args[0], Kind.TENSOR)
+            elif name == "isinstance" and len(test.args) == 2 and (variable := dotted(test.args[0])):
+                kind = inference.from_annotation(test.args[1], self.module).kind
+                self.scope.variables[variable] = replace(self.evaluator.lookup(variable) or UNKNOWN, kind=kind)
+
+    def _if(self, node: ast.If) -> None:
+        ends: list[Variables] = []
+        # A chain of `elif` is followed in a loop, since it can be longer than Python lets calls nest.
+        rest: list[ast.stmt] = [node]
+        while len(rest) == 1 and isinstance(current := rest[0], ast.If):
+            self.scope.statement = current
+            self.addresses.inspect(self.evaluate(current.test))
+            otherwise = dict(self.scope.variables)
+            self._assume(current.test, True)
+            self._block(current.body)
+            ends += [self.scope.variables] * self.reachable
+            self.scope.variables, self.reachable, rest = otherwise, True, current.orelse
+            self._assume(current.test, False)
+        self._block(rest)
+        self._meet(ends + [self.scope.variables] * self.reachable)
+
+    def _for(self, node: ast.For | ast.AsyncFor) -> None:
+        self._loop(node, self.evaluator.turns(node.target, node.iter))
+
+    _asyncfor = _for
+
+    def _while(self, node: ast.While) -> None:
+        self.addresses.inspect(self.evaluate(node.test))
+        counter = ast.copy_location(ast.Name("<turn>", ast.Store()), node)
+        self._loop(node, self.evaluator.turns(counter, ast.Constant(None)))
+
+    def _loop(self, node: ast.For | ast.AsyncFor | ast.While, turns: Iterable[None]) -> None:
+        outer_jumps, self.jumps = self.jumps, {ast.Break: [], ast.Continue: []}
+        before = dict(self.scope.variables)
+        for _ in turns:
+            self._block(node.body)
+            self._meet(self.jumps[ast.Continue] + [self.scope.variables] * self.reachable)
+            self.jumps[ast.Continue] = []
+            self.scope.variables, self.scope.statement = dict(self.scope.variables), node
+        breaks, self.jumps = self.jumps[ast.Break], outer_jumps
+        if not self.reachable:
+            self.scope.variables, self.reachable = before, True  # The loop may have had no turn.
+        self._block(node.orelse)
+        self._meet(breaks + [self.scope.variables] * self.reachable)
+
+    def _with(self, node: ast.With | ast.AsyncWith) -> None:
+        for item in node.items:
+            value = self.evaluate(item.context_expr)
+            if item.optional_vars:
+                self.evaluator.bind(item.optional_vars, Value(holds=value.holds))
+        self._block(node.body)
+        self.reachable = self.reachable or isinstance(node.body[-1], ast.Raise)  # It may have been caught.
+
+    _asyncwith = _with
+
+    def _try(self, node: ast.Try) -> None:
+        self._branches([node.body + node.orelse, *(handler.body for handler in node.handlers)])
+        reachable, self.reachable = self.reachable, True
+        self._block(node.finalbody)
+        self.reachable = self.reachable and reachable
+
+    _trystar = _try
+
+    def _match(self, node: ast.Match) -> None:
+        self.evaluate(node.subject)
+        self._branches([*(case.body for case in node.cases), []])
+
+    def _functiondef(self, node: Function | ast.ClassDef) -> None:
+        if not isinstance(self.scope.node, ast.Module):
+            self.evaluator.capture(node)
+        self.inner[node] = None
+
+    _asyncfunctiondef = _classdef = _functiondef
+
+
+def _check_definition(module: Module, node: Function | ast.ClassDef, outer: Variables) -> None:
+    if not module.has_suspect(node):
+        return
+    if isinstance(node, Function):
+        Flow(module, node, outer).run()
+        return
+    # What the class declares and its constructor assigns holds in its other methods.
+    fields = {name: value for name, value in outer.items() if not name.startswith("self.")}
+    for item in node.body:
+        if isinstance(item, ast.AnnAssign):
+            fields[f"self.{dotted(item.target)}"] = inference.from_annotation(item.annotation, module)
+    definitions = [item for item in node.body if isinstance(item, Function | ast.ClassDef)]
+    for item in sorted(definitions, key=lambda item: item.name != "__init__"):
+        if isinstance(item, Function) and item.name == "__init__":
+            assigned = Flow(module, item, fields).run()
+            fields |= {name: value for name, value in assigned.items() if name.startswith("self.")}
+        else:
+            _check_definition(module, item, fields)

@@ -1,0 +1,125 @@
+"""One file's text, and the findings that the rules record against it."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import re
+import tokenize
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from tensorsan.finding import Finding, Frame, Step, Unchecked
+from tensorsan.lint.rules import Rule
+
+IGNORE = re.compile(r"tensorsan:\s*ignore\b(?:\s*\[([^\]]*)\])?")
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+class Unreadable(Exception):
+    """The file cannot be checked. The message says why."""
+
+
+def decode(data: bytes, python: bool = False) -> str:
+    """Text with plain newlines. What is not valid in its declared encoding is read as Latin-1, which keeps the code."""
+    encoding = next((name for mark, name in _BOMS if data.startswith(mark)), "utf-8-sig")
+    try:
+        if python and encoding == "utf-8-sig":
+            encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+        text = data.decode(encoding)
+    except (SyntaxError, LookupError, UnicodeError):
+        text = data.removeprefix(codecs.BOM_UTF8).decode("latin-1")
+    if "\0" in text:
+        raise Unreadable("it is not a text file, or is UTF-16 without a byte order mark")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@dataclass(frozen=True)
+class Span:
+    """Lines count from 1 and columns in UTF-8 bytes, as both parsers give them."""
+
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+
+@dataclass
+class Source:
+    path: str
+    lines: list[str]
+    # For a notebook: each line's number in the file, and its place in words.
+    origins: dict[int, tuple[int, str]] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)
+    ignored: int = 0
+    _ignores: dict[int, set[str]] = field(default_factory=dict)
+    _seen: set[tuple[str, Span]] = field(default_factory=set)
+
+    def read_comments(self, comments: Iterable[tuple[int, int, str]]) -> None:
+        """Takes the line, column and text of comments. One that has a line to itself is about the next line."""
+        for line, column, text in comments:
+            if match := IGNORE.search(text):
+                alone = not self.lines[line - 1][:column].strip()
+                names = {"*"} if match[1] is None else {name.strip() for name in match[1].split(",")}
+                self._ignores.setdefault(line + text.count("\n") + 1 if alone else line, set()).update(names)
+
+    def quote(self, span: Span, most: int = 48) -> str:
+        """The code on one line, shortened in the middle."""
+        lines = [line.encode() for line in self.lines[span.line - 1 : span.end_line]]
+        lines[-1] = lines[-1][: span.end_column]
+        lines[0] = lines[0][span.column :]
+        text = " ".join(b" ".join(lines).decode(errors="replace").split())
+        return text if len(text) <= most else f"{text[: most // 2 - 2]}...{text[-most // 2 + 1 :]}"
+
+    def report(
+        self,
+        rule: Rule,
+        span: Span,
+        *,
+        statement: Span,
+        function: str,
+        message: str,
+        label: str,
+        fix: str,
+        story: Sequence[tuple[str, Span, str]] = (),
+    ) -> None:
+        if (rule.kind, span) in self._seen:
+            return
+        self._seen.add((rule.kind, span))
+        lines = {*range(span.line, span.end_line + 1), statement.line, statement.end_line}
+        if any(self._ignores.get(line, set()) & {"*", rule.kind, rule.name} for line in lines):
+            self.ignored += 1
+            return
+        self.findings.append(
+            Finding(
+                rule.kind,
+                "warning",
+                message,
+                culprit=self._frame(span, function),
+                label=label,
+                story=[Step(role, self._frame(where, function), text) for role, where, text in story],
+                help=fix,
+                rule=rule.name,
+            )
+        )
+
+    def _frame(self, span: Span, function: str) -> Frame:
+        def characters(line: int, column: int) -> int:
+            return len(self.lines[line - 1].encode()[:column].decode(errors="ignore"))
+
+        line, place = self.origins.get(span.line, (span.line, function))
+        return Frame(
+            self.path,
+            line,
+            place,
+            characters(span.line, span.column),
+            line + span.end_line - span.line,
+            characters(span.end_line, span.end_column),
+            self.lines[span.line - 1],
+        )
