@@ -8,13 +8,23 @@ __version__ = "0.1.0"
 _HOMES = {
     "Finding": "tensorsan.finding",
     "Found": "tensorsan.finding",
+    "contiguous_": "tensorsan.views.dense",
+    "explain": "tensorsan.explainer.explanation",
+    "layout": "tensorsan.views.showing",
+    "overlap": "tensorsan.views.sharing",
+    "pointers": "tensorsan.views.lending",
 }
 
-__all__ = ["Finding", "Found"]
+__all__ = ["Finding", "Found", "contiguous_", "explain", "layout", "overlap", "pointers"]
 
 TYPE_CHECKING = False  # Importing typing would slow the start of every watched process.
 if TYPE_CHECKING:
+    from tensorsan.explainer.explanation import explain
     from tensorsan.finding import Finding, Found
+    from tensorsan.views.dense import contiguous_
+    from tensorsan.views.lending import pointers
+    from tensorsan.views.sharing import overlap
+    from tensorsan.views.showing import layout
 
 
 def __getattr__(name: str) -> object:

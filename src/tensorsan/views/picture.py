@@ -15,6 +15,7 @@ BAR_MARKS = 64
 GRID_CHARACTERS = 76
 MOST_LINES = 16  # A storage that needs more lines gets an overview and only the telling rows.
 ACCESS = "access"
+OVERVIEW_TITLE = "the whole storage (# all in the view, + partly, . not at all):"
 
 LEGEND = {
     "element": "0 1 2 order in the view",
@@ -31,6 +32,7 @@ class Cell:
     role: str  # A key of LEGEND, or "blank".
     text: str = ""
     index: tuple[int, ...] | None = None
+    progress: float = 0.0  # How far along the view's order the element is, from 0 to 1.
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Row:
 
     first: int
     lines: list[tuple[str, list[Cell]]]
+    after_break: bool  # Rows before it were left out.
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ def compose(views: Sequence[tuple[str, TensorInfo]], access: Access | None = Non
             if hit and hit.meets(Region(0, size)):
                 overview.append((ACCESS, _bar(hit, size).translate(str.maketrans("#+.", "^^ "))))
 
-    rows = []
+    rows: list[Row] = []
     for number in numbers if regions else ():
         places = range(number * columns * unit, (number + 1) * columns * unit, unit)
         shown = range(low * unit, high * unit)
@@ -91,7 +94,8 @@ def compose(views: Sequence[tuple[str, TensorInfo]], access: Access | None = Non
         ]
         if hit and any(touched := [hit.meets(Region(at, unit)) for at in places]):
             lines.append((ACCESS, [Cell("access", "^") if here else Cell("blank") for here in touched]))
-        rows.append(Row(number * columns, lines))
+        expected = rows[-1].first + columns if rows else min(0, number * columns)
+        rows.append(Row(number * columns, lines, number * columns != expected))
     same = all(info.itemsize == unit for _, info in views)
     return Picture(captions, overview, "elements" if same else f"cells of {count(unit, 'byte')}", columns, rows)
 
@@ -122,7 +126,8 @@ def _cell(region: Region, place: int, unit: int, size: int) -> Cell:
         order = 0
         for position, extent in zip(indices[0], region.shape, strict=True):
             order = order * extent + position
-        return Cell("repeated", f"{order}*", indices[0]) if indices[1:] else Cell("element", str(order), indices[0])
+        role, text = ("repeated", f"{order}*") if indices[1:] else ("element", str(order))
+        return Cell(role, text, indices[0], order / math.prod(region.shape))
     if region.meets(Region(place, unit)):
         return Cell("tail", "-")
     return Cell("gap", ".") if 0 <= place < size else Cell("outside", "x")
@@ -143,7 +148,8 @@ def legend(picture: Picture) -> str:
     used = {cell.role for row in picture.rows for _, cells in row.lines for cell in cells}
     if "repeated" in used:
         used.add("element")
-    return "   ".join(text for role, text in LEGEND.items() if role in used)
+    unit = [] if picture.unit == "elements" else [f"(in {picture.unit})"]
+    return "   ".join([text for role, text in LEGEND.items() if role in used] + unit)
 
 
 def as_text(picture: Picture) -> str:
@@ -151,7 +157,7 @@ def as_text(picture: Picture) -> str:
     names = [name for row in picture.rows for name, _ in row.lines]
     name_width = max(map(len, names), default=0)
     if picture.overview:
-        lines += ["", "the whole storage (# all in the view, + partly, . not at all):"]
+        lines += ["", OVERVIEW_TITLE]
         lines += [f"{name:<{name_width}} |{marks}|" for name, marks in picture.overview]
     if picture.rows:
         ruler = [f"+{column}" for column in range(picture.columns)]
@@ -163,12 +169,10 @@ def as_text(picture: Picture) -> str:
             return f"{offset:>{margin}}  {name:<{name_width}} {' '.join(text.rjust(width) for text in cells)}".rstrip()
 
         lines += ["", line("offset", "", ruler)]
-        expected = min(0, picture.rows[0].first)
         for row in picture.rows:
-            if row.first != expected:
+            if row.after_break:
                 lines.append(line("...", "", []))
             for at, (name, cells) in enumerate(row.lines):
                 lines.append(line("" if at else str(row.first), name, [cell.text for cell in cells]))
-            expected = row.first + picture.columns
-        lines += ["", legend(picture) + ("" if picture.unit == "elements" else f"   (in {picture.unit})")]
+        lines += ["", legend(picture)]
     return "\n".join(lines)

@@ -1,0 +1,20 @@
+"""explain, overlap, contiguous_ and pointers with CUDA tensors, on the simulator."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+CHECKS = [
+    "explain_marks_waits",
+    "views_work_on_the_device",
+    "pointers_are_safe_on_any_stream",
+    "pointers_can_be_captured",
+]
+
+
+def test_views_on_cuda():
+    command = [HERE.parent / "cudasim" / "run", sys.executable, HERE / "programs" / "views_checks.py", *CHECKS]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert "cudasim: skipped" not in done.stderr
