@@ -63,10 +63,10 @@ def check_wheels(folder):
 def check_cuobjdump(*paths):
     for library in scan(paths)[0]:
         if library.gpu_code:
-            theirs = set()
-            for option, prefix in (("--list-elf", "sm"), ("--list-ptx", "compute")):
-                listing = subprocess.run(["cuobjdump", option, library.path], capture_output=True, text=True).stdout
-                theirs |= {f"{prefix}_{arch}" for arch in re.findall(r"\.sm_(\d+[af]?)\.\w+$", listing, re.MULTILINE)}
+            # The headers, because --list-elf leaves the "f" off its file names.
+            listing = subprocess.run(["cuobjdump", library.path], capture_output=True, text=True).stdout
+            entries = re.findall(r"Fatbin (elf|ptx) code:\s+=+\s+arch = sm_(\w+)", listing)
+            theirs = {f"{'sm' if kind == 'elf' else 'compute'}_{arch}" for kind, arch in entries}
             ours = set(map(str, fatbin.targets(library.gpu_code)))
             yield f"{library.name} {sorted(ours - theirs) or ''} {sorted(theirs - ours) or ''}", ours == theirs
 

@@ -103,7 +103,7 @@ def test_bad_files_are_listed_and_the_scan_goes_on(doctor, cub, tmp_path):
     reasons = {name: reason for name, (_, reason) in bad.items()}
     reasons |= {"dangling.so": "link", "loop.so": "link", "pipe.so": "not a regular file"}
 
-    result = doctor(folder, cub.whole, cub.split)
+    result = doctor(folder / "script.so", folder, cub.whole, cub.split)
     assert result.verdicts == CLASH
     assert result.unchecked.keys() == {str(folder / name) for name in reasons}
     for name, reason in reasons.items():

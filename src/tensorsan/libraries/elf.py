@@ -45,6 +45,10 @@ GLOBAL, WEAK, UNIQUE = 1, 2, 10
 MACHINES = {21: "ppc64le", 62: "x86_64", 183: "aarch64", 243: "riscv64", 258: "loongarch64"}
 
 
+class LinkerScript(Unreadable):
+    """A text file for the compiler's linker, which no process can load."""
+
+
 class Symbol(NamedTuple):
     binding: int
     is_function: bool
@@ -229,7 +233,7 @@ def _check_identity(source: Source) -> None:
         raise Unreadable("it is empty")
     if not start.startswith(b"\x7fELF"):
         if any(word in start for word in (b"INPUT", b"GROUP", b"GNU ld script", b"OUTPUT_FORMAT")):
-            raise Unreadable("it is a linker script, not a library")
+            raise LinkerScript("it is a linker script, not a library")
         raise Unreadable("it is not an ELF file")
     if start[4:5] == b"\x01":
         raise Unreadable("it is a 32-bit library")

@@ -13,6 +13,7 @@ from pathlib import Path
 from tensorsan.errors import UsageError
 from tensorsan.finding import Unchecked
 from tensorsan.libraries import environments
+from tensorsan.libraries.elf import LinkerScript
 from tensorsan.libraries.library import Libraries, Library, read_facts
 from tensorsan.libraries.packages import ZIP_ERRORS, Owners, Package, is_library_name, wheel_package
 from tensorsan.libraries.sources import FileSource, MemberSource, Source, Unreadable
@@ -49,7 +50,8 @@ def scan(paths: Sequence[str], progress: Progress = lambda *_: None) -> tuple[Li
         try:
             facts = read_facts(found.source)
         except Unreadable as error:
-            finder.unchecked.append(Unchecked(found.path, str(error)))
+            if not isinstance(error, LinkerScript) or found.path == found.root:  # Every conda environment has some.
+                finder.unchecked.append(Unchecked(found.path, str(error)))
         else:
             libraries.append(
                 Library(found.path, found.source, facts, found.package, found.root, found.environment, found.aliases)

@@ -81,8 +81,8 @@ def _partly(library: Library, gpu: int) -> Finding:
 
 def _remedy(library: Library, gpu: int) -> str:
     age = "an older" if _is_too_new(library, gpu) else "a newer"
-    install = f"install a build of {library.owner} that covers sm_{gpu}, usually one for {age} CUDA, or rebuild it"
+    install = f"install a build of {library.owner} that covers sm_{gpu}, usually one for {age} CUDA, or rebuild it\n"
     return (
-        f"{install if library.package else 'rebuild it'}\nwith TORCH_CUDA_ARCH_LIST={gpu // 10}.{gpu % 10}+PTX, "
+        f"{install if library.package else 'rebuild it '}with TORCH_CUDA_ARCH_LIST={gpu // 10}.{gpu % 10}+PTX, "
         f"or with nvcc's -gencode arch=compute_{gpu},code=sm_{gpu}"
     )

@@ -60,7 +60,7 @@ def _finding(severity: Severity, group: tuple[Library, ...], guards: list[str]) 
     static = mangling.demangle(mangling.guarded_static(guard))
     several = len({library.group for library in group}) > 1
     notes = [
-        f'{listed(hiders)} shares the "already initialized" flag of this static but keeps its own copy of the value',
+        f'the static\'s "already initialized" flag is shared, but its value is private in {listed(hiders)}',
         "whichever library runs second finds the flag set, skips its initialization, and uses a value of zero",
     ]
     if _is_cub(guard):
@@ -75,7 +75,7 @@ def _finding(severity: Severity, group: tuple[Library, ...], guards: list[str]) 
         unique = all(library.facts.guards[guard] == "unique" for library in group)
         when = "both are loaded, and they look like alternatives" if unique else "one is loaded with RTLD_GLOBAL"
         notes.append(f"this happens only if {when}")
-    wrap = ", or give CUB a namespace of its own with -DTHRUST_CUB_WRAPPED_NAMESPACE=NAME" if _is_cub(guard) else ""
+    wrap = ",\nor give CUB a namespace of its own with -DTHRUST_CUB_WRAPPED_NAMESPACE=NAME" if _is_cub(guard) else ""
     owners = listed(library.owner for library in group).replace(" and ", " or ")
     return Finding(
         kind="library-clash",

@@ -80,7 +80,7 @@ def _compare(extension: Library, torch: Torch, libraries: Libraries) -> _Misfit 
         if missing:
             missing = [name for name in missing if name not in provider.symbols.defined]
     if missing:
-        missing = sorted(set(missing) - _defined_outside(extension, libraries))
+        missing = sorted(set(missing) - _defined_outside(extension, libraries), key=lambda name: (len(name), name))
     majors = {torches.cuda_major(extension), torch.cuda_major} - {None}
     return _Misfit(extension, absent, missing) if absent or missing or len(majors) > 1 else None
 
@@ -170,6 +170,6 @@ def _remedy(extension: Library, torch: Torch, flag: str = "") -> str:
         return f"rebuild {extension.name} against this torch{flag}, after deleting its build folder"
     asked = f", or {package.torch_requirement}, which it asks for" if package.torch_requirement else ""
     return (
-        f"install the {package.name} that was made for a {torch.platform} build of {torch}{asked};\n"
+        f"install the {package.name} that was made for {torch} ({torch.platform} build){asked};\n"
         f"or build it from source against this torch{flag} (pip needs --no-build-isolation and --no-cache-dir)"
     )
