@@ -17,4 +17,5 @@ def test_views_on_cuda():
     command = [HERE.parent / "cudasim" / "run", sys.executable, HERE / "programs" / "views_checks.py", *CHECKS]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
-    assert "cudasim: skipped" not in done.stderr
+    # The profiler's CUPTI asks for the driver's private tables, which the simulator lacks. explain says so in a note.
+    assert "cudasim: skipped" not in done.stderr.replace("cudasim: skipped cuGetExportTable", "")
