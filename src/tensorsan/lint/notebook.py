@@ -40,7 +40,8 @@ def check_notebook(path: str, data: bytes) -> Source:
             continue
         source.lines[before:] = lines
         read_comments(source, "\n".join(lines), before)
-        if statements and isinstance(last := statements[-1], ast.Expr):
+        silenced = bool(statements) and source.lines[(statements[-1].end_lineno or 1) - 1].rstrip().endswith(";")
+        if statements and not silenced and isinstance(last := statements[-1], ast.Expr):
             # The notebook shows this value, so it is not thrown away.
             last.value = ast.copy_location(ast.FormattedValue(last.value, -1, None), last.value)
         body += statements

@@ -14,8 +14,9 @@ from tensorsan.lint.cpp.syntax import Unit, text, walk
 from tensorsan.lint.source import IGNORE, Source, Unreadable, decode
 
 MOST_DEPTH = 500
-_CHECKED = re.compile(r"data_ptr|from_blob|<<<|cudaLaunchKernel")
-_WORTH_PARSING = re.compile(_CHECKED.pattern + r"|Tensor|torch|\.contiguous\(")
+_CHECKED = re.compile(r"\)\s*\.\s*\w*data_ptr|from_blob")
+_WORTH_PARSING = re.compile(r"data_ptr|from_blob|<<\s*<|cudaLaunchKernel|Tensor|torch|\.contiguous\(")
+_MACRO = re.compile(rb"^([ \t]*#[ \t]*define[ \t]+\w+(?:\([^)]*\))?)((?:.*\\\n)*.*)", re.M)
 
 
 @functools.cache
@@ -29,28 +30,48 @@ def check_cpp(path: str, data: bytes) -> Source:
     source = Source(path, code.split("\n"))
     if not _WORTH_PARSING.search(code):
         return source
-    root = _parser().parse(code.encode()).root_node
-    nodes = []
-    for node, depth in walk(root):
-        if depth > MOST_DEPTH:
-            raise Unreadable(f"its code is nested more than {MOST_DEPTH} deep")
-        nodes.append(node)
+    nodes = _parse(code.encode())
+    launching_macros = _parse(_launching_macros(code.encode()))
     if IGNORE.search(code):
-        comments = (node for node in nodes if node.type == "comment")
+        comments = (node for node in nodes + launching_macros if node.type == "comment")
         source.read_comments((c.start_point[0] + 1, c.start_point[1], text(c)) for c in comments)
     unit = Unit(source, nodes)
     for node in nodes:
         if node.type == "call_expression":
             lifetimes.check_call(unit, node)
             writes.check_call(unit, node)
+    for node in nodes + launching_macros:
+        if node.type == "call_expression":
             streams.check_call(unit, node)
-    if unread := [node.start_point[0] + 1 for node in nodes if _is_unread(node)]:
-        lines = ", ".join(map(str, sorted(set(unread))[:5]))
-        source.unchecked.append(Unchecked(f"line {lines}", "a macro's body, or a syntax error, hides the code there"))
+    if unread := sorted({node.start_point[0] + 1 for node in nodes if _is_unread(node)}):
+        why = "the code there is a macro's body, or does not parse without its macros"
+        source.unchecked.append(Unchecked(f"line {', '.join(map(str, unread[:5]))}", why))
     return source
+
+
+def _parse(code: bytes) -> list[tree_sitter.Node]:
+    nodes = []
+    for node, depth in walk(_parser().parse(code).root_node):
+        if depth > MOST_DEPTH:
+            raise Unreadable(f"its code is nested more than {MOST_DEPTH} deep")
+        nodes.append(node)
+    return nodes
+
+
+def _launching_macros(code: bytes) -> bytes:
+    """The bodies of the macros that launch kernels, each as a block, on the lines and columns where they stand."""
+    parts, end = [], 0
+    for macro in _MACRO.finditer(code):
+        if b"<<<" in macro[2]:
+            head = b"{" + re.sub(rb"[^\n]", b" ", macro[1])[1:]
+            body = macro[2].replace(b"\\\n", b" \n").replace(b"##", b"__")
+            body, *comment = re.split(rb"(?=//[^\n]*\Z)", body, maxsplit=1)
+            parts += [b"\n" * code.count(b"\n", end, macro.start()), head, body, b";}", *comment]
+            end = macro.end()
+    return b"".join(parts)
 
 
 def _is_unread(node: tree_sitter.Node) -> bool:
     if node.type == "preproc_arg":
         return bool(_CHECKED.search(text(node)))
-    return node.is_error and any(not child.child_count and _CHECKED.search(text(child)) for child in node.children)
+    return node.is_error and any(text(child) in ("<<<", "from_blob", "data_ptr") for child in node.children)

@@ -35,7 +35,7 @@ MOST_HOPS = 6  # Variables that a pointer is followed through.
 _BUNDLES = ("make_tuple", "make_pair", "make_optional", "move")
 _ADDS = ("push_back", "emplace_back", "insert", "emplace", "push")
 _OWNING_TYPES = re.compile(r"vector|array|string|unique_ptr|shared_ptr|Vector|\bMat\w*|valarray")
-_BORROWING_TYPES = re.compile(r"ptr|[sS]pan|Map|Ref|_view|Accessor|^auto$")
+_BORROWING_TYPES = re.compile(r"ptr|[sS]pan|Map|Ref|_view|Accessor|^auto$|cv::Mat")
 _SCALAR_TYPES = re.compile(r"(unsigned )?(float|double|bool|char|int|long|u?int\d+_t|size_t|scalar_t)")
 _INSPECTS = re.compile(r".*(printf|CHECK|ASSERT|EXPECT|assert|aligned|LOG).*|print|format|to_string")
 
@@ -153,8 +153,12 @@ def _owns_buffer(unit: Unit, variable: Variable, is_scalar: bool) -> bool:
         return False
     if re.search(r"shared|\bMat\b", kind):
         # Others may share these, unless they were made here and go nowhere else.
+        if variable.declarator == variable.name and not variable.is_parameter and "Mat" in kind:
+            return all(_is_member_access(use) or _is_opencv_argument(use) for use in unit.uses(variable))
         made_here = re.match(r"std::make_shared|cv::imread|new ", text(variable.value))
-        return bool(made_here) and all(method_on(use) or _is_member_access(use) for use in unit.uses(variable))
+        return bool(made_here) and all(
+            _is_member_access(use) or _is_opencv_argument(use) for use in unit.uses(variable)
+        )
     if any(_gives_away(use) for use in unit.uses(variable)):
         return False
     return bool(_OWNING_TYPES.search(kind) or "unique" in kind or (is_scalar and _SCALAR_TYPES.fullmatch(kind)))
@@ -162,6 +166,11 @@ def _owns_buffer(unit: Unit, variable: Variable, is_scalar: bool) -> bool:
 
 def _is_member_access(use: Node) -> bool:
     return use.parent is not None and use.parent.type == "field_expression"
+
+
+def _is_opencv_argument(use: Node) -> bool:
+    call = _call_with(use)
+    return call is not None and (text(call).startswith("cv::") or callee(call) in ("convertTo", "copyTo"))
 
 
 def _gives_away(use: Node) -> bool:
@@ -196,6 +205,9 @@ def _around_either(node: Node) -> Node | None:
     parent = node.parent
     if parent is None:
         return None
+    items = [text(item) for item in operands(parent)] if parent.type == "initializer_list" else []
+    if len(items) == 2 and items[1].startswith(items[0]):
+        return None  # `{p, p + n}` is a range that a container copies.
     if parent.type in (
         "initializer_list",
         "initializer_pair",
@@ -219,10 +231,25 @@ def _around_pointer(node: Node) -> Node | None:
 def _around_tensor(node: Node) -> Node | None:
     if call := method_on(node):
         name = callee(call)
-        stays_here = name in ("to", "cpu") and all("kCPU" in text(argument) for argument in arguments(call))
+        stays_here = name == "to" and all(_blob_has(node, text(argument)) for argument in arguments(call))
         copies = name == "contiguous" and callee(node) in names.STRIDED_VIEWS
         return call if (name in tensors.VIEWS | names.WRITES | {"contiguous"} or stays_here) and not copies else None
     return _around_either(node)
+
+
+def _blob_has(blob: Node, wanted: str) -> bool:
+    """Whether `.to(wanted)` plainly changes nothing, and so copies nothing."""
+    while source := receiver(blob):
+        blob = source
+    options = [text(argument) for argument in arguments(blob)[2:]]
+    constant = re.fullmatch(r"(?:at|torch)::(k\w+)", wanted)
+    if callee(blob) != "from_blob" or not constant:
+        return False
+    if not options:
+        return constant[1] in ("kCPU", "kFloat", "kFloat32")
+    return options[-1] == wanted or (
+        constant[1] == "kCPU" and bool(re.fullmatch(r"(at|torch)::k(?!CUDA)\w+", options[-1]))
+    )
 
 
 def _fate(unit: Unit, node: Node, carrier: Carrier) -> Fate | None:
@@ -288,14 +315,8 @@ def _escape(unit: Unit, node: Node, owner: Variable, carrier: Carrier, hops: int
     variable = unit.variable(root)
     mentions = unit.uses(variable) if variable else unit.mentions[text(root)]
     later = [use for use in mentions if use.start_byte >= fate.node.end_byte and not _is_inspection(use)]
-    if (
-        root == fate.target
-        and (cut := next((at for at, use in enumerate(later) if is_assigned(use)), None)) is not None
-    ):
-        # It gets another value, such as its own clone. The other arm of an `if` does not count.
-        arm = enclosing(fate.node, ["compound_statement"])
-        if arm and contains(arm, later[cut]):
-            later, variable = later[:cut], variable or owner
+    if root == fate.target and (cut := _overwritten_at(unit, later, fate, carrier)) is not None:
+        later, variable = later[:cut], variable or owner
     if variable is None or variable.is_static or (variable.is_parameter and re.search(r"[*&]", variable.marks)):
         # A member, a global or the caller's. It may be no more than a way to pass the value to a call.
         return None if any(contains(owner.block, use) and _call_with(_whole(use)) for use in later) else fate
@@ -303,6 +324,16 @@ def _escape(unit: Unit, node: Node, owner: Variable, carrier: Carrier, hops: int
         return fate
     onward = (_escape(unit, use, owner, carrier, hops - 1) for use in later if hops)
     return next(filter(None, onward), None)
+
+
+def _overwritten_at(unit: Unit, later: list[Node], fate: Fate, carrier: Carrier) -> int | None:
+    """The first use that gives the variable another value, such as its own clone, on the same path as `fate`."""
+    arm = enclosing(fate.node, ["compound_statement"])
+    onward = [found.node for use in later if (found := _fate(unit, use, carrier))]
+    for at, use in enumerate(later):
+        if is_assigned(use) and arm and contains(arm, use) and use.parent not in onward:
+            return at
+    return None
 
 
 def _whole(use: Node) -> Node:

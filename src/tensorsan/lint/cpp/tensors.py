@@ -100,7 +100,9 @@ def is_tensor(unit: Unit, node: Node) -> bool:
         return value is not None and is_tensor(unit, value)
     source, name = receiver(node), callee(node)
     known = name in VIEWS | _CONVERSIONS | _NEW | names.FACTORIES
-    return name == "contiguous" or (known and (is_torch_call(node) if source is None else is_tensor(unit, source)))
+    if name == "contiguous" and source is not None:
+        return may_be_tensor(unit, source)
+    return known and (is_torch_call(node) if source is None else is_tensor(unit, source))
 
 
 def may_be_tensor(unit: Unit, node: Node) -> bool:
@@ -116,7 +118,7 @@ def is_contiguous(unit: Unit, node: Node) -> bool:
     before = (function.text or b"")[: node.start_byte - function.start_byte].decode()
     name = re.escape(text(node))
     checks = rf"CHECK_\w*(CONTIG|INPUT)\w*\(\s*{name}\s*\)|(CHECK|ASSERT\w*|assert)\([^;!|]*\b{name}\.is_contiguous\(\)"
-    if re.search(checks, before):
+    if re.search(checks, before) or re.search(rf"\b{name}\.resize_\(", before):
         return True
     value = unit.value_at(node)
     if value is None:

@@ -17,6 +17,7 @@ from tensorsan.lint.cpp.syntax import (
     declared_name,
     enclosing,
     inner_pointer,
+    is_assigned,
     is_torch_call,
     last_name,
     operands,
@@ -29,6 +30,8 @@ _PURE = names.VIEWS | names.RESHAPES | names.ARITHMETIC | {"contiguous", "to", "
 _FILLS_FIRST = re.compile(
     r"mem(cpy|move|set)|(cuda|hip)Mem(cpy|set)(2D)?(Async)?|atomic[A-Z]\w+|\w*[aA]tomicAdd\w*|fill(_n)?"
 )
+_ONLY_READS = re.compile(r"write|send|save|print|dump|check|compare|cmp|verify|equal|show|log|assign|insert", re.I)
+_POINTS_TO_CONST = re.compile(r"const\b[^<]*\*|[^*<]*\bconst\b[^*<]*\*")
 # The gradient of an output is an input, and the gradient of an input is an output.
 _OUTPUT_NAME = re.compile(r"(?!.*grad|d_?out)(\w+_)?(out|output|result|dst|dest)s?(_\w+|\d*)|grad_?in(put)?")
 
@@ -36,8 +39,11 @@ _OUTPUT_NAME = re.compile(r"(?!.*grad|d_?out)(\w+_)?(out|output|result|dst|dest)
 def check_call(unit: Unit, call: Node) -> None:
     for position, argument in enumerate(arguments(call)):
         _check_output(unit, call, position, argument)
-    if call.parent and call.parent.type == "expression_statement":
+    parent = call.parent
+    if parent and parent.type == "expression_statement":
         _check_statement(unit, call)
+    elif parent and is_assigned(parent) and tensors.takes_address(call):  # As in `x.cpu().data_ptr<T>()[0] = 1`.
+        _check_write(unit, parent, receiver(call))
 
 
 def _check_output(unit: Unit, call: Node, position: int, pointer: Node) -> None:
@@ -66,18 +72,25 @@ def _output_evidence(unit: Unit, call: Node, position: int, pointer: Node, copy:
         return "this is the destination" if position == 0 else None
     if callee(copy) == "clone":
         return None  # Cloning is how one lets a kernel scribble on its input.
-    verdicts, parameter_names = [], []
+    verdicts, parameter_names, is_only_writable = [], [], False
     for declarator in unit.functions.get(name, ()):
         parameters = operands(declarator.child_by_field_name("parameters"))
         if len(parameters) >= len(arguments(call)):
             verdicts.append(_is_written(unit, parameters[position]))
+            pointers = [parameter for parameter in parameters if "*" in text(parameter)]
+            writable = [parameter for parameter in pointers if not _POINTS_TO_CONST.match(text(parameter))]
+            is_only_writable |= len(pointers) > 1 and writable == [parameters[position]]
             parameter_names.append(text(declared_name(parameters[position].child_by_field_name("declarator"))))
     if False in verdicts:
         return None
     if True in verdicts:
         return f"`{name}` writes through this parameter"
+    if is_only_writable:
+        return f"this is the only pointer that `{name}` can write through"
     if callee(pointer) == "mutable_data_ptr":
         return "`mutable_data_ptr` asks for memory to write to"
+    if _ONLY_READS.search(name):
+        return None
     while source := receiver(copy):
         copy = source
     named = [last_name(copy), *parameter_names]
@@ -93,16 +106,18 @@ def _function_name(node: Node) -> Node | None:
 
 def _is_written(unit: Unit, parameter: Node) -> bool | None:
     """Whether a function writes through a parameter, or None where its body does not tell."""
-    if re.match(r"const\b[^<]*\*|[^*<]*\bconst\b[^*<]*\*", text(parameter)):
+    if _POINTS_TO_CONST.match(text(parameter)):
         return False
     variable = unit.variable(declared_name(parameter.child_by_field_name("declarator")))
     if variable is None:
         return None
     pending, passed_on = unit.uses(variable), False
     for use in pending:
-        node, is_element = use, False
+        # In `*p++ = v` it is the pointer that steps on.
+        node, is_element = use.parent if use.parent and use.parent.type == "update_expression" else use, False
         while (parent := node.parent) and (root_name(parent) == root_name(node) or inner_pointer(parent) == node):
-            is_element = not text(parent).startswith("&") if inner_pointer(parent) != node else is_element
+            if inner_pointer(parent) != node:
+                is_element = not text(parent).startswith("&")
             node = parent
         if parent is None:
             continue
@@ -129,6 +144,10 @@ def _check_statement(unit: Unit, call: Node) -> None:
             message = f"the result of `{unit.quote(call)}` is thrown away, and the tensor stays as it was"
             unit.report(rules.DISCARDED_RESULT, call, message, "this does not work in place", "assign the result")
         return
+    _check_write(unit, call, target)
+
+
+def _check_write(unit: Unit, call: Node, target: Node | None) -> None:
     made = tensors.temporary(unit, target) if target else None
     if made and made.is_copy and not _expects_error(call):
         unit.report(

@@ -72,8 +72,11 @@ class Addresses:
             else:
                 self._report(address, "stored", statement)
         inspected = {address.node for address in self.taken if address.inspected}
+        lists = [value for value in self.scope.variables.values() if at_top and value.kind is Kind.LIST]
+        listed = {address for value in lists for address in value.addresses if not address.passed}
         for address in self.taken:
-            if address.temporary and address.named and address.node not in inspected:
+            dangles = address.temporary or (address in listed and not self.scope.alive(address.allocation))
+            if dangles and address.named and address.node not in inspected:
                 self._report(address, "stored", address.statement)
 
     def _report(self, address: Address, fate: str, where: ast.AST) -> None:

@@ -16,6 +16,7 @@ from tensorsan.lint.python.values import (
     OTHER,
     TENSOR,
     UNKNOWN,
+    Address,
     Cause,
     Kind,
     Value,
@@ -134,14 +135,16 @@ class Evaluator:
         self.unrolled //= len(elements)
         self.scope.variables.pop(held, None)
 
-    def capture(self, function: ast.AST) -> None:
-        """An inner function keeps the tensors that it mentions."""
+    def capture(self, function: ast.AST) -> frozenset[Address]:
+        """An inner function keeps the tensors that it mentions, and carries the addresses."""
         if not any(value.holds or value.addresses for value in self.scope.variables.values()):
-            return
+            return frozenset()
         inner = list(ast.walk(function))
         own = {node.arg for node in inner if isinstance(node, ast.arg)}
-        for name in {node.id for node in inner if isinstance(node, ast.Name)} - own:
-            keep(self.scope.variables.get(name, UNKNOWN))
+        mentioned = {node.id for node in inner if isinstance(node, ast.Name)} - own
+        captured = container(Kind.OTHER, (self.scope.variables.get(name, UNKNOWN) for name in mentioned))
+        keep(captured)
+        return captured.addresses
 
     def _other(self, node: ast.expr) -> Value:
         for child in ast.iter_child_nodes(node):
@@ -227,12 +230,12 @@ class Evaluator:
         return inference.subscript(node, base, index, self.module)
 
     def _lambda(self, node: ast.Lambda) -> Value:
-        self.capture(node)
+        carried = self.capture(node)
         saved = self.scope.variables
         self.scope.variables = saved | {arg.arg: UNKNOWN for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
         result = self.evaluate(node.body)
         self.scope.variables = saved
-        return Value(Kind.OTHER, facts=frozenset({"function"}), parts=(result,))
+        return Value(Kind.OTHER, facts=frozenset({"function"}), addresses=carried, parts=(result,))
 
     def _yield(self, node: ast.Yield) -> Value:
         if node.value:
@@ -288,7 +291,13 @@ class Evaluator:
             return result
         if receiver and not qualified and (result := self._method(node, receiver, base, arguments, given)):
             return result
-        if inspects(node):
+        if name == "from_address":
+            self.addresses.use(given, node)
+            return Value(Kind.OTHER, addresses=given.addresses)
+        is_local = not receiver or dotted(receiver) == "self"
+        if is_local and self.module.gives_a_copy(name):
+            return fresh(node, Cause.CONVERTED, Value(holds=given.holds))
+        if inspects(node) or (is_local and given.addresses and self.module.only_inspects(name)):
             self.addresses.inspect(given)
             if name in ("set", "frozenset"):
                 return Value(Kind.OTHER, holds=given.holds)
@@ -297,7 +306,7 @@ class Evaluator:
             return Value(Kind.NUMBER if name == "int" else Kind.OTHER, holds=given.holds, addresses=given.addresses)
         if not receiver and (result := self._builtin(node, name, arguments, given)):
             return result
-        if name in self.module.classes or (name[:1].isupper() and not receiver):
+        if name in self.module.classes or (name[:1].isupper() and not (receiver and node.args)):
             return self._instance(node, name, given)
         self.addresses.use(given, node)
         if base.kind is not Kind.LIST:
@@ -308,8 +317,10 @@ class Evaluator:
         if name in _TENSOR_SOURCES and self.module.uses_torch:
             return container(Kind.LIST, [TENSOR])
         functions = self.module.functions.get(name, ())
-        if len(functions) == 1 and (not receiver or dotted(receiver) == "self"):
+        if len(functions) == 1 and is_local:
             return inference.from_annotation(functions[0].returns, self.module)
+        if dotted(receiver or node) == "self" and not functions and getattr(self.scope.node, "name", "") == "forward":
+            return Value(Kind.TENSOR if self.module.uses_torch else Kind.UNKNOWN, scalar=True)  # A layer's result.
         return Value(holds=base.holds)
 
     def _method(
@@ -329,13 +340,14 @@ class Evaluator:
                 return result
         elif base.kind is Kind.OTHER and name in names.CONVERSIONS | {"eval", "train"}:
             return base
+        is_statement = isinstance(self.scope.statement, ast.Expr)
         is_container = base.kind is Kind.LIST or any(owner.cause is Cause.CONTAINER for owner in base.owners)
         if is_container and name == "clear" and dotted(receiver):
             self.scope.variables[dotted(receiver)] = replace(base, addresses=frozenset(), parts=())
             return OTHER
         if (
             name in _BINDS
-            or (name in _APPENDS and len(arguments) == 1)
+            or (name in _APPENDS and len(arguments) == 1 and is_statement)
             or (is_container and name in ("insert", "update"))
         ):
             for value in given.parts:
@@ -368,6 +380,15 @@ class Evaluator:
             rows = ([column[at % len(column)] for column in columns] for at in range(max(map(len, columns))))
             pairs = container(Kind.LIST, (container(Kind.TUPLE, row) for row in rows))
             return replace(pairs, holds=frozenset().union(*(argument.holds for argument in arguments)))
+        if name in ("max", "min", "next") and arguments and given.addresses:
+            return Value(Kind.NUMBER, addresses=given.addresses)
+        if (
+            name == "map"
+            and node.args
+            and last_name(node.args[0]) in names.CONVERSIONS | {"clone"}
+            and dotted(node.args[0]).startswith(("torch.", "Tensor."))
+        ):
+            return Value(Kind.LIST, parts=tuple(fresh(node, Cause.CONVERTED) for _ in range(2)))
         if name == "map" and node.args and isinstance(node.args[0], ast.Lambda):
             turns = [arguments[0].parts[0], self.evaluate(node.args[0]).parts[0]]
             return replace(container(Kind.LIST, turns), holds=frozenset())
@@ -381,6 +402,6 @@ class Evaluator:
         else:
             self.addresses.use(given, node)
             keep(given)
-            made = OTHER
+            made = Value(Kind.OTHER, addresses=frozenset() if node.args else given.addresses)  # Fields, by keyword.
         is_tensor = name.endswith(("Tensor", "Parameter", "Variable")) and not definition
         return UNKNOWN if is_tensor else fresh(node, Cause.CONTAINER, made)

@@ -216,7 +216,7 @@ class Flow:
 
     def _functiondef(self, node: Function | ast.ClassDef) -> None:
         if not isinstance(self.scope.node, ast.Module):
-            self.evaluator.capture(node)
+            self.scope.variables[node.name] = Value(Kind.OTHER, addresses=self.evaluator.capture(node))
         self.inner[node] = None
 
     _asyncfunctiondef = _classdef = _functiondef

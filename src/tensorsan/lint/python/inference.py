@@ -7,16 +7,16 @@ import re
 from dataclasses import replace
 
 from tensorsan.lint import vocabulary as names
-from tensorsan.lint.python.module import Module, dotted, last_name
+from tensorsan.lint.python.module import Module, last_name
 from tensorsan.lint.python.values import NUMBER, OTHER, TENSOR, UNKNOWN, Cause, Kind, Value, container, fresh, join
 
 DENSE = frozenset({"dense"})
 STRIDED = frozenset({"strided"})
 
 # Where nothing else is known, names that by custom hold tensors. An index must also be unlikely to be an integer.
-_TENSOR_NAME = re.compile(
-    r"x|y|(\w+_)?(tensor|mask|logits|labels|targets|images|scores|probs|grad|weight|bias|hidden_states|input_ids)"
-)
+_TENSOR_NAME = re.compile(r"(\w+_)?(tensor|mask|logits|labels|targets|images|scores|probs|grad|weight|bias|states|ids)")
+_SHORT_NAME = re.compile(r"[xyt]")
+_DATA_NAME = re.compile(r"[abhwxyzt]|(\w+_)?(inputs?|outputs?|out|img|image|loss|preds?|label|target|features|feats?)")
 _INDEX_NAME = re.compile(r"(\w+_)?(mask|indices|idxs|inds|ids|perm)|mask_\w+")
 _ANNOTATIONS = {
     **dict.fromkeys(("Parameter", "Buffer"), TENSOR),
@@ -53,10 +53,14 @@ def from_annotation(node: ast.expr | None, module: Module) -> Value:
     return Value(Kind.LIST) if name in ("list", "List") else _ANNOTATIONS.get(name, OTHER)
 
 
-def is_tensor_by_name(node: ast.expr, module: Module) -> bool:
+def is_tensor_by_name(node: ast.expr, modules_have_it: bool, is_assigned: bool) -> bool:
+    """A name such as `loss` or `target` may be a module's, so it counts only before a method that modules lack."""
     while isinstance(node, ast.Attribute) and node.attr == "data":
         node = node.value
-    return module.uses_torch and bool(_TENSOR_NAME.fullmatch(last_name(node)))
+    name = last_name(node)
+    if modules_have_it:
+        return bool(_TENSOR_NAME.fullmatch(name) or (_SHORT_NAME.fullmatch(name) and not is_assigned))
+    return bool(_TENSOR_NAME.fullmatch(name) or _DATA_NAME.fullmatch(name))
 
 
 def attribute(base: Value, name: str) -> Value:
@@ -101,8 +105,10 @@ def method(call: ast.Call, name: str, base: Value, arguments: list[Value]) -> Va
         return replace(base, facts=facts, scalar=name in ("squeeze", "select") or (base.scalar and name == "detach"))
     if name in ("chunk", "split", "unbind") and base.strided:
         return container(Kind.TUPLE, [replace(base, facts=frozenset(), scalar=name == "unbind")])
-    if base.kind is Kind.ARRAY and name in ("astype", "copy", "flatten"):
-        return fresh(call, Cause.COMPUTED, Value(Kind.ARRAY))
+    if base.kind is not Kind.TENSOR and name in ("astype", "copy", "flatten"):
+        may_not_copy = any(word.arg == "copy" for word in call.keywords)
+        cause = Cause.COMPUTED if base.kind is Kind.ARRAY and not may_not_copy else Cause.RESHAPED
+        return fresh(call, cause, Value(base.kind, holds=frozenset() if cause is Cause.COMPUTED else base.holds))
     return _computed(call, name, base, len(arguments))
 
 
@@ -129,12 +135,14 @@ def _computed(call: ast.Call, name: str, base: Value, others: int) -> Value | No
         return fresh(call, Cause.SELECTED, like)
     if name in names.COPIES or name in names.ARITHMETIC or name in names.PREDICATES:
         return fresh(call, Cause.COMPUTED, like)
+    if name == "nonzero" and any(word.arg == "as_tuple" for word in call.keywords):
+        return Value(Kind.TENSOR, parts=(TENSOR,))  # A tuple of index tensors, which selects as they do.
     if name in names.INDEX_LISTS:
         return fresh(call, Cause.COMPUTED, Value(base.kind))
     if name in names.REDUCTIONS:
         # Along the only dimension of a vector, a reduction leaves none.
         return fresh(call, Cause.COMPUTED, Value(base.kind, scalar=not (along_dim and name in ("any", "all"))))
-    if name in ("topk", "sort") and base.kind is Kind.TENSOR:
+    if name == "topk" or (name == "sort" and base.kind is Kind.TENSOR):
         return container(Kind.TUPLE, [TENSOR, TENSOR])
     return None
 
@@ -152,15 +160,17 @@ def function(call: ast.Call, qualified: str, arguments: list[Value]) -> Value | 
     if package not in ("torch", "numpy"):
         return None
     kind = Kind.TENSOR if package == "torch" else Kind.ARRAY
-    if name in ("from_numpy", "as_tensor", "asarray") and first.kind not in (Kind.LIST, Kind.TUPLE):
-        if len(call.args) + len(call.keywords) == 1:
-            return replace(first, kind=kind, scalar=first.scalar or not first.strided)
-        return fresh(call, Cause.CONVERTED, replace(first, kind=kind, scalar=first.scalar or not first.strided))
+    is_sequence = first.kind in (Kind.LIST, Kind.TUPLE) or bool(first.parts)
+    is_plural = bool(call.args) and last_name(call.args[0]).endswith(("s", "list", "mask"))
+    single = first.scalar if first.strided else not (is_sequence or is_plural or name == "from_numpy")
+    if name in ("from_numpy", "as_tensor", "asarray") and not is_sequence:
+        same = replace(first, kind=kind, scalar=single)
+        return same if len(call.args) + len(call.keywords) == 1 else fresh(call, Cause.CONVERTED, same)
     if name in ("ascontiguousarray", "asfortranarray"):
         return fresh(call, Cause.CONVERTED, replace(first, kind=kind))
     if name in names.FACTORIES or name in ("array", "as_tensor", "asarray") or name.endswith("Tensor"):
         if name in ("tensor", "array"):
-            scalar = first.kind not in (Kind.LIST, Kind.TUPLE)
+            scalar = single
         else:
             scalar = any(isinstance(size, ast.Tuple | ast.List) and not size.elts for size in call.args)
         facts = frozenset() if name.endswith("_like") else DENSE
@@ -225,10 +235,10 @@ def _selects(node: ast.expr, index: Value, base: Value, module: Module) -> bool:
         return True  # No dict or list takes a list as its index.
     if index.kind is not Kind.UNKNOWN or not (base.strided or module.uses_torch or "numpy" in module.packages):
         return False
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Invert) and len(last_name(node.operand)) > 3:
+        return True  # `items[~i]` counts from the end, but a longer name is a mask's.
     while isinstance(node, ast.UnaryOp | ast.BinOp) and isinstance(node.op, ast.Invert | ast.BitAnd | ast.BitOr):
         node = node.operand if isinstance(node, ast.UnaryOp) else node.left
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
         return node.func.attr in names.PREDICATES | {"bool", "nonzero", "argsort"}
-    if last_name(getattr(node, "value", node)) in ("loc", "iloc") or dotted(node).endswith("_id"):
-        return False
     return "mask" in index.facts or bool(_INDEX_NAME.fullmatch(last_name(node)))

@@ -136,6 +136,24 @@ class Module:
             if owner in parameters and all(isinstance(self.parents[n], ast.Attribute | ast.Compare) for n in mentions):
                 yield name, parameters.index(owner)
 
+    def gives_a_copy(self, name: str) -> bool:
+        """For a function such as `def dense(t): return t.contiguous()`."""
+        found = self.functions.get(name, [])
+        if len(found) != 1 or found[0].decorator_list or not isinstance(last := found[0].body[-1], ast.Return):
+            return False
+        only_checks = all(isinstance(node, ast.Assert) or _is_docstring(node) for node in found[0].body[:-1])
+        method = last.value.func if isinstance(last.value, ast.Call) else None
+        return only_checks and isinstance(method, ast.Attribute) and method.attr in torch_names.CONVERSIONS | {"clone"}
+
+    def only_inspects(self, name: str) -> bool:
+        """Whether this is a function of the file's that only compares or prints its arguments."""
+        found = self.functions.get(name, [])
+        if len(found) != 1:
+            return False
+        parameters = {node.arg for node in ast.walk(found[0].args) if isinstance(node, ast.arg)} - {"self", "cls"}
+        reads = [node for node in ast.walk(found[0]) if isinstance(node, ast.Name) and node.id in parameters]
+        return bool(reads) and all(self._inspected(node, 3) for node in reads)
+
     def qualified(self, node: ast.AST) -> str:
         """The full name of something imported, such as "torch.nn.functional.relu", or ""."""
         first, dot, rest = dotted(node).partition(".")
@@ -162,6 +180,20 @@ class Module:
             if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
                 found[last_name(node)].append(node)
         return dict(found)  # type: ignore[arg-type]
+
+    def runs_under(self, statement: ast.stmt, observer: re.Pattern[str]) -> bool:
+        """Whether it is inside `with observer(...)`, or inside a function that is handed to `observer`."""
+        for parent in self.ancestors(statement):
+            if isinstance(parent, ast.With):
+                called = [getattr(item.context_expr, "func", item.context_expr) for item in parent.items]
+            elif isinstance(parent, Function):
+                calls = ((load, self.parents[load]) for load in self.loads.get(parent.name, ()))
+                called = [call.func for load, call in calls if isinstance(call, ast.Call) and call.func is not load]
+            else:
+                continue
+            if any(observer.search(last_name(name)) for name in called):
+                return True
+        return False
 
     def only_inspected(self, name: str) -> bool:
         """Whether the file reads this attribute, global or function's result, and only to compare or print it."""
@@ -190,10 +222,14 @@ class Module:
         return False
 
 
+def _is_docstring(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
 def is_cast(call: ast.Call) -> bool:
     """Whether the call only dresses an address as another type."""
     name = last_name(call.func)
-    return name in ("int", "cast", "from_address", "uintp", "uint64", "int64") or name.startswith("c_")
+    return name in ("int", "cast", "uintp", "uint64", "int64") or name.startswith("c_")
 
 
 def _may_lose_a_write(node: ast.stmt) -> bool:

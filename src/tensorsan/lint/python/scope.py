@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -11,6 +12,8 @@ from tensorsan.lint.python.values import Allocation, Value, join
 from tensorsan.lint.rules import Rule
 
 Variables = dict[str, Value]
+
+_EXPECTS_ERROR = re.compile(r"raises|expect_?(error|exception|fail)", re.I)
 
 
 @dataclass
@@ -40,6 +43,8 @@ class Scope:
         fix: str,
         story: Sequence[tuple[str, ast.AST, str]] = (),
     ) -> None:
+        if self.module.runs_under(statement, _EXPECTS_ERROR):
+            return
         self.module.source.report(
             rule,
             span(node),

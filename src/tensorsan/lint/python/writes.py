@@ -9,18 +9,21 @@ from collections.abc import Mapping
 from tensorsan.lint import rules
 from tensorsan.lint import vocabulary as names
 from tensorsan.lint.python.inference import is_tensor_by_name
-from tensorsan.lint.python.module import COLLECTIVES, PURE, Function, dotted, last_name
+from tensorsan.lint.python.module import COLLECTIVES, PURE, Function, dotted, last_name, statements
 from tensorsan.lint.python.scope import Scope
 from tensorsan.lint.python.values import UNKNOWN, Allocation, Cause, Kind, Value
 
 _COPIES = (Cause.SELECTED, Cause.CONVERTED, Cause.COMPUTED)
-# Code that is run for its errors, its time or its trace, not for its result.
-_OBSERVER = re.compile(r"raises|warn|assert|suppress|expect|profil|record_function|time|bench|mode$|trac|count", re.I)
+# Code that is run for its warnings, its time or its trace, not for its result.
+_OBSERVER = re.compile(r"warn|assert|suppress|profil|record_function|time|bench|(?<!inference_)mode$|trac|count", re.I)
 _MEASURES = re.compile(
     r"perf_counter|time\.time\(|monotonic|timeit|timer\(|elapsed_time|memory_allocated|synchronize\("
 )
 _EXERCISES = re.compile(r"bench|warm_?up|profil", re.I)
-_GRAD_MODES = ("inference_mode", "no_grad")
+# Containers, files, images and plots have these too, and work in place.
+_COMMON_VERBS = names.words(
+    "add sort select subtract log scatter stack normalize pad interpolate flip take tile detach"
+)
 
 
 def check_store(scope: Scope, target: ast.Subscript, base: Value) -> None:
@@ -51,7 +54,7 @@ def check_write(scope: Scope, node: ast.AST, written: ast.expr, value: Value) ->
     if not copies or len(copies) != len(value.owners):
         return
     copy = max(copies, key=lambda owner: (owner.node.lineno, owner.node.col_offset))
-    if not all(_unread(scope, owner, written) for owner in copies) or _expects_error(scope):
+    if not all(_unread(scope, owner, written) for owner in copies):
         return
     code = scope.quote(copy.node)
     if copy.cause is Cause.SELECTED:
@@ -182,8 +185,12 @@ def _is_tensor(scope: Scope, receiver: ast.expr, method: str, values: Mapping[as
         return False
     if method in names.ONLY_TENSORS or (method in names.MOSTLY_TENSORS and module.uses_torch):
         return True
-    shared_with_containers = method in ("add", "sort", "select", "subtract", "log", "scatter")
-    return _used_as_tensor(scope, receiver) or (is_tensor_by_name(receiver, module) and not shared_with_containers)
+    if _used_as_tensor(scope, receiver):
+        return True
+    assignments = (node for node in statements(scope.node.body) if isinstance(node, ast.Assign))
+    is_assigned = any(dotted(target) == dotted(receiver) for node in assignments for target in node.targets)
+    by_name = is_tensor_by_name(receiver, method in names.CONVERSIONS, is_assigned)
+    return module.uses_torch and by_name and method not in _COMMON_VERBS
 
 
 def _used_as_tensor(scope: Scope, receiver: ast.expr) -> bool:
@@ -200,38 +207,14 @@ def _used_as_tensor(scope: Scope, receiver: ast.expr) -> bool:
     return False
 
 
-def _expects_error(scope: Scope) -> bool:
-    node: ast.AST = scope.statement
-    for parent in scope.module.ancestors(node):
-        if isinstance(parent, ast.With):
-            called = [getattr(item.context_expr, "func", item.context_expr) for item in parent.items]
-            if any(_OBSERVER.search(last_name(name)) and last_name(name) not in _GRAD_MODES for name in called):
-                return True
-        if (
-            isinstance(parent, ast.Try)
-            and parent.handlers
-            and scope.statement in parent.body[-2:]
-            and len(parent.body) <= 2
-        ):
-            return True
-        if isinstance(parent, Function) and _is_handed_to_observer(scope, parent):
-            return True
-    return False
-
-
-def _is_handed_to_observer(scope: Scope, function: Function) -> bool:
-    """As in `self.assertRaises(RuntimeError, function)` or `timeit(function)`."""
-    calls = [scope.module.parents[load] for load in scope.module.loads.get(function.name, ())]
-    handed = [call.func for call in calls if isinstance(call, ast.Call) and last_name(call.func) != function.name]
-    return any(_OBSERVER.search(last_name(name)) for name in handed)
-
-
 def _run_for_effect(scope: Scope) -> bool:
-    if _expects_error(scope) or _EXERCISES.search(getattr(scope.node, "name", "")):
+    if scope.module.runs_under(scope.statement, _OBSERVER) or _EXERCISES.search(getattr(scope.node, "name", "")):
         return True
-    # Between two readings of a clock, or alone in a loop that counts nothing in code that reads one.
     lines, statement = scope.module.source.lines, scope.statement
     parent = scope.module.parents[statement]
+    if isinstance(parent, ast.Try) and parent.handlers and statement in parent.body and len(parent.body) <= 2:
+        return True  # It tries whether the call works.
+    # Between two readings of a clock, or alone in a loop that counts nothing in code that reads one.
     if isinstance(parent, ast.For) and last_name(parent.target) == "_":
         first, last = getattr(scope.node, "lineno", 1), getattr(scope.node, "end_lineno", len(lines))
         return any(_MEASURES.search(line) for line in lines[first - 1 : last])
