@@ -9,18 +9,21 @@ _HOMES = {
     "Finding": "tensorsan.finding",
     "Found": "tensorsan.finding",
     "contiguous_": "tensorsan.views.dense",
+    "enable": "tensorsan.session",
     "explain": "tensorsan.explainer.explanation",
+    "findings": "tensorsan.session",
     "layout": "tensorsan.views.showing",
     "overlap": "tensorsan.views.sharing",
     "pointers": "tensorsan.views.lending",
 }
 
-__all__ = ["Finding", "Found", "contiguous_", "explain", "layout", "overlap", "pointers"]
+__all__ = ["Finding", "Found", "contiguous_", "enable", "explain", "findings", "layout", "overlap", "pointers"]
 
 TYPE_CHECKING = False  # Importing typing would slow the start of every watched process.
 if TYPE_CHECKING:
     from tensorsan.explainer.explanation import explain
     from tensorsan.finding import Finding, Found
+    from tensorsan.session import enable, findings
     from tensorsan.views.dense import contiguous_
     from tensorsan.views.lending import pointers
     from tensorsan.views.sharing import overlap

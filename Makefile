@@ -1,0 +1,39 @@
+# Each target sets up what it needs in .venv. TORCH chooses the version there.
+TORCH ?= torch==2.13.0
+PYTHON := .venv/bin/python
+PIP := $(PYTHON) -m pip install --quiet
+INSTALLED := .venv/installed
+READY := .venv/ready
+NATIVE := $(wildcard src/tensorsan/native/*.[ch])
+
+.PHONY: demo test lint bench clean
+
+demo: $(INSTALLED) ## Run three faulty programs, plainly and under tensorsan
+	@$(PYTHON) examples/demo/run.py
+
+test: $(READY) ## Run the tests that need no CUDA
+	$(PYTHON) -m pytest -n 2 --ignore tests/cuda
+
+lint: $(READY) ## Check style and types
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+
+bench: $(READY) ## Measure time and peak memory against plain torch
+	$(PYTHON) benchmarks/overhead.py
+
+clean:
+	rm -rf .venv* build src/*.egg-info src/tensorsan/watch/*.so
+
+$(PYTHON):
+	python3 -m venv .venv
+
+$(INSTALLED): pyproject.toml setup.py $(NATIVE) $(wildcard src/tensorsan/native/*/*) | $(PYTHON)
+	$(PIP) '$(TORCH)' numpy --editable .
+	@touch $@
+
+$(READY): $(INSTALLED)
+	$(PIP) --editable '.[dev]'
+	@touch $@
+
+include $(wildcard make/*.mk)

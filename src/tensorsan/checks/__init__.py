@@ -1,0 +1,1 @@
+"""One module per question. Plain addresses, sizes and strides go in, and findings come out. No torch in here."""

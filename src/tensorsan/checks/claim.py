@@ -1,0 +1,40 @@
+"""A check's conclusion, before it is told where in the program it was reached."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from tensorsan.events import Event, View
+
+# Stands for the running call in a claim's text. A NUL cannot be part of any name.
+CALL = "\0call"
+
+
+@dataclass
+class Claim:
+    """Made inside the watched process, and sent through the log as JSON."""
+
+    kind: str
+    message: str
+    label: str
+    help: str
+    view: View | None = None
+    notes: list[str] = field(default_factory=list)
+    # The bytes that were touched, from the start of the view's storage.
+    access: str | None = None
+    access_offset: int | None = None
+    access_bytes: int | None = None
+    draws: bool = False
+    native: list[Event] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> Claim:
+        return cls(**{**fields, "view": View.of(fields["view"]) if fields["view"] else None})
+
+
+class Memory(Protocol):
+    def first_outside(self, view: View, low: int, high: int) -> int | None:
+        """The address of an element that is not in [low, high]."""
+
+    def integer(self, address: int, itemsize: int) -> int: ...

@@ -1,0 +1,67 @@
+"""Turns the event log into findings."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+from tensorsan.checks import bounds, faults, lifetime, lost_write, metadata, mutation, outside_view, uninitialized
+from tensorsan.checks.claim import Claim
+from tensorsan.checks.scene import Scene
+from tensorsan.events import Event, read_log
+from tensorsan.finding import Finding, Report, Unchecked, merge
+
+CHECKS: dict[str, Callable[[Scene], Finding]] = {
+    "fault": faults.diagnose,
+    "canary": bounds.from_canary,
+    "metadata": metadata.diagnose,
+    "dangling-result": lifetime.from_result,
+    "borrowed": lifetime.from_borrowed,
+    "outside-view": outside_view.diagnose,
+    "mutated-argument": mutation.of_argument,
+    "mutated-saved": mutation.of_saved,
+    "uninitialized": uninitialized.diagnose,
+    "lost-write": lost_write.diagnose,
+    "claim": lambda scene: scene.claimed(Claim.of(scene.event["details"])),
+}
+
+
+def diagnose(event: Event) -> Finding | None:
+    check = CHECKS.get(event["type"].partition(":")[0])
+    return check(Scene(event)) if check else None
+
+
+class Diagnosis:
+    """Follows one log. Each event is worded once; its count is read anew each time."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.events: dict[int, Event] = {}
+        self._findings: dict[int, Finding | None] = {}
+        self._told: dict[int, int] = {}
+
+    def _current(self) -> dict[int, Finding]:
+        self.events = read_log(self.path)[0]
+        current = {}
+        for offset, event in self.events.items():
+            if event["count"] and offset not in self._findings:
+                self._findings[offset] = diagnose(event)
+            if event["count"] and (finding := self._findings[offset]):
+                current[offset] = dataclasses.replace(finding, count=event["count"])
+        return current
+
+    def news(self) -> list[Finding]:
+        """The findings that are new or have happened again since the last time, counted from then."""
+        current, told = self._current(), self._told
+        self._told = {offset: finding.count for offset, finding in current.items()}
+        changes = ((finding, finding.count - told.get(offset, 0)) for offset, finding in current.items())
+        return merge(dataclasses.replace(finding, count=count) for finding, count in changes if count > 0)
+
+    def program_handles_errors(self) -> bool:
+        """Whether the program has asked for exceptions with `enable()`."""
+        return any(event["type"] == "enabled" for event in self.events.values())
+
+    def report(self) -> Report:
+        findings = merge(self._current().values())
+        unchecked = [Unchecked(e["what"], e["why"]) for e in self.events.values() if e["type"] == "unchecked"]
+        return Report(findings, list(dict.fromkeys(unchecked)))

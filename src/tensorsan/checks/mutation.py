@@ -1,0 +1,42 @@
+"""undeclared-mutation: a change that a schema rules out, or that autograd does not know about."""
+
+from __future__ import annotations
+
+from tensorsan.checks import words
+from tensorsan.checks.scene import Scene, frame_of
+from tensorsan.events import View
+from tensorsan.finding import Finding, Step
+
+KIND = "undeclared-mutation"
+
+
+def of_argument(scene: Scene) -> Finding:
+    view, name = View.of(scene.event["argument"]["view"]), scene.event.get("name", "x")
+    return scene.finding(
+        KIND,
+        f"{scene.subject} changed `{name}`, {words.article(view)} tensor that its schema calls read-only",
+        label="changed in this call",
+        tensor=view.info,
+        story=scene.block.story("made") if scene.block else [],
+        notes=["autograd and torch.compile both rely on the schema"],
+        help=f"pass `.clone()`; in the operator, work on a copy or declare `Tensor(a!) {name}`",
+    )
+
+
+def of_saved(scene: Scene) -> Finding:
+    event = scene.event
+    saved = scene.line_of(frame_of(event.get("saved")))
+    story = scene.step("saved", "autograd saved it here")
+    story += [Step("used", frame, "backward used the changed values here") for frame in scene.stack[:1]]
+    notes = ["the change did not reach the tensor's version counter, so the gradient is silently wrong"]
+    if event.get("unseen"):
+        notes.append("the write itself was not seen; it came through the memory that was shared on this line")
+    return scene.finding(
+        KIND,
+        f"{scene.writer} changed {words.article(scene.view)} tensor that autograd saved{saved}",
+        label="shared here" if event.get("unseen") else "changed here",
+        tensor=scene.view.info,
+        story=story,
+        notes=notes,
+        help="make the change on a `.clone()`, or after backward",
+    )

@@ -1,0 +1,27 @@
+"""uninitialized-read: a result depends on memory that nothing wrote."""
+
+from __future__ import annotations
+
+from tensorsan.checks import words
+from tensorsan.checks.scene import Scene
+from tensorsan.finding import Access, Finding
+
+
+def diagnose(scene: Scene) -> Finding:
+    event, view = scene.event, scene.view
+    tensor, unwritten = words.article(f"{view} tensor"), event["elements"]
+    if unwritten == view.numel:
+        what = f"{tensor} that nothing has written"
+    elif unwritten:
+        what = f"{tensor} with {words.count(unwritten, 'element')} that nothing has written"
+    else:
+        what = f"memory that nothing had written, and put the outcome in {tensor}"
+    return scene.finding(
+        "uninitialized-read",
+        f"{scene.subject} computed with {what}",
+        label="used here",
+        tensor=view.info,
+        access=Access(f"element {words.index(view.index_of(event['address']))}", event["address"] - view.base),
+        story=scene.step("origin", "allocated here, with no values"),
+        help="allocate it with `zeros` in place of `empty`, or write every element before this line",
+    )

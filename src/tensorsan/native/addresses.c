@@ -1,0 +1,96 @@
+#include "addresses.h"
+
+#include "events.h"
+
+#define WAYS 8
+#define BUCKETS 256
+
+typedef struct {
+  char *address;
+  PyObject *number; /* Held, so that its identity tells `x.data_ptr()` from `x[0].data_ptr()`. */
+  BlockRef block;
+  const Thread *thread;
+  uint64_t foreign_calls; /* The thread's count then. While it is the same, the address is meant for the next call. */
+  uint64_t time;
+  const Site *site;
+  const Site *statements[2]; /* The line that asked for it, and that line's caller. */
+} Entry;
+
+static Entry entries[BUCKETS][WAYS];
+static View views[BUCKETS][WAYS];
+
+static size_t bucket_of(const char *address) { return mix_pointer(0, address) % BUCKETS; }
+static bool is_current(const Entry *entry) {
+  return entry->address && (!entry->block.block || block_if_live(entry->block));
+}
+
+void address_note(Thread *thread, const View *view, PyObject *number, const Site *site) {
+  if (!view->data) return;
+  size_t bucket = bucket_of(view->data), chosen = 0;
+  Entry *ways = entries[bucket];
+  bool forgets = true;
+  for (size_t way = 0; way < WAYS; way++) {
+    bool repeats = ways[way].address == view->data && view_equal(&views[bucket][way], view);
+    if (repeats || (forgets && !is_current(&ways[way]))) chosen = way, forgets = false;
+    if (repeats) break;
+    if (forgets && ways[way].time < ways[chosen].time) chosen = way;
+  }
+  if (forgets && ways[chosen].block.block) ways[chosen].block.block->life.address_forgotten = true;
+  PyObject *old_number = ways[chosen].number;
+  Frame frame = frame_current();
+  ways[chosen] = (Entry){view->data,
+                         Py_XNewRef(number),
+                         block_ref(arena_find_live(view->data)),
+                         thread,
+                         thread->foreign_calls,
+                         tick(),
+                         site,
+                         {site_at(frame), site_at(frame_caller(frame))}};
+  views[bucket][chosen] = *view;
+  Py_XDECREF(old_number);
+}
+
+AddressKind address_resolve(const Thread *thread, char *address, PyObject *number, View *view) {
+  size_t bucket = bucket_of(address);
+  Block *block = arena_find_live(address);
+  const View *known = NULL, *fresh = NULL;
+  const Entry *fresh_entry = NULL;
+  int known_count = 0, fresh_count = 0;
+  for (size_t way = 0; way < WAYS; way++) {
+    const Entry *entry = &entries[bucket][way];
+    if (entry->address != address || !is_current(entry)) continue;
+    if (number && entry->number == number) return *view = views[bucket][way], ADDRESS_OF_VIEW;
+    known = &views[bucket][way], known_count++;
+    if (entry->thread == thread && entry->foreign_calls == thread->foreign_calls)
+      fresh = known, fresh_entry = entry, fresh_count++;
+  }
+  /* Outside the arena, an old entry may describe memory that is long gone. */
+  if (known_count == 1 && (block ? !block->life.address_forgotten : fresh_count))
+    return *view = *known, ADDRESS_OF_VIEW;
+  /* Of several views at one address, only one that was asked for by the calling line itself is sure to be meant. */
+  const Site *here = fresh_count == 1 ? site_at(frame_current()) : NULL;
+  if (here && (site_same_line(here, fresh_entry->statements[0]) || site_same_line(here, fresh_entry->statements[1])))
+    return *view = *fresh, ADDRESS_OF_VIEW;
+  if (!block) return ADDRESS_UNKNOWN;
+  *view = view_of_bytes(block->data, block->size);
+  return ADDRESS_IN_BLOCK;
+}
+
+void address_describe_truncated(const char *address) {
+  int64_t extended = (int64_t)(uintptr_t)address;
+  if (extended < INT32_MIN || extended > UINT32_MAX) return;
+  const Entry *newest = NULL;
+  const View *view = NULL;
+  for (size_t bucket = 0; bucket < BUCKETS; bucket++)
+    for (size_t way = 0; way < WAYS; way++) {
+      const Entry *entry = &entries[bucket][way];
+      uint32_t distance = (uint32_t)extended - (uint32_t)(uintptr_t)views[bucket][way].base;
+      if (entry->address && distance < views[bucket][way].storage_bytes && (!newest || entry->time > newest->time))
+        newest = entry, view = &views[bucket][way];
+    }
+  if (!newest) return;
+  json_open("truncated", '{');
+  event_view("view", view);
+  event_site("exposed", newest->site);
+  json_close('}');
+}

@@ -1,0 +1,10 @@
+/* Puts the arena under torch's and NumPy's CPU allocators. What they allocated before stays theirs to free. */
+#pragma once
+
+#include <Python.h>
+
+#include "base.h"
+
+bool allocators_take_torch(void);
+/* `table` is the capsule of NumPy's C API. */
+bool allocators_take_numpy(PyObject *table);

@@ -1,0 +1,18 @@
+/* A block's life as the checks see it: made, described, exposed, checked for damage, freed. */
+#pragma once
+
+#include "threads.h"
+
+Block *block_make(size_t size, size_t alignment, bool from_numpy);
+void block_free(Block *block);
+
+/* Takes the dtype and shape from the first view that is the whole block. */
+void block_describe(Block *block, const View *view);
+/* Its address has got out, so it is worth protecting once it is freed. `how` must be a permanent string. */
+void block_expose(Thread *thread, Block *block, const Site *site, const char *how);
+
+typedef enum { DAMAGE_IN_THIS_CALL, DAMAGE_EARLIER } DamageTime;
+/* Records an error if the canaries around it have changed. */
+void block_check(Block *block, size_t reach, DamageTime when);
+/* The same for every block, as the program ends. */
+void blocks_check_all(void);

@@ -1,0 +1,194 @@
+#include "boundary.h"
+
+#include "blocks.h"
+#include "callback.h"
+#include "copies.h"
+#include "events.h"
+#include "metadata.h"
+#include "operators.h"
+#include "patch.h"
+#include "poison.h"
+#include "saved.h"
+#include "signals.h"
+#include "verdict.h"
+
+#define FIRST_CALLS 2
+#define FIRST_SHAPES 8
+#define ROUTINE_HASH_BYTES (256 * KIB)
+
+/* A slot that two keys share only costs an extra inspection. */
+static struct {
+  uint64_t key, calls, shapes[FIRST_SHAPES];
+  bool requested;
+} history[2048];
+
+Boundary *boundary_open(Call *call) {
+  if (!call->boundary && !(call->boundary = pages_table(sizeof(Boundary)))) return NULL;
+  Boundary *boundary = call->boundary;
+  arguments_clear(&boundary->arguments);
+  arguments_clear(&boundary->results);
+  boundary->inspected = boundary->disturbed = boundary->no_result = false;
+  boundary->neighbours.count = 0;
+  return boundary;
+}
+
+void boundary_request_inspection(uint64_t key) { history[key % COUNT(history)].requested = true; }
+
+/* Python looks at the first calls from each line with each kind of layout, at the first few shapes, and then at
+ * ever fewer calls. */
+static bool is_due(Call *call) {
+  Boundary *boundary = call->boundary;
+  uint64_t key = mix(mix_pointer(mix_pointer(mix_pointer(1, call_site(call)), call->name), call->code),
+                     boundary->arguments.holders);
+  uint64_t shape = 1;
+  FOR_ARGUMENTS (argument, &boundary->arguments) {
+    const View *view = &argument->view;
+    key = mix(mix_pointer(key, view->dtype),
+              view_is_contiguous(view) + 2u * view_is_solid(view) + 4u * (view->data == view->base));
+    shape = mix(shape, view_layout_hash(view));
+  }
+  boundary->key = key;
+  __auto_type past = &history[key % COUNT(history)];
+  if (past->key != key) *past = (typeof(*past)){.key = key};
+  uint64_t calls = ++past->calls;
+  bool due = past->requested || calls <= FIRST_CALLS || (!(calls & (calls - 1)) && __builtin_ctzll(calls) % 3 == 0);
+  past->requested = false;
+  for (int i = 0; i < FIRST_SHAPES && past->shapes[i] != shape; i++)
+    if (!past->shapes[i]) return past->shapes[i] = shape, true;
+  return due;
+}
+
+static PyObject *origin_as_python(const Call *call, Origin origin) {
+  if (origin.invocation) return invocation_as_python(origin.invocation);
+  return Py_BuildValue("ssNK", call->operator->name, call->operator->overload, values_as_python(*origin.values),
+                       (unsigned long long)(uintptr_t)origin.values->start);
+}
+
+static void inspect(Thread *thread, Call *call, Origin origin) {
+  Boundary *boundary = call->boundary;
+  PyGILState_STATE gil;
+  if (!callback_enter(thread, &gil)) return;
+  if (patch_refresh()) signals_reclaim();
+  if (!settings.light) {
+    boundary->inspected = true;
+    Py_XDECREF(callback("on_foreign_call", "sNNNN", origin.route, origin_as_python(call, origin),
+                        arguments_as_python(&boundary->arguments), PyBool_FromLong(boundary->arguments.incomplete),
+                        PyBool_FromLong(threads_busy(thread))));
+  }
+  callback_leave(thread, gil);
+}
+
+static Span hash_window(const Boundary *boundary, const Argument *argument) {
+  Span span = view_span(&argument->view);
+  if (!boundary->inspected) span.end = LESSER(span.end, span.start + ROUTINE_HASH_BYTES);
+  return span;
+}
+
+static bool overlaps_written_argument(const Arguments *arguments, const Argument *argument) {
+  FOR_ARGUMENTS (other, arguments)
+    if (!other->read_only && span_bytes(span_common(view_span(&other->view), view_span(&argument->view)))) return true;
+  return false;
+}
+
+static bool has_changed(const Boundary *boundary, const Argument *argument) {
+  return argument->hashed && argument_is_readable(argument) &&
+         view_hash(&argument->view, hash_window(boundary, argument)) != argument->hash;
+}
+
+static void remember_contents(Boundary *boundary) {
+  bool has_copy = false;
+  FOR_ARGUMENTS (argument, &boundary->arguments)
+    has_copy |= argument->block.block && argument->block.block->life.copy_state;
+  FOR_ARGUMENTS (argument, &boundary->arguments) {
+    if (!argument_is_readable(argument)) continue;
+    saved_seal(&argument->view);
+    argument->poisoned = argument->block.block && poison_remains(argument->block.block);
+    argument->hashed = has_copy || argument->read_only;
+    if (argument->hashed) argument->hash = view_hash(&argument->view, hash_window(boundary, argument));
+  }
+}
+
+void boundary_before(Thread *thread, Call *call, Origin origin) {
+  Boundary *boundary = call->boundary;
+  FOR_ARGUMENTS (argument, &boundary->arguments) {
+    Block *block = argument->block.block;
+    if (!block) {
+      heap_check(NULL, &argument->view);
+      continue;
+    }
+    if (!argument->vague) block_describe(block, &argument->view);
+    /* For a raw address, the line that took it says more than this one. */
+    bool keep_site = argument->route == ROUTE_ADDRESS && block->life.exposed_by;
+    block_expose(thread, block, keep_site ? block->life.exposed : call_site(call),
+                 keep_site ? block->life.exposed_by : call->name);
+    call_add_block(call, block, !argument->read_only);
+    block_check(block, CANARY_ALL, DAMAGE_EARLIER);
+    block->life.last_read = tick();
+  }
+  if (!boundary->arguments.count && !boundary->arguments.holders) return;
+  if (is_due(call)) inspect(thread, call, origin);
+  if (settings.light) return;
+  neighbours_remember(thread, boundary);
+  remember_contents(boundary);
+}
+
+static void check_results(Thread *thread, Call *call) {
+  FOR_ARGUMENTS (result, &call->boundary->results) {
+    if (result->route == ROUTE_ADDRESS) continue;
+    if (result->broken) metadata_check_result(call, result);
+    Block *block = block_if_live(result->block);
+    if (!block) continue;
+    block_describe(block, &result->view);
+    block_check(block, CANARY_ALL, DAMAGE_IN_THIS_CALL);
+    if (!block->life.exposed_by) block_expose(thread, block, call_site(call), call->name);
+  }
+}
+
+static void check_contents(Thread *thread, Call *call) {
+  Boundary *boundary = call->boundary;
+  bool changed[MAX_ARGUMENTS];
+  int changed_others = 0;
+  FOR_ARGUMENTS (argument, &boundary->arguments) {
+    bool is_changed = changed[argument - boundary->arguments.items] = has_changed(boundary, argument);
+    changed_others += is_changed && !(argument->block.block && argument->block.block->life.copy_state);
+  }
+  FOR_ARGUMENTS (argument, &boundary->arguments) {
+    bool is_changed = changed[argument - boundary->arguments.items];
+    if (is_changed && argument->read_only && !overlaps_written_argument(&boundary->arguments, argument) &&
+        !neighbours_contested(thread, boundary, argument)) {
+      if (event_begin("mutated-argument", NULL)) {
+        event_argument("argument", argument);
+        json_text("name", operator_argument_name(call->operator, argument->position));
+        event_block("block", argument->block.block);
+        event_end();
+      }
+      verdict_warning();
+    } else if (argument_is_readable(argument)) {
+      saved_recheck(&argument->view, call_site(call), call->name);
+    }
+    Block *block = block_if_live(argument->block);
+    if (!block || !block->life.copy_state) continue;
+    /* A kernel that delivers a result in another way may well use a copy as scratch space. */
+    if (is_changed && boundary->no_result && !changed_others)
+      copy_written(thread, call, block);
+    else
+      block->life.copy_state = COPY_NONE;
+  }
+}
+
+void boundary_after(Thread *thread, Call *call) {
+  Boundary *boundary = call->boundary;
+  FOR_ARGUMENTS (argument, &boundary->arguments)
+    if (block_if_live(argument->block)) block_check(argument->block.block, CANARY_ALL, DAMAGE_IN_THIS_CALL);
+  check_results(thread, call);
+  /* It may have kept an address from an earlier call. Whatever another thread is using is that thread's to check. */
+  for (int i = 0; i < RECENT_BLOCKS; i++)
+    if (block_if_live(thread->recent[i]) && !threads_busy(thread))
+      block_check(thread->recent[i].block, CANARY_NEAR, DAMAGE_IN_THIS_CALL);
+  heap_settle(&boundary->withheld, call);
+  if (settings.light) return;
+  neighbours_compare(thread, boundary);
+  copies_may_be_read(thread, call);
+  check_contents(thread, call);
+  poison_after_foreign_call(boundary);
+}

@@ -1,0 +1,33 @@
+/* The checks before and after a call into foreign code, whichever way it was called. */
+#pragma once
+
+#include "arguments.h"
+#include "heap.h"
+#include "neighbours.h"
+#include "wrappers.h"
+
+struct Boundary {
+  Arguments arguments, results;
+  bool inspected; /* Python had a look at this call, so the costly checks run in full. */
+  bool disturbed; /* It changed a tensor's layout, or ran torch operators from Python. */
+  bool no_result; /* It returned nothing, or the program dropped what it returned. */
+  uint64_t key;   /* Its function, line and kinds of layout. */
+  Neighbours neighbours;
+  Withheld withheld;
+};
+
+/* Readies `call->boundary` for the caller to fill in the arguments. NULL if memory is short. */
+Boundary *boundary_open(Call *call);
+
+/* How Python can repeat the call: one of the first two is set. */
+typedef struct {
+  const Invocation *invocation;
+  const Values *values;
+  const char *route;
+} Origin;
+
+void boundary_before(Thread *thread, Call *call, Origin origin);
+/* The caller has filled in the results. */
+void boundary_after(Thread *thread, Call *call);
+/* Has Python inspect the next call like this one. */
+void boundary_request_inspection(uint64_t key);

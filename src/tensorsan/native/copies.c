@@ -1,0 +1,67 @@
+#include "copies.h"
+
+#include "events.h"
+#include "verdict.h"
+
+void copy_made(const Call *call, Block *copy, BlockRef source) {
+  Life *life = &copy->life;
+  life->copy.source = source;
+  life->copy.maker = site_at(call->frame);
+  life->copy.caller = site_at(frame_caller(call->frame));
+  life->copy_state = life->copy.maker ? COPY_UNREAD : COPY_NONE;
+}
+
+void copy_written(Thread *thread, Call *call, Block *copy) {
+  Life *life = &copy->life;
+  life->copy_state = COPY_WRITTEN;
+  life->copy.writer = site_at(call->frame);
+  life->copy.culprit = call_site(call);
+  life->copy.written_by = call_outermost(thread, call->frame)->name;
+  life->copy.written_at = tick();
+  life->copy.written_in = call->serial;
+}
+
+void copies_may_be_read(Thread *thread, const Call *call) {
+  for (int i = 0; i < RECENT_BLOCKS; i++) {
+    Block *block = block_if_live(thread->recent[i]);
+    if (block && block->life.copy_state == COPY_WRITTEN && block->life.copy.written_in != call->serial)
+      block->life.copy_state = COPY_NONE;
+  }
+}
+
+static void report(const Block *copy, const Site *freed) {
+  const Life *life = &copy->life;
+  if (event_begin("lost-write", life->copy.culprit)) {
+    event_block("block", copy);
+    json_text("writer", life->copy.written_by);
+    event_site("freed", freed);
+    event_end();
+  }
+  verdict_warning();
+}
+
+/* `y = x[i].mul_(2)` treats the copy as a value, on purpose. Writing to it in a later line treats it as a view. */
+static bool is_taken_for_a_view(const Life *life) {
+  return life->copy.maker->owner == OWNER_USER && !site_same_line(life->copy.maker, life->copy.writer);
+}
+
+void copy_freed(Thread *thread, const Block *copy) {
+  const Life *life = &copy->life;
+  Frame frame = frame_current();
+  const Site *here = site_at(frame);
+  /* With the original gone, nobody can be waiting for the change. */
+  if (!thread || !here || (life->copy.source.block && !block_if_live(life->copy.source))) return;
+  bool is_temporary = site_same_line(here, life->copy.writer) && site_same_line(here, life->copy.maker) &&
+                      thread->last_ended <= life->copy.written_in;
+  /* A copy that was returned or stored and then ignored is an unused result, and no mistake. */
+  bool stayed_local = here->code == life->copy.maker->code || here == life->copy.caller;
+  if (is_temporary || (stayed_local && is_taken_for_a_view(life))) report(copy, site_of_user(frame));
+}
+
+void copy_outlived_program(const Block *copy) {
+  const Life *life = &copy->life;
+  const Block *source = block_if_live(life->copy.source);
+  bool is_global = !strcmp(life->copy.maker->function, "<module>");
+  if (is_global && is_taken_for_a_view(life) && source && source->life.last_read > life->copy.written_at)
+    report(copy, NULL);
+}

@@ -1,0 +1,13 @@
+/* lost-write: follows the copies that look like views, such as `x[mask]`, from their making to their end. */
+#pragma once
+
+#include "threads.h"
+
+void copy_made(const Call *call, Block *copy, BlockRef source);
+void copy_written(Thread *thread, Call *call, Block *copy);
+/* Foreign code has run, and may have read a copy whose address it got earlier. */
+void copies_may_be_read(Thread *thread, const Call *call);
+
+/* For a copy that was written and never read. */
+void copy_freed(Thread *thread, const Block *copy);
+void copy_outlived_program(const Block *copy);

@@ -1,0 +1,33 @@
+/* The event log: one line of JSON for each thing seen, in a file that outlives the process. Signal-safe.
+ *
+ *     if (event_begin("canary", NULL)) { event_block("block", block); event_end(); }
+ *     verdict_error();
+ *
+ * A repeat of an event at the same line only raises the count in the first one's record. */
+#pragma once
+
+#include "json.h"
+#include "threads.h"
+
+void events_open(const char *path);
+/* Sends the events of a sandboxed copy to a pipe. */
+void events_redirect(int descriptor);
+void events_after_fork(void);
+
+/* Starts an event about the calling thread. `culprit` is NULL for the line that is running. False for a repeat. */
+bool event_begin(const char *type, const Site *culprit);
+/* The same about any thread. Events of one type and line but another `variant` are not repeats. */
+bool event_begin_for(Thread *thread, const char *type, uint64_t variant, const Site *culprit);
+void event_end(void);
+/* Sets the count of the calling thread's last event to 0, so that it is no finding. */
+void event_retract(void);
+
+void event_site(const char *key, const Site *site);
+void event_view(const char *key, const View *view);
+void event_block(const char *key, const Block *block);
+void event_code(const char *key, const void *address);
+
+/* Says once for each `what` that something is not being checked. */
+void event_unchecked(const char *what, const char *why);
+/* An event that is neither about a line nor ever a repeat. `fields` is a JSON object. */
+void event_plain(const char *type, const char *fields);

@@ -1,0 +1,166 @@
+#include "exposure.h"
+
+#include "addresses.h"
+#include "blocks.h"
+#include "callback.h"
+#include "collect.h"
+#include "device.h"
+#include "heap.h"
+#include "metadata.h"
+#include "poison.h"
+#include "saved.h"
+
+static Block *expose_view(Invocation *invocation, const View *view, const Site *site) {
+  Block *block = arena_find_live(view->base);
+  if (!block) return NULL;
+  block_describe(block, view);
+  block_expose(invocation->thread, block, site, invocation_name(invocation));
+  return block;
+}
+
+/* Fills `view` and returns true for a plain tensor whose metadata is sound. */
+static bool expose_tensor(Invocation *invocation, PyObject *object, View *view, Block **block) {
+  const TensorImpl *tensor = object ? tensor_of(object) : NULL;
+  TensorKind kind = tensor_read(tensor, view);
+  if (kind == TENSOR_OTHER && device)
+    device->exposed(invocation->thread, tensor, site_of_user(frame_current()), invocation_name(invocation));
+  if (kind != TENSOR_PLAIN || !view_fits(view)) return false;
+  *block = expose_view(invocation, view, site_of_user(frame_current()));
+  return true;
+}
+
+PyObject *hook_data_ptr(Invocation *invocation) {
+  PyObject *result = invoke(invocation);
+  if (!result || !PyLong_CheckExact(result)) return result;
+  View view;
+  Block *block;
+  if (expose_tensor(invocation, invocation->self, &view, &block)) {
+    address_note(invocation->thread, &view, result, block ? block->life.exposed : site_of_user(frame_current()));
+    if (block && block->life.copy_state == COPY_WRITTEN) block->life.copy_state = COPY_NONE;
+  } else if ((block = arena_find_live(PyLong_AsVoidPtr(result)))) {
+    block_expose(invocation->thread, block, site_of_user(frame_current()), invocation_name(invocation));
+  }
+  return result;
+}
+
+static void share_with_numpy(Block *block, const View *view) {
+  block->life.copy_state = COPY_NONE;
+  block->life.shared_with_numpy = block->life.seen_by_torch = true;
+  if (saved_seal(view)) saved_shared_with_numpy = true;
+}
+
+PyObject *hook_to_numpy(Invocation *invocation) {
+  PyObject *result = invoke(invocation);
+  View view;
+  Block *block = result && collect_array_view(result, &view)
+                     ? expose_view(invocation, &view, site_of_user(frame_current()))
+                     : NULL;
+  if (block) share_with_numpy(block, &view);
+  return result;
+}
+
+PyObject *hook_to_dlpack(Invocation *invocation) {
+  PyObject *result = invoke(invocation);
+  View view;
+  Block *block;
+  if (result && invocation->count && expose_tensor(invocation, invocation->items[0], &view, &block) && block)
+    share_with_numpy(block, &view);
+  return result;
+}
+
+PyObject *hook_tensor_read(Invocation *invocation) {
+  View view;
+  const TensorImpl *tensor = tensor_of(invocation->self);
+  Block *block = tensor_read(tensor, &view) == TENSOR_PLAIN ? arena_find_live(view.base) : NULL;
+  if (block) block->life.copy_state = COPY_NONE, block->life.last_read = tick();
+  return invoke(invocation);
+}
+
+/* from_numpy, frombuffer, from_dlpack and the like: the result may be a tensor over someone else's memory. */
+PyObject *hook_borrow(Invocation *invocation) {
+  PyObject *result = invoke(invocation), *lender = invocation->positional ? invocation->items[0] : NULL;
+  View view;
+  if (!result || !lender || tensor_of(lender) || tensor_read(tensor_of(result), &view) != TENSOR_PLAIN ||
+      !view_fits(&view))
+    return result;
+  Block *block = arena_find_live(view.base);
+  if (block && (block->life.from_numpy || block->life.exposed_by)) {
+    block_describe(block, &view);
+    /* An array keeps its block alive for the tensor. Only the bare memory that a buffer wraps can go. */
+    if (!block->life.exposed_by && !(known_types.array && PyObject_TypeCheck(lender, known_types.array)))
+      expose_view(invocation, &view, site_of_user(frame_current()));
+    share_with_numpy(block, &view);
+  } else if (!block && view.base && !settings.light) {
+    heap_note_borrowed(view.base, site_of_user(frame_current()));
+    invocation->thread->muted++;
+    if (!PyBytes_Check(lender) && PyObject_CheckBuffer(lender))
+      Py_XDECREF(callback("on_buffer_borrowed", "OO", result, lender));
+    invocation->thread->muted--;
+  }
+  return result;
+}
+
+PyObject *hook_storage_address(Invocation *invocation) {
+  PyObject *result = invoke(invocation);
+  Block *block = result && PyLong_CheckExact(result) ? arena_find_live(PyLong_AsVoidPtr(result)) : NULL;
+  if (block) {
+    View whole = view_of_bytes(block->data, block->size);
+    block_expose(invocation->thread, block, site_of_user(frame_current()), invocation_name(invocation));
+    address_note(invocation->thread, &whole, result, block->life.exposed);
+  }
+  return result;
+}
+
+PyObject *hook_storage_move(Invocation *invocation) {
+  Thread *thread = invocation->thread;
+  Call *call = call_push(thread, CALL_QUIET, invocation, invocation_name(invocation), frame_current());
+  if (call && torch_layout.tensor_type)
+    metadata_note_resize(FIELD_AT(void *, invocation->self, storage_object), call_site(call));
+  PyObject *result = invoke(invocation);
+  if (call && call_reopen(thread, invocation)) call_pop(thread);
+  return result;
+}
+
+PyObject *hook_array_address(Invocation *invocation) {
+  View view;
+  if (collect_array_view(invocation->self, &view)) {
+    const Site *site = site_of_user(frame_current());
+    /* NumPy's own Python code asks for addresses all the time, and keeps none. */
+    if (site_at(frame_current()) && site_at(frame_current())->owner != OWNER_RUNTIME)
+      expose_view(invocation, &view, site);
+    address_note(invocation->thread, &view, NULL, site);
+  }
+  return invoke(invocation);
+}
+
+/* Only the user's own: libraries compute on half-filled arrays, where a NaN would make NumPy warn. */
+PyObject *hook_array_empty(Invocation *invocation) {
+  PyObject *result = invoke(invocation);
+  const Site *site = torch_layout.tensor_type ? site_at(frame_current()) : NULL;
+  View view;
+  Block *block = result && site && site->owner == OWNER_USER && collect_array_view(result, &view)
+                     ? arena_find_live(view.base)
+                     : NULL;
+  if (block && block->life.made == site) block_describe(block, &view), poison_block(block, view.dtype, site);
+  return result;
+}
+
+static void recheck_array(PyObject *object, const char *writer) {
+  View view;
+  if (object && PyTuple_Check(object))
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(object); i++) recheck_array(PyTuple_GET_ITEM(object, i), writer);
+  Block *block = object && collect_array_view(object, &view) ? arena_find_live(view.base) : NULL;
+  if (block && block->life.shared_with_numpy) saved_recheck(&view, site_of_user(frame_current()), writer);
+}
+
+/* Anything in NumPy that may write to an array it is given. */
+PyObject *hook_array_write(Invocation *invocation) {
+  PyObject *result = invoke(invocation);
+  if (!saved_shared_with_numpy || PyErr_Occurred()) return result;
+  const char *name = invocation_name(invocation);
+  recheck_array(invocation->self, name);
+  /* A ufunc returns what it wrote to. The other functions write to their first argument. */
+  bool returns_output = invocation->wrapper->style == STYLE_VECTORCALL && result != Py_None;
+  recheck_array(returns_output ? result : invocation->count ? invocation->items[0] : NULL, name);
+  return result;
+}

@@ -1,0 +1,24 @@
+/* use-after-free on memory that a tensor only borrows: malloc's, a C stack, or a Python object's buffer. */
+#pragma once
+
+#include "arguments.h"
+
+/* What an extension frees during a call is really freed only when the call ends, so that a result which points into
+ * it can be told from one that points into newer memory at the same address. */
+typedef struct {
+  unsigned count;
+  void *pointers[32];
+} Withheld;
+
+/* Watches `free` and `delete` in extensions. */
+void heap_install(void);
+void heap_settle(Withheld *withheld, const Call *call);
+/* A tensor now borrows this memory, so its `free` is worth noticing. */
+void heap_note_borrowed(const void *data, const Site *site);
+
+/* torch.frombuffer does not lock the buffer, so its owner may move it. `owner` is NULL to forget. Needs the GIL. */
+void heap_note_lender(const void *storage, PyObject *owner, const Site *site);
+
+/* Records an error if a view outside the arena points at memory that has gone. `tensor` may be NULL. */
+void heap_check(const TensorImpl *tensor, const View *view);
+void heap_after_fork(void);

@@ -1,0 +1,147 @@
+#include "kernels.h"
+
+#include "blocks.h"
+#include "copies.h"
+#include "heap.h"
+#include "metadata.h"
+#include "poison.h"
+#include "saved.h"
+
+static bool is_zero(const Value *value) {
+  return (value->tag == torch_layout.tag_int && !value->integer) ||
+         (value->tag == torch_layout.tag_double && value->real == 0);
+}
+
+static Use use_of(const Operator *operator, Values inputs, int position) {
+  Use use = position < operator->count ? operator->uses[position] : USE_UNKNOWN;
+  if (position || operator->beta < 0 || operator->beta >= inputs.end - inputs.start ||
+      !is_zero(&inputs.start[operator->beta]))
+    return use;
+  return use == USE_UPDATE ? USE_OVERWRITE : use == USE_READ ? USE_METADATA : use;
+}
+
+static bool writes_to(const Call *call, const Block *block) {
+  for (int i = 0; i < call->block_count; i++)
+    if (call->blocks[i].block == block && call->written >> i & 1) return true;
+  return false;
+}
+
+static void track_poison(Call *call, Block *block, const View *view, Use use) {
+  if (use == USE_READ || use == USE_UPDATE || (use == USE_ACCUMULATE && poison_fills(block, view))) {
+    poison_check_read(block, view);
+  } else if ((use == USE_MOVE || use == USE_SELECT || use == USE_ACCUMULATE) && poison_remains(block)) {
+    call->poison_source = block_ref(block);
+    call->may_compute = use != USE_MOVE;
+    call->all_poison = call->operator->flags & OPERATOR_CONVERTS && poison_fills(block, view);
+  }
+}
+
+/* Returns whether it is a plain tensor. */
+static bool start_tensor(Thread *thread, Call *call, const TensorImpl *tensor, Use use) {
+  View view;
+  TensorKind kind = tensor_read(tensor, &view);
+  if (kind != TENSOR_PLAIN) return kind == TENSOR_UNDEFINED;
+  Block *block = arena_find_live(view.base);
+  if (call->operator->flags & OPERATOR_MAY_COPY && !call->copy_source_known)
+    call->copy_source = block_ref(block), call->copy_source_known = true;
+  if (use == USE_METADATA) return true;
+  if (!view_fits(&view)) {
+    if (use != USE_UNKNOWN) metadata_report_input(tensor, &view, use_writes(use));
+    return true;
+  }
+  if (!block) {
+    if (use != USE_UNKNOWN) heap_check(tensor, &view);
+    if (view.base && !call->has_outsider) call->outsider = view, call->has_outsider = true;
+    return true;
+  }
+  if (view_span(&view).end > block->data + block->size) { /* A storage made by from_blob that claims too much. */
+    call_add_block(call, block, use_writes(use));
+    return true;
+  }
+  view.storage_bytes = LESSER(view.storage_bytes, (size_t)(block->data + block->size - view.base));
+
+  Life *life = &block->life;
+  life->contested |= !!(call->operator->flags & OPERATOR_ASYNCHRONOUS);
+  if (use_writes(use)) {
+    if (life->copy_state) copy_written(thread, call, block);
+    call->wrote_saved |= saved_seal_if_hidden(tensor, &view);
+    if (use == USE_OVERWRITE && life->poisoned_as && view.storage_bytes == block->size && view_covers_storage(&view))
+      call->overwritten = block_ref(block);
+  } else {
+    life->last_read = thread->active_at;
+    if (life->copy_state && !writes_to(call, block)) life->copy_state = COPY_NONE;
+  }
+  if (life->poisoned_as) track_poison(call, block, &view, use);
+  call_add_block(call, block, use_writes(use));
+  return true;
+}
+
+/* The native code that made the call, or NULL if Python did. */
+static const Call *direct_caller(Thread *thread, const Call *call) {
+  return call > thread->stack && call[-1].frame == call->frame ? call - 1 : NULL;
+}
+
+void kernel_start(Thread *thread, Call *call, Values inputs) {
+  const Operator *operator = call->operator;
+  bool plain = true;
+  for (int position = 0; position < inputs.end - inputs.start; position++) {
+    Values items = value_items(&inputs.start[position]);
+    for (const Value *item = items.start; item < items.end; item++)
+      if (value_is_tensor(item)) plain &= start_tensor(thread, call, item->pointer, use_of(operator, inputs, position));
+  }
+  /* A wrapper, such as vmap's, is unwrapped further in, and that is where its data is seen. */
+  call->opaque = plain && !(operator->flags & OPERATOR_COMPOSITE);
+  /* torch's derivatives get their indices from a forward call that has been checked. */
+  const Call *caller = direct_caller(thread, call);
+  if (operator->flags & (OPERATOR_RULE | OPERATOR_LAYOUT_RULE) && !(caller && caller->kind == CALL_NODE))
+    operator_apply_rule(thread, operator, inputs);
+}
+
+static void end_tensor(Thread *thread, Call *call, const TensorImpl *tensor, const Block *source) {
+  View view;
+  Block *block = tensor_read(tensor, &view) == TENSOR_PLAIN ? arena_find_live(view.base) : NULL;
+  /* Made in this call, or in the extension's call around it. A view of something older is not new. */
+  bool is_new = block && block->life.made_in == call_outermost(thread, call->frame)->serial;
+  if (!is_new && !(block && source)) return;
+  if (!view_fits(&view) || view_span(&view).end > block->data + block->size) return;
+  unsigned flags = call->operator->flags;
+  const Call *caller = direct_caller(thread, call);
+  if (is_new) {
+    if (!caller) block->life.dtype = NULL; /* The shape that the program sees, and not one from along the way. */
+    block_describe(block, &view);
+    block_check(block, CANARY_NEAR, DAMAGE_IN_THIS_CALL);
+    if (flags & OPERATOR_EMPTY && (!caller || caller->kind == CALL_FOREIGN))
+      poison_block(block, view.dtype, call_site(call));
+    if (flags & OPERATOR_MAY_COPY && !caller) copy_made(call, block, call->copy_source);
+  }
+  if (!source) return;
+  /* Conversion changes the pattern's bits. */
+  if (call->all_poison && view.dtype != source->life.poisoned_as && view.storage_bytes == block->size &&
+      view_covers_storage(&view))
+    poison_block(block, view.dtype, source->life.poison.origin);
+  else if (call->may_compute)
+    poison_check_computed(source, block, &view);
+  else if (view.dtype == source->life.poisoned_as || view.dtype == dtype_byte)
+    poison_spread(source, block);
+}
+
+void kernel_end(Thread *thread, Call *call, Values outputs) {
+  metadata_end_call(call);
+  const Block *source = block_if_live(call->poison_source);
+  if (!source && block_if_live(call->overwritten)) call->overwritten.block->life.poisoned_as = NULL;
+  for (int i = 0; call->written >> i; i++) {
+    Block *block = call->written >> i & 1 ? block_if_live(call->blocks[i]) : NULL;
+    if (!block) continue;
+    block_check(block, CANARY_NEAR, DAMAGE_IN_THIS_CALL);
+    if (source && outputs.start == outputs.end) poison_spread(source, block);
+    if (call->wrote_saved) {
+      View whole = view_of_bytes(block->data, block->size);
+      saved_recheck(&whole, call_site(call), call->name);
+    }
+  }
+  for (const Value *output = outputs.start; output < outputs.end; output++) {
+    Values items = value_items(output);
+    for (const Value *item = items.start; item < items.end; item++)
+      if (value_is_tensor(item)) end_tensor(thread, call, item->pointer, source);
+  }
+}

@@ -1,0 +1,49 @@
+/* What the checks remember about one allocation. The arena only stores it, and clears it for each new owner. */
+#pragma once
+
+#include "view.h"
+
+typedef struct Site Site;
+typedef struct Block Block;
+
+/* Names one allocation, as opposed to whatever uses its slot later. */
+typedef struct {
+  Block *block;
+  uint32_t generation;
+} BlockRef;
+
+typedef enum { COPY_NONE, COPY_UNREAD, COPY_WRITTEN } CopyState;
+
+typedef struct {
+  bool from_numpy;
+  bool seen_by_torch;
+  bool shared_with_numpy;
+  bool contested;         /* Threads that we do not see may write to it at any time. */
+  bool address_forgotten; /* The table of addresses no longer has every view that was handed out. */
+  uint8_t copy_state;
+  uint8_t ndim;
+
+  const DType *poisoned_as; /* Set while it may hold bytes that nothing wrote. */
+  uint64_t last_read;       /* In ticks. */
+
+  const Site *made, *exposed, *freed;
+  const char *made_by, *exposed_by, *freed_by;
+  uint64_t made_in; /* The serial number of the call. */
+  const DType *dtype;
+
+  /* The rest means something only while the field that it belongs to is set, and is not cleared. */
+  int64_t shape[MAX_DIMS];
+  struct {
+    const Site *origin;
+    size_t witness; /* No poison lies before this offset. */
+    uint32_t scans;
+  } poison;
+  struct {
+    BlockRef source;
+    const Site *maker, *caller, *writer, *culprit;
+    const char *written_by;
+    uint64_t written_at, written_in;
+  } copy;
+} Life;
+
+#define LIFE_CLEARED_BYTES offsetof(Life, shape)

@@ -1,0 +1,61 @@
+/* What each operator does with its arguments. Python works that out from the schema, once. */
+#pragma once
+
+#include "tensors.h"
+#include "threads.h"
+
+#define MAX_OPERATOR_ARGUMENTS 64
+
+#define OPERATOR_FLAGS(FLAG)                                                                           \
+  FLAG(OPERATOR_FOREIGN, 0)       /* Not torch's own. */                                               \
+  FLAG(OPERATOR_COMPOSITE, 1)     /* Made of other operators, which are checked in its place. */       \
+  FLAG(OPERATOR_EMPTY, 2)         /* Returns memory that nothing wrote. */                             \
+  FLAG(OPERATOR_MAY_COPY, 3)      /* Returns a copy that is easily taken for a view. */                \
+  FLAG(OPERATOR_RULE, 4)          /* Python checks each call. */                                       \
+  FLAG(OPERATOR_LAYOUT_RULE, 5)   /* Python checks each call whose layouts are new. */                 \
+  FLAG(OPERATOR_RESHAPES, 6)      /* Changes a tensor's layout in place. */                            \
+  FLAG(OPERATOR_CHANGES_SAVED, 7) /* Saves statistics that its next call changes, by design. */        \
+  FLAG(OPERATOR_ASYNCHRONOUS, 8)  /* Other threads go on using its arguments after it has returned. */ \
+  FLAG(OPERATOR_CONVERTS, 9)      /* Copies into another dtype. */
+
+#define ARGUMENT_USES(USE)                                                            \
+  USE(USE_METADATA)   /* Its data is not touched. */                                  \
+  USE(USE_UNKNOWN)    /* Its data may be read, in a way that is checked elsewhere. */ \
+  USE(USE_READ)       /* Every element is computed with. */                           \
+  USE(USE_SELECT)     /* Some elements are computed with. */                          \
+  USE(USE_MOVE)       /* Elements are only copied. */                                 \
+  USE(USE_OVERWRITE)  /* Every element is written and none is read. */                \
+  USE(USE_PATCH)      /* Some elements are written. */                                \
+  USE(USE_ACCUMULATE) /* Some elements are computed with and written. */              \
+  USE(USE_UPDATE)     /* Every element is computed with and written. */
+
+#define DECLARE_FLAG(name, bit) name = 1 << bit,
+#define DECLARE_USE(name) name,
+enum { OPERATOR_FLAGS(DECLARE_FLAG) };
+typedef enum { ARGUMENT_USES(DECLARE_USE) } Use;
+
+static inline bool use_writes(Use use) { return use >= USE_OVERWRITE; }
+
+struct Operator {
+  const void *schema;
+  const char *name, *overload;
+  bool exists; /* Python could describe it. */
+  unsigned flags;
+  int beta; /* The argument whose being 0 means that the first is not read, or -1. */
+  int count;
+  uint8_t uses[MAX_OPERATOR_ARGUMENTS];
+  const char *argument_names[MAX_OPERATOR_ARGUMENTS];
+  uint64_t layouts[16]; /* That its rule has seen. */
+};
+
+/* `schema` is a c10::FunctionSchema. NULL on a thread that cannot ask Python about one that is new. */
+const Operator *operator_find(Thread *thread, const void *schema);
+
+static inline const char *operator_argument_name(const Operator *operator, int position) {
+  return operator&& position >= 0 && position<operator->count ? operator->argument_names[position] : NULL;
+}
+
+/* Runs Python's rule for the operator, if it is due. */
+void operator_apply_rule(Thread *thread, const Operator *operator, Values inputs);
+/* Numbers and lists as themselves, plain tensors as views, and anything else as None. Needs the GIL. */
+PyObject *values_as_python(Values values);

@@ -1,0 +1,97 @@
+#include "pages.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#ifndef MADV_GUARD_INSTALL
+#define MADV_GUARD_INSTALL 102
+#define MADV_GUARD_REMOVE 103
+#endif
+#ifndef MAP_FIXED_NOREPLACE
+#define MAP_FIXED_NOREPLACE 0x100000
+#endif
+
+#define READ_WRITE (PROT_READ | PROT_WRITE)
+#define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
+
+size_t page_size;
+
+void pages_init(void) { page_size = (size_t)sysconf(_SC_PAGESIZE); }
+
+bool pages_have_markers(void) {
+  char *page = pages_table(page_size);
+  if (!page) return false;
+  bool works = !madvise(page, page_size, MADV_GUARD_INSTALL);
+  munmap(page, page_size);
+  return works;
+}
+
+size_t pages_mapping_limit(void) {
+  char text[32] = {0};
+  int file = open("/proc/sys/vm/max_map_count", O_RDONLY | O_CLOEXEC);
+  bool known = file >= 0 && read(file, text, sizeof text - 1) > 0;
+  if (file >= 0) close(file);
+  return known ? strtoul(text, NULL, 10) : 65530;
+}
+
+bool pages_map(char *start, size_t bytes) {
+  char *mapped = mmap(start, bytes, READ_WRITE, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+  if (mapped == start) return true;
+  if (mapped != MAP_FAILED) { /* Before Linux 4.17 the address is only a hint. */
+    munmap(mapped, bytes);
+    errno = EEXIST;
+  }
+  return false;
+}
+
+void *pages_table(size_t bytes) {
+  void *table = mmap(NULL, bytes, READ_WRITE, ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return table == MAP_FAILED ? NULL : table;
+}
+
+bool pages_open(Fence fence, char *start, size_t bytes) {
+  if (fence == FENCE_HOLE) return pages_map(start, bytes);
+  return fence == FENCE_NONE || !madvise(start, bytes, MADV_GUARD_REMOVE);
+}
+
+void pages_close(Fence fence, char *start, size_t bytes) {
+  if (fence == FENCE_HOLE)
+    munmap(start, bytes);
+  else if (fence == FENCE_NONE || madvise(start, bytes, MADV_GUARD_INSTALL))
+    pages_zero(start, bytes);
+}
+
+void pages_protect(Fence fence, char *start, size_t bytes) {
+  if (fence == FENCE_HOLE)
+    mprotect(start, bytes, PROT_NONE);
+  else
+    pages_close(fence, start, bytes);
+}
+
+bool pages_unprotect(Fence fence, char *start, size_t bytes) {
+  return fence == FENCE_HOLE ? !mprotect(start, bytes, READ_WRITE) : pages_open(fence, start, bytes);
+}
+
+void pages_zero(char *start, size_t bytes) {
+  if (madvise(start, bytes, MADV_DONTNEED)) memset(start, 0, bytes); /* Locked pages cannot be dropped. */
+}
+
+bool pages_are_mapped(const char *start, size_t bytes) {
+  char *first = page_start(start);
+  return !msync(first, (size_t)(start - first) + bytes, MS_ASYNC);
+}
+
+bool pages_are_shared(const char *address) {
+  FILE *maps = fopen("/proc/self/maps", "re");
+  uintptr_t start, end;
+  char access[5];
+  bool shared = true;
+  while (maps && fscanf(maps, "%lx-%lx %4s%*[^\n]", &start, &end, access) == 3 && start <= (uintptr_t)address)
+    if ((uintptr_t)address < end) shared = access[3] == 's';
+  if (maps) fclose(maps);
+  return shared;
+}

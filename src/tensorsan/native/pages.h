@@ -1,0 +1,37 @@
+/* The system's memory calls, behind the three ways in which a block can be fenced. */
+#pragma once
+
+#include "base.h"
+
+typedef enum {
+  FENCE_HOLE,   /* Unmapped address space: as wide as we like, but each block costs one mapping. */
+  FENCE_MARKER, /* MADV_GUARD_INSTALL (Linux 6.13): narrow, with no limit on their number. */
+  FENCE_NONE,   /* Canaries only. */
+  FENCE_KINDS,
+} Fence;
+
+extern size_t page_size;
+
+static inline char *page_start(const void *address) { return (char *)((uintptr_t)address & ~(page_size - 1)); }
+
+void pages_init(void);
+bool pages_have_markers(void);
+size_t pages_mapping_limit(void);
+
+/* Maps zeroed memory exactly at `start`. Never replaces another mapping. */
+bool pages_map(char *start, size_t bytes);
+/* Zeroed memory for the core's own tables, or NULL. Only the parts that are touched cost anything. */
+void *pages_table(size_t bytes);
+
+/* Closing gives the memory back and makes access fault. Opening gives zeroed pages. */
+bool pages_open(Fence fence, char *start, size_t bytes);
+void pages_close(Fence fence, char *start, size_t bytes);
+
+/* Makes access fault but keeps the memory, where the fence allows it. */
+void pages_protect(Fence fence, char *start, size_t bytes);
+bool pages_unprotect(Fence fence, char *start, size_t bytes);
+
+void pages_zero(char *start, size_t bytes);
+bool pages_are_mapped(const char *start, size_t bytes);
+/* Whether another process may be able to write there. Slow. */
+bool pages_are_shared(const char *address);

@@ -1,0 +1,22 @@
+/* Redirects the functions that loaded libraries import, by rewriting their global offset tables. */
+#pragma once
+
+#include "base.h"
+
+typedef struct {
+  const char *symbol; /* A trailing '*' matches any ending. */
+  void *replacement;
+  void **original;                     /* Filled in at the first match, unless it is set already. */
+  bool (*wanted)(const char *library); /* NULL means every library but this one. */
+  size_t patched;
+} Import;
+
+/* Patches what is loaded now, and remembers the imports for `patch_refresh`. They must outlive the process. */
+void patch_imports(Import *imports, size_t count);
+/* Patches the libraries that were loaded since the last time. Returns whether there were any. Needs the GIL. */
+bool patch_refresh(void);
+
+/* Stores a pointer, also in memory that the loader made read-only. */
+bool patch_word(void **word, void *value);
+/* A symbol of an already loaded library or of its dependencies, or NULL. */
+void *patch_symbol(const char *library, const char *symbol);

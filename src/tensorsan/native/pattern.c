@@ -1,0 +1,121 @@
+#include "pattern.h"
+
+#define CHUNK_BYTES 512
+#define SMALL_VIEW 1024
+
+typedef struct {
+  size_t unit;
+  uint64_t bits; /* Repeated to fill a word. */
+  uint64_t mask; /* The bits that arithmetic leaves alone. */
+  bool is_rare;  /* One unit is evidence enough. */
+} Pattern;
+
+static Pattern pattern_for(const DType *dtype) {
+  if (dtype->float_size == 8) return (Pattern){8, 0x7FF4A5C3D1E7B29F, ~(uint64_t)0x8008000000000000, true};
+  if (dtype->float_size == 4) return (Pattern){4, 0x7FA5C3D17FA5C3D1, 0x7FBFFFFF7FBFFFFF, true};
+  if (!strcmp(dtype->name, "bfloat16")) return (Pattern){2, 0x7FA57FA57FA57FA5, 0x7FBF7FBF7FBF7FBF, true};
+  if (dtype->float_size == 2) return (Pattern){2, 0x7D5B7D5B7D5B7D5B, 0x7DFF7DFF7DFF7DFF, true};
+  if (dtype->itemsize == 8) return (Pattern){8, 0x5A7E11C380000000, 0xFFFFFFFF00000000, true};
+  if (dtype->itemsize == 4) return (Pattern){4, 0x5A7E90005A7E9000, 0xFFFFE000FFFFE000, false};
+  return (Pattern){8, 0x5BC37E11D9A7E2B5, ~(uint64_t)0, true}; /* Narrow elements are judged by the word around them. */
+}
+
+void pattern_fill(Span span, const DType *dtype) {
+  uint64_t bits = pattern_for(dtype).bits;
+  char *at = span.start;
+  for (; at < span.end && (uintptr_t)at % 8; at++) *at = (char)(bits >> (uintptr_t)at % 8 * 8);
+  for (; at + 8 <= span.end; at += 8) *(uint64_t *)at = bits;
+  for (; at < span.end; at++) *at = (char)(bits >> (uintptr_t)at % 8 * 8);
+}
+
+typedef struct {
+  Pattern pattern;
+  PatternMatch match;
+  Span storage;
+  size_t itemsize;
+  bool is_small, counts, erases;
+  char *found;
+  size_t total;
+} Search;
+
+static PatternMatch match_unit(const Search *search, const char *at) {
+  size_t unit = search->pattern.unit;
+  if (at < search->storage.start || at + unit > search->storage.end) return 0;
+  uint64_t value = unit == 8 ? *(uint64_t *)at : unit == 4 ? *(uint32_t *)at : *(uint16_t *)at;
+  uint64_t difference = (value ^ search->pattern.bits) & (~(uint64_t)0 >> (64 - 8 * unit));
+  return !difference ? PATTERN_UNTOUCHED : !(difference & search->pattern.mask) ? PATTERN_COMPUTED : 0;
+}
+
+static bool matches(const Search *search, const char *element) {
+  size_t unit = search->pattern.unit;
+  const char *at = (const char *)((uintptr_t)element & ~(unit - 1));
+  PatternMatch match = match_unit(search, at);
+  if (!(match & search->match)) return false;
+  if (search->pattern.is_rare || (match == PATTERN_UNTOUCHED && search->is_small)) return true;
+  return match_unit(search, at - unit) || match_unit(search, at + unit); /* Random integers hit one unit by chance. */
+}
+
+/* A quick test that the compiler can vectorise. A match has its upper half in some 32-bit or 16-bit lane. */
+static bool may_match(const Pattern *pattern, const char *start, size_t bytes) {
+  uint32_t mask = (uint32_t)(pattern->mask >> 32), key = (uint32_t)(pattern->bits >> 32) & mask, any = 0;
+  if (pattern->unit == 2) {
+    for (size_t i = 0; i < bytes / 2; i++) any |= (((const uint16_t *)start)[i] & (uint16_t)mask) == (uint16_t)key;
+  } else {
+    for (size_t i = 0; i < bytes / 4; i++) any |= (((const uint32_t *)start)[i] & mask) == key;
+  }
+  return any;
+}
+
+static bool search_run(char *first, size_t count, size_t step, void *context) {
+  Search *search = context;
+  char *end = first + count * step;
+  for (char *at = first; at < end; at += step) {
+    if (step == search->itemsize && (uintptr_t)at % 8 == 0 && (at == first || (uintptr_t)at % CHUNK_BYTES == 0)) {
+      size_t bytes;
+      while (
+          (bytes = LESSER(CHUNK_BYTES - (uintptr_t)at % CHUNK_BYTES, (size_t)(end - at)) & ~(GREATER(step, 8) - 1)) &&
+          !may_match(&search->pattern, at, bytes))
+        at += bytes;
+      if (at >= end) break;
+    }
+    if (!matches(search, at)) continue;
+    if (!search->counts) return search->found = at, true;
+    size_t elements = step == search->itemsize && step < search->pattern.unit
+                          ? LESSER(8 - (uintptr_t)at % 8, (size_t)(end - at)) / step
+                          : 1;
+    search->total += elements;
+    if (search->erases) memset(at, 0, elements * search->itemsize);
+    at += (elements - 1) * step;
+  }
+  return false;
+}
+
+static Search plan_search(const View *view, const DType *dtype, PatternMatch match) {
+  Search search = {pattern_for(dtype),
+                   match,
+                   view_storage(view),
+                   view->dtype->itemsize,
+                   view_numel(view) <= SMALL_VIEW,
+                   false,
+                   false,
+                   NULL,
+                   0};
+  if (view->dtype != dtype) { /* Seen as another type, anything is an ordinary value, so a whole word has to match. */
+    search.pattern = (Pattern){8, search.pattern.bits, ~(uint64_t)0, true};
+  }
+  return search;
+}
+
+char *pattern_find(const View *view, Span window, const DType *dtype, PatternMatch match) {
+  Search search = plan_search(view, dtype, match);
+  view_visit(view, window, search_run, &search);
+  return search.found;
+}
+
+size_t pattern_count(const View *view, const DType *dtype, bool erase) {
+  Search search = plan_search(view, dtype, PATTERN_UNTOUCHED);
+  search.counts = search.is_small = true;
+  search.erases = erase;
+  view_visit(view, view_span(view), search_run, &search);
+  return search.total;
+}

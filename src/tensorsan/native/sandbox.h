@@ -1,0 +1,18 @@
+/* A throw-away copy of the process, in which a call can be repeated without any effect outside. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "view.h"
+
+/* Like fork(), but the program never learns of the child: no handlers run, and no SIGCHLD comes. Wait for it with
+ * __WALL. In the child, `output` is the only descriptor that leads anywhere, and memory that was shared is read-only,
+ * except that the `keep` spans are private copies. A child that cannot be confined exits with SANDBOX_UNAVAILABLE. */
+pid_t sandbox_fork(int output, const Span *keep, size_t keep_count);
+#define SANDBOX_UNAVAILABLE 77
+
+/* Whether the sandbox has refused a system call since the last time that this was asked. */
+bool sandbox_take_refusal(void);
+
+/* Copies bytes to fresh memory in which they start right after, or end right before, a wide unmapped range. */
+char *sandbox_place(Span bytes, bool at_start);

@@ -1,0 +1,212 @@
+#define Py_BUILD_CORE_MODULE 1 /* Frames can only be walked without the GIL through the interpreter's own headers. */
+#include "sites.h"
+
+#include <frameobject.h>
+#include <opcode.h>
+
+#include "pages.h"
+
+#if PY_VERSION_HEX >= 0x030E0000
+#include <internal/pycore_interpframe.h>
+#elif PY_VERSION_HEX >= 0x030B0000
+#include <internal/pycore_frame.h>
+#endif
+
+#if PY_VERSION_HEX < 0x030B0000
+typedef PyFrameObject RawFrame;
+#define TOP_FRAME(state) ((state)->frame)
+#define PREVIOUS(frame) ((frame)->f_back)
+#define INSTRUCTION(frame) ((frame)->f_lasti)
+#else
+typedef _PyInterpreterFrame RawFrame;
+#define PREVIOUS(frame) ((frame)->previous)
+#define INSTRUCTION(frame) _PyInterpreterFrame_LASTI(frame)
+#endif
+
+#if PY_VERSION_HEX >= 0x030D0000
+#define TOP_FRAME(state) ((state)->current_frame)
+#define CODE(frame) _PyFrame_GetCode(frame)
+#define FINALIZING() Py_IsFinalizing()
+#else
+#define CODE(frame) ((frame)->f_code)
+#define FINALIZING() _Py_IsFinalizing()
+#endif
+
+#ifndef TOP_FRAME
+#define TOP_FRAME(state) ((state)->cframe->current_frame)
+#endif
+
+#if PY_VERSION_HEX >= 0x030C0000
+#define IS_SHIM(frame) ((frame)->owner > FRAME_OWNED_BY_FRAME_OBJECT)
+#else
+#define IS_SHIM(frame) false
+#endif
+
+#define WAYS 8
+#define TABLE_SIZE 32768
+#define MEMORY_LIMIT (64 * MIB)
+#define LONGEST_TEXT 4096
+
+struct Code {
+  /* A code object may die and another take its address, so more than the address has to match. */
+  const void *object, *file_object, *name_object, *line_table;
+  int first_line;
+  Owner owner;
+  const char *file, *function;
+};
+
+static Lock sites_lock;
+static const void *_Atomic codes[TABLE_SIZE], *_Atomic sites[TABLE_SIZE];
+static char *runtime_parts[32];
+static atomic_size_t runtime_part_count;
+
+void sites_add_runtime(const char *part) {
+  char *copy = runtime_part_count < COUNT(runtime_parts) ? strdup(part) : NULL;
+  if (copy) runtime_parts[runtime_part_count] = copy, runtime_part_count++;
+}
+
+static Owner owner_of(const char *file) {
+  if (*file == '<') {
+    static const char *const typed_in[] = {"<string>", "<stdin>", "<ipython-input", "<python-input", "<console>"};
+    for (size_t i = 0; i < COUNT(typed_in); i++)
+      if (starts_with(file, typed_in[i])) return OWNER_USER;
+    return OWNER_RUNTIME;
+  }
+  const char *installed = strstr(file, "/site-packages/");
+  if (!installed) installed = strstr(file, "/dist-packages/");
+  for (size_t i = 0; i < runtime_part_count; i++) {
+    const char *found = strstr(file, runtime_parts[i]);
+    /* Packages may be installed below the standard library's folder. */
+    if (found && (!installed || found + strlen(runtime_parts[i]) > installed + 1)) return OWNER_RUNTIME;
+  }
+  return installed ? OWNER_PACKAGE : OWNER_USER;
+}
+
+/* Not malloc, because a signal handler comes here too. */
+static void *keep(size_t bytes) {
+  static char *next, *end;
+  static size_t total;
+  bytes = round_up(bytes, sizeof(void *));
+  if ((size_t)(end - next) < bytes) {
+    char *chunk = total < MEMORY_LIMIT ? pages_table(MIB) : NULL;
+    if (!chunk) return NULL;
+    next = chunk, end = chunk + MIB, total += MIB;
+  }
+  return (next += bytes) - bytes;
+}
+
+static size_t encode(Py_UCS4 c, char *out) {
+  if (c < 0x80 || (c >= 0xDC80 && c <= 0xDCFF)) return *out = (char)c, 1; /* The latter stand for raw bytes. */
+  size_t length = c < 0x800 ? 2 : c < 0x10000 ? 3 : 4;
+  for (size_t i = length - 1; i; i--, c >>= 6) out[i] = (char)(0x80 | (c & 0x3F));
+  *out = (char)((0xF00 >> length) | c);
+  return length;
+}
+
+static const char *keep_text(PyObject *text) {
+  static char buffer[LONGEST_TEXT + 4];
+  size_t length = 0;
+  for (Py_ssize_t i = 0; i < PyUnicode_GET_LENGTH(text) && length < LONGEST_TEXT; i++)
+    length += encode(PyUnicode_READ_CHAR(text, i), buffer + length);
+  char *kept = keep(length + 1);
+  return kept ? memcpy(kept, buffer, length) : NULL;
+}
+
+static void publish(const void *_Atomic *table, size_t hash, const void *entry) {
+  size_t way = 0;
+  while (way < WAYS && table[(hash + way) % TABLE_SIZE]) way++;
+  table[(hash + (way < WAYS ? way : mix_pointer(0, entry) % WAYS)) % TABLE_SIZE] = entry;
+}
+
+static const Code *code_of(const PyCodeObject *object) {
+  size_t hash = mix_pointer(0, object);
+  for (size_t way = 0; way < WAYS; way++) {
+    const Code *code = atomic_load_explicit(&codes[(hash + way) % TABLE_SIZE], memory_order_acquire);
+    if (!code) break;
+    if (code->object == object && code->file_object == object->co_filename && code->name_object == object->co_name &&
+        code->line_table == object->co_linetable && code->first_line == object->co_firstlineno)
+      return code;
+  }
+  lock(&sites_lock);
+  const char *file = keep_text(object->co_filename), *function = keep_text(object->co_name);
+  Code *code = file && function ? keep(sizeof *code) : NULL;
+  if (code) {
+    *code = (Code){object,
+                   object->co_filename,
+                   object->co_name,
+                   object->co_linetable,
+                   object->co_firstlineno,
+                   owner_of(file),
+                   file,
+                   function};
+    publish(codes, hash, code);
+  }
+  unlock(&sites_lock);
+  return code;
+}
+
+static const Site *site_in(const Code *code, RawFrame *frame) {
+  int instruction = INSTRUCTION(frame);
+  size_t hash = mix(mix_pointer(0, code), (uint64_t)instruction);
+  for (size_t way = 0; way < WAYS; way++) {
+    const Site *site = atomic_load_explicit(&sites[(hash + way) % TABLE_SIZE], memory_order_acquire);
+    if (!site) break;
+    if (site->code == code && site->instruction == instruction) return site;
+  }
+  Site found = {code, code->file, code->function, instruction, 0, 0, -1, -1, code->owner};
+#if PY_VERSION_HEX >= 0x030B0000
+  PyCode_Addr2Location(CODE(frame), instruction * 2, &found.line, &found.column, &found.end_line, &found.end_column);
+#else
+  found.end_line = found.line = PyCode_Addr2Line(CODE(frame), instruction * 2);
+#endif
+  if (found.line <= 0) found.end_line = found.line = code->first_line;
+  lock(&sites_lock);
+  Site *site = keep(sizeof *site);
+  if (site) *site = found, publish(sites, hash, site);
+  unlock(&sites_lock);
+  return site;
+}
+
+static Frame skip_shims(RawFrame *frame) {
+  while (frame && IS_SHIM(frame)) frame = PREVIOUS(frame);
+  return frame;
+}
+
+/* At shutdown the interpreter frees the states of threads that are still running. */
+Frame frame_of(PyThreadState *state) { return state && !FINALIZING() ? skip_shims(TOP_FRAME(state)) : NULL; }
+Frame frame_current(void) { return FINALIZING() ? NULL : frame_of(PyGILState_GetThisThreadState()); }
+Frame frame_caller(Frame frame) { return frame ? skip_shims(PREVIOUS((RawFrame *)frame)) : NULL; }
+
+const Site *site_at(Frame frame) {
+  const Code *code = frame ? code_of(CODE((RawFrame *)frame)) : NULL;
+  return code ? site_in(code, (RawFrame *)frame) : NULL;
+}
+
+const Site *site_of_user(Frame innermost) {
+  const Code *best = NULL;
+  Frame best_frame = NULL;
+  for (Frame frame = innermost; frame && !(best && best->owner == OWNER_USER); frame = frame_caller(frame)) {
+    const Code *code = code_of(CODE((RawFrame *)frame));
+    if (code && (!best || code->owner > best->owner)) best = code, best_frame = frame;
+  }
+  return best ? site_in(best, (RawFrame *)best_frame) : NULL;
+}
+
+bool site_discards_result(void) {
+  RawFrame *frame = (RawFrame *)frame_current();
+  PyObject *bytes = frame ? PyObject_GetAttrString((PyObject *)CODE(frame), "co_code") : NULL;
+  if (!bytes) return PyErr_Clear(), false;
+  const unsigned char *opcodes = (const unsigned char *)PyBytes_AS_STRING(bytes);
+  Py_ssize_t next = INSTRUCTION(frame) * 2, end = PyBytes_GET_SIZE(bytes);
+#if PY_VERSION_HEX >= 0x030B0000 && PY_VERSION_HEX < 0x030C0000
+  if (opcodes[next] == PRECALL) /* A specialised PRECALL makes the call itself. */
+    while (next < end && opcodes[next] != CALL) next += 2;
+#endif
+  do next += 2;
+  while (next < end && opcodes[next] == 0); /* Inline caches. */
+  bool discards = next < end && opcodes[next] == POP_TOP;
+  Py_DECREF(bytes);
+  return discards;
+}
+
+void sites_after_fork(void) { unlock(&sites_lock); }

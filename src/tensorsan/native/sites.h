@@ -1,0 +1,46 @@
+/* Places in Python code, read from a thread's frames without the GIL.
+ *
+ * That is safe for the calling thread, and for a thread that waits in a native call: its frames stand still. */
+#pragma once
+
+#include <Python.h>
+
+#include "base.h"
+
+typedef enum {
+  OWNER_RUNTIME, /* Python, torch, NumPy, tensorsan, and generated code. */
+  OWNER_PACKAGE, /* Another installed package. */
+  OWNER_USER,
+} Owner;
+
+typedef struct Code Code;
+
+/* Lives as long as the process, unlike the code object that it describes. */
+typedef struct Site {
+  const Code *code;
+  const char *file, *function;
+  int instruction, line, end_line, column, end_column; /* Columns count bytes, and are -1 if unknown. */
+  Owner owner;
+} Site;
+
+typedef const void *Frame;
+
+/* Files whose path has this part belong to the runtime. */
+void sites_add_runtime(const char *part);
+
+Frame frame_of(PyThreadState *state);
+Frame frame_current(void);
+Frame frame_caller(Frame frame);
+
+const Site *site_at(Frame frame);
+/* The innermost place in the user's own code; failing that, in a package; failing that, any. */
+const Site *site_of_user(Frame innermost);
+/* Whether the call that the calling thread is making is a statement of its own. Needs the GIL. */
+bool site_discards_result(void);
+
+static inline bool site_same_line(const Site *a, const Site *b) {
+  return a && b && a->code == b->code && a->line == b->line;
+}
+static inline uint64_t site_hash(const Site *site) { return site ? mix_text((uint64_t)site->line, site->file) : 0; }
+
+void sites_after_fork(void);

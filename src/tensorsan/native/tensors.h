@@ -1,0 +1,74 @@
+/* Reads torch's tensors and boxed values in place. Python measures where each field is, and checks it, at start-up. */
+#pragma once
+
+#include <Python.h>
+
+#include "view.h"
+
+#define TORCH_LAYOUT(FIELD)                                                                                          \
+  FIELD(tensor_object)                                                                                               \
+  FIELD(storage_object) FIELD(tensor_storage) FIELD(tensor_version) FIELD(tensor_sizes) FIELD(tensor_offset)         \
+      FIELD(tensor_dtype) FIELD(tensor_keys) FIELD(keys_required) FIELD(keys_allowed) FIELD(version_value)           \
+          FIELD(storage_data) FIELD(storage_bytes) FIELD(record_sequence) FIELD(record_inputs) FIELD(record_outputs) \
+              FIELD(list_items) FIELD(tag_tensor) FIELD(tag_list) FIELD(tag_int) FIELD(tag_double) FIELD(tag_bool)   \
+                  FIELD(record_schema) FIELD(schema_overload)
+
+typedef struct {
+#define DECLARE(name) uint64_t name;
+  TORCH_LAYOUT(DECLARE)
+#undef DECLARE
+  PyTypeObject *tensor_type; /* NULL until the layout is known. */
+  const DType *dtypes[64];
+} TorchLayout;
+
+extern TorchLayout torch_layout;
+
+#define FIELD_AT(type, object, offset) (*(type *)((char *)(object) + torch_layout.offset))
+
+typedef struct TensorImpl TensorImpl;
+
+/* c10::IValue */
+typedef struct {
+  union {
+    void *pointer;
+    int64_t integer;
+    double real;
+    bool truth;
+  };
+  uint32_t tag;
+} Value;
+
+typedef struct {
+  const Value *start, *end;
+} Values;
+
+static inline bool value_is_tensor(const Value *value) { return value->tag == torch_layout.tag_tensor; }
+
+/* A list's items, or else the value itself. */
+static inline Values value_items(const Value *value) {
+  return value->tag == torch_layout.tag_list ? FIELD_AT(Values, value->pointer, list_items)
+                                             : (Values){value, value + 1};
+}
+
+static inline TensorImpl *tensor_of(PyObject *object) {
+  bool is_tensor = torch_layout.tensor_type && PyObject_TypeCheck(object, torch_layout.tensor_type);
+  return is_tensor ? FIELD_AT(TensorImpl *, object, tensor_object) : NULL;
+}
+
+typedef enum {
+  TENSOR_UNDEFINED,
+  TENSOR_PLAIN, /* Strided, in host memory, and not a wrapper. */
+  TENSOR_OTHER,
+} TensorKind;
+
+/* Fills `view` for a plain tensor. */
+TensorKind tensor_read(const TensorImpl *tensor, View *view);
+
+static inline void *tensor_storage(const TensorImpl *tensor) { return FIELD_AT(void *, tensor, tensor_storage); }
+static inline void **storage_data(const void *storage) { return &FIELD_AT(void *, storage, storage_data); }
+/* Views share one counter, and `.data` has its own. NULL for an inference tensor. */
+static inline const void *tensor_counter(const TensorImpl *tensor) { return FIELD_AT(void *, tensor, tensor_version); }
+
+static inline uint32_t tensor_version(const TensorImpl *tensor) {
+  return tensor_counter(tensor) ? FIELD_AT(uint32_t, tensor_counter(tensor), version_value) : 0;
+}

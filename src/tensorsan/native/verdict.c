@@ -1,0 +1,160 @@
+#include "verdict.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "callback.h"
+
+#define FLUSH_SECONDS 1
+
+typedef struct {
+  char *page;
+  Block *block; /* NULL outside every slot. */
+} OpenPage;
+
+static _Atomic pid_t stopping_thread;
+static char **last_words;
+static Lock open_lock;
+static OpenPage open_pages[16384];
+static size_t open_count;
+
+void verdict_set_last_words(char **command) { last_words = command; }
+bool verdict_is_stopping(void) { return stopping_thread; }
+void verdict_after_fork(void) { unlock(&open_lock); }
+
+static void exit_now(int signal_number) {
+  (void)signal_number;
+  _exit(EXIT_FINDINGS);
+}
+
+/* What the program printed must not be lost in its buffers. The record is safe by now, so this may try Python even
+ * from a signal handler: if it hangs or faults, the process ends all the same. */
+static void flush_and_exit(int signal_number) {
+  if (frame_current()) {
+    PyGILState_Ensure();
+    PyErr_Clear();
+    for (const char *const *name = (const char *const[]){"stdout", "stderr", NULL}; *name; name++)
+      if (PySys_GetObject(*name) && !PyObject_CallMethod(PySys_GetObject(*name), "flush", NULL)) PyErr_Clear();
+  }
+  fflush(stdout);
+  exit_now(signal_number);
+}
+
+static void say_last_words(void) {
+  pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0); /* fork() would run handlers and take locks. */
+  if (!child) execv(last_words[0], last_words), _exit(127);
+  while (child > 0 && waitpid(child, NULL, 0) < 0 && errno == EINTR) continue;
+}
+
+void verdict_stop(Thread *owner) {
+  pid_t own = (pid_t)syscall(SYS_gettid), first = 0;
+  if (!atomic_compare_exchange_strong(&stopping_thread, &first, own))
+    while (first != own) pause();
+  if (first || settings.sandboxed) exit_now(0);
+  if (last_words) say_last_words();
+
+  sigset_t timer;
+  sigemptyset(&timer);
+  sigaddset(&timer, SIGALRM);
+  pthread_sigmask(SIG_UNBLOCK, &timer, NULL);
+  signal(SIGALRM, exit_now);
+  alarm(FLUSH_SECONDS);
+  if (owner && owner->id != own) { /* It may be holding the GIL while it waits for this worker. */
+    signal(SIGUSR2, flush_and_exit);
+    syscall(SYS_tgkill, getpid(), owner->id, SIGUSR2);
+    for (;;) pause();
+  }
+  flush_and_exit(0);
+  __builtin_unreachable();
+}
+
+static int settle_from_main_thread(void *unused) {
+  (void)unused;
+  Thread *thread = thread_if_known();
+  if (thread && thread->pending && !thread->muted) verdict_settle_soon(thread);
+  return 0;
+}
+
+static void mark_pending(Thread *thread) {
+  if (!thread || thread->pending) return;
+  thread->pending = true;
+  /* Outside a watched call there is no end of a call to wait for. */
+  if (!thread->depth && Py_IsInitialized()) Py_AddPendingCall(settle_from_main_thread, NULL);
+}
+
+void verdict_warning(void) {
+  Thread *thread = thread_current();
+  if (settings.on_error == ON_ERROR_ASK && thread && thread->has_news) mark_pending(thread);
+}
+
+void verdict_error(void) {
+  if (settings.on_error == ON_ERROR_STOP) verdict_stop(NULL);
+  if (settings.on_error == ON_ERROR_ASK) mark_pending(thread_current());
+}
+
+static bool is_held_freed(const Block *block, const char *page) {
+  return block->state == BLOCK_QUARANTINED && !block->zeroed && span_holds(block->body, page);
+}
+
+static bool open_page(char *page) {
+  Block *block = arena_find(page);
+  const OpenPage *last = open_count ? &open_pages[open_count - 1] : NULL;
+  for (size_t back = 1; back <= LESSER(open_count, 64); back++)
+    if (open_pages[open_count - back].page == page) return true; /* Another worker got here first. */
+  /* A loop that has run through a whole fence is about to reach the next block's data. */
+  bool runs_on = last && last->block != block && (last->page + page_size == page || last->page == page + page_size);
+  if (open_count == COUNT(open_pages) || runs_on) return false;
+  bool opened = !block                       ? pages_map(page, page_size)
+                : is_held_freed(block, page) ? pages_unprotect(block->fence, page, page_size)
+                                             : pages_open(block->fence, page, page_size);
+  if (opened) open_pages[open_count++] = (OpenPage){page, block};
+  return opened;
+}
+
+bool verdict_resume(Thread *owner, char *address) {
+  if (settings.on_error == ON_ERROR_STOP || (uintptr_t)address < 64 * KIB) return false;
+  lock(&open_lock);
+  bool opened = open_page(page_start(address));
+  unlock(&open_lock);
+  if (opened) mark_pending(owner ? owner : thread_current());
+  return opened;
+}
+
+static void close_pages(void) {
+  if (!open_count) return;
+  lock(&open_lock);
+  arena_pause(); /* Keeps the blocks from changing state meanwhile. */
+  while (open_count) {
+    OpenPage open = open_pages[--open_count];
+    if (!open.block)
+      munmap(open.page, page_size);
+    else if (is_held_freed(open.block, open.page))
+      pages_protect(open.block->fence, open.page, page_size);
+    else if (!span_holds(open.block->body, open.page) || open.block->state == BLOCK_QUARANTINED)
+      pages_close(open.block->fence, open.page, page_size);
+  }
+  arena_resume();
+  unlock(&open_lock);
+}
+
+PyObject *verdict_settle(Thread *thread) {
+  thread->pending = false;
+  close_pages();
+  if (settings.on_error != ON_ERROR_ASK) return NULL;
+  thread->muted++;
+  PyObject *exception = callback("on_recorded", "()");
+  thread->muted--;
+  if (exception == Py_None) Py_CLEAR(exception);
+  return exception;
+}
+
+void verdict_settle_soon(Thread *thread) {
+  PyGILState_STATE gil;
+  if (!callback_enter(thread, &gil)) return close_pages();
+  PyObject *exception = verdict_settle(thread);
+  if (exception) callback_raise_soon(exception);
+  callback_leave(thread, gil);
+}

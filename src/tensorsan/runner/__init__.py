@@ -1,0 +1,1 @@
+"""The small parent process of `tensorsan run`. It never imports torch."""

@@ -1,0 +1,103 @@
+"""The native core. Addresses are ints."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+ON_ERROR_STOP: int
+ON_ERROR_GO_ON: int
+ON_ERROR_ASK: int
+OBSERVER_OFF: int
+OBSERVER_PROBING: int
+OBSERVER_ON: int
+SANDBOX_UNAVAILABLE: int
+
+# See native/operators.h.
+OPERATOR_FOREIGN: int
+OPERATOR_COMPOSITE: int
+OPERATOR_EMPTY: int
+OPERATOR_MAY_COPY: int
+OPERATOR_RULE: int
+OPERATOR_LAYOUT_RULE: int
+OPERATOR_RESHAPES: int
+OPERATOR_CHANGES_SAVED: int
+OPERATOR_ASYNCHRONOUS: int
+OPERATOR_CONVERTS: int
+USE_METADATA: int
+USE_UNKNOWN: int
+USE_READ: int
+USE_SELECT: int
+USE_MOVE: int
+USE_OVERWRITE: int
+USE_PATCH: int
+USE_ACCUMULATE: int
+USE_UPDATE: int
+
+def start(handlers: object, log: bytes, markers: bool, hole_slots: int, /) -> bool:
+    """Once per process. Returns whether the arena works. A negative `hole_slots` means the default."""
+
+def configure(light: bool, exact: bool, on_error: int, /) -> None: ...
+def set_last_words(command: list[bytes], /) -> None:
+    """The command that prints the log if the process has to end."""
+
+def stop() -> NoReturn:
+    """Flushes the program's output and exits with 66."""
+
+def finish() -> None:
+    """Checks the blocks that are still alive."""
+
+def add_runtime_path(part: bytes, /) -> None:
+    """Python files whose path has this part are never the culprit."""
+
+def refresh() -> None:
+    """Patches the libraries that were loaded since the last time."""
+
+def mute(change: int, /) -> None:
+    """While the calling thread's total is above 0, its operators and native calls are not checked."""
+
+def emit(type: str, details: str, is_error: bool, /) -> None:
+    """Records an event with the current stack and calls. `details` is JSON. An error may end the process."""
+
+def note(type: str, details: str, /) -> None:
+    """Records an event with no stack, which is never taken for a repeat."""
+
+def unchecked(what: str, why: str, /) -> None: ...
+def wrap(target: object, hook: str, name: str, /) -> bool:
+    """Puts one of the hooks that native/module.c lists around a native function, in place."""
+
+def wrap_slot(cls: type, slot: str, hook: str, name: str, /) -> bool:
+    """The same for a type's `__call__` or `__setitem__`."""
+
+def around(function: _F, before: str | None, after: str | None, /) -> _F:
+    """A function with no frame of its own that calls the handlers `before(args)` and `after(args, result)`."""
+
+def ignore_function(address: int, /) -> None: ...
+def know(name: str, value: object, /) -> None:
+    """Hands the core a type or function of a library that it does not import."""
+
+def take_torch_allocator() -> bool: ...
+def take_numpy_allocator(api: object, /) -> bool: ...
+def set_torch_layout(tensor_type: type, fields: dict[str, int], dtypes: list[tuple[int, str, int]], /) -> None: ...
+def observe(mode: int, /) -> bool: ...
+def watch_saved_tensors() -> bool: ...
+def note_lender(storage: int, owner: object, /) -> None: ...
+def arguments_in(value: object, /) -> list[dict[str, Any]]:
+    """The tensors, arrays and addresses that a foreign call would be seen to get in `value`."""
+
+def peek(address: int, size: int, /) -> bytes | None:
+    """Up to a page of memory, or None where it cannot be read."""
+
+def memory(address: int, size: int, /) -> memoryview: ...
+def block_at(address: int, /) -> tuple[int, int, bool] | None:
+    """A live block's generation, the end of its canary, and whether it may hold unwritten bytes."""
+
+def first_outside(
+    data: int, itemsize: int, sizes: tuple[int, ...], strides: tuple[int, ...], low: int, high: int, /
+) -> int:
+    """The address of an element that is not in [low, high], or 0."""
+
+def sandbox_fork(output: int, keep: list[tuple[int, int]], /) -> int: ...
+def sandbox_refused() -> bool: ...
+def sandbox_place(start: int, end: int, at_start: bool, /) -> int: ...
+def sandbox_unbox(values: int, index: int, /) -> Any: ...

@@ -1,0 +1,24 @@
+"""Connects the checks that run inside the watched process to its memory and its log."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+
+from tensorsan.checks.claim import Claim
+from tensorsan.events import View
+from tensorsan.finding import KINDS
+from tensorsan.watch import _core
+
+
+def record(claim: Claim) -> None:
+    # The kind is part of the type, so that two kinds on one line are not taken for repeats.
+    _core.emit(f"claim:{claim.kind}", json.dumps(dataclasses.asdict(claim)), KINDS[claim.kind] == "error")
+
+
+class LiveMemory:
+    def first_outside(self, view: View, low: int, high: int) -> int | None:
+        return _core.first_outside(view.data, view.itemsize, view.sizes, view.strides, low, high) or None
+
+    def integer(self, address: int, itemsize: int) -> int:
+        return int.from_bytes(_core.memory(address, itemsize), "little", signed=True)

@@ -1,0 +1,85 @@
+"""Reads the element types that ctypes and cffi declare for a call's pointers."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from tensorsan.checks.dtypes import Declared
+from tensorsan.watch.foreign_call import Argument, ForeignCall
+
+CTYPES_FAMILIES = {**dict.fromkeys("hHiIlLqQ", "int"), **dict.fromkeys("fdg", "float")}
+
+
+def declared_type(call: ForeignCall, argument: Argument) -> Declared | None:
+    """None for `void *`, `char *`, structs, and whatever else says nothing about the elements."""
+    if call.route == "ctypes":
+        return next(_ctypes_types(call, argument), None)
+    if call.route == "cffi":
+        return next(_cffi_types(call, argument), None)
+    return None
+
+
+def _is_whole_argument(call: ForeignCall, argument: Argument) -> bool:
+    return 0 <= argument.position < len(call.args) and call.args[argument.position] is argument.object
+
+
+def _ctypes_types(call: ForeignCall, argument: Argument) -> Iterator[Declared]:
+    ctypes = sys.modules["_ctypes"]
+    holder = argument.object
+    candidates = [_ctypes_field(ctypes, holder, argument.word) if argument.word else type(holder)]
+    if _is_whole_argument(call, argument):
+        candidates += (call.function.argtypes or ())[argument.position : argument.position + 1]
+    for candidate in candidates:
+        if isinstance(candidate, type) and issubclass(candidate, (ctypes._Pointer, ctypes.Array)):
+            element = candidate._type_  # type: ignore[attr-defined]
+            while issubclass(element, ctypes.Array):
+                element = element._type_
+            if family := CTYPES_FAMILIES.get(getattr(element, "_type_", "")):
+                yield Declared(element.__name__, family, ctypes.sizeof(element))
+
+
+def _ctypes_field(ctypes: Any, holder: Any, word: int) -> type | None:
+    """The type of the pointer at `word`, which is inside `holder`."""
+    if not isinstance(holder, ctypes.Structure.__base__):
+        return None
+    kind, offset = type(holder), word - ctypes.addressof(holder)
+    while issubclass(kind, (ctypes.Array, ctypes.Structure)):
+        if issubclass(kind, ctypes.Array):
+            kind = kind._type_
+            offset %= ctypes.sizeof(kind)
+            continue
+        fields = [(getattr(kind, name).offset, field) for name, field, *_ in kind._fields_]
+        start, kind = max((pair for pair in fields if pair[0] <= offset), key=lambda pair: pair[0], default=(0, int))
+        offset -= start
+    return kind
+
+
+def _cffi_types(call: ForeignCall, argument: Argument) -> Iterator[Declared]:
+    cffi = sys.modules["_cffi_backend"]
+    if not isinstance(argument.object, cffi._CDataBase):
+        return
+    kind = cffi.typeof(argument.object)
+    candidates = [kind]
+    if "Own" in type(argument.object).__name__ and argument.word:  # The pointer is inside it.
+        inner = kind.item if kind.kind in ("pointer", "array") else kind
+        start = int(cffi.cast(cffi.new_primitive_type("uintptr_t"), argument.object)) if inner is not kind else 0
+        offset = (argument.word - start) % max(cffi.sizeof(inner), 1)
+        candidates = (
+            [f.type for _, f in inner.fields or [] if f.offset == offset] if inner.kind == "struct" else [inner]
+        )
+    elif _is_whole_argument(call, argument):
+        candidates += (
+            cffi.FFI().typeof(call.function).args[argument.position : argument.position + 1]
+            if isinstance(call.function, cffi._CDataBase)
+            else ()
+        )
+    for candidate in candidates:
+        element = candidate.item if candidate.kind in ("pointer", "array") else None
+        if element is not None and element.kind == "primitive" and cffi.sizeof(element) > 1:
+            if "omplex" in element.cname or "char" in element.cname:
+                continue
+            family = "float" if re.search("float|double", element.cname) else "int"
+            yield Declared(element.cname, family, cffi.sizeof(element))

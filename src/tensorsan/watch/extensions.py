@@ -1,0 +1,85 @@
+"""Finds the native functions in an extension module, and wraps them."""
+
+from __future__ import annotations
+
+import sys
+
+from tensorsan.watch import _core
+
+ModuleType = type(sys)
+BuiltinFunction = type(len)
+
+# Their calls are many and either never see a tensor's memory or are trusted with it. Guard pages still apply.
+UNWRAPPED = {
+    *sys.stdlib_module_names,
+    *("tensorsan", "torch", "functorch", "numpy", "numba", "llvmlite", "triton", "_cffi_backend", "cuda", "optree"),
+    *("scipy", "pandas", "sklearn", "pyarrow", "matplotlib", "h5py", "PIL", "cv2", "tensorflow", "jaxlib"),
+    *("greenlet", "gevent", "uvloop", "ray", "grpc", "zmq", "google", "coverage", "pydantic_core", "wrapt"),
+    *("yaml", "lxml", "regex", "markupsafe", "charset_normalizer", "psutil", "tokenizers", "safetensors"),
+}
+NATIVE_CALLABLES = ("cython_function_or_method", "nb_func", "nb_method")
+MAX_DEPTH = 4
+
+
+def watch(module: object) -> None:
+    members = vars(module) if isinstance(module, ModuleType) and type(module) is ModuleType else {}
+    name = members.get("__name__")
+    path = members.get("__file__")
+    if not isinstance(name, str) or not isinstance(path, str) or not path.endswith(".so") or not _is_foreign(name):
+        return
+    if "torchinductor" in path or "_inductor" in name:
+        for function in members.values():
+            if isinstance(function, BuiltinFunction):
+                _core.wrap(function, "generated", "a kernel from torch.compile")
+        return
+    _wrap_members(members, name.rpartition(".")[2], 0, set())
+
+
+def _is_foreign(module_name: object) -> bool:
+    return not isinstance(module_name, str) or module_name.partition(".")[0] not in UNWRAPPED
+
+
+def _wrap_members(members: dict[str, object], prefix: str, depth: int, seen: set[int]) -> None:
+    for name, member in list(members.items()):
+        if id(member) not in seen and depth <= MAX_DEPTH:
+            seen.add(id(member))
+            _wrap(member, f"{prefix}.{name}", depth, seen)
+
+
+def _wrap(member: object, name: str, depth: int, seen: set[int]) -> None:
+    # Only types are asked, so that no lazy or proxy object is woken.
+    cls = type(member)
+    if cls.__name__ in ("instancemethod", "staticmethod", "classmethod"):
+        _wrap(member.__func__, name, depth, seen)  # type: ignore[attr-defined]
+    elif issubclass(cls, BuiltinFunction):
+        owner = type(member.__self__)  # type: ignore[attr-defined]
+        is_bound_method = owner.__name__ not in ("NoneType", "module", "PyCapsule") and "pybind11" not in owner.__name__
+        if not is_bound_method and _is_foreign(member.__module__):
+            _core.wrap(member, "extension", name)
+    elif cls.__name__ in ("method_descriptor", "classmethod_descriptor", "wrapper_descriptor"):
+        home = member.__objclass__  # type: ignore[attr-defined]
+        if _is_foreign(home.__module__) and not _core.wrap(member, "extension", name) and name.endswith(".__call__"):
+            _core.wrap_slot(home, "__call__", "extension", name)
+    elif cls.__name__ == "fused_cython_function":
+        for variant in (member.__signatures__ or {}).values():  # type: ignore[attr-defined]
+            _core.wrap(variant, "extension", name)
+    elif cls.__name__ in NATIVE_CALLABLES and _is_foreign(member.__module__):
+        _core.wrap(member, "extension", name)
+    elif cls.__name__ == "fortran":  # f2py
+        _core.wrap_slot(cls, "__call__", "extension", f"a routine of {name.partition('.')[0]}")
+    elif cls.__name__ == "Lib" and cls.__module__ == "_cffi_backend":
+        _wrap_cffi_library(member)
+    elif issubclass(cls, type) and _is_foreign(getattr(member, "__module__", None)):
+        _wrap_members(dict(vars(member)), name.rpartition(".")[2], depth + 1, seen)
+    elif cls is ModuleType and vars(member).get("__spec__") is None and _is_foreign(vars(member).get("__name__")):
+        _wrap_members(vars(member), name, depth + 1, seen)  # A submodule that the extension made itself.
+
+
+def _wrap_cffi_library(library: object) -> None:
+    for name in dir(library):
+        try:
+            function = getattr(library, name)
+        except Exception:  # A constant whose declaration is wrong is the program's to find.
+            continue
+        if isinstance(function, BuiltinFunction):
+            _core.wrap(function, "cffi", name)

@@ -1,0 +1,37 @@
+"""Watches the libraries through which Python calls code that is in no extension module."""
+
+from __future__ import annotations
+
+from tensorsan.watch import _core
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _wrap_call(cls: type, hook: str, what: str) -> None:
+    if not _core.wrap_slot(cls, "__call__", hook, what):
+        _core.unchecked(f"calls through {what}", "its call slot could not be wrapped")
+
+
+def watch_ctypes(module: Any, light: bool) -> None:
+    _core.know("ctypes_data", module.Structure.__base__)
+    _core.ignore_function(module._cast_addr)
+    _wrap_call(module.CFuncPtr, "ctypes", "ctypes")
+
+
+def watch_cffi(module: Any, light: bool) -> None:
+    _core.know("cffi_data", module._CDataBase)
+    _core.know("cffi_buffer", module.buffer)
+    _wrap_call(module._CDataBase, "cffi", "cffi")
+
+
+def watch_numba(module: Any, light: bool) -> None:
+    _wrap_call(module.Dispatcher, "numba", "numba")
+
+
+def watch_triton(module: Any, light: bool) -> None:
+    import os
+
+    _core.add_runtime_path(os.fsencode(os.path.dirname(os.path.dirname(module.__file__)) + os.sep))
+    _wrap_call(module.GridExecutor, "interpreted", "Triton's interpreter")

@@ -1,0 +1,144 @@
+"""One call into foreign code, as the core hands it to Python before it runs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensorsan.checks import words
+from tensorsan.events import View
+from tensorsan.watch import _core
+from tensorsan.watch.torch import schemas
+
+# On these routes the callee gets only an address, even where Python passed a tensor or an array.
+BARE_ROUTES = ("ctypes", "cffi", "interpreter")
+SHAPE_VECTOR = 16
+MAX_DEPTH = 4
+MAX_ITEMS = 256
+
+
+@dataclass(eq=False)
+class Argument:
+    """See native/arguments.h."""
+
+    view: View
+    route: str
+    position: int
+    vague: bool
+    read_only: bool
+    broken: bool
+    address: int
+    word: int
+    object: Any
+    generation: int
+    from_torch: bool
+    # For an address that an earlier call left with a native object: the integers that came with it.
+    held_with: list[int] | None = None
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> Argument:
+        return cls(**{**fields, "view": View.of(fields["view"])})
+
+    @property
+    def name(self) -> str:
+        if self.held_with is not None:
+            return "bound earlier"
+        return words.argument(self.position)
+
+
+@dataclass
+class ForeignCall:
+    route: str
+    arguments: list[Argument]
+    function: Any = None
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    # For an operator, whose arguments become Python objects only in the sandbox: its name, overload, and their address.
+    operator: tuple[str, str, int] | None = None
+
+    @classmethod
+    def of(cls, route: str, origin: tuple[Any, ...], arguments: list[dict[str, Any]]) -> ForeignCall:
+        parsed = [Argument.of(fields) for fields in arguments]
+        if route == "operator":
+            name, overload, values, address = origin
+            return cls(route, parsed, args=tuple(values), operator=(name, overload, address))
+        return cls(route, parsed, *origin)
+
+    @property
+    def name(self) -> str:
+        if self.operator:
+            return self.operator[0]
+        return str(getattr(getattr(self.function, "fn", self.function), "__name__", f"a {self.route} function"))
+
+    def is_bare(self, argument: Argument) -> bool:
+        return argument.route == "address" or self.route in BARE_ROUTES
+
+    def integers(self) -> list[int]:
+        """The whole numbers that the callee is given, in order, wherever they are."""
+        found = list(_integers((self.args, self.kwargs), 0))
+        for argument in self.arguments:
+            view = argument.view
+            if view.dtype in ("int32", "int64") and len(view.sizes) == 1 and view.numel <= SHAPE_VECTOR:
+                elements = (_core.memory(view.data + i * view.strides[0], view.itemsize) for i in range(view.numel))
+                found += [int.from_bytes(element, "little", signed=True) for element in elements]
+        return found
+
+    def unbox(self) -> None:
+        """Makes an operator's call one that Python can repeat. Only in the sandbox."""
+        if not self.operator:
+            return
+        name, overload, address = self.operator
+        parameters = schemas.find_schema(name, overload).arguments
+        values = [_core.sandbox_unbox(address, index) for index in range(len(parameters))]
+        namespace, _, short = name.partition("::")
+        self.function = getattr(getattr(getattr(sys.modules["torch"].ops, namespace), short), overload or "default")
+        self.args = tuple(value for p, value in zip(parameters, values, strict=True) if not p.kwarg_only)
+        self.kwargs = {p.name: value for p, value in zip(parameters, values, strict=True) if p.kwarg_only}
+        objects = {View.of(found["view"]): found["object"] for found in _core.arguments_in(values)}
+        for argument in self.arguments:
+            argument.object = objects.get(argument.view)
+
+
+def _integers(value: Any, depth: int) -> Iterator[int]:
+    if depth > MAX_DEPTH or isinstance(value, bool):
+        return
+    if isinstance(value, int) or (type(value).__module__ == "numpy" and hasattr(type(value), "bit_count")):
+        yield int(value)
+    elif isinstance(value, dict):
+        if "storage_bytes" not in value:  # Not an operator's tensor.
+            yield from _integers(list(value.values()), depth)
+    else:
+        for part in _parts(value)[:MAX_ITEMS]:
+            yield from _integers(part, depth + 1)
+
+
+def _parts(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return value
+    if ctypes := sys.modules.get("_ctypes"):
+        if isinstance(value, ctypes._SimpleCData):
+            return [value.value] if getattr(value, "_type_", "") in "bBhHiIlLqQ" else []
+        if isinstance(value, ctypes.Array):
+            return value[:SHAPE_VECTOR] if len(value) <= SHAPE_VECTOR else []
+        if isinstance(value, ctypes.Structure):
+            return [getattr(value, name) for name, kind, *_ in value._fields_ if getattr(kind, "_type_", "") != "z"]
+        if isinstance(value, ctypes._Pointer):
+            return list((value._objects or {}).values())
+        if type(value).__name__ == "CArgObject":
+            return [value._obj]
+    if (cffi := sys.modules.get("_cffi_backend")) and isinstance(value, cffi._CDataBase):
+        return _cffi_parts(cffi, value)
+    return []
+
+
+def _cffi_parts(cffi: Any, value: Any) -> list[Any]:
+    kind = cffi.typeof(value)
+    if kind.kind == "primitive":
+        return [] if "float" in kind.cname or "double" in kind.cname else [int(value)]
+    if kind.kind == "array":
+        return list(value) if len(value) <= SHAPE_VECTOR else []
+    if kind.kind == "struct":
+        return [getattr(value, name) for name, _ in kind.fields or []]
+    return [value[0]] if kind.kind == "pointer" and "Own" in type(value).__name__ else []

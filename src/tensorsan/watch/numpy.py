@@ -1,0 +1,34 @@
+"""Watches NumPy, whose arrays share memory with tensors."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from tensorsan.watch import _core
+
+WRITING_METHODS = ("fill", "sort", "partition", "put", "byteswap", "setfield")
+WRITING_FUNCTIONS = ("copyto", "putmask", "_place")
+
+
+def watch(numpy: Any, light: bool) -> None:
+    native = sys.modules.get("numpy._core._multiarray_umath") or sys.modules.get("numpy.core._multiarray_umath")
+    if native is None:  # Some other module of that name.
+        return
+    _core.add_runtime_path(os.fsencode(os.path.dirname(numpy.__file__) + os.sep))
+    _core.know("array", numpy.ndarray)
+    if not hasattr(native, "get_handler_name") or not _core.take_numpy_allocator(native._ARRAY_API):
+        _core.unchecked("overruns of NumPy's arrays", f"NumPy {numpy.__version__}'s allocator could not be replaced")
+    members = vars(numpy.ndarray)
+    for name in ("ctypes", "__array_interface__"):
+        _core.wrap(members[name], "array_address", f".{name}")
+    if light:
+        return
+    for name in ("empty", "empty_like"):
+        _core.wrap(getattr(native, name), "array_empty", f"numpy.{name}")
+    _core.wrap_slot(numpy.ndarray, "__setitem__", "array_write", "an assignment through NumPy")
+    writers = [(name, members[name]) for name in WRITING_METHODS] + [("ufunc.at", vars(numpy.ufunc)["at"])]
+    writers += [(n, f) for n, f in vars(native).items() if n in WRITING_FUNCTIONS or isinstance(f, numpy.ufunc)]
+    for name, function in writers:
+        _core.wrap(function, "array_write", f"NumPy's {name.lstrip('_')}")

@@ -1,0 +1,74 @@
+"""Finds accesses just outside a storage, which reach no guard page.
+
+The call is repeated twice, with each storage moved so that its first, and then its last, byte touches unmapped memory.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from tensorsan.checks import bounds
+from tensorsan.checks.claim import Claim
+from tensorsan.watch import _core
+from tensorsan.watch.foreign_call import Argument, ForeignCall
+from tensorsan.watch.replay import memory
+from tensorsan.watch.replay.sandbox import Child, tell
+
+# Anything further out reaches a real guard page, or is not about this storage.
+REACH = 1 << 16
+
+
+def examine(call: ForeignCall, deadline: float) -> Claim | None:
+    storages = _movable_storages(call)
+    if not storages:
+        return None
+    keep = [argument.view.storage for argument in call.arguments]
+    for at_start in (True, False):
+        outcome = Child(functools.partial(_repeat, call, storages, at_start), keep).outcome(deadline)
+        placed = outcome.told or []
+        for (storage, arguments), start in zip(storages.items(), placed, strict=False):
+            offset = outcome.fault["address"] - start if outcome.fault else 0
+            if outcome.fault is None or 0 <= offset < len(storage) or not -REACH <= offset < len(storage) + REACH:
+                continue
+            # In the arena, the real call shows its own writes, and an unaligned copy might mislead it into one.
+            if not outcome.fault.get("write") or not arguments[0].generation:
+                return bounds.near_miss(arguments[0].view, arguments[0].name, offset, outcome.fault)
+    return None
+
+
+def _movable_storages(call: ForeignCall) -> dict[range, list[Argument]]:
+    """A storage can move only if every pointer into it can be changed."""
+    storages: dict[range, list[Argument]] = {}
+    for argument in call.arguments:
+        storages.setdefault(argument.view.storage, []).append(argument)
+
+    def is_movable(storage: range, arguments: list[Argument]) -> bool:
+        overlapped = any(
+            other != storage and other.start < storage.stop and storage.start < other.stop for other in storages
+        )
+        # An array that is not in the arena may be a view of something larger that we do not know.
+        is_known = all(argument.generation or argument.route != "array" for argument in arguments)
+        return not overlapped and is_known and all(a.word or type(a.object) is int for a in arguments)
+
+    return {storage: arguments for storage, arguments in storages.items() if is_movable(storage, arguments)}
+
+
+def _repeat(call: ForeignCall, storages: dict[range, list[Argument]], at_start: bool) -> None:
+    call.unbox()
+    numbers, words, placed = {}, {}, []
+    for storage, arguments in storages.items():
+        placed.append(_core.sandbox_place(storage.start, storage.stop, at_start))
+        shift = placed[-1] - storage.start
+        for argument in arguments:
+            if argument.word:
+                words[argument.word] = int.from_bytes(_core.memory(argument.word, 8), "little") + shift
+            else:
+                numbers[id(argument.object)] = argument.address + shift
+    for word, value in words.items():
+        # A table of pointers may itself have moved.
+        moved = [
+            start + word - storage.start for storage, start in zip(storages, placed, strict=True) if word in storage
+        ]
+        memory.write_word(moved[0] if moved else word, value)
+    tell(placed)
+    call.function(*memory.substitute(call.args, numbers), **memory.substitute(call.kwargs, numbers))

@@ -1,0 +1,66 @@
+"""Reads and rearranges a call's memory. Only for use inside the sandbox."""
+
+from __future__ import annotations
+
+import dataclasses
+import struct
+import sys
+from typing import Any
+
+from tensorsan.events import View, dense_strides
+from tensorsan.watch import _core
+
+MAX_DEPTH = 5
+
+
+def raw(span: range) -> Any:
+    """A uint8 tensor over these addresses."""
+    torch = sys.modules["torch"]
+    return torch.frombuffer(_core.memory(span.start, len(span)), dtype=torch.uint8)
+
+
+def element_bytes(view: View, image: Any = None, origin: int = 0) -> Any:
+    """The view with a last dimension for each element's bytes: of live memory, or of an image that starts at `origin`.
+
+    torch has no negative strides, so such a dimension comes out reversed, and does so every time.
+    """
+    span = view.span
+    source, offset = (raw(span), 0) if image is None else (image, span.start - origin)
+    return source.as_strided((*view.sizes, view.itemsize), (*map(abs, view.strides), 1), offset)
+
+
+def without_repeats(view: View) -> View:
+    """The same bytes, with each dimension that a zero stride repeats cut to one element."""
+    sizes = tuple(size if stride else 1 for size, stride in zip(view.sizes, view.strides, strict=True))
+    return dataclasses.replace(view, sizes=sizes)
+
+
+def as_dense(view: View) -> View:
+    """What a kernel that ignores strides takes the view to be."""
+    return dataclasses.replace(view, strides=dense_strides(view.sizes, view.itemsize))
+
+
+def contents(view: View) -> bytes:
+    """The elements in logical order."""
+    torch = sys.modules["torch"]
+    flipped = [d for d, stride in enumerate(view.strides) if stride < 0]
+    data = bytearray(view.numel * view.itemsize)
+    if data:
+        elements = element_bytes(view).flip(flipped) if flipped else element_bytes(view)
+        torch.frombuffer(data, dtype=torch.uint8).view(elements.shape).copy_(elements)
+    return bytes(data)
+
+
+def write_word(word: int, value: int) -> None:
+    _core.memory(word, 8)[:] = struct.pack("<Q", value)
+
+
+def substitute(value: Any, replacements: dict[int, Any], depth: int = 0) -> Any:
+    """`value` with the objects whose ids are given replaced, also inside lists, tuples and dicts."""
+    if id(value) in replacements or depth > MAX_DEPTH:
+        return replacements.get(id(value), value)
+    if type(value) in (list, tuple):
+        return type(value)(substitute(item, replacements, depth + 1) for item in value)
+    if type(value) is dict:
+        return {key: substitute(item, replacements, depth + 1) for key, item in value.items()}
+    return value

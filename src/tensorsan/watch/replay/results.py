@@ -1,0 +1,64 @@
+"""What a repeated call produced, and whether two repeats agree."""
+
+from __future__ import annotations
+
+import math
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from tensorsan.events import View
+from tensorsan.watch import _core
+from tensorsan.watch.replay import memory
+
+MAX_DEPTH = 4
+MAX_ITEMS = 256
+# Summing in another order changes the last digits. A wrong element changes far more. Keyed by size in bytes.
+TOLERANCE = {8: 1e-4, 4: 1e-3, 2: 5e-2}
+
+
+@dataclass(frozen=True)
+class Values:
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes
+
+    @classmethod
+    def of(cls, view: View) -> Values:
+        return cls(view.dtype, view.sizes, memory.contents(view))
+
+
+def flatten(result: Any, depth: int = 0) -> list[Values | float | int]:
+    """The tensors, arrays and numbers in a result. Anything else may rightly depend on a layout."""
+    if isinstance(result, (int, float)):
+        return [result]
+    if isinstance(result, (list, tuple, dict)):
+        items = list(result.values() if isinstance(result, dict) else result)[:MAX_ITEMS]
+        return [leaf for item in items if depth < MAX_DEPTH for leaf in flatten(item, depth + 1)]
+    found = _core.arguments_in(result)[:1]
+    return [Values.of(View.of(item["view"])) for item in found if item["route"] != "address" and not item["broken"]]
+
+
+def agree(first: Any, second: Any) -> bool:
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(agree, first, second))
+    if isinstance(first, float) and isinstance(second, float):
+        both_nan = math.isnan(first) and math.isnan(second)
+        return both_nan or math.isclose(first, second, rel_tol=TOLERANCE[4], abs_tol=TOLERANCE[8])
+    if first == second or not isinstance(first, Values) or not isinstance(second, Values):
+        return bool(first == second)
+    return (first.dtype, first.shape) == (second.dtype, second.shape) and _are_close(first, second)
+
+
+def _are_close(first: Values, second: Values) -> bool:
+    torch = sys.modules["torch"]
+    dtype = getattr(torch, first.dtype, None)
+    if dtype is None or not (dtype.is_floating_point or dtype.is_complex):
+        return False
+    a, b = (torch.frombuffer(bytearray(values.data), dtype=dtype) for values in (first, second))
+    if dtype.is_complex:
+        a, b = torch.view_as_real(a), torch.view_as_real(b)
+    tolerance = TOLERANCE.get(a.element_size(), TOLERANCE[2])
+    a, b = a.double(), b.double()
+    scale = a.nan_to_num(0, 0, 0).abs().max().item()
+    return bool(torch.isclose(a, b, rtol=0, atol=tolerance * scale + 1e-6 * tolerance, equal_nan=True).all())

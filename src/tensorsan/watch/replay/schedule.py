@@ -1,0 +1,84 @@
+"""Decides which calls are repeated, keeps the time that takes in bounds, and says what was skipped."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+
+from tensorsan.checks.claim import Claim
+from tensorsan.watch import _core, claims
+from tensorsan.watch.foreign_call import ForeignCall
+from tensorsan.watch.replay import edges, strides
+from tensorsan.watch.replay.sandbox import Inconclusive
+from tensorsan.watch.torch import schemas
+
+# Seconds that repeats may take in all: this much at first, and then a share of the program's own time.
+FIRST_SECONDS = 3.0
+SHARE = 0.01
+# Odd layouts are rarer, and more often wrong, so they may go on for longer.
+LAYOUT_SECONDS = 10.0
+DEADLINE_SECONDS = 10.0
+MAX_BYTES = 256 << 20
+MAX_REPEATS = 64
+
+_began = time.monotonic()
+_spent = 0.0
+_given_up: set[str] = set()
+_repeats: dict[str, int] = {}
+
+
+def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
+    global _spent
+    call.arguments = [argument for argument in call.arguments if argument.view.numel]
+    name = call.name
+    # An operator that is written in Python has its native calls checked one by one.
+    if not call.arguments or name in _given_up or (call.operator and schemas.is_defined_in_python(name)):
+        return
+    has_layouts = strides.applies_to(call)
+    if not has_layouts and _repeats.get(name, 0) >= MAX_REPEATS:
+        return
+    if reason := _obstacle(call, incomplete, others_busy, has_layouts):
+        _skip(name, reason)
+        return
+    if call.route == "numba" and not _is_compiled(call):
+        return
+    _repeats[name] = _repeats.get(name, 0) + 1
+    start = time.monotonic()
+    try:
+        claim: Claim | None = strides.examine(call, start + DEADLINE_SECONDS) if has_layouts else None
+        claim = claim or edges.examine(call, time.monotonic() + DEADLINE_SECONDS)
+    except Inconclusive as reason:
+        _given_up.add(name)
+        _skip(name, str(reason))
+        return
+    finally:
+        _spent += time.monotonic() - start
+    if claim:
+        claims.record(claim)
+
+
+def _skip(name: str, why: str) -> None:
+    _core.unchecked(f"ignored strides and small over-reads in {name}", why)
+
+
+def _obstacle(call: ForeignCall, incomplete: bool, others_busy: bool, has_layouts: bool) -> str | None:
+    if sys.modules["torch"].cuda.is_initialized():
+        return "a process that uses CUDA cannot be copied safely"
+    if others_busy:
+        return "other threads were inside native code, so the process could not be copied safely"
+    if incomplete or sum({a.view.base: a.view.storage_bytes for a in call.arguments}.values()) > MAX_BYTES:
+        return "its arguments are too many or too large to repeat the call"
+    allowed = (LAYOUT_SECONDS if has_layouts else FIRST_SECONDS) + SHARE * (time.monotonic() - _began)
+    if _spent > allowed and call.name not in _repeats:
+        return "the time set aside for repeating calls was used up"
+    return "the time set aside for repeating calls ran out after its first calls" if _spent > allowed else None
+
+
+def _is_compiled(call: ForeignCall) -> bool:
+    """numba compiles inside the first call. Doing that here, once, saves each copy from doing it again."""
+    dispatcher = call.function
+    if not dispatcher.overloads and not call.kwargs and len(call.args) == dispatcher.py_func.__code__.co_argcount:
+        with contextlib.suppress(Exception):  # The real call raises it again.
+            dispatcher._compile_for_args(*call.args)
+    return bool(dispatcher.overloads)

@@ -1,0 +1,133 @@
+"""One repeat of a call, on its own arguments or on changed ones. Each runs in a process of its own."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorsan.events import View
+from tensorsan.watch import _core
+from tensorsan.watch.foreign_call import Argument, ForeignCall
+from tensorsan.watch.replay import memory, results
+from tensorsan.watch.replay.results import Values
+
+PADDING = 4096
+
+
+@dataclass
+class Trial:
+    returned: list[Any]
+    arguments: list[Values | None]  # What each holds afterwards, or None if it has not changed.
+    outside: range | None  # Bytes that changed in a storage but in no view.
+    drew_random: bool
+
+    def agrees_with(self, other: Trial, before: list[Values]) -> bool:
+        def after(trial: Trial) -> list[Values]:
+            return [now or then for now, then in zip(trial.arguments, before, strict=True)]
+
+        return results.agree(self.returned, other.returned) and results.agree(after(self), after(other))
+
+
+def run(call: ForeignCall, views: Sequence[View] | None = None, replacements: dict[int, Any] | None = None) -> Trial:
+    """`views` says where each argument's elements are now, if that has changed."""
+    torch = sys.modules["torch"]
+    views = views or [argument.view for argument in call.arguments]
+    before = [Values.of(view) for view in views]
+    images = {view.storage: memory.raw(view.storage).clone() for view in views}
+    random_state = torch.get_rng_state()
+    args, kwargs = memory.substitute((call.args, call.kwargs), replacements or {})
+    result = call.function(*args, **kwargs)
+
+    after = [Values.of(view) for view in views]
+    changed = [now if now != then else None for now, then in zip(after, before, strict=True)]
+    outputs = [View.of(found["view"]) for found in _core.arguments_in([result, args, kwargs]) if not found["broken"]]
+    outside = next(filter(None, (_changed_outside(s, image, [*views, *outputs]) for s, image in images.items())), None)
+    return Trial(results.flatten(result), changed, outside, not torch.equal(random_state, torch.get_rng_state()))
+
+
+def _changed_outside(storage: range, image: Any, views: Sequence[View]) -> range | None:
+    differs = image != memory.raw(storage)
+    for view in views:
+        if view.numel and view.span.start in storage and view.span.stop <= storage.stop:
+            memory.element_bytes(memory.without_repeats(view), differs, storage.start).fill_(False)
+    places = differs.nonzero()
+    return range(storage.start + int(places[0]), storage.start + int(places[-1]) + 1) if len(places) else None
+
+
+def twice(call: ForeignCall) -> Trial:
+    """The second of two calls on the same data: another result than the first's means state or chance."""
+    images = {argument.view.storage: memory.raw(argument.view.storage).clone() for argument in call.arguments}
+    run(call)
+    for storage, image in images.items():
+        memory.raw(storage).copy_(image)
+    return run(call)
+
+
+def with_other_values(call: ForeignCall, argument: Argument, byte: int) -> Trial:
+    memory.element_bytes(memory.without_repeats(argument.view)).fill_(byte)
+    return run(call)
+
+
+def with_other_gaps(call: ForeignCall, suspects: Sequence[Argument]) -> Trial:
+    """Changes the bytes that are in no view, but that a kernel would read if it took these views for dense."""
+    torch = sys.modules["torch"]
+    views = [memory.without_repeats(argument.view) for argument in call.arguments]
+    kept = [memory.element_bytes(view).clone() for view in views]
+    for view in (suspect.view for suspect in suspects):
+        block = _core.block_at(view.base)
+        end = min(view.data + view.numel * view.itemsize, block[1] if block else view.storage.stop)
+        flat = memory.raw(range(view.data, end - (end - view.data) % view.itemsize))
+        dtype = getattr(torch, view.dtype, torch.uint8)
+        if dtype.is_floating_point and view.itemsize > 1:  # Both signs, to show in a maximum and in a minimum.
+            flat.view(dtype).copy_(
+                torch.tensor([9e3, -7e3, 5e3]).repeat(len(flat) // view.itemsize)[: len(flat) // view.itemsize]
+            )
+        elif dtype.is_complex:
+            flat.view(dtype).fill_(9e3)
+        else:  # Still a plausible index, flag or count.
+            flat[:: view.itemsize] ^= 1
+    for view, elements in zip(views, kept, strict=True):
+        memory.element_bytes(view).copy_(elements)
+    return run(call)
+
+
+def with_dense(call: ForeignCall, suspects: Sequence[Argument]) -> Trial:
+    """Gives the same values in row-major order, from the start of a storage."""
+    moved: dict[View, View] = {}
+    replacements: dict[int, Any] = {}
+    for argument in suspects:
+        view = argument.view
+        if not call.is_bare(argument):
+            moved[view] = moved.get(view) or _dense_copy(view)
+            replacements[id(argument.object)] = _like(argument, moved[view])
+        elif view not in moved:  # The address is all that the callee has, so the elements trade places.
+            memory.raw(view.span).copy_(memory.element_bytes(view).clone().reshape(-1))
+            moved[view] = memory.as_dense(view)
+    return run(call, [moved.get(argument.view, argument.view) for argument in call.arguments], replacements)
+
+
+def _dense_copy(view: View) -> View:
+    size = view.numel * view.itemsize
+    if view.is_contiguous:  # The same neighbours as before, so that only the storage's start differs.
+        return dataclasses.replace(view, base=view.data, storage_bytes=view.storage.stop - view.data)
+    padded = memory.contents(view) + bytes(PADDING)
+    source = sys.modules["torch"].frombuffer(bytearray(padded), dtype=sys.modules["torch"].uint8)
+    start = _core.sandbox_place(source.data_ptr(), source.data_ptr() + len(padded), True)
+    return dataclasses.replace(memory.as_dense(view), data=start, base=start, storage_bytes=size + PADDING)
+
+
+def _like(argument: Argument, view: View) -> Any:
+    torch = sys.modules["torch"]
+    buffer = _core.memory(view.base, view.storage_bytes)
+    if argument.route == "array":
+        return sys.modules["numpy"].ndarray(view.sizes, argument.object.dtype, buffer)
+    elements = view.storage_bytes // view.itemsize
+    tensor = torch.frombuffer(buffer, dtype=getattr(torch, view.dtype), count=elements)[: view.numel].view(view.sizes)
+    if argument.route == "dlpack":
+        return torch.utils.dlpack.to_dlpack(tensor)
+    original = argument.object
+    tensor = torch._neg_view(tensor) if original.is_neg() else tensor
+    return (tensor.conj() if original.is_conj() else tensor).detach().requires_grad_(original.requires_grad)

@@ -1,0 +1,105 @@
+"""Sets up the native core, and watches each library as the program imports it."""
+
+from __future__ import annotations
+
+import _imp
+import atexit
+import os
+import sys
+
+from tensorsan.watch import _core, extensions, handlers
+
+ON_ERROR = {"stop": _core.ON_ERROR_STOP, "go on": _core.ON_ERROR_GO_ON, "ask": _core.ON_ERROR_ASK}
+
+# For each module of the program, the module of ours and the function in it that watch it.
+WATCHERS = {
+    "numpy": ("numpy", "watch"),
+    "_ctypes": ("foreign", "watch_ctypes"),
+    "_cffi_backend": ("foreign", "watch_cffi"),
+    "numba._dispatcher": ("foreign", "watch_numba"),
+    "triton.runtime.interpreter": ("foreign", "watch_triton"),
+    "torch": ("torch.setup", "watch"),
+}
+
+_log: str | None = None
+_watches_imports = False
+light = False
+
+
+def is_watching() -> bool:
+    return _log is not None
+
+
+def log_path() -> str:
+    assert _log is not None
+    return _log
+
+
+def start(log: str) -> None:
+    global _log
+    _log = log
+    # These two let tests take the paths of older kernels and of very many tensors.
+    markers = os.environ.get("TENSORSAN_GUARD_MARKERS") != "0"
+    mappings = os.environ.get("TENSORSAN_MAX_MAPPINGS", "")
+    if not _core.start(handlers, os.fsencode(log), markers, int(mappings) if mappings.isdecimal() else -1):
+        _core.unchecked("overruns and use after free", "the guarding allocator could not map its memory")
+    runtime = [os.path.dirname(os.__file__), os.path.join(sys.prefix, "bin"), handlers.OWN_FOLDER]
+    for part in [*(os.path.join(folder, "") for folder in runtime), "/torchinductor_"]:
+        _core.add_runtime_path(os.fsencode(part))
+    _core.note("started", "{}")
+    atexit.register(_core.finish)
+
+
+def configure(is_light: bool, exact: bool, on_error: str) -> None:
+    global light
+    light = is_light
+    _core.configure(is_light, exact, ON_ERROR[on_error])
+    if _watches_imports and "torch" in sys.modules:
+        _watch("torch", sys.modules["torch"])
+
+
+def set_last_words(command: list[str]) -> None:
+    _core.set_last_words([os.fsencode(word) for word in command])
+
+
+def watch_imports() -> None:
+    """Watches what is imported already, and the rest when it comes. Loading stays the loader's business."""
+    global _watches_imports
+    if _watches_imports:
+        return
+    _watches_imports = True
+    machinery = sys.modules["_frozen_importlib"]
+    machinery._load_unlocked = _core.around(machinery._load_unlocked, None, "on_module_loaded")  # type: ignore[attr-defined]
+    # Extensions that are built on the fly are loaded without an import.
+    _imp.exec_dynamic = _core.around(_imp.exec_dynamic, None, "on_extension_loaded")
+    for module in list(sys.modules.values()):
+        extensions.watch(module)
+    if "torch" in sys.modules:
+        _core.unchecked("overruns and use after free on older tensors", "they were made before watching began")
+    for name in WATCHERS:
+        if name in sys.modules:
+            _watch(name, sys.modules[name])
+
+
+def _watch(name: str, module: object) -> None:
+    watcher, function = WATCHERS[name]
+    watch = getattr(__import__(f"tensorsan.watch.{watcher}", fromlist=[function]), function)
+    watch(module, light)
+
+
+@handlers.register
+def on_module_loaded(args: tuple[object, ...], module: object) -> None:
+    name = getattr(args[0], "name", None)
+    if name in WATCHERS:
+        _watch(name, module)
+
+
+@handlers.register
+def on_extension_loaded(args: tuple[object, ...], result: object) -> None:
+    _core.refresh()
+    extensions.watch(args[0])
+
+
+@handlers.register
+def on_foreign_call(*args: object) -> None:
+    """Until torch is imported there is nothing to inspect."""

@@ -1,0 +1,97 @@
+"""Tells the core what each operator does with its arguments, and runs the rules that some operators have."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from tensorsan.checks.operator_rules import RULES
+from tensorsan.events import View
+from tensorsan.watch import _core, claims
+from tensorsan.watch.torch import operator_facts as facts
+
+
+def find_schema(name: str, overload: str) -> Any:
+    return sys.modules["torch"]._C._get_schema(name, overload)
+
+
+def is_defined_in_python(name: str) -> bool:
+    return name in sys.modules["torch"].library._defs
+
+
+def describe_operator(name: str, overload: str) -> tuple[int, int, bytes, tuple[str, ...]] | None:
+    """The flags, the place of `beta`, and each argument's use and name. See native/operators.h."""
+    torch = sys.modules["torch"]
+    try:
+        schema = find_schema(name, overload)
+        full_name = f"{name}.{overload}" if overload else name
+        composite = torch._C._dispatch_has_kernel_for_dispatch_key(full_name, "CompositeImplicitAutograd")
+    except RuntimeError:  # Known only to TorchScript.
+        return None
+    namespace, _, short = name.partition("::")
+    names = tuple(argument.name for argument in schema.arguments)
+    if namespace not in facts.TORCH_NAMESPACES:
+        # An argument that the result may alias is not promised to stay as it is.
+        uses = [_core.USE_UPDATE if argument.alias_info else _core.USE_READ for argument in schema.arguments]
+        return _core.OPERATOR_FOREIGN, -1, bytes(uses), names
+
+    flags = sum(flag for flag, members in facts.FLAGS.items() if namespace == "aten" and short in members)
+    flags |= _core.OPERATOR_COMPOSITE if composite else 0
+    flags |= _core.OPERATOR_ASYNCHRONOUS if "c10d" in namespace else 0
+    flags |= _core.OPERATOR_CHANGES_SAVED if any(part in short for part in facts.KEEP_STATISTICS) else 0
+    if rule := RULES.get(name):
+        flags |= _core.OPERATOR_LAYOUT_RULE if rule.layouts_only else _core.OPERATOR_RULE
+    if namespace == "aten":
+        uses = [_use(short, argument, composite) for argument in schema.arguments]
+    else:
+        uses = [_core.USE_UNKNOWN] * len(names)
+    return flags, names.index("beta") if "beta" in names and short in facts.SCALED_BY_BETA else -1, bytes(uses), names
+
+
+def _use(name: str, argument: Any, composite: bool) -> int:
+    alias = argument.alias_info
+    writes = alias is not None and alias.is_write
+    if name in facts.METADATA_ONLY or name.endswith("_like") or name.startswith(("new_", "_new_")):
+        return _core.USE_METADATA
+    if (alias is not None and not writes) or (writes and composite):
+        return _core.USE_METADATA  # A view, or the business of the operators inside.
+    if composite:
+        return _core.USE_UNKNOWN
+    if writes and argument.is_out:
+        return _core.USE_OVERWRITE
+
+    family = name.rstrip("_").removeprefix("_foreach_")
+    is_data = argument.name not in facts.POSITION_ARGUMENTS
+    if family in facts.FILLS and argument.name == "self":
+        return _core.USE_OVERWRITE if writes else _core.USE_METADATA
+    if is_data and (family in facts.MOVES or name.endswith("_copy") or name.startswith("_sparse_")):
+        return _core.USE_PATCH if writes else _core.USE_MOVE
+    if is_data and family in facts.SELECTS:
+        return _core.USE_ACCUMULATE if writes else _core.USE_SELECT
+    return _core.USE_UPDATE if writes else _core.USE_READ
+
+
+def on_operator(name: str, overload: str, values: list[Any]) -> bool:
+    """Returns whether the operator's rule found anything."""
+    names = [argument.name for argument in find_schema(name, overload).arguments]
+    if not _rule_applies(name, sys.modules["torch"]):
+        return False
+    claim = RULES[name].check(name, dict(zip(names, _with_views(values), strict=False)), claims.LiveMemory())
+    if claim:
+        claims.record(claim)
+    return claim is not None
+
+
+def _rule_applies(name: str, torch: Any) -> bool:
+    if "sparse" in name:  # If torch checks, it raises its own error, which the program may be waiting for.
+        return not torch._C._check_sparse_tensor_invariants()
+    if name.startswith("c10d::"):
+        distributed = torch.distributed
+        uses_gloo = distributed.is_initialized() and "gloo" in distributed.get_backend_config()
+        moves_data = uses_gloo and (distributed.get_world_size() > 1 or "scatter" in name or "alltoall" in name)
+        return bool(moves_data)
+    return True
+
+
+def _with_views(values: list[Any]) -> list[Any]:
+    return [View.of(v) if isinstance(v, dict) else _with_views(v) if isinstance(v, list) else v for v in values]

@@ -1,0 +1,106 @@
+"""Turns on each check for the torch that the program imported, or says why it cannot."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from typing import Any
+
+from tensorsan.watch import _core, handlers, inspection
+from tensorsan.watch.torch import layouts, schemas
+
+TENSOR_HOOKS = {
+    "data_ptr": "data_ptr",
+    "const_data_ptr": "data_ptr",
+    "numpy": "to_numpy",
+    "tolist": "tensor_read",
+    "untyped_storage": "tensor_read",
+    "apply_": "tensor_read",
+}
+STORAGE_HOOKS = {
+    "data_ptr": "storage_address",
+    "resize_": "storage_move",
+    "_share_fd_cpu_": "storage_move",
+    "_share_filename_cpu_": "storage_move",
+}
+FUNCTION_HOOKS = {
+    "from_numpy": "borrow",
+    "frombuffer": "borrow",
+    "as_tensor": "borrow",
+    "asarray": "borrow",
+    "_from_dlpack": "borrow",
+    "_to_dlpack": "to_dlpack",
+    "_to_dlpack_versioned": "to_dlpack",
+}
+OBSERVER_CHECKS = "bad metadata, unwritten memory, unchecked indices, lost writes and calls of torch.ops"
+
+_done: dict[str, bool] = {}
+
+
+def watch(torch: Any, light: bool) -> None:
+    """Called again whenever the mode changes."""
+    if not hasattr(torch, "_C"):  # Some other module of that name.
+        return
+    if "basics" not in _done:
+        _watch_allocator(torch)
+        _done["basics"] = read_tensors(torch)
+        _wrap_functions(torch)
+        torch.cuda._lazy_call(_say_cuda_is_unwatched)
+    if light:
+        _core.unchecked("everything but overruns and use after free", "light mode watches only the allocator")
+    elif _done["basics"] and "observer" not in _done:
+        _done["observer"] = _prepare_observer(torch)
+    _core.observe(_core.OBSERVER_ON if _done.get("observer") and not light else _core.OBSERVER_OFF)
+
+
+def read_tensors(torch: Any) -> bool:
+    """Teaches the core to read this torch's tensors."""
+    try:
+        _core.set_torch_layout(torch.Tensor, *layouts.measure_tensors(torch))
+    except layouts.UnknownLayout as error:
+        _core.unchecked("everything but overruns", f"torch {torch.__version__} has an unknown layout: {error}")
+        return False
+    return True
+
+
+def _say_cuda_is_unwatched() -> None:
+    _core.unchecked("CUDA tensors", "they were not watched: only host memory is")
+
+
+def _watch_allocator(torch: Any) -> None:
+    _core.add_runtime_path(os.fsencode(os.path.dirname(torch.__file__) + os.sep))
+    sample = torch.UntypedStorage(8, device="cpu") if _core.take_torch_allocator() else None
+    if sample is None or not _core.block_at(sample.data_ptr()):
+        _core.unchecked("overruns and use after free", f"torch {torch.__version__}'s allocator could not be replaced")
+
+
+def _wrap_functions(torch: Any) -> None:
+    for cls, hooks in ((torch.Tensor.__base__, TENSOR_HOOKS), (torch._C.StorageBase, STORAGE_HOOKS)):
+        for name, hook in hooks.items():
+            _core.wrap(vars(cls).get(name), hook, "share_memory_()" if "share" in name else f"{name}()")
+    for name, hook in FUNCTION_HOOKS.items():
+        _core.wrap(getattr(torch, name, None) or getattr(torch._C, name, None), hook, f"{name.lstrip('_')}()")
+    if switch := getattr(getattr(torch._C._dynamo, "eval_frame", None), "set_eval_frame", None):
+        _core.know("frame_hook_switch", switch)
+    handlers.register(inspection.on_foreign_call)
+
+
+def _prepare_observer(torch: Any) -> bool:
+    try:
+        _core.set_torch_layout(torch.Tensor, layouts.measure_records(torch), [])
+    except layouts.UnknownLayout as error:
+        _core.unchecked(OBSERVER_CHECKS, f"torch {torch.__version__}'s operators cannot be observed: {error}")
+        return False
+    handlers.register(schemas.describe_operator)
+    handlers.register(schemas.on_operator)
+    if not _core.watch_saved_tensors():
+        _core.unchecked("changes to tensors that autograd saved", f"torch {torch.__version__} saves them out of reach")
+    return True
+
+
+@handlers.register
+def on_buffer_borrowed(tensor: Any, lender: object) -> None:
+    if type(lender).__module__ in ("builtins", "array", "mmap"):
+        storage = tensor.untyped_storage()  # The same object for as long as the storage lives.
+        _core.note_lender(storage._cdata, lender)
+        weakref.finalize(storage, _core.note_lender, storage._cdata, None)
