@@ -119,7 +119,8 @@ class Scene:
     @property
     def writer(self) -> str:
         """The earlier call that an event blames. A function pointer's name is known only while it runs."""
-        return {"ctypes": "native code", "cffi": "native code"}.get(name := self.event.get("writer", "something"), name)
+        name: str = self.event.get("writer", "something")
+        return "native code" if name in ("ctypes", "cffi") else name
 
     def line_of(self, frame: Frame | None) -> str:
         """Such as " on line 7", or nothing."""
