@@ -140,6 +140,15 @@ def test_a_backward_that_fails_is_a_note():
     assert "backward fails: one of the variables" in str(explain(lambda: a.exp().add_(1)))
 
 
+def test_unusual_tensors_and_modes():
+    a, lazy = torch.ones(2, 3, requires_grad=True), torch.nn.LazyLinear(2)
+    jagged = torch.nested.nested_tensor([torch.ones(2, 3), torch.ones(1, 3)], layout=torch.jagged)
+    assert [one.relation for one in explain(lambda: jagged * 2, lambda: jagged.values())] == ["copy", "view"]
+    assert "aten.addmm.default" in explain(lambda: lazy(a)).forward
+    with torch.no_grad():
+        assert "note" not in str(explain(lambda: a[0]))
+
+
 def test_a_tensor_is_not_a_function():
     with pytest.raises(TypeError, match="lambda"):
         explain(torch.ones(1))

@@ -28,6 +28,8 @@ def reachable(roots: Mapping[str, object], attributes: set[str]) -> list[tuple[s
         if id(value) in seen or type(value) in _PLAIN:
             continue
         seen[id(value)] = value
+        if issubclass(type(value), torch.nn.parameter.UninitializedTensorMixin):
+            continue  # A lazy module's placeholder has no memory yet.
         if issubclass(type(value), torch.Tensor) or is_array(value):
             found.append((name, value))
         pending += itertools.islice(_inside(name, value, attributes), MOST_OBJECTS)

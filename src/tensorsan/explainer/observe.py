@@ -39,6 +39,8 @@ def observe(source: str, expression: Callable[[], object], given: Given, keep_va
 
     parts = list(_flatten(result))
     first = next((part for part in parts if isinstance(part, torch.Tensor) or is_array(part)), None)
+    outputs = [part for part in parts if isinstance(part, torch.Tensor) and part.grad_fn is not None]
+    outputs += [part for part in parts if any(part is t and t.is_leaf and t.requires_grad for _, t in tensors)]
     is_tensor = isinstance(first, torch.Tensor)
     relation, base = _relation(first, given)
     observation = Observation(
@@ -50,7 +52,7 @@ def observe(source: str, expression: Callable[[], object], given: Given, keep_va
         sum(operator.allocated for operator in trace.operators),
         type(first.grad_fn).__name__ if first is not None and is_tensor and first.grad_fn else None,
         _calls(trace),
-        requires_grad=any(isinstance(part, torch.Tensor) and part.requires_grad for part in parts),
+        requires_grad=bool(outputs),
         kernels=kernels or None,
     )
     for (name, tensor), state in zip(tensors, states, strict=True):
@@ -64,7 +66,6 @@ def observe(source: str, expression: Callable[[], object], given: Given, keep_va
         return outcome
     if keep_values:
         outcome.values = [_snapshot(part) for part in parts]
-    outputs = [part for part in parts if isinstance(part, torch.Tensor) and part.requires_grad]
     _run_backward(outcome, outputs, position, tensors, history)
     return outcome
 
@@ -108,6 +109,8 @@ def _relation(result: Any, given: Given) -> tuple[Relation, str | None]:
     for name, value in given:
         if value is result:
             return "same", name
+    if isinstance(result, torch.Tensor):
+        result = next(strided_parts(result), result)  # A sparse or jagged copy may still share its indices.
     storages, places = _storages(result), list(regions(result))
     for name, value in given:
         # An empty view has no byte in common with its base, and one made through NumPy has another storage.

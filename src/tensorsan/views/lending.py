@@ -68,26 +68,26 @@ def _hand_over(originals: list[torch.Tensor], dense: list[torch.Tensor], stream:
     for tensor in originals:
         if tensor.is_cuda:  # It may be freed right after the block, while its copy in or out is still under way.
             tensor.record_stream(torch.cuda.current_stream(tensor.device))
-    for device in {tensor.device for tensor in dense if tensor.is_cuda}:
-        current = torch.cuda.current_stream(device)
-        if stream is None:
-            _wait_for(device)
-        elif stream != current:
-            stream.wait_stream(current)
+    for current in _current_streams(dense):
+        _order(stream, after=current, device=current.device)
 
 
 def _take_back(dense: list[torch.Tensor], stream: torch.cuda.Stream | None) -> None:
     if stream is not None and not all(tensor.is_cuda for tensor in dense):
         stream.synchronize()  # Host memory is read and freed by the host, which no stream can hold back.
-    for device in {tensor.device for tensor in dense if tensor.is_cuda}:
-        current = torch.cuda.current_stream(device)
-        if stream is None:
-            _wait_for(device)
-        elif stream != current:
-            current.wait_stream(stream)
+    for current in _current_streams(dense):
+        _order(current, after=stream, device=current.device)
 
 
-def _wait_for(device: torch.device) -> None:
-    with torch.cuda.device(device):
-        if not torch.cuda.is_current_stream_capturing():  # A graph's capture orders the work, and forbids waiting.
-            torch.cuda.synchronize()
+def _current_streams(tensors: list[torch.Tensor]) -> list[torch.cuda.Stream]:
+    return [torch.cuda.current_stream(device) for device in {tensor.device for tensor in tensors if tensor.is_cuda}]
+
+
+def _order(stream: torch.cuda.Stream | None, after: torch.cuda.Stream | None, device: torch.device) -> None:
+    """Holds back `stream` until `after` has done its work. None stands for any stream of the device."""
+    if stream is None or after is None:
+        with torch.cuda.device(device):
+            if not torch.cuda.is_current_stream_capturing():  # A graph's capture forbids waiting.
+                torch.cuda.synchronize()
+    elif stream != after:
+        stream.wait_stream(after)

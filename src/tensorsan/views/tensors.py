@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -16,7 +17,8 @@ _ADDRESSED = ("cpu", "cuda", "xpu")
 
 
 def is_array(value: object) -> bool:
-    return type(value).__module__.startswith("numpy") and hasattr(value, "__array_interface__")
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and issubclass(type(value), numpy.ndarray | numpy.generic)
 
 
 def is_strided(tensor: torch.Tensor) -> bool:
@@ -45,7 +47,7 @@ def info(tensor: torch.Tensor) -> TensorInfo:
 
 
 def strided_parts(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
-    """The ordinary tensors that hold a tensor's data."""
+    """The ordinary tensors that hold a tensor's data: its values first, then any indices."""
     if is_strided(tensor):
         yield tensor
         return
@@ -54,11 +56,11 @@ def strided_parts(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     elif tensor.is_nested:
         parts = list(tensor.detach().unbind())
     elif tensor.layout == torch.sparse_coo:
-        parts = [tensor._indices(), tensor._values()]  # The documented way to read one that is not coalesced.
+        parts = [tensor._values(), tensor._indices()]  # The documented way to read one that is not coalesced.
     elif tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
-        parts = [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+        parts = [tensor.values(), tensor.crow_indices(), tensor.col_indices()]
     elif tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
-        parts = [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+        parts = [tensor.values(), tensor.ccol_indices(), tensor.row_indices()]
     else:
         parts = []  # Opaque, as oneDNN's are.
     for part in parts:

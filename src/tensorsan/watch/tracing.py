@@ -28,6 +28,8 @@ class Operator:
 class Trace(TorchDispatchMode):  # type: ignore[misc]
     """Inside `with Trace() as trace`, this thread's operators go to `trace.operators`."""
 
+    supports_higher_order_operators = True  # Such as torch.cond, which is listed as one operator.
+
     def __init__(self) -> None:
         super().__init__()
         self.operators: list[Operator] = []
@@ -35,6 +37,10 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if not hasattr(func, "_schema"):
+            result = func(*args, **kwargs)
+            self.operators.append(Operator(str(func), (), sum(_storages(result).values()), False))
+            return result
         parameters = func._schema.arguments
         given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
         before = _storages(given)

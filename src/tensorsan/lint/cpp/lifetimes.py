@@ -317,10 +317,13 @@ def _escape(unit: Unit, node: Node, owner: Variable, carrier: Carrier, hops: int
     later = [use for use in mentions if use.start_byte >= fate.node.end_byte and not _is_inspection(use)]
     if root == fate.target and (cut := _overwritten_at(unit, later, fate, carrier)) is not None:
         later, variable = later[:cut], variable or owner
+    # A struct or a list may be no more than a way to pass the value to a call.
+    passed = any(contains(owner.block, use) and _call_with(_whole(use)) for use in later)
     if variable is None or variable.is_static or (variable.is_parameter and re.search(r"[*&]", variable.marks)):
-        # A member, a global or the caller's. It may be no more than a way to pass the value to a call.
-        return None if any(contains(owner.block, use) and _call_with(_whole(use)) for use in later) else fate
-    if any(not contains(owner.block, use) and not is_assigned(use) for use in later) and variable is not owner:
+        return None if passed else fate  # A member, a global or the caller's.
+    afterwards = next((use for use in later if not contains(owner.block, use)), None)
+    is_whole = root == fate.target and fate.node.type != "call_expression"
+    if afterwards and not is_assigned(afterwards) and variable is not owner and (is_whole or not passed):
         return fate
     onward = (_escape(unit, use, owner, carrier, hops - 1) for use in later if hops)
     return next(filter(None, onward), None)

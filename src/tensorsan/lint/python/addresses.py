@@ -27,7 +27,7 @@ class Addresses:
             if allocation.cause is not Cause.CONTAINER
         ]
         self.taken += found
-        return Value(Kind.NUMBER, addresses=frozenset(found))
+        return Value(Kind.NUMBER, addresses=owner.addresses.union(found))  # A table of addresses carries them all.
 
     def inspect(self, value: Value) -> None:
         for address in value.addresses:

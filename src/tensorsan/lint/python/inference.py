@@ -157,6 +157,8 @@ def function(call: ast.Call, qualified: str, arguments: list[Value]) -> Value | 
         return replace(first, kind=Kind.TENSOR) if name in ("Parameter", "Buffer") else OTHER
     if package == "torch.nn.functional":
         return fresh(call, Cause.COMPUTED) if name in names.ACTIVATIONS - {"dropout"} else None
+    if package in ("torch.linalg", "torch.fft", "torch.special") and name != "diagonal":
+        return fresh(call, Cause.COMPUTED, Value(Kind.TENSOR, scalar=True))
     if package not in ("torch", "numpy"):
         return None
     kind = Kind.TENSOR if package == "torch" else Kind.ARRAY

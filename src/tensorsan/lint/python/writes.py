@@ -111,6 +111,8 @@ def _unread(scope: Scope, copy: Allocation, written: ast.expr) -> bool:
         return True
     if len(holders) > 1 or _root(written) != holders[0] or not holders[0].isidentifier():
         return False
+    if getattr(scope.node, "name", "").startswith("test"):
+        return False  # A test writes to a copy to show that it is one.
     if copy.cause is Cause.COMPUTED or scope.variables[holders[0]].owners != {copy}:
         return False
     if isinstance(scope.node, ast.Module) and (copy.cause is not Cause.SELECTED or scope.module.source.origins):
