@@ -149,6 +149,13 @@ def test_unusual_tensors_and_modes():
         assert "note" not in str(explain(lambda: a[0]))
 
 
+def test_a_compiled_function_still_compiles():
+    a, graphs = torch.ones(2), []
+    compiled = torch.compile(lambda x: x.sin(), backend=lambda graph, _: graphs.append(graph) or graph)
+    assert explain(lambda: compiled(a)).forward == ["aten.sin.default"]
+    assert len(graphs) == 1
+
+
 def test_a_tensor_is_not_a_function():
     with pytest.raises(TypeError, match="lambda"):
         explain(torch.ones(1))

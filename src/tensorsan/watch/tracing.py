@@ -30,6 +30,10 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
 
     supports_higher_order_operators = True  # Such as torch.cond, which is listed as one operator.
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # Otherwise torch.compile gives up on any function that it meets here, for good.
+
     def __init__(self) -> None:
         super().__init__()
         self.operators: list[Operator] = []
