@@ -15,6 +15,7 @@
 #include "observer.h"
 #include "operators.h"
 #include "patch.h"
+#include "recorder.h"
 #include "routes.h"
 #include "sandbox.h"
 #include "saved.h"
@@ -102,6 +103,13 @@ FUNCTION(mute) {
   if (thread_current()) thread_current()->muted += change;
   Py_RETURN_NONE;
 }
+
+FUNCTION(record) {
+  recorder_on = true;
+  Py_RETURN_NONE;
+}
+
+FUNCTION(is_program) { return PyBool_FromLong(thread_current() && !thread_current()->muted && !settings.sandboxed); }
 
 /* ---- events ---- */
 
@@ -382,6 +390,8 @@ static PyMethodDef functions[] = {
     ENTRY(add_runtime_path),
     ENTRY(refresh),
     ENTRY(mute),
+    ENTRY(record),
+    ENTRY(is_program),
     ENTRY(emit),
     ENTRY(note),
     ENTRY(unchecked),

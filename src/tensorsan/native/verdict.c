@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "callback.h"
+#include "recorder.h"
 
 #define FLUSH_SECONDS 1
 
@@ -38,6 +39,7 @@ static void flush_and_exit(int signal_number) {
     PyErr_Clear();
     for (const char *const *name = (const char *const[]){"stdout", "stderr", NULL}; *name; name++)
       if (PySys_GetObject(*name) && !PyObject_CallMethod(PySys_GetObject(*name), "flush", NULL)) PyErr_Clear();
+    recorder_stop();
   }
   fflush(stdout);
   exit_now(signal_number);

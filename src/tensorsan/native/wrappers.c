@@ -3,6 +3,7 @@
 #include "abi.h"
 #include "events.h"
 #include "patch.h"
+#include "recorder.h"
 #include "verdict.h"
 
 static Wrapper wrappers[THUNK_COUNT];
@@ -38,7 +39,7 @@ void *wrapper_enter(void *a, void *b, void *c, void *d, void *e, size_t index) {
   Invocation invocation = {.thread = thread, .wrapper = &wrappers[index], .self = a, .registers = {a, b, c, d, e}};
   if (!thread || thread->muted) return invoke(&invocation);
   read_arguments(&invocation);
-  PyObject *result = invocation.wrapper->hook(&invocation);
+  PyObject *result = recorder_on ? recorder_call(&invocation) : invocation.wrapper->hook(&invocation);
   if (thread->pending && invocation.wrapper->style != STYLE_SET_ITEM) {
     PyObject *exception = verdict_settle(thread);
     if (!exception) return result;

@@ -56,6 +56,12 @@ def refresh() -> None:
 def mute(change: int, /) -> None:
     """While the calling thread's total is above 0, its operators and native calls are not checked."""
 
+def record() -> None:
+    """From now on, calls the handlers `on_call`, `on_return` and `on_stop`. See native/recorder.h."""
+
+def is_program() -> bool:
+    """Whether the calling code runs for the program, and not for one of tensorsan's handlers or sandboxes."""
+
 def emit(type: str, details: str, is_error: bool, /) -> None:
     """Records an event with the current stack and calls. `details` is JSON. An error may end the process."""
 
