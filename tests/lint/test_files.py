@@ -95,6 +95,11 @@ def test_a_syntax_error_in_cpp_hides_only_itself(lint):
     assert places(lint({"a.cpp": "int broken( { ;\n}\n" + CPP})) == [("a.cpp", 4)]
 
 
+def test_nesting_that_doubles_does_not_hang(lint):
+    code = "x = 1\n" + "x = (x, x)\n" * 200 + "".join(f"{' ' * n}for a in b:\n" for n in range(19))
+    assert places(lint({"a.py": code + " " * 19 + "a.contiguous()"})) == [("a.py", 221)]
+
+
 def test_a_missing_path(capsys):
     assert main(["lint", "nowhere.py"]) == 2
     assert "nowhere.py: no such file or folder" in capsys.readouterr().err

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -158,6 +159,7 @@ class Unit:
         self.functions: dict[str, list[Node]] = defaultdict(list)  # Their declarators, with or without a body.
         self.includes = [text(node.child_by_field_name("path")) for node in nodes if node.type == "preproc_include"]
         self.namespaces = {text(node) for node in nodes if node.type == "namespace_identifier"}
+        self._uses: dict[int, list[Node]] = {}
         for node in nodes:
             if node.type == "identifier":
                 self.mentions[text(node)].append(node)
@@ -175,12 +177,17 @@ class Unit:
     def variable(self, node: Node | None) -> Variable | None:
         if node is None or node.type != "identifier":
             return None
-        visible = (v for v in reversed(self.variables[text(node)]) if v.name.start_byte <= node.start_byte)
-        return next((variable for variable in visible if contains(variable.block, node)), None)
+        named = self.variables[text(node)]
+        earlier = range(bisect.bisect_right(named, node.start_byte, key=lambda variable: variable.name.start_byte))
+        return next((named[at] for at in reversed(earlier) if contains(named[at].block, node)), None)
 
     def uses(self, variable: Variable) -> list[Node]:
-        named = (node for node in self.mentions[text(variable.name)] if contains(variable.block, node))
-        return [node for node in named if node != variable.name and self.variable(node) == variable]
+        if variable.name.id not in self._uses:
+            named = self.mentions[text(variable.name)]
+            ends = (variable.name.end_byte, variable.block.end_byte)
+            first, last = (bisect.bisect_left(named, end, key=lambda node: node.start_byte) for end in ends)
+            self._uses[variable.name.id] = [node for node in named[first:last] if self.variable(node) is variable]
+        return list(self._uses[variable.name.id])
 
     def value_at(self, use: Node) -> Node | None:
         """What was last put into a local variable before this use."""

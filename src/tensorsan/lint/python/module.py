@@ -175,11 +175,19 @@ class Module:
     @cached_property
     def loads(self) -> dict[str, list[ast.expr]]:
         """Every read of a variable or attribute, by its last name."""
-        found = defaultdict(list)
+        found: dict[str, list[ast.expr]] = defaultdict(list)
         for node in self.parents:
             if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
                 found[last_name(node)].append(node)
-        return dict(found)  # type: ignore[arg-type]
+        return {name: sorted(nodes, key=lambda node: node.lineno) for name, nodes in found.items()}
+
+    def loads_in(self, scope: ast.Module | Function, name: str) -> list[ast.expr]:
+        loads = self.loads.get(name, [])
+        if isinstance(scope, ast.Module):
+            return loads
+        ends = (scope.lineno, (scope.end_lineno or scope.lineno) + 1)
+        first, last = (bisect.bisect_left(loads, line, key=lambda node: node.lineno) for line in ends)
+        return loads[first:last]
 
     def runs_under(self, statement: ast.stmt, observer: re.Pattern[str]) -> bool:
         """Whether it is inside `with observer(...)`, or inside a function that is handed to `observer`."""

@@ -6,8 +6,9 @@ import ast
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from tensorsan.lint.python.module import Function, Module, span
+from tensorsan.lint.python.module import Function, Module, dotted, span, statements
 from tensorsan.lint.python.values import Allocation, Value, join
 from tensorsan.lint.rules import Rule
 
@@ -23,6 +24,11 @@ class Scope:
     statement: ast.stmt = field(default_factory=ast.Pass)
     variables: Variables = field(default_factory=dict)  # By name, or by a dotted name such as "self.ptr".
     outer_names: set[str] = field(default_factory=set)  # Declared global or nonlocal.
+
+    @cached_property
+    def assigned(self) -> set[str]:
+        assignments = (node for node in statements(self.node.body) if isinstance(node, ast.Assign))
+        return {dotted(target) for node in assignments for target in node.targets}
 
     def holders(self, allocation: Allocation) -> list[str]:
         return [name for name, value in self.variables.items() if allocation in value.holds]

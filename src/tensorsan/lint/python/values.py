@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 MOST_PARTS = 8
+MOST_NESTING = 3
 
 
 class Kind(enum.Enum):
@@ -89,13 +90,20 @@ def fresh(node: ast.expr, cause: Cause, like: Value = TENSOR) -> Value:
 
 
 def container(kind: Kind, parts: Iterable[Value]) -> Value:
-    parts = tuple(parts)
+    parts = tuple(_shallow(part, MOST_NESTING) for part in parts)
     return Value(
         kind,
         holds=frozenset().union(*(part.reachable() for part in parts)),
         addresses=frozenset().union(*(part.addresses for part in parts)),
         parts=parts if len(parts) <= MOST_PARTS else (join(*parts),),
     )
+
+
+def _shallow(value: Value, depth: int) -> Value:
+    """Forgets the elements of elements past a depth, or `x = (x, x)` in a row would take exponential time."""
+    if not value.parts:
+        return value
+    return replace(value, parts=tuple(_shallow(part, depth - 1) for part in value.parts) if depth else ())
 
 
 def grown(value: Value, added: Value) -> Value:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from tensorsan.lint import rules
 from tensorsan.lint import vocabulary as names
 from tensorsan.lint.python.inference import is_tensor_by_name
-from tensorsan.lint.python.module import COLLECTIVES, PURE, Function, dotted, last_name, statements
+from tensorsan.lint.python.module import COLLECTIVES, PURE, Function, dotted, last_name
 from tensorsan.lint.python.scope import Scope
 from tensorsan.lint.python.values import UNKNOWN, Allocation, Cause, Kind, Value
 
@@ -124,7 +124,7 @@ def _unread(scope: Scope, copy: Allocation, written: ast.expr) -> bool:
         return False  # Such a conversion is often known to change nothing.
     module = scope.module
     loops = [node for node in module.ancestors(copy.node) if isinstance(node, ast.For | ast.While)]
-    for load in module.loads.get(holders[0], []) + module.loads.get("locals", []):
+    for load in module.loads_in(scope.node, holders[0]) + module.loads_in(scope.node, "locals"):
         around = list(module.ancestors(load))
         if not isinstance(load, ast.Name) or scope.node not in around or copy.node in around:
             continue
@@ -189,9 +189,7 @@ def _is_tensor(scope: Scope, receiver: ast.expr, method: str, values: Mapping[as
         return True
     if _used_as_tensor(scope, receiver):
         return True
-    assignments = (node for node in statements(scope.node.body) if isinstance(node, ast.Assign))
-    is_assigned = any(dotted(target) == dotted(receiver) for node in assignments for target in node.targets)
-    by_name = is_tensor_by_name(receiver, method in names.CONVERSIONS, is_assigned)
+    by_name = is_tensor_by_name(receiver, method in names.CONVERSIONS, dotted(receiver) in scope.assigned)
     return module.uses_torch and by_name and method not in _COMMON_VERBS
 
 
@@ -200,7 +198,7 @@ def _used_as_tensor(scope: Scope, receiver: ast.expr) -> bool:
     module, name = scope.module, dotted(receiver)
     if not name or not module.uses_torch:
         return False
-    for load in module.loads.get(last_name(receiver), ()):
+    for load in module.loads_in(scope.node, last_name(receiver)):
         asked = last_name(module.parents[load])
         if dotted(load) == name and (asked in names.ONLY_TENSORS | names.WRITES or asked in ("dim", "backward")):
             around = (node for node in module.ancestors(load) if isinstance(node, Function | ast.Module))
