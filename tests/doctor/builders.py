@@ -53,6 +53,20 @@ def with_gpu_code(path, section):
     return build(path, f'__attribute__((section(".nv_fatbin"), used)) const unsigned char code[] = {{{listed}}};')
 
 
+def driver(folder, *gpus):
+    """A CUDA driver that only says which GPUs there are."""
+    source = f"""extern "C" {{
+    static const int gpus[] = {{{", ".join(map(str, gpus))}}};
+    int cuInit(unsigned) {{ return 0; }}
+    int cuDeviceGetCount(int* count) {{ *count = {len(gpus)}; return 0; }}
+    int cuDeviceGet(int* device, int ordinal) {{ *device = ordinal; return 0; }}
+    int cuDeviceGetAttribute(int* value, int which, int device) {{
+      *value = which == 75 ? gpus[device] / 10 : which == 76 ? gpus[device] % 10 : -1;
+      return 0;
+    }}}}"""
+    return build(folder / "libcuda.so.1", source, "-Wl,-soname,libcuda.so.1")
+
+
 def _package_files(name, version, files, requires):
     contents = {path: data if isinstance(data, bytes) else data.read_bytes() for path, data in files.items()}
     info = f"{name}-{version}.dist-info"

@@ -29,7 +29,7 @@ def read(data):
     source = MemorySource(data)
     try:
         if data.startswith(b"\x7fELF"):
-            fatbin.describe(fatbin.targets(Library("fuzz.so", source, read_facts(source)).gpu_code))
+            fatbin.describe(fatbin.targets(Library("fuzz.so", source, read_facts(source), lambda: None).gpu_code))
         else:
             fatbin.read_gpu_code(source, 0, len(data))
     except Unreadable:

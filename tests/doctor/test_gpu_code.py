@@ -2,7 +2,7 @@ import shutil
 import subprocess
 
 import pytest
-from doctor.builders import MACHINE_CODE, ONE_FAMILY, ONE_GPU, PTX, build, container, install, with_gpu_code
+from doctor.builders import MACHINE_CODE, ONE_FAMILY, ONE_GPU, PTX, container, driver, install, with_gpu_code
 
 from tensorsan.libraries import fatbin, gpus
 
@@ -87,15 +87,7 @@ def test_the_gpus_present_are_the_default(doctor, tmp_path, monkeypatch):
 
 
 def test_the_driver_is_asked_for_its_gpus(tmp_path, monkeypatch):
-    driver = """extern "C" {
-    int cuInit(unsigned) { return 0; }
-    int cuDeviceGetCount(int* count) { *count = 2; return 0; }
-    int cuDeviceGet(int* device, int ordinal) { *device = ordinal; return 0; }
-    int cuDeviceGetAttribute(int* value, int which, int device) {
-      *value = which == 75 ? (device ? 12 : 8) : which == 76 ? (device ? 0 : 6) : -1;
-      return 0;
-    }}"""
-    build(tmp_path / "libcuda.so.1", driver)
+    driver(tmp_path, 86, 120)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=":")
     assert gpus.present() == [86, 120]
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from tensorsan.checks import bounds, faults, lifetime, lost_write, metadata, mutation, outside_view, uninitialized
 from tensorsan.checks.claim import Claim
+from tensorsan.checks.loads import Loads
 from tensorsan.checks.scene import Scene
 from tensorsan.events import Event, read_log
 from tensorsan.finding import Finding, Report, Unchecked, merge
@@ -39,8 +40,9 @@ class Diagnosis:
         self.events: dict[int, Event] = {}
         self._findings: dict[int, Finding | None] = {}
         self._told: dict[int, int] = {}
+        self._loads = Loads()
 
-    def _current(self) -> dict[int, Finding]:
+    def _current(self, is_final: bool = False) -> dict[int, Finding]:
         self.events = read_log(self.path)[0]
         current = {}
         for offset, event in self.events.items():
@@ -48,7 +50,8 @@ class Diagnosis:
                 self._findings[offset] = diagnose(event)
             if event["count"] and (finding := self._findings[offset]):
                 current[offset] = dataclasses.replace(finding, count=event["count"])
-        return current
+        current |= self._loads.findings(self.events, current.values(), is_final)
+        return dict(sorted(current.items()))
 
     def news(self) -> list[Finding]:
         """The findings that are new or have happened again since the last time, counted from then."""
@@ -62,6 +65,6 @@ class Diagnosis:
         return any(event["type"] == "enabled" for event in self.events.values())
 
     def report(self) -> Report:
-        findings = merge(self._current().values())
+        findings = merge(self._current(is_final=True).values())
         unchecked = [Unchecked(e["what"], e["why"]) for e in self.events.values() if e["type"] == "unchecked"]
-        return Report(findings, list(dict.fromkeys(unchecked)))
+        return Report(findings, list(dict.fromkeys(unchecked + self._loads.unchecked())))

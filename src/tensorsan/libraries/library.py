@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -30,7 +30,7 @@ class Library:
     path: str
     source: Source
     facts: Facts
-    package: Package | None = None
+    find_package: Callable[[], Package | None]  # Slow in a large environment, and a healthy run never asks.
     root: str = ""  # The PATH under which it was found.
     environment: str | None = None  # Set for an environment that lies inside a scanned folder.
     aliases: list[str] = field(default_factory=list)  # The paths of links to it.
@@ -38,6 +38,20 @@ class Library:
 
     def __str__(self) -> str:
         return f"{self.name} ({self.package})" if self.package else self.name
+
+    @cached_property
+    def package(self) -> Package | None:
+        return self.find_package()
+
+    @cached_property
+    def is_homemade(self) -> bool:
+        """Built by the user, as opposed to installed with a package, with Python or with the system."""
+        if re.match(
+            r"/(usr/(local/)?)?(lib|lib64|cuda[^/]*)/|.*/(lib-dynload|site-packages|dist-packages)/", self.path
+        ):
+            return False
+        in_conda = os.path.isdir(os.path.join(self.folder, os.pardir, "conda-meta"))
+        return not in_conda and self.package is None
 
     @cached_property
     def name(self) -> str:
@@ -163,12 +177,17 @@ class History:
 
     loaded_at: dict[Library, int] = field(default_factory=dict)
     global_at: dict[Library, int] = field(default_factory=dict)  # When its symbols became visible to all.
-    crashed: set[Library] = field(default_factory=set)  # Being loaded, or running, when the process crashed.
-    interrupted: set[Library] = field(default_factory=set)  # Those of them that were being loaded.
+    deep: set[Library] = field(default_factory=set)  # Loaded with RTLD_DEEPBIND, and so served by themselves first.
+    running: set[Library] = field(default_factory=set)  # On the stack when the process crashed.
+    loading: set[Library] = field(default_factory=set)  # Being loaded then.
+
+    @property
+    def crashed(self) -> set[Library]:
+        return self.running | self.loading
 
     def offers_symbols(self, first: Library, second: Library) -> bool:
         """Whether the loader searched `first` before `second`'s own definitions and dependencies."""
-        return first in self.global_at and self.global_at[first] < self.loaded_at[second]
+        return first in self.global_at and self.global_at[first] < self.loaded_at[second] and second not in self.deep
 
 
 def search_folders(library: Library) -> list[str]:

@@ -8,6 +8,7 @@ import zipfile
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from tensorsan.errors import UsageError
@@ -29,6 +30,9 @@ class _Candidate:
     environment: str | None
     package: Package | None = None
     aliases: list[str] = field(default_factory=list)
+
+    def owner(self, owners: Owners) -> Package | None:
+        return self.package or next(filter(None, map(owners.of, [self.path, *self.aliases])), None)
 
 
 def scan(paths: Sequence[str], progress: Progress = lambda *_: None) -> tuple[Libraries, list[Unchecked]]:
@@ -53,12 +57,14 @@ def scan(paths: Sequence[str], progress: Progress = lambda *_: None) -> tuple[Li
             if not isinstance(error, LinkerScript) or found.path == found.root:  # Every conda environment has some.
                 finder.unchecked.append(Unchecked(found.path, str(error)))
         else:
+            package = partial(found.owner, owners)
             libraries.append(
-                Library(found.path, found.source, facts, found.package, found.root, found.environment, found.aliases)
+                Library(found.path, found.source, facts, package, found.root, found.environment, found.aliases)
             )
-    # Deepest first, so that pip's records are known before the libraries that it put in the environment's lib/.
-    for library in sorted(libraries, key=lambda library: -library.path.count("/")):
-        library.package = library.package or next(filter(None, map(owners.of, [library.path, *library.aliases])), None)
+    for (
+        found
+    ) in finder.candidates:  # pip's records lie deeper than the libraries that it puts in an environment's lib/.
+        found.owner(owners)
     return Libraries(libraries, (entry.what for entry in finder.unchecked)), finder.unchecked
 
 

@@ -12,6 +12,7 @@
 #include "events.h"
 #include "exposure.h"
 #include "fault.h"
+#include "loads.h"
 #include "observer.h"
 #include "operators.h"
 #include "patch.h"
@@ -203,6 +204,21 @@ FUNCTION(around) {
   PARSE("OOO", &function, &before, &after);
   return PyCFunction_New(&definition, args);
 }
+
+FUNCTION(around_load) {
+  PyObject *function;
+  PARSE("O", &function);
+  return loads_around(function);
+}
+
+FUNCTION(notice_libraries) {
+  const char *when;
+  PARSE("s", &when);
+  loads_notice(when);
+  Py_RETURN_NONE;
+}
+
+FUNCTION(gpus) { return loads_gpus(); }
 
 FUNCTION(ignore_function) {
   Address function;
@@ -398,6 +414,9 @@ static PyMethodDef functions[] = {
     ENTRY(wrap),
     ENTRY(wrap_slot),
     ENTRY(around),
+    ENTRY(around_load),
+    ENTRY(notice_libraries),
+    ENTRY(gpus),
     ENTRY(ignore_function),
     ENTRY(know),
     ENTRY(take_torch_allocator),

@@ -3,6 +3,7 @@
 #include "boundary.h"
 #include "collect.h"
 #include "device.h"
+#include "loads.h"
 
 static const void *ignored[8];
 static size_t ignored_count;
@@ -48,6 +49,7 @@ static PyObject *watch(Invocation *invocation, const char *route, const char *na
   Call *call = call_push(thread, CALL_FOREIGN, invocation, name, frame_current());
   if (!call) return invoke(invocation);
   uint64_t serial = call->serial;
+  loads_notice("call");
   call->code = code;
   call->interpreted = invocation->wrapper->hook == route_interpreted;
   Boundary *boundary = boundary_open(call);

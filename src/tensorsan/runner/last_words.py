@@ -13,7 +13,8 @@ from tensorsan.report import text
 def main(log: str) -> None:
     report, colour = Diagnosis(log).report(), text.wants_colour(sys.stderr)
     errors = [finding for finding in report.findings if finding.severity == "error" and finding.pid == os.getppid()]
-    for finding in errors[-1:]:
+    causes = [finding for finding in errors[:-1] if finding.kind == "library-clash"]
+    for finding in causes + errors[-1:]:
         print(text.render_finding(finding, colour), file=sys.stderr)
     ending = f"the process could not go on (exit code {EXIT_FINDINGS})"
     print(text.render_summary(report, colour, ending), end="", file=sys.stderr)

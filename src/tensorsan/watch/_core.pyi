@@ -78,6 +78,11 @@ def wrap_slot(cls: type, slot: str, hook: str, name: str, /) -> bool:
 def around(function: _F, before: str | None, after: str | None, /) -> _F:
     """A function with no frame of its own that calls the handlers `before(args)` and `after(args, result)`."""
 
+def around_load(function: _F, /) -> _F:
+    """The same for a function that loads a library: see native/loads.h, as for the next two."""
+
+def notice_libraries(when: str, /) -> None: ...
+def gpus() -> list[int]: ...
 def ignore_function(address: int, /) -> None: ...
 def know(name: str, value: object, /) -> None:
     """Hands the core a type or function of a library that it does not import."""

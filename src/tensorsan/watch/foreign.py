@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorsan.watch import _core
+from tensorsan.watch import _core, libraries
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,12 +18,14 @@ def watch_ctypes(module: Any, light: bool) -> None:
     _core.know("ctypes_data", module.Structure.__base__)
     _core.ignore_function(module._cast_addr)
     _wrap_call(module.CFuncPtr, "ctypes", "ctypes")
+    libraries.watch_ctypes(module)
 
 
 def watch_cffi(module: Any, light: bool) -> None:
     _core.know("cffi_data", module._CDataBase)
     _core.know("cffi_buffer", module.buffer)
     _wrap_call(module._CDataBase, "cffi", "cffi")
+    libraries.watch_cffi(module)
 
 
 def watch_numba(module: Any, light: bool) -> None:

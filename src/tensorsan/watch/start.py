@@ -7,7 +7,7 @@ import atexit
 import os
 import sys
 
-from tensorsan.watch import _core, extensions, handlers
+from tensorsan.watch import _core, extensions, handlers, libraries
 
 ON_ERROR = {"stop": _core.ON_ERROR_STOP, "go on": _core.ON_ERROR_GO_ON, "ask": _core.ON_ERROR_ASK}
 
@@ -72,6 +72,7 @@ def watch_imports() -> None:
     machinery._load_unlocked = _core.around(machinery._load_unlocked, None, "on_module_loaded")  # type: ignore[attr-defined]
     # Extensions that are built on the fly are loaded without an import.
     _imp.exec_dynamic = _core.around(_imp.exec_dynamic, None, "on_extension_loaded")
+    libraries.watch_imports()
     for module in list(sys.modules.values()):
         extensions.watch(module)
     if "torch" in sys.modules:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from tensorsan.finding import Finding
-from tensorsan.libraries.library import History, Libraries, Library
+from tensorsan.libraries.library import Libraries, Library
 from tensorsan.libraries.rules.phrases import listed, paths
 
 _OPENMP_NAME = re.compile(r"lib(gomp|iomp5|omp)([-.][0-9a-f]{8})*\.so")
@@ -17,13 +17,13 @@ _CUDA_NAME = re.compile(
 )
 
 
-def check(libraries: Libraries, history: History | None = None) -> Iterator[Finding]:
-    yield from _openmp(libraries, history)
+def check(libraries: Libraries, are_loaded: bool = False) -> Iterator[Finding]:
+    yield from _openmp(libraries, are_loaded)
     yield from _cuda(libraries)
 
 
 def _rivals(copies: list[Library], differ: Callable[[Library, Library], bool]) -> list[Library]:
-    return [one for one in copies if any(one.can_meet(other) and differ(one, other) for other in copies)]
+    return [one for one in copies if any(differ(one, other) and one.can_meet(other) for other in copies)]
 
 
 def _soname(library: Library) -> str:
@@ -35,20 +35,19 @@ def _openmp_family(library: Library) -> str | None:
     return library.facts.openmp or (named and ("GNU" if named[1] == "gomp" else "LLVM"))
 
 
-def _openmp(libraries: Libraries, history: History | None) -> Iterator[Finding]:
+def _openmp(libraries: Libraries, are_loaded: bool) -> Iterator[Finding]:
     def differ(one: Library, other: Library) -> bool:
         # Many wheels bundle GNU's runtime, and its copies ignore one another.
         if _openmp_family(one) == _openmp_family(other) == "GNU":
             return False
-        return history is not None or (_soname(one) != _soname(other) and one.group is not other.group)
+        return are_loaded or (_soname(one) != _soname(other) and one.group is not other.group)
 
     if not (runtimes := _rivals([library for library in libraries if _openmp_family(library)], differ)):
         return
     strict = [library for library in runtimes if _openmp_family(library) == "LLVM"]
-    crashed = history is not None and len(strict) > 1 and not history.crashed.isdisjoint(strict)
     yield Finding(
         kind="library-clash",
-        severity="error" if crashed else "note",
+        severity="note",
         message=f"{listed(runtimes)} are separate OpenMP runtimes",
         libraries=paths(runtimes),
         notes=[

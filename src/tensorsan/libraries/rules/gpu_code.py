@@ -21,9 +21,9 @@ def check(libraries: Libraries, gpu: int, unchecked: list[Unchecked]) -> Iterato
     for library in with_code:
         if library in serving:
             # torch builds a few files for newer GPUs than the rest, which must not pass for support.
-            if not _is_nvidia(library) and 2 * _containers_for(library, gpu) < library.gpu_code.total():
+            if not is_nvidia(library) and 2 * _containers_for(library, gpu) < library.gpu_code.total():
                 yield _partly(library, gpu)
-        elif _is_nvidia(library) and not _is_too_new(library, gpu):
+        elif is_nvidia(library) and not _is_too_new(library, gpu):
             undecided.append(library.name)  # cuFFT's section has sm_75 alone, yet it runs on every later GPU.
         else:
             yield _finding(library, gpu, [other for other in serving if other.group is library.group])
@@ -36,7 +36,7 @@ def _containers_for(library: Library, gpu: int) -> int:
     return sum(count for held, count in library.gpu_code.items() if any(code.runs_on(gpu) for code in held))
 
 
-def _is_nvidia(library: Library) -> bool:
+def is_nvidia(library: Library) -> bool:
     return bool(_NVIDIA.match(library.name))
 
 
@@ -50,7 +50,7 @@ def _finding(library: Library, gpu: int, serving: list[Library]) -> Finding:
     if variants := [other for other in serving if other.is_variant_of(library)]:
         severity = "note"
         notes.append(f"the package probably loads {listed(other.name for other in variants)} instead")
-    elif _is_nvidia(library) and library.path != library.root:
+    elif is_nvidia(library) and library.path != library.root:
         severity = "note"
         notes.append("this matters only if the program uses this library, which torch may avoid on such a GPU")
     elif serving:

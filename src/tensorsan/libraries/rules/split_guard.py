@@ -44,7 +44,7 @@ def _severity(
         together = history.loaded_at[hider] == history.loaded_at[other]
         if not (unique or together or history.offers_symbols(hider, other) or history.offers_symbols(other, hider)):
             return None
-        return "error" if history.crashed & {hider, other} else "warning"
+        return "error" if history.loading & {hider, other} else "warning"
     if libraries.are_linked(hider, other):
         return "error" if unique else "warning"
     return "error" if unique and not hider.is_variant_of(other) else "note"

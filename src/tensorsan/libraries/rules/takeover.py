@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from tensorsan.finding import Finding, Severity
@@ -35,34 +35,55 @@ _EXEMPT = re.compile(
 )
 
 _Pair = tuple[Library, Library]  # The library that takes the calls, and the one that loses them.
+_Takeovers = dict[_Pair, list[str]]  # With the symbols.
 
 
-def check(libraries: Libraries, history: History | None = None) -> Iterator[Finding]:
-    groups: defaultdict[tuple[object, object], dict[_Pair, list[str]]] = defaultdict(dict)
-    for host, victim in _observed(libraries, history) if history else _possible(libraries):
-        if taken := _taken(host, victim, libraries, history):
-            groups[host.group, victim.group][host, victim] = taken
-
+def check(libraries: Libraries) -> Iterator[Finding]:
+    """For libraries that are not running, in any order in which they might be loaded."""
     loads_globally = cache(_loads_globally)
-    possibilities: defaultdict[str, dict[_Pair, list[str]]] = defaultdict(dict)
+    possibilities: defaultdict[str, _Takeovers] = defaultdict(dict)
     reported = set()
-    for owners, pairs in groups.items():
-        if history:
-            severities = {pair: _observed_severity(*pair, taken, history) for pair, taken in pairs.items()}
-        else:
-            severities = {
-                pair: "warning" if _is_fatal(*pair, taken) and loads_globally(pair[0]) else "note"
-                for pair, taken in pairs.items()
-            }
-        worst = min(severities.values(), key=["error", "warning", "note"].index)
-        if worst == "note" and not history:
-            possibilities[_runtime([name for taken in pairs.values() for name in taken])].update(pairs)
-        else:
+    for owners, pairs in _by_owners(_possible(libraries), libraries, only_cpp=True).items():
+        if likely := {
+            pair: taken for pair, taken in pairs.items() if _is_fatal(*pair, taken) and loads_globally(pair[0])
+        }:
             reported.add(frozenset(owners))
-            yield _finding(worst, {pair: pairs[pair] for pair in pairs if severities[pair] == worst}, history)
+            yield _finding("warning", likely, is_observed=False)
+        else:
+            possibilities[_runtime([name for taken in pairs.values() for name in taken])].update(pairs)
     for runtime, pairs in possibilities.items():
         if any(frozenset((host.group, victim.group)) not in reported for host, victim in pairs):
             yield _possibility(runtime, pairs)
+
+
+def suspects(victims: Iterable[Library], history: History) -> list[_Pair]:
+    """Reading all symbols is slow, so an installed package gets that only when something speaks against it."""
+    pairs = []
+    for victim in victims:
+        runtimes = _RUNTIMES.keys() & victim.facts.replaceable
+        is_suspect = victim in history.crashed or victim.is_homemade
+        for host in history.global_at if runtimes or is_suspect else ():
+            if history.offers_symbols(host, victim) and (is_suspect or not runtimes.isdisjoint(host.facts.exports)):
+                pairs.append((host, victim))
+    return pairs
+
+
+def check_observed(candidates: list[_Pair], libraries: Libraries, history: History) -> Iterator[Finding]:
+    for pairs in _by_owners(candidates, libraries, only_cpp=False).values():
+        severities = {pair: _observed_severity(*pair, taken, history) for pair, taken in pairs.items()}
+        worst = min(severities.values(), key=["error", "warning", "note"].index)
+        yield _finding(worst, {pair: pairs[pair] for pair in pairs if severities[pair] == worst}, is_observed=True)
+
+
+def _by_owners(
+    candidates: Iterable[_Pair], libraries: Libraries, only_cpp: bool
+) -> dict[tuple[object, object], _Takeovers]:
+    groups: defaultdict[tuple[object, object], _Takeovers] = defaultdict(dict)
+    for host, victim in candidates:
+        taken = [name for name in _taken(host, victim, libraries) if not only_cpp or mangling.namespace(name)]
+        if taken and _are_strangers(host, victim, libraries):
+            groups[host.group, victim.group][host, victim] = taken
+    return groups
 
 
 def _possible(libraries: Libraries) -> Iterator[_Pair]:
@@ -82,26 +103,11 @@ def _possible(libraries: Libraries) -> Iterator[_Pair]:
                 yield host, victim
 
 
-def _observed(libraries: Libraries, history: History) -> Iterator[_Pair]:
-    for victim in libraries:
-        for host in history.global_at:
-            if not history.offers_symbols(host, victim):
-                continue
-            # Reading all symbols is slow, so installed packages get that only when something speaks against them.
-            known = _RUNTIMES.keys() & host.facts.exports & set(victim.facts.replaceable)
-            if (known or victim in history.crashed or _is_homemade(victim)) and _are_strangers(host, victim, libraries):
-                yield host, victim
-
-
 def _are_strangers(host: Library, victim: Library, libraries: Libraries) -> bool:
     return host.can_meet(victim) and host.group is not victim.group and not libraries.are_linked(host, victim)
 
 
-def _is_homemade(library: Library) -> bool:
-    return library.package is None and not re.match(r"/(usr/)?lib(64)?/|.*/lib-dynload/", library.path)
-
-
-def _taken(host: Library, victim: Library, libraries: Libraries, history: History | None) -> list[str]:
+def _taken(host: Library, victim: Library, libraries: Libraries) -> list[str]:
     """The symbols for which the victim has code of its own, in itself or in a dependency, and gets the host's.
 
     Weak symbols are left out: they are inline functions and templates, which C++ means to be merged.
@@ -109,9 +115,10 @@ def _taken(host: Library, victim: Library, libraries: Libraries, history: Histor
     offered, symbols = host.symbols.defined, victim.symbols
     wanted = {name: symbols.defined[name] for name in offered.keys() & symbols.defined.keys()}
     wanted = {name: symbol for name, symbol in wanted.items() if symbol.replaceable and symbol.binding == GLOBAL}
-    if imported := offered.keys() & symbols.undefined.keys():
+    imported = {name for name in offered.keys() & symbols.undefined.keys() if not _EXEMPT.match(name)}
+    if imported and not libraries.are_linked(host, victim):
         for dependency in libraries.dependencies(victim) - libraries.dependencies(host):
-            if dependency.group is victim.group or _is_homemade(dependency):
+            if dependency.group is victim.group or dependency.is_homemade:
                 wanted.update((name, symbols.undefined[name]) for name in imported & dependency.symbols.defined.keys())
     return sorted(
         name
@@ -119,7 +126,6 @@ def _taken(host: Library, victim: Library, libraries: Libraries, history: Histor
         if offered[name].binding == GLOBAL
         and (symbol.version is None or offered[name].version in (None, symbol.version))
         and not _EXEMPT.match(name)
-        and (history or mangling.namespace(name))
     )
 
 
@@ -135,11 +141,13 @@ def _is_fatal(host: Library, victim: Library, taken: list[str]) -> bool:
 
 def _observed_severity(host: Library, victim: Library, taken: list[str], history: History) -> Severity:
     differing = _differing(host, victim, taken)
-    # Published packages often take each other's zlib or zstd and work, so a crash beside those proves nothing.
-    stable = not _is_homemade(victim) and not any(map(mangling.namespace, taken))
-    if victim in history.crashed and (victim in history.interrupted or (differing and not stable)):
+    # Published packages often take each other's zlib or zstd and work, since C libraries keep their interfaces.
+    is_fragile = any(map(mangling.namespace, taken)) or (host.is_homemade and victim.is_homemade)
+    if victim in history.crashed and host in history.running:
         return "error"
-    return "warning" if _is_fatal(host, victim, taken) or (differing and _is_homemade(victim)) else "note"
+    if is_fragile and (victim in history.loading or (victim in history.running and differing)):
+        return "error"
+    return "warning" if _is_fatal(host, victim, taken) or (is_fragile and differing and victim.is_homemade) else "note"
 
 
 def _loads_globally(library: Library) -> bool:
@@ -165,7 +173,7 @@ def _runtime(symbols: list[str]) -> str:
     return _FATAL if _FATAL in counts else max(counts, key=counts.__getitem__) or mangling.demangle(symbols[0])
 
 
-def _example(runtime: str, pairs: dict[_Pair, list[str]]) -> str:
+def _example(runtime: str, pairs: _Takeovers) -> str:
     """A short symbol of the runtime, from the first pair, with two different definitions if there is one."""
     (host, victim), taken = next(iter(pairs.items()))
     names = _differing(host, victim, taken) or taken
@@ -175,7 +183,7 @@ def _example(runtime: str, pairs: dict[_Pair, list[str]]) -> str:
 _FOR_MAINTAINERS = "link bundled code with -Wl,--exclude-libs,ALL, or with -Wl,-Bsymbolic-functions"
 
 
-def _finding(severity: Severity, pairs: dict[_Pair, list[str]], history: History | None) -> Finding:
+def _finding(severity: Severity, pairs: _Takeovers, is_observed: bool) -> Finding:
     pairs = dict(sorted(pairs.items(), key=lambda item: -len(item[1])))
     host, victim = next(iter(pairs))
     taken = pairs[host, victim]
@@ -183,7 +191,7 @@ def _finding(severity: Severity, pairs: dict[_Pair, list[str]], history: History
     runtime = _runtime(taken)
     symbol = _example(runtime, pairs)
     first, second = makers([host]), makers([victim])
-    when = "" if history else f" if {victim.import_name or victim.name} comes second"
+    when = "" if is_observed else f" if {victim.import_name or victim.name} comes second"
     count = f"{len(taken):,} symbols, such as" if len(taken) > 1 else "the symbol"
     outcome = {
         "error": "the two copies do not fit together, and the process crashed",
@@ -208,7 +216,7 @@ def _finding(severity: Severity, pairs: dict[_Pair, list[str]], history: History
     )
 
 
-def _possibility(runtime: str, pairs: dict[_Pair, list[str]]) -> Finding:
+def _possibility(runtime: str, pairs: _Takeovers) -> Finding:
     involved = [library for pair in pairs for library in pair]
     symbol = _example(runtime, pairs)
     return Finding(
