@@ -31,6 +31,24 @@ core = Extension(
     ],
 )
 
+# Needs neither CUDA nor torch to build. Without a C++ compiler it is left out, and reports say so.
+cuda = Extension(
+    "tensorsan.watch.cuda._backend",
+    sources=sorted(str(path) for path in NATIVE.glob("cuda/*.cpp")),
+    depends=sorted(str(path) for path in NATIVE.glob("**/*.h")),
+    libraries=["dl", "pthread"],
+    extra_compile_args=[
+        "-std=gnu++17",
+        "-O2",
+        "-g1",
+        "-Wall",
+        "-Wextra",
+        "-fvisibility=hidden",
+        "-fno-strict-aliasing",
+    ],
+    optional=True,
+)
+
 
 class BuildWithStartHook(build_py):
     def run(self) -> None:
@@ -39,4 +57,4 @@ class BuildWithStartHook(build_py):
             Path(self.build_lib, "tensorsan.pth").write_text(START_HOOK)
 
 
-setup(ext_modules=[core] if HAS_CORE else [], cmdclass={"build_py": BuildWithStartHook})
+setup(ext_modules=[core, cuda] if HAS_CORE else [], cmdclass={"build_py": BuildWithStartHook})

@@ -2,11 +2,17 @@
 CUDA_PYTHON := .venv-cuda/bin/python
 CUDA_READY := .venv-cuda/ready
 
-$(CUDA_READY): pyproject.toml $(wildcard src/tensorsan/native/*.[ch] src/tensorsan/native/cuda/*)
+$(CUDA_READY): pyproject.toml setup.py $(wildcard src/tensorsan/native/*.[ch] src/tensorsan/native/cuda/*)
 	test -x $(CUDA_PYTHON) || python3 -m venv .venv-cuda
 	$(CUDA_PYTHON) -m pip install --quiet --no-compile torch==2.14.1 numpy pytest pytest-xdist --editable .
-	touch $@
+	@touch $@
 
-.PHONY: test-cuda
+.PHONY: test-cuda bench-cuda cuda-ptx
 test-cuda: $(CUDA_READY) ## Run the CUDA tests on a GPU, or on the simulator if there is none
-	$(CUDA_PYTHON) -m pytest -n 2 tests/cuda
+	$(CUDA_PYTHON) -m pytest -n 2 --dist loadfile tests/cuda
+
+bench-cuda: $(CUDA_READY) ## Measure the cost on a GPU, or count the extra work on the simulator
+	$(CUDA_PYTHON) benchmarks/cuda_overhead.py
+
+cuda-ptx: ## Compile tensorsan's own kernels again, after a change to kernels.h
+	python3 tests/cuda/ptx.py > src/tensorsan/watch/cuda/kernels.ptx

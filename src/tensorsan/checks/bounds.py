@@ -9,7 +9,7 @@ from tensorsan.events import Event, View
 from tensorsan.finding import Finding
 
 
-def _claim(view: View, noun: str, offset: int, writes: bool, size: int | None = None) -> Claim:
+def overrun(view: View, noun: str, offset: int, writes: bool, size: int | None = None) -> Claim:
     verb = "wrote" if writes else "read"
     position = view.index_of(view.base + offset)
     if offset < 0:
@@ -33,7 +33,7 @@ def _claim(view: View, noun: str, offset: int, writes: bool, size: int | None = 
 def from_fault(scene: Scene, block: Block) -> Finding:
     event = scene.event
     offset, writes = event["address"] - block.start, bool(event.get("write"))
-    claim = _claim(block.view, str(block), offset, writes)
+    claim = overrun(block.view, str(block), offset, writes)
     for view in (View.of(argument["view"]) for argument in event.get("arguments", [])):
         if view.base == block.start and view.data + view.numel * view.itemsize > view.storage.stop and offset > 0:
             claim.notes.append(f"the call was given {words.article(words.layout(view))} {view} view of it")
@@ -47,7 +47,7 @@ def from_canary(scene: Scene) -> Finding:
     assert block is not None
     offset, itemsize = event["address"] - block.start, block.view.itemsize
     first = offset // itemsize * itemsize  # A byte that was written may equal the canary.
-    claim = _claim(block.view, str(block), first, True, -((first - offset - event["bytes"]) // itemsize) * itemsize)
+    claim = overrun(block.view, str(block), first, True, -((first - offset - event["bytes"]) // itemsize) * itemsize)
     if event.get("late"):
         claim.message = claim.message.replace(CALL, "something")
         claim.label = "its address was given out here" if "exposed" in block.fields else "the tensor was made here"
@@ -58,7 +58,7 @@ def from_canary(scene: Scene) -> Finding:
 
 def near_miss(view: View, name: str, offset: int, fault: Event) -> Claim:
     """An access that faulted in a repeat of the call, where the storage had been moved up against a fence."""
-    claim = _claim(view, words.article(f"{view} tensor ({name})"), offset, bool(fault.get("write")))
+    claim = overrun(view, words.article(f"{view} tensor ({name})"), offset, bool(fault.get("write")))
     claim.native = fault.get("native", [])
     claim.notes.append("this was seen in a sandboxed repeat of the call, just before the real one")
     return claim

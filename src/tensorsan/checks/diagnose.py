@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from tensorsan.checks import bounds, faults, lifetime, lost_write, metadata, mutation, outside_view, uninitialized
 from tensorsan.checks.claim import Claim
+from tensorsan.checks.cuda import launch, launches, memory, streams
 from tensorsan.checks.loads import Loads
 from tensorsan.checks.scene import Scene
 from tensorsan.events import Event, read_log
@@ -23,13 +24,22 @@ CHECKS: dict[str, Callable[[Scene], Finding]] = {
     "mutated-saved": mutation.of_saved,
     "uninitialized": uninitialized.diagnose,
     "lost-write": lost_write.diagnose,
+    "cuda-overrun": memory.overrun,
+    "cuda-freed": memory.freed,
+    "cuda-strides": memory.ignored_strides,
+    "cuda-index": memory.bad_index,
+    "cuda-fault": launches.fault,
+    "cuda-wrong-device": launches.wrong_device,
+    "cuda-refused": launches.refused,
+    "cuda-race": streams.race,
+    "cuda-freed-early": streams.freed_early,
     "claim": lambda scene: scene.claimed(Claim.of(scene.event["details"])),
 }
 
 
 def diagnose(event: Event) -> Finding | None:
     check = CHECKS.get(event["type"].partition(":")[0])
-    return check(Scene(event)) if check else None
+    return launch.add_launch(check(Scene(event)), event) if check else None
 
 
 class Diagnosis:

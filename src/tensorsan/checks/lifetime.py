@@ -10,7 +10,7 @@ KIND = "use-after-free"
 BLOB_HELP = "return a tensor that owns its memory: `.clone()` the result of `from_blob`, or give it a deleter"
 
 
-def _advice(block: Block) -> tuple[str, str]:
+def advice_for(block: Block) -> tuple[str, str]:
     """Why the address did not keep the memory, and what to do."""
     how = block.fields.get("exposed_by", "")
     if block.was_moved:
@@ -29,7 +29,7 @@ def _advice(block: Block) -> tuple[str, str]:
 
 def from_fault(scene: Scene, block: Block) -> Finding:
     address, writes = scene.event["address"], scene.event.get("write")
-    note, advice = _advice(block)
+    note, advice = advice_for(block)
     ending = f"{'moved' if block.was_moved else 'freed'}{scene.line_of(frame_of(block.fields.get('freed')))}"
     return scene.finding(
         KIND,

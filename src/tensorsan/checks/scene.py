@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import linecache
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorsan.checks import symbols, words
 from tensorsan.checks.claim import CALL, Claim
 from tensorsan.events import Event, View, dense_strides
-from tensorsan.finding import KINDS, Access, Finding, Frame, Step
+from tensorsan.finding import KINDS, Access, Finding, Frame, Step, TensorInfo
 from tensorsan.views.picture import draw
 
 
@@ -137,6 +137,7 @@ class Scene:
         rank = self.event.get("rank", "")
         finding = Finding(kind, KINDS[kind], message, culprit=self.culprit, pid=self.event["pid"], **fields)
         finding.rank = int(rank) if rank.isascii() and rank.isdecimal() else None
+        finding.tensor = finding.tensor and self._on_its_device(finding.tensor)
         finding.native = finding.native or symbols.culprit(self.event.get("native", []))
         # A step that is the culprit itself would only show the same line twice.
         finding.story = [step for step in finding.story if step.frame != self.culprit]
@@ -144,6 +145,10 @@ class Scene:
             finding.callers = self.stack[1:]
             self._add_call(finding)
         return finding
+
+    def _on_its_device(self, tensor: TensorInfo) -> TensorInfo:
+        device = self.event.get("device", self.event.get("block", {}).get("device"))
+        return tensor if device is None else replace(tensor, device=f"cuda:{device}")
 
     def _add_call(self, finding: Finding) -> None:
         if self.call and self.call.get("dispatched"):
@@ -163,7 +168,7 @@ class Scene:
         def named(text: str) -> str:
             return text.replace(CALL, self.subject)
 
-        tensor = claim.view.info if claim.view else None
+        tensor = self._on_its_device(claim.view.info) if claim.view else None
         access = Access(claim.access, claim.access_offset, claim.access_bytes) if claim.access else None
         return self.finding(
             claim.kind,

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <sched.h>
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -31,6 +30,9 @@ typedef struct {
 
 extern Settings settings;
 
+#ifndef __cplusplus /* Device back ends share the rest. */
+#include <stdatomic.h>
+
 /* A lock that a signal handler may take and that a forked child may simply reset. */
 typedef atomic_bool Lock;
 
@@ -40,6 +42,7 @@ static inline void lock(Lock *held) {
 }
 
 static inline void unlock(Lock *held) { atomic_store_explicit(held, false, memory_order_release); }
+#endif
 
 static inline uint64_t mix(uint64_t hash, uint64_t value) {
   hash = (hash ^ value) * 0x9E3779B97F4A7C15u;

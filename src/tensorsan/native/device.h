@@ -1,18 +1,28 @@
 /* Where a device back end, such as CUDA's, joins in. `device` is NULL until there is one. */
 #pragma once
 
+#include "device_api.h"
 #include "operators.h"
 #include "wrappers.h"
 
-typedef struct {
-  /* Around each operator that is not inside another's kernel, foreign ones too. The GIL may or may not be held. */
-  void (*operator_start)(Thread *thread, Call *call, Values inputs);
-  void (*operator_end)(Thread *thread, Call *call, Values outputs);
-  /* Around each foreign call that bypasses the dispatcher. `result` is NULL after an exception. */
-  void (*foreign_start)(Thread *thread, Call *call, const Invocation *invocation);
-  void (*foreign_end)(Thread *thread, Call *call, PyObject *result);
-  /* The address of a tensor that is not a plain host tensor has got out. */
-  void (*exposed)(Thread *thread, const TensorImpl *tensor, const Site *site, const char *how);
-} Device;
+extern const DeviceBackend *device;
 
-extern const Device *device;
+PyObject *device_core_capsule(void);
+/* A plain tensor on the device has all the required dispatch keys, and none that is not allowed. */
+bool device_attach(PyObject *backend, uint64_t required_keys, uint64_t allowed_keys, size_t device_offset);
+
+/* Fills `view` and returns the device's index for such a tensor, and DEVICE_HOST for any other. */
+int device_read(const TensorImpl *tensor, View *view);
+
+/* Around each operator that is not inside another's kernel, foreign ones too. The GIL may or may not be held. */
+void device_operator_start(Call *call, Values inputs);
+void device_operator_end(Thread *thread, Call *call, Values outputs);
+/* Around each foreign call that bypasses the dispatcher. `result` is NULL after an exception. */
+void device_foreign_start(Call *call, const Invocation *invocation);
+void device_foreign_end(Call *call, PyObject *result);
+
+/* An address has got out, as the int `number` if that is not NULL. These two may be called without a back end. */
+void device_exposed(const TensorImpl *tensor, PyObject *number, const char *how);
+void device_storage_exposed(char *address, const char *how);
+/* For `stride` and `is_contiguous`. */
+PyObject *hook_layout_query(Invocation *invocation);

@@ -19,11 +19,10 @@ static Block *expose_view(Invocation *invocation, const View *view, const Site *
 }
 
 /* Fills `view` and returns true for a plain tensor whose metadata is sound. */
-static bool expose_tensor(Invocation *invocation, PyObject *object, View *view, Block **block) {
+static bool expose_tensor(Invocation *invocation, PyObject *object, PyObject *number, View *view, Block **block) {
   const TensorImpl *tensor = object ? tensor_of(object) : NULL;
   TensorKind kind = tensor_read(tensor, view);
-  if (kind == TENSOR_OTHER && device)
-    device->exposed(invocation->thread, tensor, site_of_user(frame_current()), invocation_name(invocation));
+  if (kind == TENSOR_OTHER) device_exposed(tensor, number, invocation_name(invocation));
   if (kind != TENSOR_PLAIN || !view_fits(view)) return false;
   *block = expose_view(invocation, view, site_of_user(frame_current()));
   return true;
@@ -34,7 +33,7 @@ PyObject *hook_data_ptr(Invocation *invocation) {
   if (!result || !PyLong_CheckExact(result)) return result;
   View view;
   Block *block;
-  if (expose_tensor(invocation, invocation->self, &view, &block)) {
+  if (expose_tensor(invocation, invocation->self, result, &view, &block)) {
     address_note(invocation->thread, &view, result, block ? block->life.exposed : site_of_user(frame_current()));
     if (block && block->life.copy_state == COPY_WRITTEN) block->life.copy_state = COPY_NONE;
   } else if ((block = arena_find_live(PyLong_AsVoidPtr(result)))) {
@@ -63,7 +62,7 @@ PyObject *hook_to_dlpack(Invocation *invocation) {
   PyObject *result = invoke(invocation);
   View view;
   Block *block;
-  if (result && invocation->count && expose_tensor(invocation, invocation->items[0], &view, &block) && block)
+  if (result && invocation->count && expose_tensor(invocation, invocation->items[0], NULL, &view, &block) && block)
     share_with_numpy(block, &view);
   return result;
 }
@@ -107,6 +106,8 @@ PyObject *hook_storage_address(Invocation *invocation) {
     View whole = view_of_bytes(block->data, block->size);
     block_expose(invocation->thread, block, site_of_user(frame_current()), invocation_name(invocation));
     address_note(invocation->thread, &whole, result, block->life.exposed);
+  } else if (result && PyLong_CheckExact(result)) {
+    device_storage_exposed(PyLong_AsVoidPtr(result), invocation_name(invocation));
   }
   return result;
 }

@@ -12,7 +12,7 @@ static bool is_zero(const Value *value) {
          (value->tag == torch_layout.tag_double && value->real == 0);
 }
 
-static Use use_of(const Operator *operator, Values inputs, int position) {
+Use operator_use(const Operator *operator, Values inputs, int position) {
   Use use = position < operator->count ? operator->uses[position] : USE_UNKNOWN;
   if (position || operator->beta < 0 || operator->beta >= inputs.end - inputs.start ||
       !is_zero(&inputs.start[operator->beta]))
@@ -87,7 +87,8 @@ void kernel_start(Thread *thread, Call *call, Values inputs) {
   for (int position = 0; position < inputs.end - inputs.start; position++) {
     Values items = value_items(&inputs.start[position]);
     for (const Value *item = items.start; item < items.end; item++)
-      if (value_is_tensor(item)) plain &= start_tensor(thread, call, item->pointer, use_of(operator, inputs, position));
+      if (value_is_tensor(item))
+        plain &= start_tensor(thread, call, item->pointer, operator_use(operator, inputs, position));
   }
   /* A wrapper, such as vmap's, is unwrapped further in, and that is where its data is seen. */
   call->opaque = plain && !(operator->flags & OPERATOR_COMPOSITE);

@@ -1,6 +1,7 @@
 #include "metadata.h"
 
 #include "boundary.h"
+#include "device_api.h"
 #include "events.h"
 #include "verdict.h"
 
@@ -45,16 +46,21 @@ void metadata_end_call(const Call *call) {
   unlock(&stand_in_lock);
 }
 
-void metadata_report_input(const TensorImpl *tensor, const View *view, bool written) {
+void metadata_report_on_device(const TensorImpl *tensor, const View *view, bool written, int index) {
   if (event_begin("metadata", NULL)) {
     const void *storage = tensor_storage(tensor);
     __auto_type resize = resizes[mix_pointer(0, storage) % COUNT(resizes)];
     event_view("view", view);
     json_flag("written", written);
+    if (index != DEVICE_HOST) json_number("device", index);
     if (resize.storage == storage) event_site("resized", resize.site);
     event_end();
   }
   verdict_error();
+}
+
+void metadata_report_input(const TensorImpl *tensor, const View *view, bool written) {
+  metadata_report_on_device(tensor, view, written, DEVICE_HOST);
   lend_scratch(tensor, view);
 }
 

@@ -9,6 +9,7 @@
 #include "blocks.h"
 #include "callback.h"
 #include "collect.h"
+#include "device.h"
 #include "events.h"
 #include "exposure.h"
 #include "fault.h"
@@ -166,6 +167,7 @@ static Hook hook_named(const char *name) {
       {"array_address", hook_array_address},
       {"array_empty", hook_array_empty},
       {"array_write", hook_array_write},
+      {"layout_query", hook_layout_query},
   };
   for (size_t i = 0; i < COUNT(hooks); i++)
     if (!strcmp(hooks[i].name, name)) return hooks[i].hook;
@@ -285,6 +287,15 @@ FUNCTION(note_lender) {
   PARSE("KO", &storage, &owner);
   heap_note_lender((void *)storage, owner == Py_None ? NULL : owner, site_of_user(frame_current()));
   Py_RETURN_NONE;
+}
+
+FUNCTION(device_core) { return device_core_capsule(); }
+
+FUNCTION(attach_device) {
+  PyObject *backend;
+  Address required, allowed, offset;
+  PARSE("OKKK", &backend, &required, &allowed, &offset);
+  return device_attach(backend, required, allowed, offset) ? Py_NewRef(Py_None) : NULL;
 }
 
 /* ---- memory ---- */
@@ -425,6 +436,8 @@ static PyMethodDef functions[] = {
     ENTRY(observe),
     ENTRY(watch_saved_tensors),
     ENTRY(note_lender),
+    ENTRY(device_core),
+    ENTRY(attach_device),
     ENTRY(arguments_in),
     ENTRY(peek),
     ENTRY(memory),
@@ -447,6 +460,7 @@ PyMODINIT_FUNC PyInit__core(void) {
   ARGUMENT_USES(CONSTANT)
   OPERATOR_FLAGS(FLAG_CONSTANT)
   CONSTANT(ON_ERROR_STOP)
-  CONSTANT(ON_ERROR_GO_ON) CONSTANT(ON_ERROR_ASK) CONSTANT(OBSERVER_OFF) CONSTANT(OBSERVER_PROBING)
-      CONSTANT(OBSERVER_ON) CONSTANT(SANDBOX_UNAVAILABLE) return module;
+  CONSTANT(ON_ERROR_GO_ON)
+  CONSTANT(ON_ERROR_ASK)
+  CONSTANT(OBSERVER_OFF) CONSTANT(OBSERVER_PROBING) CONSTANT(OBSERVER_ON) CONSTANT(SANDBOX_UNAVAILABLE) return module;
 }

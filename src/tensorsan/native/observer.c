@@ -16,8 +16,6 @@ typedef struct {
   bool scopes[10], needs_inputs, needs_outputs, needs_ids;
 } Subscription;
 
-const Device *device;
-
 static ObserverMode mode;
 static const Thread *prober;
 static const char *(*record_name)(const void *);
@@ -87,7 +85,7 @@ void observer_start(const void *record) {
   if (sequence >= 0) forward_note(thread, sequence, call_site(call));
   Values inputs = inputs_of(record);
   (call->kind == CALL_FOREIGN ? foreign_start : kernel_start)(thread, call, inputs);
-  if (device) device->operator_start(thread, call, inputs);
+  if (device) device_operator_start(call, inputs);
 }
 
 static void observer_end(const void *record, void *context) {
@@ -99,7 +97,7 @@ static void observer_end(const void *record, void *context) {
   if (!call) return;
   if (call->operator) {
     Values outputs = FIELD_AT(Values, record, record_outputs);
-    if (device) device->operator_end(thread, call, outputs);
+    if (device) device_operator_end(thread, call, outputs);
     (call->kind == CALL_FOREIGN ? foreign_end : kernel_end)(thread, call, outputs);
   }
   call_pop(thread);

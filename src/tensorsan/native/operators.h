@@ -55,6 +55,8 @@ static inline const char *operator_argument_name(const Operator *operator, int p
   return operator&& position >= 0 && position<operator->count ? operator->argument_names[position] : NULL;
 }
 
+/* What this call does with one of its arguments. */
+Use operator_use(const Operator *operator, Values inputs, int position);
 /* Runs Python's rule for the operator, if it is due. */
 void operator_apply_rule(Thread *thread, const Operator *operator, Values inputs);
 /* Numbers and lists as themselves, plain tensors as views, and anything else as None. Needs the GIL. */

@@ -22,7 +22,7 @@ typedef struct {
   size_t imports_done;
 } Library;
 
-static Import *imports[128];
+static Import *imports[320];
 static size_t import_count;
 static Library *libraries;
 static size_t library_count;

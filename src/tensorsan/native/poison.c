@@ -13,7 +13,7 @@
 #define ROUTINE_SCAN_BYTES (64 * KIB)
 #define FIRST_SCANS 32
 
-static void mark(Block *block, const DType *dtype, const Site *origin) {
+void poison_mark(Block *block, const DType *dtype, const Site *origin) {
   block->life.poison.origin = origin;
   block->life.poison.witness = 0;
   block->life.poison.scans = 0;
@@ -30,13 +30,13 @@ void poison_block(Block *block, const DType *dtype, const Site *origin) {
       pattern_fill((Span){start, start + STRIPE_BYTES}, dtype);
     }
   }
-  mark(block, dtype, origin);
+  poison_mark(block, dtype, origin);
 }
 
 void poison_spread(const Block *from, Block *to) {
   const DType *dtype = from->life.poisoned_as;
   if (dtype && to->life.poisoned_as == dtype) to->life.poison.witness = 0;
-  if (dtype && !to->life.poisoned_as) mark(to, dtype, from->life.poison.origin);
+  if (dtype && !to->life.poisoned_as) poison_mark(to, dtype, from->life.poison.origin);
 }
 
 bool poison_remains(Block *block) {

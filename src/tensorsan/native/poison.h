@@ -4,6 +4,8 @@
 #include "arguments.h"
 
 void poison_block(Block *block, const DType *dtype, const Site *origin);
+/* For a block that has the pattern in it already. */
+void poison_mark(Block *block, const DType *dtype, const Site *origin);
 /* Whether any is left. Takes the mark off if not. */
 bool poison_remains(Block *block);
 void poison_spread(const Block *from, Block *to);

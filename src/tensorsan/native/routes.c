@@ -58,13 +58,13 @@ static PyObject *watch(Invocation *invocation, const char *route, const char *na
     boundary_before(thread, call, (Origin){.invocation = invocation, .route = route});
   }
   thread->foreign_calls++;
-  if (device) device->foreign_start(thread, call, invocation);
+  if (device) device_foreign_start(call, invocation);
 
   PyObject *result = invoke(invocation);
 
   /* If it switched to another greenlet or coroutine, its record may have been dropped since. */
   if (call_reopen(thread, invocation) != call || call->serial != serial) return result;
-  if (device) device->foreign_end(thread, call, result);
+  if (device) device_foreign_end(call, result);
   if (boundary) {
     collect_results(invocation, boundary, result);
     boundary_after(thread, call);

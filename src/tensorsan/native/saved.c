@@ -1,6 +1,7 @@
 #include "saved.h"
 
 #include "abi.h"
+#include "device.h"
 #include "events.h"
 #include "operators.h"
 #include "patch.h"
@@ -23,6 +24,7 @@ typedef struct {
   uint64_t hash;
   const Site *saved_at, *changed_at;
   const char *changed_by;
+  int device;
 } Record;
 
 atomic_bool saved_shared_with_numpy;
@@ -56,6 +58,7 @@ static int records_in(const View *view, Record **found) {
 }
 
 static uint64_t hash_of(const Record *record) {
+  if (record->device != DEVICE_HOST) return device->digest(&record->view);
   Span span = view_span(&record->view);
   return view_hash(&record->view, (Span){span.start, LESSER(span.end, span.start + HASH_BYTES)});
 }
@@ -94,12 +97,16 @@ void saved_recheck(const View *view, const Site *site, const char *writer) {
   unlock(&saved_lock);
 }
 
+static bool read_anywhere(const TensorImpl *tensor, View *view, int *index) {
+  return (*index = device_read(tensor, view)) != DEVICE_HOST || tensor_read(tensor, view) == TENSOR_PLAIN;
+}
+
 static void note_saved(const void *variable) {
   Thread *thread = thread_current();
   const TensorImpl *tensor = *(TensorImpl *const *)variable;
   View view;
-  if (!thread || thread->muted || tensor_read(tensor, &view) != TENSOR_PLAIN || !view_fits(&view) ||
-      view_numel(&view) <= 0)
+  int index;
+  if (!thread || thread->muted || !read_anywhere(tensor, &view, &index) || !view_fits(&view) || view_numel(&view) <= 0)
     return;
   Block *block = arena_find_live(view.base);
   if (block) block->life.copy_state = COPY_NONE;
@@ -124,7 +131,8 @@ static void note_saved(const void *variable) {
                        tensor_version(tensor),
                        thread,
                        next_sequence(),
-                       .saved_at = site};
+                       .saved_at = site,
+                       .device = index};
     *bucket = last_id;
   }
   record->last_sequence = next_sequence();
@@ -139,6 +147,7 @@ static void report(const Record *record, const Block *block) {
   if (event_begin("mutated-saved", culprit)) {
     event_view("view", &record->view);
     json_text("writer", record->changed_by);
+    if (record->device != DEVICE_HOST) json_number("device", record->device);
     json_flag("unseen", !record->changed_at);
     event_site("saved", record->saved_at);
     event_block("block", block);
@@ -147,12 +156,18 @@ static void report(const Record *record, const Block *block) {
   verdict_warning();
 }
 
+/* A device may be busy now. There, only the changes that a call was seen to make count. */
+static bool has_changed(const Record *record) {
+  return record->device == DEVICE_HOST ? hash_of(record) != record->hash : record->changed_at != NULL;
+}
+
 void saved_unpacking(const void *variable) {
   Thread *thread = thread_if_known();
   const Call *node = thread && !thread->muted ? call_enclosing(thread, CALL_NODE) : NULL;
   const TensorImpl *tensor = *(TensorImpl *const *)variable;
   View view;
-  if (!node || tensor_read(tensor, &view) != TENSOR_PLAIN || !*bucket_of(view.base) || !view_fits(&view)) return;
+  int index;
+  if (!node || !read_anywhere(tensor, &view, &index) || !*bucket_of(view.base) || !view_fits(&view)) return;
   Record *found[LONGEST_CHAIN], *own = NULL, changed = {0};
   lock(&saved_lock);
   /* This node's save is the first one after the node got its number. */
@@ -161,7 +176,7 @@ void saved_unpacking(const void *variable) {
         view_equal(&found[i]->view, &view))
       own = found[i];
   /* If the version has moved, autograd raises its own error. */
-  if (own && own->sealed && own->version == tensor_version(tensor) && hash_of(own) != own->hash) changed = *own;
+  if (own && own->sealed && own->version == tensor_version(tensor) && has_changed(own)) changed = *own;
   if (own && own->first_sequence <= (uint64_t)node->sequence + 1 && !(keeps_graph && keeps_graph())) own->done = true;
   unlock(&saved_lock);
   if (changed.id) report(&changed, changed.block.block);

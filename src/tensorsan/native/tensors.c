@@ -4,11 +4,10 @@
 
 TorchLayout torch_layout;
 
-TensorKind tensor_read(const TensorImpl *tensor, View *view) {
+TensorKind tensor_read_with_keys(const TensorImpl *tensor, View *view, uint64_t required, uint64_t allowed) {
   uint64_t keys = tensor ? FIELD_AT(uint64_t, tensor, tensor_keys) : 0;
   if (!keys) return TENSOR_UNDEFINED;
-  if ((keys & torch_layout.keys_required) != torch_layout.keys_required || keys & ~torch_layout.keys_allowed)
-    return TENSOR_OTHER;
+  if ((keys & required) != required || keys & ~allowed) return TENSOR_OTHER;
   const void *storage = tensor_storage(tensor);
   uint16_t dtype = FIELD_AT(uint16_t, tensor, tensor_dtype);
   if (!storage || dtype >= COUNT(torch_layout.dtypes) || !(view->dtype = torch_layout.dtypes[dtype]))

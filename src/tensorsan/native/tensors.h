@@ -5,13 +5,15 @@
 
 #include "view.h"
 
-#define TORCH_LAYOUT(FIELD)                                                                                          \
-  FIELD(tensor_object)                                                                                               \
-  FIELD(storage_object) FIELD(tensor_storage) FIELD(tensor_version) FIELD(tensor_sizes) FIELD(tensor_offset)         \
-      FIELD(tensor_dtype) FIELD(tensor_keys) FIELD(keys_required) FIELD(keys_allowed) FIELD(version_value)           \
-          FIELD(storage_data) FIELD(storage_bytes) FIELD(record_sequence) FIELD(record_inputs) FIELD(record_outputs) \
-              FIELD(list_items) FIELD(tag_tensor) FIELD(tag_list) FIELD(tag_int) FIELD(tag_double) FIELD(tag_bool)   \
-                  FIELD(record_schema) FIELD(schema_overload)
+#define TORCH_LAYOUT(FIELD)                                                                                     \
+  FIELD(tensor_object)                                                                                          \
+  FIELD(storage_object)                                                                                         \
+  FIELD(tensor_storage)                                                                                         \
+  FIELD(tensor_version) FIELD(tensor_sizes) FIELD(tensor_offset) FIELD(tensor_dtype) FIELD(tensor_keys)         \
+      FIELD(keys_required) FIELD(keys_allowed) FIELD(version_value) FIELD(storage_data) FIELD(storage_bytes)    \
+          FIELD(record_sequence) FIELD(record_inputs) FIELD(record_outputs) FIELD(list_items) FIELD(tag_tensor) \
+              FIELD(tag_list) FIELD(tag_int) FIELD(tag_double) FIELD(tag_bool) FIELD(record_schema)             \
+                  FIELD(schema_overload)
 
 typedef struct {
 #define DECLARE(name) uint64_t name;
@@ -62,7 +64,11 @@ typedef enum {
 } TensorKind;
 
 /* Fills `view` for a plain tensor. */
-TensorKind tensor_read(const TensorImpl *tensor, View *view);
+TensorKind tensor_read_with_keys(const TensorImpl *tensor, View *view, uint64_t required, uint64_t allowed);
+
+static inline TensorKind tensor_read(const TensorImpl *tensor, View *view) {
+  return tensor_read_with_keys(tensor, view, torch_layout.keys_required, torch_layout.keys_allowed);
+}
 
 static inline void *tensor_storage(const TensorImpl *tensor) { return FIELD_AT(void *, tensor, tensor_storage); }
 static inline void **storage_data(const void *storage) { return &FIELD_AT(void *, storage, storage_data); }

@@ -37,6 +37,7 @@ typedef struct {
   int block_count;
   BlockRef blocks[MAX_CALL_BLOCKS];
   uint32_t written; /* A bit for each of `blocks`. */
+  bool used_device, given_broken_on_device;
   bool has_outsider;
   View outsider; /* An argument that is not in the arena. */
 

@@ -7,6 +7,7 @@ import weakref
 from typing import Any
 
 from tensorsan.watch import _core, handlers, inspection
+from tensorsan.watch.cuda import setup as cuda
 from tensorsan.watch.torch import layouts, schemas
 
 TENSOR_HOOKS = {
@@ -45,7 +46,7 @@ def watch(torch: Any, light: bool) -> None:
         _watch_allocator(torch)
         _done["basics"] = read_tensors(torch)
         _wrap_functions(torch)
-        torch.cuda._lazy_call(_say_cuda_is_unwatched)
+        cuda.watch(torch, _done["basics"])
     if light:
         _core.unchecked("everything but overruns and use after free", "light mode watches only the allocator")
     elif _done["basics"] and "observer" not in _done:
@@ -61,10 +62,6 @@ def read_tensors(torch: Any) -> bool:
         _core.unchecked("everything but overruns", f"torch {torch.__version__} has an unknown layout: {error}")
         return False
     return True
-
-
-def _say_cuda_is_unwatched() -> None:
-    _core.unchecked("CUDA tensors", "they were not watched: only host memory is")
 
 
 def _watch_allocator(torch: Any) -> None:

@@ -1,0 +1,1 @@
+"""Words the events of the CUDA back end."""

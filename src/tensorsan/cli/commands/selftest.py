@@ -1,0 +1,74 @@
+"""Plant a bug of each kind on each device here, and show which are caught.
+
+A bug is caught when `tensorsan run` names its kind and line, and says nothing about its fixed twin.
+On a GPU, out-of-bounds-read is tried with --exact. The exit code is 1 if any bug was not caught.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+import tensorsan
+from tensorsan.cli.output import Output, add_output_arguments, write
+from tensorsan.errors import EXIT_FAILED, UsageError
+
+EXAMPLE = "tensorsan selftest --json selftest.json"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", action="append", help="try only this device, such as cpu or cuda:0; may be repeated"
+    )
+    add_output_arguments(parser, formats=("json",), suppress=False)
+
+
+def run(args: argparse.Namespace) -> int:
+    import json
+    from dataclasses import asdict
+
+    from tensorsan.finding import Unchecked
+    from tensorsan.report.wording import printable
+    from tensorsan.selftest import trial
+
+    output = Output(args)
+    stream = output.text_stream(sys.stdout)
+
+    def say(line: str = "") -> None:
+        write(stream, printable(line) + "\n")
+
+    machine = trial.describe_machine()
+    devices = list(dict.fromkeys("cuda:0" if name == "cuda" else name for name in args.device or machine.devices))
+    if unknown := [device for device in devices if device not in machine.devices]:
+        raise UsageError(f"there is no device {unknown[0]!r} here, only {', '.join(machine.devices)}")
+    versions = {"tensorsan": tensorsan.__version__, **machine.versions}
+    say(", ".join(f"{name} {version}" for name, version in versions.items()))
+
+    results: list[trial.Result] = []
+    unchecked: dict[Unchecked, None] = {}
+    for device in devices:
+        say()
+        say(f"{device} ({machine.devices[device]})")
+        of_device, gaps = trial.try_device(device)
+        for result in of_device:
+            verdict = result.verdict.upper() if result.failed else result.verdict
+            say(f"  {result.kind:<21} {verdict}" + (f": {result.detail}" if result.detail else ""))
+        results += of_device
+        unchecked |= dict.fromkeys(gaps)
+
+    planted = [result for result in results if result.verdict != "skipped"]
+    caught = sum(not result.failed for result in planted)
+    say()
+    for gap in unchecked:
+        say(f"unchecked: {gap.what}: {gap.why}")
+    say(f"tensorsan: {caught} of {len(planted)} planted bugs were caught")
+    if destination := output.destinations.get("json"):
+        data = {
+            "schema": 1,
+            "versions": versions,
+            "devices": {device: machine.devices[device] for device in devices},
+            "results": [asdict(result) for result in results],
+            "unchecked": [asdict(gap) for gap in unchecked],
+        }
+        destination.write(json.dumps(data, indent=2) + "\n")
+    return 0 if caught == len(planted) else EXIT_FAILED

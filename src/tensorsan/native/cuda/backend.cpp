@@ -1,0 +1,168 @@
+#include "backend.h"
+
+#include <exception>
+#include <utility>
+
+#include "allocator.h"
+#include "failures.h"
+#include "indices.h"
+#include "races.h"
+#include "report.h"
+#include "scope.h"
+#include "unwritten.h"
+
+namespace tensorsan {
+namespace {
+
+// The running operator copies from a block with unwritten parts.
+thread_local const Site* copying_unwritten;
+
+struct Tensors {
+  const DeviceCall& call;
+  const DeviceTensor* begin() const { return call.tensors; }
+  const DeviceTensor* end() const { return call.tensors + call.tensor_count; }
+};
+
+void note_what_is_not_watched(int device) {
+  static bool seen[kMaxDevices];
+  if (std::exchange(seen[device], true)) return;
+  if (!allocator_is_wrapped()) unchecked("CUDA tensors", "the program has replaced torch's caching allocator");
+}
+
+// A tensor made by from_blob may outlive its block, or claim more than the block has.
+bool check_storage(const Block& block, const DeviceTensor& tensor) {
+  const Range range = range_of(tensor.view);
+  if (block.live() && block.data.covers(range)) return true;
+  report(Severity::kError, block.live() ? "cuda-overrun" : "cuda-freed", nullptr, [&](Fields& f) {
+    f.block("block", &block)
+        .range("range", {block.data.end, range.end})
+        .number("writes", tensor.role >= ROLE_OVERWRITE);
+  });
+  return false;
+}
+
+void follow_unwritten(Block& block, const DeviceTensor& tensor, Handle stream, const Site* site) {
+  const DeviceRole role = tensor.role;
+  if (role == ROLE_READ || role == ROLE_UPDATE || role == ROLE_ACCUMULATE)
+    check_written(block, tensor.view, stream, site, role == ROLE_ACCUMULATE);
+  if (role == ROLE_MOVE) copying_unwritten = block.unwritten_from;
+  if (role == ROLE_OVERWRITE && view_is_solid(&tensor.view) && range_of(tensor.view).covers(block.data))
+    block.unwritten_from = nullptr;
+}
+
+void use_tensor(const DeviceCall& call, const DeviceTensor& tensor, Handle handle) {
+  const BlockPtr block = block_at(address_of(tensor.view.base));
+  if (!block || !check_storage(*block, tensor)) return;
+  const bool writes = tensor.role >= ROLE_OVERWRITE;
+  Order::Stream& stream = stream_of(tensor.device, handle);
+  order_after_fill(*block, stream);
+  if (writes) Scope::allow_write(block.get(), tensor.view);
+  if (!state.captures && tensor.role != ROLE_OPAQUE)
+    check_use(*block,
+              {state.order.submit(stream),
+               range_of(tensor.view),
+               view_is_solid(&tensor.view),
+               writes,
+               {call.site, call.name},
+               nullptr},
+              nullptr);
+  if (block->unwritten_from) follow_unwritten(*block, tensor, handle, call.site);
+}
+
+void operator_start(const DeviceCall* call) {
+  report_bad_indices();
+  note_activity();
+  copying_unwritten = nullptr;
+  int device = DEVICE_HOST;
+  Handle stream = nullptr;
+  for (const DeviceTensor& tensor : Tensors{*call}) {
+    if (tensor.device == DEVICE_HOST || tensor.role == ROLE_METADATA || !view_numel(&tensor.view)) continue;
+    if (device == DEVICE_HOST) report_ignored_failures();
+    if (tensor.device != device) stream = current_stream(device = tensor.device);
+    const StateLock lock;
+    use_tensor(*call, tensor, stream);
+  }
+  if (device == DEVICE_HOST) return;
+  const StateLock lock;
+  note_what_is_not_watched(device);
+  check_indices(*call);
+}
+
+void note_result(const DeviceCall& call, const DeviceTensor& tensor) {
+  const StateLock lock;
+  Block* block = block_at(address_of(tensor.view.base)).get();
+  if (!block || !block->live()) return;
+  if (copying_unwritten && !block->unwritten_from) block->unwritten_from = copying_unwritten;
+  if (std::exchange(block->returned, true) || !block->data.covers(range_of(tensor.view))) return;
+  if (dense_bytes(tensor.view) == block->data.bytes()) block->whole = tensor.view;
+  if (call.is_empty && call.is_own && state.may_wait() && block->made.site == call.site) {
+    fill_unwritten(*block, const_cast<Handle>(block->stream->handle), call.site);
+    if (Scope::own()) wait_for_fill(*block);
+  } else if (!call.is_empty && !state.captures && block->made.site == call.site) {
+    note_use(*block, {block->birth, range_of(tensor.view), true, true, {call.site, call.name}, nullptr});
+  }
+}
+
+void operator_end(const DeviceCall* call) {
+  for (const DeviceTensor& tensor : Tensors{*call}) {
+    if (tensor.device != DEVICE_HOST)
+      note_result(*call, tensor);
+    else if (copying_unwritten)
+      core->mark_unwritten_on_host(&tensor.view, kUnwritten, copying_unwritten);
+  }
+  copying_unwritten = nullptr;
+  report_bad_indices();
+}
+
+bool foreign_start(const void* key, const DeviceCall* call) { return (new Scope(key, call))->has_blocks(); }
+void foreign_prepare() { Scope::own()->start(); }
+bool foreign_is_watched() { return Scope::own() && !Scope::own()->is_idle(); }
+bool is_unwinding() { return std::uncaught_exceptions(); }
+
+void foreign_end(const void* key, const DeviceOutcome* outcome) {
+  // Calls above this one were abandoned, as when a greenlet switches.
+  for (bool found = false; !found && Scope::is_open(key);) {
+    Scope* scope = Scope::own();
+    if ((found = scope->key() == key)) scope->finish();
+    if (found) judge_failures_of_call(*outcome);
+    const std::unique_lock no_worker_is_using_it =
+        scope->is_idle() ? std::unique_lock<std::recursive_mutex>() : std::unique_lock(launch_mutex());
+    delete scope;
+  }
+}
+
+void exposed(const View* view, const Site* site, const char* how) {
+  const StateLock lock;
+  const BlockPtr block = block_at(address_of(view->base));
+  if (!block || !block->live()) return;
+  wait_for_fill(*block);
+  expose(block, view->dtype && block->data.covers(range_of(*view)) ? *view : View{}, {site, how});
+  if (!view->dtype) block->exposures_forgotten = true;  // The address stands for all of the storage.
+}
+
+void layout_asked(const View* view) {
+  const StateLock lock;
+  if (const BlockPtr& block = block_at(address_of(view->base))) block->layout_asked_at = ++state.clock;
+}
+
+uint64_t digest(const View* view) {
+  const StateLock lock;
+  const BlockPtr block = block_at(address_of(view->base));
+  if (!block || !block->data.covers(range_of(*view))) return 0;
+  Batch batch(block->device);
+  batch.add(kernels::kDigest, bytes_of(*view));
+  return batch.run() ? batch[0].sum : 0;
+}
+
+}  // namespace
+
+const DeviceBackend backend = {operator_start, operator_end,       foreign_start, foreign_prepare,
+                               foreign_end,    foreign_is_watched, has_failures,  is_unwinding,
+                               exposed,        layout_asked,       digest};
+
+void finish() {
+  report_ignored_failures(true);
+  wait_for_index_checks();
+}
+
+}  // namespace tensorsan

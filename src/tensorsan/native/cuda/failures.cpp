@@ -1,0 +1,100 @@
+#include "failures.h"
+
+#include <algorithm>
+
+#include "report.h"
+#include "scope.h"
+
+namespace tensorsan {
+namespace {
+
+constexpr size_t kFailuresKept = 16;
+
+struct Failure {
+  Launch launch;
+  Status status;
+  Place place;
+  void* thread;
+  bool in_call;  // The foreign call that made it is still running, and may deal with it.
+  bool fetched = false;
+};
+
+struct Failures : std::vector<Failure> {};
+std::atomic<bool> any_failures;
+
+// Takes out the failures that `is_settled` accepts.
+template <class Predicate>
+void settle(Predicate is_settled) {
+  if (!any_failures) return;
+  const StateLock lock;
+  auto& failures = immortal<Failures>();
+  void* const thread = Scope::responsible_thread();
+  for (auto next = failures.begin(); next != failures.end();)
+    next = is_settled(*next, next->thread == thread) ? failures.erase(next) : next + 1;
+  any_failures = !failures.empty();
+}
+
+bool report_failure(const Failure& failure, const Site* culprit) {
+  const auto text = reinterpret_cast<const char* (*)(Status)>(core->symbol("libc10_cuda.so", "cudaGetErrorString"));
+  const char* reason = failure.launch.through_runtime && text ? text(failure.status) : error_text(failure.status);
+  const auto& pointers = failure.launch.pointers;
+  const auto elsewhere = [&](const Pointer& pointer) {
+    return pointer.block && pointer.block->device != failure.launch.device;
+  };
+  const auto stranger = std::find_if(pointers.begin(), pointers.end(), elsewhere);
+  report(Severity::kWarning, "cuda-refused", culprit, [&](Fields& f) {
+    f.launch(&failure.launch)
+        .number("status", failure.status)
+        .text("reason", reason)
+        .number("fetched", failure.fetched);
+    f.block("block", stranger == pointers.end() ? nullptr : stranger->block.get());
+  });
+  return true;
+}
+
+bool is_second_try(const Launch& failed, const Launch& launch) {
+  const auto same = [](const Pointer& a, const Pointer& b) { return a.address == b.address; };
+  return failed.function == launch.function && std::equal(failed.pointers.begin(), failed.pointers.end(),
+                                                          launch.pointers.begin(), launch.pointers.end(), same);
+}
+
+}  // namespace
+
+bool has_failures() { return any_failures; }
+
+void note_launch_status(const Launch& launch, Status status) {
+  settle([&](const Failure& failure, bool own) {
+    return own && failure.in_call && is_second_try(failure.launch, launch);
+  });
+  if (!status || is_sticky(status) || launch.kind != Launch::kKernel) return;
+  const StateLock lock;
+  const bool in_call = Scope::innermost_call();
+  // The driver keeps no last error, so outside a call that we see there is no telling what became of the status.
+  if ((!in_call && !launch.through_runtime) || immortal<Failures>().size() == kFailuresKept) return;
+  immortal<Failures>().push_back({launch, status, Scope::responsible_place(), Scope::responsible_thread(), in_call});
+  any_failures = true;
+}
+
+void note_error_fetched(Status status) {
+  if (status) settle([](Failure& failure, bool own) { return own && (failure.fetched = true) && !failure.in_call; });
+}
+
+void judge_failures_of_call(const DeviceOutcome& outcome) {
+  settle([&](Failure& failure, bool own) {
+    if (!own || !failure.in_call) return false;
+    failure.in_call = false;
+    if (outcome.raised || (outcome.signals_failure && !outcome.discarded)) return true;
+    const bool status_dropped = outcome.discarded && outcome.status == failure.status;
+    if (failure.fetched) return !status_dropped || report_failure(failure, nullptr);
+    return !failure.launch.through_runtime &&
+           report_failure(failure, nullptr);  // Otherwise a later call may still ask.
+  });
+}
+
+void report_ignored_failures(bool of_every_thread) {
+  settle([&](const Failure& failure, bool own) {
+    return (own || of_every_thread) && !failure.in_call && report_failure(failure, failure.place.site);
+  });
+}
+
+}  // namespace tensorsan

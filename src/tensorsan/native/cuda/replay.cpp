@@ -1,0 +1,90 @@
+#include "replay.h"
+
+#include <algorithm>
+
+namespace tensorsan {
+namespace {
+
+constexpr size_t kMargin = kMiB, kLargestReplay = 256 * kMiB, kAddressesTried = 256;
+
+bool holds_addresses(const Replay::Image& image) {
+  size_t tried = 0;
+  for (Address at = image.block->data.start; at + 8 <= image.block->data.end && tried < kAddressesTried; at += 8) {
+    Address word;
+    unsigned type;
+    memcpy(&word, image.at(at), sizeof word);
+    if (!(word >> 40) || word >> 48) continue;
+    if (++tried; block_at(word) || !driver.cuPointerGetAttribute(&type, kPointerMemoryType, word)) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Replay::Replay(const Launch& launch, const char* purpose) : launch_(launch) {
+  const char* obstacle = copy_blocks();
+  if (!obstacle) return;
+  originals_.clear();
+  unchecked(std::string(purpose) + " for some kernels",
+            std::string("they could not be run again on copies: ") + obstacle);
+}
+
+const char* Replay::copy_blocks() {
+  if (!launch_.ordinary) return "the launch is cooperative or has attributes";
+  if (state.kernels_keep_state) return "the program uses __device__ or __constant__ variables";
+  size_t total = 0;
+  for (const Pointer& pointer : launch_.pointers) {
+    const Block* block = pointer.block.get();
+    if (!block || !block->live() || block->device != launch_.device)
+      return "an argument is not one of torch's blocks on that GPU";
+    if (pointer.route == Pointer::kTable) return "an argument holds further addresses";
+    if (std::any_of(originals_.begin(), originals_.end(), [&](const Image& image) { return image.block == block; }))
+      continue;
+    size_t margin = kMargin;  // With room for an expanded view that is taken for dense.
+    for (const Pointer& other : launch_.pointers)
+      if (other.block.get() == block && other.view && !is_dense(*other.view))
+        margin = std::max(margin, kMargin + round_up(dense_bytes(*other.view), 512));
+    const size_t bytes = block->data.bytes() + 2 * margin;
+    if ((total += bytes) > kLargestReplay) return "their arguments are over 256 MiB";
+    originals_.push_back({block, margin, std::vector<char>(bytes)});
+    copies_.emplace_back(launch_.device, bytes + 512);
+    Image& image = originals_.back();
+    if (!copies_.back().start() ||
+        !copy_now(launch_.device, address_of(image.at(block->data.start)), block->data.start, block->data.bytes()))
+      return "the GPU has no memory to spare";
+    if (holds_addresses(image)) return "an argument holds further addresses";
+  }
+  return nullptr;
+}
+
+Replay::Image& Replay::image_of(Images& images, const Block* block) {
+  return *std::find_if(images.begin(), images.end(), [&](const Image& image) { return image.block == block; });
+}
+
+Replay::Images Replay::run(Images images) {
+  const int device = launch_.device;
+  const auto place_of = [&](size_t i) {
+    return copies_[i].start() + images[i].block->data.start % 512;
+  };  // Equally aligned.
+  std::vector<char> packed = launch_.packed;
+  for (size_t i = 0; i < images.size(); ++i) {
+    if (!copy_now(device, place_of(i), address_of(images[i].bytes.data()), images[i].bytes.size())) return {};
+    for (const Pointer& pointer : launch_.pointers) {
+      const Address moved = pointer.address - images[i].range().start + place_of(i);
+      if (pointer.block.get() == images[i].block) memcpy(&packed[pointer.offset], &moved, sizeof moved);
+    }
+  }
+  std::vector<void*> values;
+  for (const Parameter& parameter : launch_.parameters) values.push_back(&packed[parameter.offset]);
+  const Handle stream = tools_for(device)->stream;
+  const Dim3 grid = launch_.grid, block = launch_.block;
+  if (driver.cuLaunchKernel(launch_.function, grid.x, grid.y, grid.z, block.x, block.y, block.z, launch_.shared_bytes,
+                            stream, values.data(), nullptr))
+    return {};
+  if (wait_for_stream(stream)) return {};  // A fault stays, so the real launch meets it next.
+  for (size_t i = 0; i < images.size(); ++i)
+    if (!copy_now(device, address_of(images[i].bytes.data()), place_of(i), images[i].bytes.size())) return {};
+  return images;
+}
+
+}  // namespace tensorsan

@@ -1,0 +1,82 @@
+// Paints, hashes and compares device memory on the device, many ranges in one launch. Needs the state lock.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "driver.h"
+#include "kernels.h"
+
+namespace tensorsan {
+
+using kernels::Job;
+using kernels::Task;
+
+struct Range {
+  Address start = 0, end = 0;
+
+  size_t bytes() const { return end > start ? end - start : 0; }
+  bool holds(Address address) const { return address >= start && address < end; }
+  bool overlaps(Range other) const { return start < other.end && other.start < end; }
+  bool covers(Range other) const { return start <= other.start && other.end <= end; }
+};
+
+// The range as the widest elements that fit it, up to `unit` bytes.
+kernels::Elements elements_of(Range range, uint32_t unit = 8);
+
+// Our kernels and their memory on one device.
+struct Tools {
+  Handle scan, check_indices, stream;
+  Job* staged_jobs;
+  Address jobs;
+  Address claimed;               // Set by the first thread that finds a bad index.
+  kernels::BadIndex* bad_index;  // In pinned memory.
+};
+
+void set_kernel_source(const char* ptx);
+// Loads and tries the kernels at first use. Null if they do not work here. Not legal during a capture.
+Tools* tools_for(int device);
+
+// Jobs that run side by side on our own stream. They are ordered with the program's work only by waiting for it.
+class Batch {
+ public:
+  explicit Batch(int device) : device_(device) {}
+
+  size_t add(Task task, const kernels::Elements& elements, kernels::Word operand = 0,
+             Range within = {0, kernels::kNothing});
+  size_t add(Task task, Range range, kernels::Word operand = 0) { return add(task, elements_of(range), operand); }
+  // Later jobs start once the earlier ones have ended.
+  void barrier() { barriers_.push_back(jobs_.size()); }
+  // Waits for the results. False if there are none.
+  bool run();
+
+  const Job& operator[](size_t index) const { return jobs_[index]; }
+  // The exact bytes that a finished kFindOther or kCompare job found. May run another.
+  Range found(size_t index) const;
+
+ private:
+  int device_;
+  std::vector<Job> jobs_;
+  std::vector<size_t> barriers_;
+};
+
+// Copies between any two kinds of memory, and waits.
+bool copy_now(int device, Address to, Address from, size_t bytes);
+inline Address address_of(const void* host) { return reinterpret_cast<Address>(host); }
+
+// Device memory of our own, outside torch's allocator. Small pieces are kept for the next time.
+class Scratch {
+ public:
+  Scratch(int device, size_t bytes);
+  Scratch(Scratch&& other) noexcept;
+  ~Scratch();
+  // Zero if there was no memory.
+  Address start() const { return start_; }
+
+ private:
+  int device_;
+  size_t bytes_;
+  Address start_ = 0;
+};
+
+}  // namespace tensorsan

@@ -1,0 +1,321 @@
+#include "scope.h"
+
+#include <algorithm>
+#include <set>
+
+#include "report.h"
+#include "unwritten.h"
+
+namespace tensorsan {
+namespace {
+
+constexpr size_t kReach = kMiB;  // How far to look on each side of a view's first and last byte.
+constexpr size_t kWindowsAtMost = 32, kExposuresKept = 16, kHandedAtMost = 512, kFreshKept = 32;
+
+struct OpenCalls : std::vector<Scope*> {};
+
+std::atomic<uint64_t> activity;
+thread_local uint64_t own_activity, last_call_ended_at;
+thread_local Scope* innermost;
+thread_local std::vector<std::weak_ptr<Block>> exposed_for_next_call;
+
+void describe_argument(Fields& fields, const Handed& handed) {
+  core->json_open("argument", '{');
+  fields.number("position", handed.position)
+      .text("route", handed.is_address ? "address" : "tensor")
+      .view("view", handed.view);
+  core->json_close('}');
+  fields.block("block", handed.block.get()).number("device", handed.block->device);
+}
+
+}  // namespace
+
+// A worker without Python frames acts for the call that started it, so it does not count as another thread.
+void note_activity() {
+  if (!core->python_thread() && Scope::responsible_thread()) return;
+  ++activity, ++own_activity;
+}
+
+Solitude::Solitude()
+    : others_(activity - own_activity), alone_at_start_(!core->others_busy(Scope::responsible_thread())) {}
+bool Solitude::holds() const { return alone_at_start_ && !core->light() && activity - own_activity == others_; }
+
+void expose(const BlockPtr& block, const View& view, Place place) {
+  block->exposed = place;
+  note_exposed(block);
+  if (exposed_for_next_call.size() < kFreshKept) exposed_for_next_call.push_back(block);
+  if (!view.dtype) return;
+  if (!block->whole.dtype && dense_bytes(view) == block->data.bytes() && is_dense(view)) block->whole = view;
+  auto& known = block->exposures;
+  known.erase(std::remove_if(known.begin(), known.end(), [&](const Exposure& e) { return view_equal(&e.view, &view); }),
+              known.end());
+  if (known.size() == kExposuresKept) known.erase(known.begin()), block->exposures_forgotten = true;
+  known.push_back({view, ++state.clock});
+}
+
+Scope::Scope(const void* key, const DeviceCall* call)
+    : key_(key), outer_(innermost), thread_(core->python_thread()), since_(last_call_ended_at) {
+  const StateLock lock;
+  innermost = this;
+  started_at_ = state.clock;
+  place_ = call ? Place{call->site, call->name} : current_place();
+  if (!call) return;
+  immortal<OpenCalls>().push_back(this);
+  is_generated_ = call->is_generated, is_incomplete_ = call->is_incomplete;
+  numbers_.assign(call->numbers, call->numbers + call->number_count);
+  const auto fresh = std::move(exposed_for_next_call);
+  for (const bool with_view : {true, false}) {
+    for (const DeviceTensor* tensor = call->tensors; tensor < call->tensors + call->tensor_count; ++tensor) {
+      const BlockPtr block = block_at(address_of(tensor->view.data));
+      if (!block || !block->live() || with_view != !!tensor->view.dtype) continue;
+      if (!with_view)
+        add_unknown(block);
+      else if (block->data.covers(range_of(tensor->view)))
+        add({block, tensor->view, tensor->position, tensor->name, tensor->role == ROLE_READ, tensor->is_address});
+      if (!tensor->is_address) expose(block, tensor->view, place_);
+    }
+  }
+  exposed_for_next_call.clear();
+  // Their addresses may travel in a way that we cannot read, to a launch that we cannot see.
+  for (const auto& weak : fresh)
+    if (const BlockPtr block = weak.lock(); block && block->live()) nearby_.push_back(block);
+}
+
+Scope::~Scope() {
+  const StateLock lock;
+  innermost = outer_;
+  // A call that had nothing to do with a GPU does not use up the addresses that were taken before it.
+  if (last_launch_ || !handed_.empty()) last_call_ended_at = state.clock;
+  auto& open = immortal<OpenCalls>();
+  open.erase(std::remove(open.begin(), open.end(), this), open.end());
+}
+
+Scope* Scope::own() { return innermost; }
+
+bool Scope::is_open(const void* key) {
+  const Scope* scope = innermost;
+  while (scope && scope->key_ != key) scope = scope->outer_;
+  return scope;
+}
+
+Scope* Scope::innermost_call() {
+  for (Scope* scope = innermost; scope; scope = scope->outer_)
+    if (scope->key_) return scope;
+  const auto& open = immortal<OpenCalls>();
+  return core->python_thread() || open.empty() ? nullptr : open.back();
+}
+
+void* Scope::responsible_thread() {
+  if (void* thread = core->python_thread()) return thread;
+  const StateLock lock;
+  return innermost_call() ? innermost_call()->thread_ : nullptr;
+}
+
+Place Scope::responsible_place() {
+  const StateLock lock;
+  return !core->python_thread() && innermost_call() ? innermost_call()->place_ : current_place();
+}
+
+void Scope::allow_write(const Block* block, const View& view) {
+  for (Scope* scope = innermost; scope; scope = scope->outer_) {
+    const auto is_watched = [&](const Window& window) { return scope->handed_[window.handed].block.get() == block; };
+    if (std::any_of(scope->windows_.begin(), scope->windows_.end(), is_watched))
+      scope->allowed_.emplace_back(block, view);
+  }
+}
+
+void Scope::add(Handed handed) {
+  const auto same = [&](const Handed& known) {
+    return view_equal(&known.view, &handed.view) && known.read_only == handed.read_only;
+  };
+  if (handed_.size() == kHandedAtMost || !view_numel(&handed.view)) return add_unknown(handed.block);
+  if (std::any_of(handed_.begin(), handed_.end(), same)) return;
+  for (Scope* scope = outer_; scope; scope = scope->outer_)
+    scope->allowed_.emplace_back(handed.block.get(), handed.view);
+  handed_.push_back(std::move(handed));
+}
+
+void Scope::add_unknown(const BlockPtr& block) {
+  for (Scope* scope = this; scope; scope = scope->outer_)
+    if (!std::count(scope->unknown_.begin(), scope->unknown_.end(), block)) scope->unknown_.push_back(block);
+}
+
+std::optional<View> Scope::add_address(const BlockPtr& block, Address address) {
+  const auto starts_there = [&](const View& view) { return address_of(view.data) == address; };
+  std::vector<View> views, fresh;
+  bool within_handed = false;
+  for (const Handed& handed : handed_) {
+    if (handed.block != block) continue;
+    if (starts_there(handed.view)) views.push_back(handed.view);
+    // An extension may pass any part of its tensor, or the start of the storage together with an offset.
+    within_handed |= range_of(handed.view).holds(address) || (!handed.is_address && address == block->data.start);
+  }
+  if (!views.empty() || within_handed) return views.size() == 1 ? std::optional(views[0]) : std::nullopt;
+
+  for (const Exposure& exposure : block->exposures) {
+    if (!starts_there(exposure.view)) continue;
+    views.push_back(exposure.view);
+    if (exposure.time > since_) fresh.push_back(exposure.view);
+  }
+  if (views.empty() && block->made_at > started_at_ && block->whole.dtype && starts_there(block->whole))
+    views = {block->whole};
+  if (views.empty() || block->exposures_forgotten) add_unknown(block);
+  for (const View& view : views) add({block, view, -1, nullptr, false, true});
+  if (views.size() > 1) views = fresh;
+  return views.size() == 1 ? std::optional(views[0]) : std::nullopt;
+}
+
+bool Scope::has_neighbours(const Handed& handed) const {
+  const auto covers_block = [&](const Handed& other) {
+    return other.block == handed.block && view_is_solid(&other.view) && range_of(other.view).covers(other.block->data);
+  };
+  return !is_generated_ && !is_incomplete_ && !handed.block->shared &&
+         !std::count(unknown_.begin(), unknown_.end(), handed.block) &&
+         std::none_of(handed_.begin(), handed_.end(), covers_block);
+}
+
+void Scope::copy_surroundings(size_t index, Batch& batch) {
+  const Handed& handed = handed_[index];
+  const Range span = range_of(handed.view), data = handed.block->data;
+  const size_t inward = view_is_solid(&handed.view) ? 0 : std::min(kReach, (span.bytes() + 1) / 2);
+  for (Range side : {Range{span.start - kReach, span.start + inward}, Range{span.end - inward, span.end + kReach}}) {
+    side = {std::max(side.start, data.start), std::min(side.end, data.end)};
+    if (!side.bytes() || windows_.size() == kWindowsAtMost) continue;
+    side = {side.start / 16 * 16, std::min<Address>(round_up(side.end, 16), data.end)};  // So that no element is cut.
+    Scratch copy(handed.block->device, side.bytes());
+    if (!copy.start()) continue;
+    batch.add(kernels::kCopy, side, copy.start() - side.start);
+    windows_.push_back({index, side, std::move(copy)});
+  }
+}
+
+void Scope::watch(int device, uint64_t idle_at) {
+  std::vector<View> added;
+  {
+    const StateLock lock;
+    Batch batch(device);
+    const size_t old_windows = windows_.size(), old_frozen = frozen_.size();
+    for (size_t& next = watched_[device]; next < handed_.size(); ++next) {
+      const Handed& handed = handed_[next];
+      if (handed.block->device != device || !handed.block->live() || core->light()) continue;
+      added.push_back(handed.view);
+      if (has_neighbours(handed)) copy_surroundings(next, batch);
+      if (handed.read_only) frozen_.push_back({next, batch.add(kernels::kDigest, bytes_of(handed.view))});
+    }
+    // Each launch that we see checks its own zones. These are for the work that we do not see.
+    const auto [zones, is_new] = key_ ? zones_.try_emplace(device, device, idle_at) : std::pair(zones_.end(), false);
+    if (is_new) {
+      for (const Handed& handed : handed_) zones->second.add_argument(handed.block);
+      for (const auto* blocks : {&unknown_, &nearby_})
+        for (const BlockPtr& block : *blocks) zones->second.add_argument(block);
+      zones->second.prepare(batch);
+    }
+    if (!batch.run()) {
+      while (windows_.size() > old_windows) windows_.pop_back();
+      frozen_.resize(old_frozen);
+      return;
+    }
+    if (is_new) zones->second.take_baseline(batch);
+    for (size_t i = old_frozen; i < frozen_.size(); ++i) frozen_[i].digest = batch[frozen_[i].digest].sum;
+  }
+  for (const View& view : added) core->saved_seal(&view);
+}
+
+void Scope::start() {
+  std::set<int> devices;
+  for (const Handed& handed : handed_) devices.insert(handed.block->device);
+  for (const auto* blocks : {&unknown_, &nearby_})
+    for (const BlockPtr& block : *blocks) devices.insert(block->device);
+  note_activity();
+  const std::lock_guard launches(launch_mutex());
+  for (const int device : devices)
+    if (const uint64_t idle_at = wait_for_device(device)) watch(device, idle_at);
+}
+
+void Scope::check_windows(int device) {
+  Batch batch(device);
+  std::vector<std::pair<const Window*, size_t>> comparisons;
+  for (const Window& window : windows_) {
+    const Handed& owner = handed_[window.handed];
+    if (owner.block->device != device || !owner.block->live() || !has_neighbours(owner)) continue;
+    // With the legal writes carried over to the copy, what still differs is illegal.
+    const auto carry_over = [&](const Block* block, const View& view) {
+      if (block == owner.block.get() && range_of(view).overlaps(window.range))
+        batch.add(kernels::kCopy, bytes_of(view), window.copy.start() - window.range.start, window.range);
+    };
+    for (const Handed& handed : handed_) carry_over(handed.block.get(), handed.view);
+    for (const auto& [block, view] : allowed_) carry_over(block, view);
+    comparisons.emplace_back(&window, 0);
+  }
+  batch.barrier();
+  for (auto& [window, job] : comparisons)
+    job = batch.add(kernels::kCompare, window->range, window->copy.start() - window->range.start);
+  if (!batch.run()) return;
+
+  const Handed* nearest = nullptr;
+  Range damage;
+  size_t least = SIZE_MAX;
+  for (const auto& [window, job] : comparisons) {
+    const Range found = batch.found(job), span = range_of(handed_[window->handed].view);
+    const size_t distance =
+        found.start < span.start ? 2 * Range{found.end, span.start}.bytes() + 1 : Range{span.end, found.start}.bytes();
+    if (found.bytes() && distance < least) nearest = &handed_[window->handed], damage = found, least = distance;
+  }
+  if (!nearest) return;
+  add_unknown(nearest->block);  // So that the calls around this one do not report it again.
+  report(Severity::kError, "outside-view", nullptr, [&](Fields& f) {
+    describe_argument(f.number("address", damage.start).number("bytes", damage.bytes()).launch(last_launch()),
+                      *nearest);
+  });
+}
+
+void Scope::check_frozen(int device) {
+  Batch batch(device);
+  std::vector<const Frozen*> checked;
+  for (const Frozen& frozen : frozen_) {
+    const Handed& handed = handed_[frozen.handed];
+    const auto is_written_alias = [&](const Handed& other) {
+      return !other.read_only && !other.is_address && range_of(other.view).overlaps(range_of(handed.view));
+    };
+    if (handed.block->device != device || !handed.block->live() || handed.block->shared) continue;
+    if (std::any_of(handed_.begin(), handed_.end(), is_written_alias)) continue;
+    batch.add(kernels::kDigest, bytes_of(handed.view));
+    checked.push_back(&frozen);
+  }
+  if (!batch.run()) return;
+  for (size_t job = 0; job < checked.size(); ++job) {
+    const Handed& handed = handed_[checked[job]->handed];
+    if (batch[job].sum == checked[job]->digest) continue;
+    report(Severity::kWarning, "mutated-argument", nullptr,
+           [&](Fields& f) { describe_argument(f.text("name", handed.name).launch(last_launch()), handed); });
+  }
+}
+
+void Scope::check_device(int device) {
+  std::vector<View> live;
+  {
+    const StateLock lock;
+    if (const auto zones = zones_.find(device); zones != zones_.end()) {
+      Batch batch(device);
+      zones->second.search(batch);
+      if (batch.run()) zones->second.report_damage(batch, nullptr, false);
+    }
+    if (solitude_.holds()) check_windows(device), check_frozen(device);
+    std::vector<BlockPtr> blocks = unknown_;
+    for (const Handed& handed : handed_) {
+      blocks.push_back(handed.block);
+      if (handed.block->device == device && handed.block->live()) live.push_back(handed.view);
+    }
+    note_filled_by_call(device, blocks, place_);
+  }
+  for (const View& view : live) core->saved_recheck(&view, place_.site, place_.by);
+}
+
+void Scope::finish() {
+  if (is_idle()) return;
+  const std::lock_guard launches(launch_mutex());
+  for (const auto& [device, count] : watched_)
+    if (wait_for_device(device, /*blame_call=*/true)) check_device(device);
+}
+
+}  // namespace tensorsan

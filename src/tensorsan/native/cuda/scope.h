@@ -1,0 +1,109 @@
+// The views that one foreign call is handed, and the checks of what it did to the memory around them.
+#pragma once
+
+#include "launch.h"
+#include "zones.h"
+
+namespace tensorsan {
+
+// Device work of this thread. Another thread's, during a check, could explain a change.
+void note_activity();
+
+// Tells whether a thread had the devices to itself since this was made.
+class Solitude {
+ public:
+  Solitude();
+  bool holds() const;
+
+ private:
+  uint64_t others_;
+  bool alone_at_start_;
+};
+
+// Notes that the view's address has got out. Needs the state lock.
+void expose(const BlockPtr& block, const View& view, Place place);
+
+struct Handed {
+  BlockPtr block;
+  View view;
+  int position = -1;
+  const char* name = nullptr;
+  bool read_only = false;  // By its operator's schema.
+  bool is_address = false;
+};
+
+// A foreign call, or a launch that is outside every call that we see.
+class Scope {
+ public:
+  Scope(const void* key, const DeviceCall* call);
+  ~Scope();
+  Scope(const Scope&) = delete;
+
+  // A thread without Python frames is taken to work for the newest call of any thread. Needs the state lock.
+  static Scope* innermost_call();
+  static void* responsible_thread();
+  static Place responsible_place();
+  // This thread's innermost, or null.
+  static Scope* own();
+  static bool is_open(const void* key);
+  // Whatever an operator writes inside a call is not the call's own stray write. Needs the state lock.
+  static void allow_write(const Block* block, const View& view);
+
+  // Finds the view that an address stands for, if that is known, and adds it. Needs the state lock.
+  std::optional<View> add_address(const BlockPtr& block, Address address);
+  void add_unknown(const BlockPtr& block);
+  // Takes the baseline of what was added since the last time, for a device that is idle. Needs the launch mutex.
+  void watch(int device, uint64_t idle_at);
+  void note_launch(const Launch& launch) { last_launch_ = launch; }
+  void start();
+  void finish();
+
+  const void* key() const { return key_; }
+  bool has_blocks() const { return !handed_.empty() || !unknown_.empty() || !nearby_.empty(); }
+  bool is_idle() const { return watched_.empty() && !last_launch_; }
+  bool is_generated() const { return is_generated_; }
+  const std::vector<int64_t>& numbers() const { return numbers_; }
+  const std::vector<Handed>& handed() const { return handed_; }
+  // Whether the program looked at this block's layout on its way to the call.
+  bool asked_layout(const Block& block) const { return block.layout_asked_at > since_; }
+
+ private:
+  struct Window {
+    size_t handed;
+    Range range;
+    Scratch copy;
+  };
+  struct Frozen {
+    size_t handed;
+    kernels::Word digest;
+  };
+
+  void add(Handed handed);
+  bool has_neighbours(const Handed& handed) const;
+  void copy_surroundings(size_t handed, Batch& batch);
+  void check_device(int device);
+  void check_windows(int device);
+  void check_frozen(int device);
+  const Launch* last_launch() const { return last_launch_ ? &*last_launch_ : nullptr; }
+
+  const void* key_;
+  Scope* outer_;
+  void* thread_;
+  Place place_;
+  bool is_generated_ = false, is_incomplete_ = false;
+  uint64_t since_, started_at_;  // When the thread's last call ended, and when this one began.
+  std::vector<int64_t> numbers_;
+  Solitude solitude_;
+
+  std::vector<Handed> handed_;
+  std::vector<BlockPtr> unknown_;  // Of which any part may have been meant.
+  std::vector<BlockPtr> nearby_;   // Whose addresses were taken just before.
+  std::vector<std::pair<const Block*, View>> allowed_;
+  std::map<int, size_t> watched_;  // For each device, how much of `handed_`.
+  std::map<int, Zones> zones_;
+  std::vector<Window> windows_;
+  std::vector<Frozen> frozen_;
+  std::optional<Launch> last_launch_;
+};
+
+}  // namespace tensorsan

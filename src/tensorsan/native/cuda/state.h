@@ -1,0 +1,119 @@
+// What the CUDA back end knows: the allocator's blocks, and the order of the work on them.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "order.h"
+#include "views.h"
+
+namespace tensorsan {
+
+constexpr size_t kKiB = 1 << 10, kMiB = 1 << 20;
+
+inline size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+// A line of the program, and the operator or function that it was calling.
+struct Place {
+  const Site* site = nullptr;
+  const char* by = nullptr;
+};
+
+// An operator or a launch that was given part of a block.
+struct Use {
+  Order::Moment moment;
+  Range range;
+  bool solid;  // It covers all of `range`.
+  bool writes;
+  Place place;
+  const char* kernel;  // Null for one of torch's operators.
+};
+
+struct Exposure {
+  View view;
+  uint64_t time;  // On `state.clock`.
+};
+
+//     | red zone | data | rounding and red zone |
+//     outer.start                               outer.end
+struct Block {
+  int device;
+  Range outer, data;
+  Order::Moment birth;    // The operator that made it writes from then on, and may wait for its stream before it ends.
+  Order::Stream* stream;  // torch reuses the memory on this one without waiting.
+
+  // One of these says who takes it back.
+  void (*release)(void*) = nullptr;
+  Range fenced;
+  size_t charged = 0;  // Its size in torch's statistics.
+
+  uint64_t made_at, freed_at = 0;  // On `state.clock`.
+  bool released = false;           // The memory is no longer ours to touch.
+  bool zones_painted = false, poisoned_as_freed = false;
+  bool returned = false;  // By an operator.
+  bool reached_by_launch = false;
+  bool shared = false;  // With another process, which may write at any time.
+
+  Place made, exposed, freed;
+  View whole = {};  // The first view that was all of it, if `dtype` is set.
+  std::vector<Exposure> exposures;
+  bool exposures_forgotten = false;
+  uint64_t layout_asked_at = 0;
+  std::vector<Use> uses;
+  std::vector<const Order::Stream*> recorded;  // By record_stream.
+
+  // While it may hold bytes that nothing wrote.
+  const Site* unwritten_from = nullptr;
+  Place partly_written;
+  std::optional<Order::Moment> filled;  // Until the host has seen that the pattern is in place.
+
+  bool live() const { return !freed_at; }
+  Range zone_before() const { return {outer.start, data.start}; }
+  Range zone_after() const { return {data.end, outer.end}; }
+};
+
+using BlockPtr = std::shared_ptr<Block>;
+
+struct State {
+  std::recursive_mutex mutex;
+  std::map<Address, BlockPtr> blocks;  // Live and quarantined, by `outer.start`.
+  Order order;
+  uint64_t clock = 1;
+  // While a graph is captured, waiting for the device is illegal, and nothing that is launched runs.
+  std::atomic<int> captures = 0;
+  // A kernel did not end by itself, so it may be waiting for a later one.
+  std::atomic<bool> kernels_overlap = false;
+  std::atomic<bool> context_lost = false;
+  // Some library can order streams without our seeing it.
+  std::atomic<bool> order_is_partial = false;
+  // Some kernel has variables in device memory, which running it again would change.
+  std::atomic<bool> kernels_keep_state = false;
+
+  bool may_wait() const { return !captures && !kernels_overlap && !context_lost; }
+};
+
+extern State& state;
+extern const DeviceCore* core;
+
+// Never wait for the GIL or call torch while holding this.
+struct StateLock : std::lock_guard<std::recursive_mutex> {
+  StateLock() : lock_guard(state.mutex) {}
+};
+
+// The block that has the address in its data or its red zones. Needs the lock, like the next two.
+const BlockPtr& block_at(Address address);
+// `handle` may be one of the default streams' handles, which mean `device`.
+Order::Stream& stream_of(int device, Handle handle);
+void note_use(Block& block, const Use& use);
+
+Place current_place();
+// Copies text that must last as long as the process.
+const char* keep(const std::string& text);
+inline void unchecked(const std::string& what, const std::string& why) { core->unchecked(what.c_str(), why.c_str()); }
+
+}  // namespace tensorsan

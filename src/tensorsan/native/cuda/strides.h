@@ -1,0 +1,13 @@
+// Whether a kernel's arguments tell it a view's layout. Plain arithmetic.
+#pragma once
+
+#include <vector>
+
+#include "views.h"
+
+namespace tensorsan {
+
+// Whether `numbers`, once the view's sizes are taken out, has each stride that does not follow from the sizes.
+bool tells_strides(std::vector<int64_t> numbers, const View& view);
+
+}  // namespace tensorsan

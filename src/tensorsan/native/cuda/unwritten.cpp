@@ -1,0 +1,124 @@
+#include "unwritten.h"
+
+#include <algorithm>
+
+#include "report.h"
+
+namespace tensorsan {
+namespace {
+
+constexpr kernels::Word kPattern = kernels::Word{kUnwritten} << 32 | kUnwritten;
+constexpr uint64_t kFirstScans = 8;
+constexpr size_t kSmallView = 1 << 16;
+
+struct Scans : std::map<std::pair<const Site*, const Site*>, uint64_t> {};
+
+// Each search makes the host wait, so a pair of lines gets its first few and then ever fewer.
+bool is_scan_due(const Site* origin, const Site* reader) {
+  const uint64_t count = ++immortal<Scans>()[{origin, reader}];
+  return count <= kFirstScans || !(count & (count - 1));
+}
+
+// Narrow elements are judged by the word around them, so they must lie side by side.
+kernels::Elements words_of(const View& view) {
+  if (!view_is_solid(&view)) return view.dtype->itemsize >= 4 ? each_element(view) : elements_of({});
+  const Range range = range_of(view);
+  const uint32_t unit = view.dtype->itemsize >= 8 ? 8 : 4;
+  return elements_of({round_up(range.start, unit), range.end / unit * unit}, unit);
+}
+
+kernels::Elements words_of(const Block& block) { return elements_of({block.data.start, block.data.end / 4 * 4}, 4); }
+
+// Among many random integers, the pattern turns up by chance.
+bool is_evidence(const Job& search, const View& view) {
+  const bool is_rare = view.dtype->float_size || search.elements.unit == 8 || search.elements.count <= kSmallView;
+  return search.sum > (is_rare ? 0 : 1 + (search.elements.count >> 26));
+}
+
+}  // namespace
+
+void fill_unwritten(Block& block, Handle stream, const Site* origin) {
+  const OnDevice context(block.device);
+  if (!origin || block.data.bytes() < 4 ||
+      driver.cuMemsetD32Async(block.data.start, kUnwritten, block.data.bytes() / 4, stream))
+    return;
+  block.unwritten_from = origin;
+  block.filled = state.order.submit(stream_of(block.device, stream));
+}
+
+void order_after_fill(Block& block, Order::Stream& stream) {
+  if (!block.filled || state.captures || state.order.precedes(*block.filled, stream)) return;
+  const OnDevice context(block.device);
+  Handle event;
+  if (driver.cuEventCreate(&event, kEventDisableTiming)) return;
+  driver.cuEventRecord(event, const_cast<Handle>(block.filled->stream->handle));
+  driver.cuStreamWaitEvent(const_cast<Handle>(stream.handle), event, 0);
+  driver.cuEventDestroy_v2(event);
+}
+
+void wait_for_fill(Block& block) {
+  if (!block.filled || !state.may_wait()) return;
+  const OnDevice context(block.device);
+  driver.cuStreamSynchronize(const_cast<Handle>(block.filled->stream->handle));
+  block.filled.reset();
+}
+
+void report_unwritten(const Block& block, const View& view, Address first, size_t elements, const Launch* launch) {
+  report(Severity::kWarning, "uninitialized", nullptr, [&](Fields& f) {
+    f.view("view", view).number("address", first).number("elements", elements).site("origin", block.unwritten_from);
+    f.block("block", &block)
+        .number("device", block.device)
+        .site("partly_written", block.partly_written.site)
+        .launch(launch);
+  });
+}
+
+void check_written(Block& block, const View& view, Handle stream, const Site* site, bool only_if_all) {
+  if (!state.may_wait() || !is_scan_due(block.unwritten_from, site)) return;
+  const OnDevice context(block.device);
+  Batch batch(block.device);
+  batch.add(kernels::kFindSame, words_of(view), kPattern);
+  batch.add(kernels::kFindSame, words_of(block), kPattern);
+  if (driver.cuStreamSynchronize(stream) || !batch.run()) return;
+  const Job& found = batch[0];
+  const bool is_fault = is_evidence(found, view) && (!only_if_all || found.sum == found.elements.count);
+  if (is_fault)
+    report_unwritten(block, view, found.first, found.sum * found.elements.unit / view.dtype->itemsize, nullptr);
+  if (is_fault || !batch[1].sum) block.unwritten_from = nullptr;  // One cause is one finding.
+}
+
+bool has_unwritten(const Block& block, const View& view) {
+  Batch batch(block.device);
+  batch.add(kernels::kFindSame, words_of(view), kPattern);
+  return batch.run() && is_evidence(batch[0], view);
+}
+
+void note_filled_by_call(int device, const std::vector<BlockPtr>& blocks, Place place) {
+  Batch batch(device);
+  std::vector<Block*> marked;
+  for (const BlockPtr& block : blocks) {
+    if (!block->unwritten_from || !block->live() || block->device != device ||
+        std::count(marked.begin(), marked.end(), block.get()))
+      continue;
+    batch.add(kernels::kFindSame, words_of(*block), kPattern);
+    marked.push_back(block.get());
+  }
+  if (!batch.run()) return;
+  for (size_t job = 0; job < marked.size(); ++job) {
+    if (!batch[job].sum) marked[job]->unwritten_from = nullptr;
+    if (batch[job].sum < batch[job].elements.count && !marked[job]->partly_written.site)
+      marked[job]->partly_written = place;
+  }
+}
+
+void spread_unwritten(const Launch& launch) {
+  const auto is_source = [](const Pointer& pointer) {
+    return pointer.block && pointer.block->unwritten_from && !pointer.writes;
+  };
+  const auto source = std::find_if(launch.pointers.begin(), launch.pointers.end(), is_source);
+  if (source == launch.pointers.end()) return;
+  for (const Pointer& pointer : launch.pointers)
+    if (pointer.block && !pointer.block->unwritten_from) pointer.block->unwritten_from = source->block->unwritten_from;
+}
+
+}  // namespace tensorsan

@@ -1,0 +1,29 @@
+// uninitialized-read: fills what `empty` returns with a pattern, follows copies of it, and objects to arithmetic.
+// Needs the state lock.
+#pragma once
+
+#include "launch.h"
+
+namespace tensorsan {
+
+// As any floating-point type this is finite and so large that adding an ordinary number leaves it as it is. A NaN
+// would not do, because a GPU's arithmetic drops its payload.
+constexpr uint32_t kUnwritten = 0xFB5DFAC7;
+
+void fill_unwritten(Block& block, Handle stream, const Site* origin);
+// The pattern must not arrive after another stream's writes.
+void order_after_fill(Block& block, Order::Stream& stream);
+void wait_for_fill(Block& block);
+
+// Before an operator computes with the view. With `only_if_all`, some unwritten elements are no fault.
+void check_written(Block& block, const View& view, Handle stream, const Site* site, bool only_if_all);
+// Whether it holds any. The device must be idle, as for the next two.
+bool has_unwritten(const Block& block, const View& view);
+// Takes the mark off the blocks that are now complete.
+void note_filled_by_call(int device, const std::vector<BlockPtr>& blocks, Place place);
+// A launch may have copied the pattern to its other arguments.
+void spread_unwritten(const Launch& launch);
+
+void report_unwritten(const Block& block, const View& view, Address first, size_t elements, const Launch* launch);
+
+}  // namespace tensorsan

@@ -1,0 +1,48 @@
+// Finds writes outside the blocks that foreign work was given: in red zones, in freed blocks and in bystanders.
+// Needs the state lock.
+#pragma once
+
+#include "launch.h"
+
+namespace tensorsan {
+
+class Zones {
+ public:
+  // The device must have been idle when `state.clock` read `idle_at`. What changed hands later is left alone.
+  Zones(int device, uint64_t idle_at) : device_(device), idle_at_(idle_at) {}
+
+  void add_argument(const BlockPtr& block);
+  // The blocks near the arguments, and those whose address got out last.
+  void add_surroundings();
+
+  void prepare(Batch& batch);
+  void take_baseline(const Batch& batch);
+  void search(Batch& batch);
+  // `alone` says that no other thread has worked meanwhile. Returns whether it found damage.
+  bool report_damage(const Batch& batch, const Launch* launch, bool alone);
+
+ private:
+  struct Patch {
+    enum Kind { kZone, kFreed, kBystander };
+    Kind kind;
+    BlockPtr block;
+    Range range;
+    size_t job = 0;
+    kernels::Word digest = 0;
+  };
+
+  void add(const BlockPtr& block, bool is_argument);
+  const Block* nearest_argument(Range damage, size_t& distance) const;
+
+  int device_;
+  uint64_t idle_at_;
+  std::vector<BlockPtr> arguments_, blocks_;
+  std::vector<Patch> patches_;
+};
+
+// Keeps a block under watch for the next launches, which may reach it through memory that we cannot read.
+void note_exposed(const BlockPtr& block);
+// The tensor that would lie at that address if there were no red zones.
+const Block* neighbour_without_zones(const Block& block, Range damage);
+
+}  // namespace tensorsan

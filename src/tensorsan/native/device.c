@@ -1,0 +1,378 @@
+/* Translates between the core's calls and tensors and a device back end's plain structs. */
+#include "device.h"
+
+#include "callback.h"
+#include "events.h"
+#include "metadata.h"
+#include "patch.h"
+#include "pattern.h"
+#include "poison.h"
+#include "saved.h"
+#include "signals.h"
+#include "verdict.h"
+
+#define MAX_TENSORS 48
+#define MAX_NUMBERS 128
+#define MAX_DEPTH 3
+#define GENERATED_FRAMES 8
+
+const DeviceBackend *device;
+
+static struct {
+  uint64_t required, allowed;
+  size_t device; /* The offset of a TensorImpl's optional<Device>. */
+} keys;
+
+int device_read(const TensorImpl *tensor, View *view) {
+  if (!device || tensor_read_with_keys(tensor, view, keys.required, keys.allowed) != TENSOR_PLAIN) return DEVICE_HOST;
+  return ((const int8_t *)tensor)[keys.device + 1];
+}
+
+/* ---- torch's own operators ---- */
+
+static const DeviceRole roles[] = {
+    [USE_METADATA] = ROLE_METADATA,   [USE_UNKNOWN] = ROLE_OPAQUE, [USE_READ] = ROLE_READ,
+    [USE_SELECT] = ROLE_MOVE,         [USE_MOVE] = ROLE_MOVE,      [USE_PATCH] = ROLE_PATCH,
+    [USE_OVERWRITE] = ROLE_OVERWRITE, [USE_UPDATE] = ROLE_UPDATE,  [USE_ACCUMULATE] = ROLE_ACCUMULATE,
+};
+
+typedef struct {
+  DeviceCall call;
+  DeviceTensor tensors[MAX_TENSORS];
+  int64_t numbers[MAX_NUMBERS];
+  bool on_device, all_plain;
+  void (*deliver)(
+      const DeviceCall *); /* Gets each full batch of tensors. If NULL, those that do not fit are left out. */
+} Gathered;
+
+static void begin(Gathered *gathered, Call *call, void (*deliver)(const DeviceCall *)) {
+  gathered->call = (DeviceCall){.name = call->name, .tensors = gathered->tensors, .numbers = gathered->numbers};
+  gathered->on_device = false, gathered->all_plain = true, gathered->deliver = deliver;
+}
+
+static void flush(Gathered *gathered, Call *call) {
+  if (gathered->on_device) gathered->call.site = call_site(call), gathered->deliver(&gathered->call);
+  gathered->call.tensor_count = 0;
+}
+
+static DeviceTensor *next_tensor(Gathered *gathered, Call *call) {
+  if (gathered->call.tensor_count == MAX_TENSORS && gathered->deliver) flush(gathered, call);
+  if (gathered->call.tensor_count < MAX_TENSORS) return &gathered->tensors[gathered->call.tensor_count];
+  gathered->call.is_incomplete = true;
+  return NULL;
+}
+
+/* Returns it if it is on a device and its metadata is bad. */
+static const DeviceTensor *add_tensor(Gathered *gathered, Call *call, const TensorImpl *impl, int position, int item,
+                                      DeviceRole role) {
+  DeviceTensor *tensor = next_tensor(gathered, call);
+  if (!tensor) return NULL;
+  tensor->device = device_read(impl, &tensor->view);
+  TensorKind kind = tensor->device == DEVICE_HOST ? tensor_read(impl, &tensor->view) : TENSOR_PLAIN;
+  gathered->all_plain &= kind != TENSOR_OTHER;
+  if (kind != TENSOR_PLAIN) return NULL;
+  tensor->position = position, tensor->item = item, tensor->role = role, tensor->is_address = false;
+  tensor->name = operator_argument_name(call->operator, position);
+  if (!view_fits(&tensor->view)) return tensor->device == DEVICE_HOST ? NULL : tensor;
+  gathered->on_device |= tensor->device != DEVICE_HOST;
+  gathered->call.tensor_count++;
+  return NULL;
+}
+
+static void add_number(Gathered *gathered, int64_t number) {
+  if (gathered->call.number_count < MAX_NUMBERS) gathered->numbers[gathered->call.number_count++] = number;
+}
+
+static void report_result(const DeviceTensor *result) {
+  if (event_begin("metadata", NULL)) {
+    event_view("view", &result->view);
+    json_flag("result", true);
+    json_number("device", result->device);
+    event_end();
+  }
+  verdict_error();
+}
+
+/* Returns whether any has bad metadata. */
+static bool add_inputs(Gathered *gathered, Call *call, Values inputs) {
+  bool is_foreign = call->kind == CALL_FOREIGN, any_broken = false;
+  for (const Value *value = inputs.start; value < inputs.end; value++) {
+    Values items = is_foreign ? value_items(value) : (Values){value, value + 1};
+    for (const Value *item = items.start; item < items.end; item++)
+      if (!is_foreign || item->tag == torch_layout.tag_int)
+        add_number(gathered, item->tag == torch_layout.tag_int ? item->integer : 0);
+  }
+  for (int position = 0; position < inputs.end - inputs.start; position++) {
+    Values items = value_items(&inputs.start[position]);
+    for (const Value *item = items.start; item < items.end; item++) {
+      if (!value_is_tensor(item)) continue;
+      Use use = operator_use(call->operator, inputs, position);
+      const DeviceTensor *broken =
+          add_tensor(gathered, call, item->pointer, position, (int)(item - items.start), roles[use]);
+      any_broken |= broken != NULL;
+      if (broken && !is_foreign && use > USE_UNKNOWN)
+        metadata_report_on_device(item->pointer, &broken->view, use_writes(use), broken->device);
+    }
+  }
+  return any_broken;
+}
+
+/* ---- foreign calls ---- */
+
+/* The ints that data_ptr() returned last. Their identity tells `x.data_ptr()` from `x[0].data_ptr()`. Needs the GIL. */
+static struct {
+  PyObject *number;
+  View view;
+  int device;
+} addresses[32];
+static size_t address_count;
+
+void device_exposed(const TensorImpl *tensor, PyObject *number, const char *how) {
+  View view;
+  int index = device_read(tensor, &view);
+  if (index == DEVICE_HOST || !view_fits(&view)) return;
+  device->exposed(&view, site_of_user(frame_current()), how);
+  if (!number) return;
+  __auto_type entry = &addresses[address_count++ % COUNT(addresses)];
+  Py_XSETREF(entry->number, Py_NewRef(number));
+  entry->view = view, entry->device = index;
+}
+
+void device_storage_exposed(char *address, const char *how) {
+  if (device) device->exposed(&(View){.data = address, .base = address}, site_of_user(frame_current()), how);
+}
+
+PyObject *hook_layout_query(Invocation *invocation) {
+  View view;
+  const Site *site = site_at(frame_current());
+  if (site && site->owner != OWNER_RUNTIME && device_read(tensor_of(invocation->self), &view) != DEVICE_HOST)
+    device->layout_asked(&view);
+  return invoke(invocation);
+}
+
+static void add_integer(Gathered *gathered, Call *call, PyObject *number, int position) {
+  int overflow;
+  long long value = PyLong_AsLongLongAndOverflow(number, &overflow);
+  if (value <= UINT32_MAX) return add_number(gathered, value);
+  DeviceTensor *tensor = next_tensor(gathered, call);
+  if (!tensor) return;
+  *tensor =
+      (DeviceTensor){.view = {.data = (char *)value}, .position = position, .role = ROLE_OPAQUE, .is_address = true};
+  for (size_t i = 0; i < COUNT(addresses); i++)
+    if (addresses[i].number == number) tensor->view = addresses[i].view, tensor->device = addresses[i].device;
+  gathered->call.tensor_count++;
+}
+
+static const DeviceTensor *add_object(Gathered *gathered, Call *call, PyObject *object, int position, int depth) {
+  if (tensor_of(object)) return add_tensor(gathered, call, tensor_of(object), position, 0, ROLE_OPAQUE);
+  if (PyLong_CheckExact(object)) add_integer(gathered, call, object, position);
+  const DeviceTensor *broken = NULL;
+  if (depth < MAX_DEPTH && (PyTuple_Check(object) || PyList_Check(object)))
+    for (Py_ssize_t i = 0; !broken && i < LESSER(Py_SIZE(object), MAX_NUMBERS); i++)
+      if (PySequence_Fast_GET_ITEM(object, i))
+        broken = add_object(gathered, call, PySequence_Fast_GET_ITEM(object, i), position, depth + 1);
+  return broken;
+}
+
+static bool is_called_by_generated_code(Frame frame) {
+  for (int depth = 0; frame && depth < GENERATED_FRAMES; frame = frame_caller(frame), depth++) {
+    const Site *site = site_at(frame);
+    if (site && site->owner == OWNER_USER) return false;
+    if (site && (strstr(site->file, "/torchinductor_") || strstr(site->file, "/torch/_inductor/"))) return true;
+  }
+  return false;
+}
+
+/* The back end may wait for the device, where a host function may be waiting for the GIL. */
+void device_foreign_start(Call *call, const Invocation *invocation) {
+  if (patch_refresh()) signals_reclaim(); /* Its library may be new, and must not launch unseen. */
+  Gathered gathered;
+  begin(&gathered, call, NULL);
+  int position = 0;
+  bool broken = false;
+  for (; position < invocation->count; position++)
+    broken |= add_object(&gathered, call, invocation->items[position], position, 0) != NULL;
+  PyObject *name, *value;
+  for (Py_ssize_t at = 0; invocation->keywords && PyDict_Next(invocation->keywords, &at, &name, &value);)
+    broken |= add_object(&gathered, call, value, position++, 0) != NULL;
+  call->given_broken_on_device = broken;
+  gathered.call.site = call_site(call);
+  gathered.call.is_generated = is_called_by_generated_code(call->frame);
+  if (!device->foreign_start(call, &gathered.call)) return;
+  Py_BEGIN_ALLOW_THREADS device->foreign_prepare();
+  Py_END_ALLOW_THREADS
+}
+
+static DeviceOutcome outcome_of(PyObject *result) {
+  if (!result) return (DeviceOutcome){.raised = true};
+  PyObject *status = PyTuple_Check(result) && PyTuple_GET_SIZE(result) ? PyTuple_GET_ITEM(result, 0) : result;
+  int overflow;
+  long long value = PyLong_Check(status) ? PyLong_AsLongLongAndOverflow(status, &overflow) : 0;
+  /* ctypes would make a result of whatever a void function leaves in the register, so a dropped one means nothing. */
+  return (DeviceOutcome){
+      false, site_discards_result(),
+      status == Py_False || (value && status != Py_True) || PyUnicode_Check(status) || PyBytes_Check(status), value};
+}
+
+void device_foreign_end(Call *call, PyObject *result) {
+  Gathered gathered;
+  begin(&gathered, call, NULL);
+  const DeviceTensor *broken =
+      result && !call->given_broken_on_device ? add_object(&gathered, call, result, -1, 0) : NULL;
+  DeviceOutcome outcome = device->has_open_failure() ? outcome_of(result) : (DeviceOutcome){0};
+  PyThreadState *state = device->foreign_is_watched() ? PyEval_SaveThread() : NULL;
+  device->foreign_end(call, &outcome);
+  if (state) PyEval_RestoreThread(state);
+  if (broken) report_result(broken);
+}
+
+/* ---- operators of both kinds ---- */
+
+void device_operator_start(Call *call, Values inputs) {
+  Gathered gathered;
+  begin(&gathered, call, call->kind == CALL_FOREIGN ? NULL : device->operator_start);
+  call->given_broken_on_device = add_inputs(&gathered, call, inputs);
+  if (call->kind == CALL_FOREIGN) {
+    gathered.call.site = call_site(call);
+    if (device->foreign_start(call, &gathered.call)) device->foreign_prepare();
+    return;
+  }
+  flush(&gathered, call);
+  call->used_device = gathered.on_device;
+  if (gathered.on_device) call->opaque = gathered.all_plain && !(call->operator->flags & OPERATOR_COMPOSITE);
+}
+
+void device_operator_end(Thread *thread, Call *call, Values outputs) {
+  bool is_foreign = call->kind == CALL_FOREIGN;
+  if (is_foreign) device->foreign_end(call, &(DeviceOutcome){.raised = device->is_unwinding()});
+  Gathered gathered;
+  begin(&gathered, call, device->operator_end);
+  const Call *caller = call > thread->stack && call[-1].frame == call->frame ? call - 1 : NULL;
+  gathered.call.is_empty = call->operator->flags & OPERATOR_EMPTY;
+  gathered.call.is_own = !caller || caller->kind == CALL_FOREIGN;
+  gathered.on_device = !is_foreign && call->used_device;
+  for (const Value *output = outputs.start; output < outputs.end; output++) {
+    Values items = value_items(output);
+    for (const Value *item = items.start; item < items.end; item++) {
+      const DeviceTensor *broken =
+          value_is_tensor(item) ? add_tensor(&gathered, call, item->pointer, -1, 0, ROLE_OPAQUE) : NULL;
+      if (broken && is_foreign && !call->given_broken_on_device) report_result(broken);
+    }
+  }
+  if (!is_foreign) flush(&gathered, call);
+}
+
+/* ---- what the back end may call ---- */
+
+static bool is_exact(void) { return settings.exact; }
+static bool is_light(void) { return settings.light; }
+
+static Import patches[192];
+static size_t patch_count, patches_applied;
+
+static void add_patch(const char *symbol, void *replacement, void **original, bool (*wanted)(const char *)) {
+  if (patch_count < COUNT(patches)) patches[patch_count++] = (Import){symbol, replacement, original, wanted, 0};
+}
+
+static void apply_patches(void) {
+  patch_imports(patches + patches_applied, patch_count - patches_applied);
+  patches_applied = patch_count;
+}
+
+static bool patch(const char *symbol, void *replacement, void **original, bool (*wanted)(const char *)) {
+  add_patch(symbol, replacement, original, wanted);
+  apply_patches();
+  return patches[patch_count - 1].patched;
+}
+
+static void *python_thread(void) { return frame_current() ? thread_current() : NULL; }
+static bool others_busy(void *thread) { return threads_busy(thread ? thread : thread_if_known()); }
+
+static Call *outermost_call(void) {
+  Thread *thread = thread_if_known();
+  return thread ? call_outermost(thread, frame_current()) : NULL;
+}
+
+static const Site *current_site(const char **name) {
+  Call *call = outermost_call();
+  *name = call ? call->name : NULL;
+  return call ? call_site(call) : site_of_user(frame_current());
+}
+
+static bool in_foreign_call(void) { return outermost_call() && outermost_call()->kind == CALL_FOREIGN; }
+
+static bool begin_event(void *thread, const char *type, const Site *culprit) {
+  if (!event_begin_for(thread ? thread : thread_if_known(), type, 0, culprit)) return false;
+  json_flag("worker", thread && thread != thread_if_known());
+  return true;
+}
+
+static void verdict(void *thread, bool is_error) {
+  Thread *owner = thread != thread_if_known() ? thread : NULL;
+  if (is_error && settings.on_error == ON_ERROR_STOP) verdict_stop(owner);
+  if (owner && settings.on_error == ON_ERROR_ASK) owner->pending = true;
+  if (!owner) verdict_warning();
+}
+
+static bool is_exposed_on_host(const void *address) {
+  const Block *block = arena_find(address);
+  return block && block->life.exposed_by;
+}
+
+static void event_host_block(const char *key, const void *address) { event_block(key, arena_find_live(address)); }
+
+static void mark_unwritten_on_host(const View *view, uint32_t pattern, const Site *origin) {
+  Block *block = arena_find_live(view->base);
+  if (!block || !view_is_solid(view) || (uintptr_t)view->data % 4) return;
+  Span span = view_span(view);
+  size_t unit = view->dtype->itemsize >= 8 ? 8 : 4;
+  uint64_t wide = pattern * 0x100000001u;
+  bool any = false;
+  for (char *at = span.start; at + unit <= span.end; at += unit)
+    if (!memcmp(at, &wide, unit) && (view->dtype->float_size || unit == 8))
+      pattern_fill((Span){at, at + unit}, view->dtype), any = true;
+  if (any) poison_mark(block, view->dtype, origin);
+}
+
+static const DeviceCore core = {
+    .exact = is_exact,
+    .light = is_light,
+    .symbol = patch_symbol,
+    .patch = patch,
+    .add_patch = add_patch,
+    .apply_patches = apply_patches,
+    .python_thread = python_thread,
+    .others_busy = others_busy,
+    .current_site = current_site,
+    .in_foreign_call = in_foreign_call,
+    .event_begin = begin_event,
+    .event_end = event_end,
+    .verdict = verdict,
+    .unchecked = event_unchecked,
+    .event_site = event_site,
+    .event_view = event_view,
+    .event_code = event_code,
+    .json_open = json_open,
+    .json_close = json_close,
+    .json_text = json_text,
+    .json_number = json_number,
+    .json_numbers = json_numbers,
+    .is_exposed_on_host = is_exposed_on_host,
+    .event_host_block = event_host_block,
+    .mark_unwritten_on_host = mark_unwritten_on_host,
+    .view_numel = view_numel,
+    .view_span = view_span,
+    .view_is_contiguous = view_is_contiguous,
+    .view_is_solid = view_is_solid,
+    .view_equal = view_equal,
+    .view_layout_hash = view_layout_hash,
+    .saved_seal = saved_seal,
+    .saved_recheck = saved_recheck,
+};
+
+PyObject *device_core_capsule(void) { return PyCapsule_New((void *)&core, "tensorsan.DeviceCore", NULL); }
+
+bool device_attach(PyObject *backend, uint64_t required_keys, uint64_t allowed_keys, size_t device_offset) {
+  keys.required = required_keys, keys.allowed = allowed_keys, keys.device = device_offset;
+  return (device = PyCapsule_GetPointer(backend, "tensorsan.DeviceBackend"));
+}

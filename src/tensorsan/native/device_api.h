@@ -1,0 +1,111 @@
+/* What the core and a device back end, which is an extension of its own, offer each other. Valid as C and as C++. */
+#pragma once
+
+#include "view.h"
+
+typedef struct Site Site;
+
+#define DEVICE_HOST (-1)
+
+typedef enum {
+  ROLE_METADATA, /* Its data is not touched. */
+  ROLE_OPAQUE,   /* Its data may be read, in a way that is not known. */
+  ROLE_READ,
+  ROLE_MOVE, /* Elements are copied or picked. */
+  ROLE_OVERWRITE,
+  ROLE_PATCH,
+  ROLE_ACCUMULATE,
+  ROLE_UPDATE,
+} DeviceRole;
+
+typedef struct {
+  View view; /* For a bare address, only `data` is set. */
+  int device;
+  int position, item; /* Which argument, and which item of a list. */
+  DeviceRole role;
+  bool is_address; /* It was passed as a number. */
+  const char *name;
+} DeviceTensor;
+
+typedef struct {
+  const char *name;
+  const Site *site;
+  bool is_generated;     /* The code that makes the call was written by a compiler. */
+  bool is_incomplete;    /* It has more arguments than fit. */
+  bool is_empty, is_own; /* It returns unwritten memory, and the program or an extension asked for that. */
+  const DeviceTensor *tensors;
+  int tensor_count;
+  const int64_t *numbers; /* An operator's by position. A foreign call's in any order. */
+  int number_count;
+} DeviceCall;
+
+typedef struct {
+  bool raised, discarded;
+  bool signals_failure; /* The result is a number other than 0, or False. */
+  int64_t status;
+} DeviceOutcome;
+
+/* None of these needs the GIL. */
+typedef struct {
+  /* For torch's own operators that have a tensor on a device. */
+  void (*operator_start)(const DeviceCall *inputs);
+  void (*operator_end)(const DeviceCall *outputs);
+  /* For every call into foreign code. `key` tells its end from another's. */
+  bool (*foreign_start)(const void *key, const DeviceCall *inputs); /* Returns whether `foreign_prepare` must follow. */
+  void (*foreign_prepare)(void);
+  void (*foreign_end)(const void *key, const DeviceOutcome *outcome);
+  bool (*foreign_is_watched)(void); /* Whether `foreign_end` will wait for the device. */
+  bool (*has_open_failure)(void);   /* Whether it needs the outcome. */
+  bool (*is_unwinding)(void);       /* Whether a C++ exception is under way. */
+  void (*exposed)(const View *view, const Site *site, const char *how);
+  void (*layout_asked)(const View *view);
+  /* Only for a device that is idle. 0 if it cannot be done. */
+  uint64_t (*digest)(const View *view);
+} DeviceBackend;
+
+typedef struct {
+  bool (*exact)(void), (*light)(void);
+
+  void *(*symbol)(const char *library, const char *symbol);
+  /* Returns whether any library that is loaded now imports it. */
+  bool (*patch)(const char *symbol, void *replacement, void **original, bool (*wanted)(const char *library));
+  /* The same for many at once. */
+  void (*add_patch)(const char *symbol, void *replacement, void **original, bool (*wanted)(const char *library));
+  void (*apply_patches)(void);
+
+  void *(*python_thread)(void); /* NULL on a thread without Python frames. */
+  bool (*others_busy)(void *thread);
+  const Site *(*current_site)(const char **call);
+  bool (*in_foreign_call)(void);
+
+  /* As in events.h and json.h. `thread` may be NULL. */
+  bool (*event_begin)(void *thread, const char *type, const Site *culprit);
+  void (*event_end)(void);
+  void (*verdict)(void *thread, bool is_error);
+  void (*unchecked)(const char *what, const char *why);
+  void (*event_site)(const char *key, const Site *site);
+  void (*event_view)(const char *key, const View *view);
+  void (*event_code)(const char *key, const void *address);
+  void (*json_open)(const char *key, char bracket);
+  void (*json_close)(char bracket);
+  void (*json_text)(const char *key, const char *text);
+  void (*json_number)(const char *key, int64_t value);
+  void (*json_numbers)(const char *key, const int64_t *values, int count);
+
+  /* Whether the address is in a host tensor or array whose address got out. */
+  bool (*is_exposed_on_host)(const void *address);
+  void (*event_host_block)(const char *key, const void *address);
+  /* Passes the mark "nothing wrote this" on to a host tensor that was copied from a device. */
+  void (*mark_unwritten_on_host)(const View *view, uint32_t pattern, const Site *origin);
+
+  /* As in view.h. */
+  int64_t (*view_numel)(const View *view);
+  Span (*view_span)(const View *view);
+  bool (*view_is_contiguous)(const View *view), (*view_is_solid)(const View *view);
+  bool (*view_equal)(const View *a, const View *b);
+  uint64_t (*view_layout_hash)(const View *view);
+
+  /* As in saved.h. */
+  bool (*saved_seal)(const View *view);
+  void (*saved_recheck)(const View *view, const Site *site, const char *writer);
+} DeviceCore;

@@ -1,0 +1,1 @@
+"""Plants a bug of each kind on each device, and sees which ones `tensorsan run` names."""

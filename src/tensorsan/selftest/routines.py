@@ -1,0 +1,54 @@
+"""Native code for the planted bugs to misuse. None of it needs a compiler."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_void_p
+from importlib import resources
+
+import torch
+
+FLOAT_BYTES = ctypes.sizeof(c_float)
+_PAGEABLE_MEMORY_ACCESS = 88  # CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS
+
+
+class Host:
+    """Functions of the C library."""
+
+    device = "cpu"
+
+    def __init__(self) -> None:
+        self._memmove = ctypes.CDLL(None).memmove
+        self._memmove.argtypes = [c_void_p, c_void_p, c_size_t]
+        self._memmove.restype = None
+
+    def copy(self, target: int, source: int, floats: int) -> None:
+        self._memmove(target, source, floats * FLOAT_BYTES)
+
+
+class Gpu:
+    """A kernel that the driver compiles from PTX."""
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+        torch.cuda.set_device(device)
+        torch.zeros(1, device=device).item()  # Makes the context.
+        self._driver = ctypes.CDLL("libcuda.so.1")
+        module, self._kernel = c_void_p(), c_void_p()
+        ptx = (resources.files("tensorsan") / "watch" / "cuda" / "kernels.ptx").read_bytes()
+        status = self._driver.cuModuleLoadData(byref(module), ptx)
+        status = status or self._driver.cuModuleGetFunction(byref(self._kernel), module, b"tensorsan_selftest_copy")
+        if status:
+            raise RuntimeError(f"the driver did not load the test kernel (error {status})")
+
+    def copy(self, target: int, source: int, floats: int, threads: int = 128, stream: int | None = None) -> None:
+        arguments = [c_void_p(target), c_void_p(source), c_int64(floats)]
+        addresses = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
+        handle = c_void_p(torch.cuda.current_stream().cuda_stream if stream is None else stream)
+        blocks = (floats + threads - 1) // threads
+        self._driver.cuLaunchKernel(self._kernel, blocks, 1, 1, threads, 1, 1, 0, handle, addresses, None)
+
+    def reaches_pageable_memory(self) -> bool:
+        answer = c_int()
+        self._driver.cuDeviceGetAttribute(byref(answer), _PAGEABLE_MEMORY_ACCESS, torch.cuda.current_device())
+        return bool(answer.value)

@@ -1,0 +1,30 @@
+from typing import TypedDict
+
+class Overhead(TypedDict):
+    """What torch's statistics count on top of the program's own tensors. Pairs are for the small and the large pool."""
+
+    bytes: tuple[int, int]
+    requested: tuple[int, int]
+    blocks: tuple[int, int]
+    failures: int
+    peak: int
+    fenced: int  # The memory that --exact holds outside torch's allocator.
+
+def start(core: object, ptx: bytes, /) -> object:
+    """Hooks CUDA's functions and returns the capsule for `_core.attach_device`. OSError if there is no driver."""
+
+def take_allocator() -> str | None:
+    """Wraps torch's caching allocator, or says why not."""
+
+def overhead(device: int, /) -> Overhead | None:
+    """None if the wrapped allocator is not in use."""
+
+def set_usage(device: int, current: int, peak: int, /) -> None:
+    """The bytes that were allocated before watching began."""
+
+def guarded_blocks() -> list[tuple[int, int, int, bool]]:
+    """For each block: its address for torch, that of its data, the data's size, and whether it is still in use."""
+
+def context_is_lost() -> bool: ...
+def settle() -> None:
+    """Reports what was waiting for the program's next step."""

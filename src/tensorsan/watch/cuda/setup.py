@@ -1,0 +1,82 @@
+"""Turns on the CUDA back end if this torch can use a GPU, or says why it cannot. Never initialises CUDA."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+from typing import Any
+
+from tensorsan.watch import _core, handlers
+from tensorsan.watch.torch import layouts
+
+PTX = os.path.join(os.path.dirname(__file__), "kernels.ptx")
+DEVICE_AFTER_DTYPE = 2  # A TensorImpl's optional<Device> follows its two-byte dtype.
+
+
+class Unavailable(Exception):
+    """Says why."""
+
+
+def watch(torch: Any, can_read_tensors: bool) -> None:
+    try:
+        if not can_read_tensors:
+            raise Unavailable("this torch's tensors cannot be read")
+        _start(torch)
+    except Unavailable as error:
+        # Only a program that uses a GPU needs to hear of it.
+        why = f"they were not watched: {error}"
+        torch.cuda._lazy_call(lambda: _core.unchecked("CUDA tensors", why))
+
+
+def _start(torch: Any) -> None:
+    if not torch.version.cuda:
+        raise Unavailable("this torch was not built for NVIDIA's CUDA")
+    try:
+        from tensorsan.watch.cuda import _backend, statistics
+    except ImportError:
+        raise Unavailable("tensorsan was built without a C++ compiler") from None
+    try:
+        layout = _measure_layout(torch)
+        with open(PTX, "rb") as kernels:
+            backend = _backend.start(_core.device_core(), kernels.read())
+    except layouts.UnknownLayout as error:
+        raise Unavailable(f"torch {torch.__version__} has an unknown layout: {error}") from None
+    except OSError as error:
+        raise Unavailable(str(error)) from None
+    _core.attach_device(backend, *layout)
+    # This is how torch.ops.load_library loads an extension, whose operators may then run without the GIL.
+    ctypes._dlopen = _core.around(ctypes._dlopen, None, "on_library_loaded")  # type: ignore[attr-defined]
+    atexit.register(_backend.settle)
+    for name in ("stride", "is_contiguous"):
+        _core.wrap(vars(torch.Tensor.__base__).get(name), "layout_query", f"{name}()")
+    if obstacle := _backend.take_allocator():
+        torch.cuda._lazy_call(lambda: _core.unchecked("the memory of CUDA tensors", obstacle))
+    else:
+        statistics.watch(torch)
+
+
+@handlers.register
+def on_library_loaded(args: tuple[object, ...], handle: object) -> None:
+    _core.refresh()
+
+
+def _measure_layout(torch: Any) -> tuple[int, int, int]:
+    """The dispatch keys that a plain CUDA tensor has and may have, and where it keeps its device."""
+    fields = layouts.measure_tensors(torch)[0]
+    with layouts.plain_torch(torch):
+        keys = torch._C.DispatchKey
+
+        def bits(*members: Any) -> int:
+            return sum(torch._C.DispatchKeySet(member).raw_repr() for member in members)
+
+        cpu, cuda = bits(keys.CPU) | bits(keys.AutocastCPU), bits(keys.CUDA) | bits(keys.AutocastCUDA)
+        if fields["keys_required"] != cpu:
+            raise layouts.UnknownLayout("dispatch keys")
+        offset = fields["tensor_dtype"] + DEVICE_AFTER_DTYPE
+        # The type, the index and "has a value".
+        for device, expected in (("cpu", b"\x00\xff\x01"), ("meta", b"\x0e\xff\x01")):
+            sample = torch.empty(0, device=device)
+            if _core.peek(sample._cdata + offset, len(expected)) != expected:
+                raise layouts.UnknownLayout("device")
+    return cuda, fields["keys_allowed"] & ~cpu | cuda, offset
