@@ -92,10 +92,10 @@ def bad_index(scene: Scene) -> Finding:
     offset = indices.data - indices.base + sum(i * stride for i, stride in zip(position, indices.strides, strict=True))
     tensor = words.article(f"{indexed} tensor")
     extent = f"{tensor} has" if event["dim"] < 0 else f"dimension {event['dim']} of {tensor} has"
-    size = words.count(event["high"] + 1, "element")
+    elements = words.count(event["high"] + 1, "element")
     finding = scene.finding(
         "index-out-of-range",
-        f"{event['operator']} was given {element} = {event['value']}, but {extent} {size}",
+        f"{event['operator']} was given {element} = {event['value']}, but {extent} {elements}",
         label="in this call",
         tensor=indices.info,
         access=Access(element, offset, indices.itemsize),

@@ -139,7 +139,12 @@ std::vector<std::vector<int64_t>> number_lists(const Launch& launch, const Scope
     for (size_t i = 0; i < block->data.bytes() / 4; i += dtype->itemsize / 4)
       wide.push_back(words[i]), narrow.push_back(words[i]);
   }
-  return {wide, narrow, scope.numbers()};
+  // The call's own numbers count too, since Triton compiles some into the kernel. The launch's shape is no stride.
+  std::vector<int64_t> of_call = scope.numbers();
+  for (const int64_t size : {launch.grid.x, launch.grid.y, launch.block.x, launch.block.y})
+    if (const auto found = std::find(of_call.begin(), of_call.end(), size); found != of_call.end() && size > 1)
+      of_call.erase(found);
+  return {wide, narrow, of_call};
 }
 
 void report_layout(const Launch& launch, const Suspect& suspect, const char* evidence) {

@@ -167,6 +167,11 @@ Status device_done(const Call& call, Handle argument) {
   return ordered(call, call.original(argument), [&](int device) { state.order.finished_device(device); });
 }
 
+// Freeing waits for the device, but freeing nothing is only the usual way to get a context.
+Status free_memory(const Call& call, Handle memory) {
+  return memory ? device_done(call, memory) : call.original(memory);
+}
+
 Status stream_destroy(const Call& call, Handle stream) {
   return ordered(call, call.original(stream), [&](int) { state.order.forget(stream); });
 }
@@ -314,8 +319,8 @@ Hook hooks[] = {
     HOOK(kEveryone, "cudaDeviceSynchronize", device_done),
     HOOK(kEveryone, "cuCtxSynchronize", device_done),
     HOOK(kEveryone, "cuCtxSynchronize_v2", device_done),
-    HOOK(kEveryone, "cudaFree", device_done),
-    HOOK(kEveryone, "cuMemFree_v2", device_done),
+    HOOK(kEveryone, "cudaFree", free_memory),
+    HOOK(kEveryone, "cuMemFree_v2", free_memory),
     HOOK(kEveryone, "cudaStreamDestroy", stream_destroy),
     HOOK(kEveryone, "cuStreamDestroy_v2", stream_destroy),
     HOOK(kEveryone, "cudaEventDestroy", event_destroy),
