@@ -3,19 +3,25 @@
 python benchmarks/doctor.py wheels FOLDER      downloads 1.3 GB into FOLDER, unless they are there
 python benchmarks/doctor.py cuobjdump PATH...  compares the GPU code of every library; needs cuobjdump
 python benchmarks/doctor.py time PATH...       times a scan that must find no error or warning
+python benchmarks/doctor.py loads CODE         times what `run` spends on the libraries that CODE loads
 """
 
 import json
+import os
 import re
 import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
+from tensorsan.checks.loads import Loads
+from tensorsan.events import Log, read_log
 from tensorsan.libraries import fatbin
 from tensorsan.libraries.scan import scan
+from tensorsan.runner.command import program_environment
 
 OLD_LINUX = "--python-version 3.8 --platform manylinux1_x86_64 --platform manylinux2014_x86_64"
 NEW_LINUX = "--python-version 3.11 --platform manylinux_2_28_x86_64"
@@ -83,8 +89,19 @@ def check_time(*paths):
     yield "no error or warning", all(finding["severity"] == "note" for finding in findings)
 
 
+def check_loads(code):
+    log = Log()
+    subprocess.run([sys.executable, "-c", code], env=program_environment(log.path, set()), check=True)
+    with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
+        for state, limit in (("empty", 2), ("filled", 0.1)):
+            start = time.process_time()
+            Loads().findings(read_log(log.path)[0], [], is_final=True)
+            seconds = time.process_time() - start
+            yield f"{seconds:.2f} s of CPU with the cache {state}, within {limit} s", seconds <= limit
+
+
 if __name__ == "__main__":
-    checks = {"wheels": check_wheels, "cuobjdump": check_cuobjdump, "time": check_time}
+    checks = {"wheels": check_wheels, "cuobjdump": check_cuobjdump, "time": check_time, "loads": check_loads}
     if len(sys.argv) < 3 or sys.argv[1] not in checks:
         sys.exit(__doc__)
     results = []

@@ -73,6 +73,14 @@ def test_alternative_builds_in_one_package_are_a_note(doctor, cub, tmp_path):
     assert doctor(tmp_path / "b").verdicts == [("error", CLASH)]
 
 
+@pytest.mark.parametrize(("second", "severity"), [("build/lib/mesh", "note"), ("mask", "error")])
+def test_a_build_trees_copy_is_no_second_module(doctor, cub, tmp_path, second, severity):
+    for folder in ("mesh", second):
+        (tmp_path / folder).mkdir(parents=True)
+        shutil.copy(cub.split, tmp_path / folder / "_C.cpython-311-x86_64-linux-gnu.so")
+    assert doctor(tmp_path).verdicts == [(severity, CLASH)]
+
+
 def test_two_versions_of_one_package_never_meet(doctor, cub, tmp_path):
     install(tmp_path / "a", "kit", "1", {"kit/libsort.so": cub.whole})
     install(tmp_path / "b", "kit", "2", {"kit/libmask.so": cub.split})

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -112,6 +113,16 @@ def test_a_silent_takeover(run, tmp_path, version, mode, verdicts, out):
     victim = build(tmp_path / "libvictim.so", runtime("jit", version))
     result = run(f"CDLL('{host}', RTLD_GLOBAL)", f"print(CDLL('{victim}', {mode}).use())")
     assert (result.verdicts, result.out) == (verdicts, out)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 code is compared")
+@pytest.mark.parametrize(("factor", "severity"), [(1001, "note"), (1003, "warning")])
+def test_code_of_one_size_is_compared(run, tmp_path, factor, severity):
+    source = 'extern "C" {{ int rand(); static int calls; int scale(int x) {{ calls += rand(); return x * {}; }} {} }}'
+    host = build(tmp_path / "libhost.so", source.format(1001, "int moves_addresses[999];"))
+    victim = build(tmp_path / "libvictim.so", source.format(factor, "int use() { return scale(1); }"))
+    result = run(f"CDLL('{host}', RTLD_GLOBAL)", f"print(CDLL('{victim}').use())  # blame")
+    assert (result.verdicts, result.out) == ([(severity, CLASH)], "1001\n")
 
 
 def test_a_crash_of_its_own_is_no_clash(run, tmp_path):

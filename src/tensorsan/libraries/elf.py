@@ -20,7 +20,7 @@ _HEADER = struct.Struct("<16xHH12xQQ6xHHHHH")
 _SEGMENT = struct.Struct("<I4xQQ8xQ16x")
 _SECTION = struct.Struct("<II16xQQI20x")
 _DYNAMIC = struct.Struct("<qQ")
-_SYMBOL = struct.Struct("<IBBH8xQ")
+_SYMBOL = struct.Struct("<IBBHQQ")
 _WORD = struct.Struct("<I")
 _GNU_HASH = struct.Struct("<III4x")
 _VERDEF = struct.Struct("<2xHH6xII")
@@ -52,6 +52,7 @@ class LinkerScript(Unreadable):
 class Symbol(NamedTuple):
     binding: int
     is_function: bool
+    address: int
     size: int
     version: str | None
     # The library's own uses go through the loader, which may hand it another library's definition.
@@ -124,16 +125,20 @@ class Elf:
 
         found = Symbols({}, {})
         rows = zip(_SYMBOL.iter_unpack(table), memoryview(numbers).cast("H"), strict=True)
-        for index, ((name, info, other, section, size), number) in enumerate(rows):
+        for index, ((name, info, other, section, address, size), number) in enumerate(rows):
             binding, visibility = info >> 4, other & 3
             if not binding or section == _SHN_ABS or visibility not in (_STV_DEFAULT, _STV_PROTECTED):
                 continue
             # The loader keeps one table of unique symbols for the process, which -Bsymbolic does not get around.
             replaceable = index in relocated and visibility == _STV_DEFAULT and (binding == UNIQUE or not symbolic)
+            is_function = info & 15 in (_STT_FUNC, _STT_GNU_IFUNC)
             (found.defined if section else found.undefined)[self._name(name)] = Symbol(
-                binding, info & 15 in (_STT_FUNC, _STT_GNU_IFUNC), size, versions.get(number & 0x7FFF), replaceable
+                binding, is_function, address, size, versions.get(number & 0x7FFF), replaceable
             )
         return found
+
+    def code(self, function: Symbol) -> bytes:
+        return self._at(function.address, function.size, "code")
 
     def section(self, name: str) -> tuple[int, int] | None:
         """The offset and size of a section. The loader needs no section headers, so a sound library may lack them."""

@@ -89,6 +89,15 @@ class Library:
             self.problems.append(Unchecked(self.path, str(error)))
             return Symbols({}, {})
 
+    def code(self, names: list[str]) -> list[bytes]:
+        """The machine code of some of its functions, or nothing."""
+        functions = [self.symbols.defined[name] for name in names]
+        try:
+            with self.source.opened():
+                return list(map(Elf(self.source).code, functions))
+        except Unreadable:
+            return []
+
     @cached_property
     def gpu_code(self) -> GpuCode:
         try:
@@ -115,8 +124,13 @@ class Library:
         if self.package is not other.package:
             return False
         if self.package is None:  # A project's build tree holds copies, and builds for other Pythons.
-            return self.name.partition(".")[0] == other.name.partition(".")[0] and ".cpython-" in self.name
+            return ".cpython-" in self.name and _module(self.path) == _module(other.path)
         return _without_variant(self.name) == _without_variant(other.name)
+
+
+def _module(path: str) -> tuple[str, str]:
+    folder, name = os.path.split(path)
+    return os.path.basename(folder), name.partition(".")[0]
 
 
 def _without_variant(name: str) -> str:

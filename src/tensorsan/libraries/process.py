@@ -105,8 +105,11 @@ class Process:
         libraries = Libraries(dict.fromkeys([*self.history.loaded_at, *core, *wanted]))
         extensions = [library for library in torches.find_extensions(libraries) if library in wanted]
         for finding in torch_build.check(libraries, extensions, []):
-            finding.notes.append(f"the loader said: {error}")
-            is_fatal = error in uncaught or os.path.basename(path) in uncaught or _NO_OPERATOR.search(uncaught)
+            if stopped_at := re.search(r"undefined symbol: (\w+)", error):
+                finding.symbol = stopped_at[1]
+            else:
+                finding.notes.append(f"the loader said: {error}")
+            is_fatal = error in uncaught or path in uncaught or _NO_OPERATOR.search(uncaught)
             finding.severity = "error" if is_fatal else "note"
             yield finding
 

@@ -34,6 +34,9 @@ _EXEMPT = re.compile(
     r"|(malloc|calloc|realloc|free|posix_memalign|aligned_alloc|memalign|valloc|malloc_usable_size|xerbla_)$"
 )
 
+_BEFORE_ADDRESS = re.compile(rb"(?=([\xe8\xe9\x05\x0d\x15\x1d\x25\x2d\x35\x3d]|\x0f[\x80-\x8f]))")
+_COMPARED_FUNCTIONS, _COMPARED_BYTES = 200, 4096
+
 _Pair = tuple[Library, Library]  # The library that takes the calls, and the one that loses them.
 _Takeovers = dict[_Pair, list[str]]  # With the symbols.
 
@@ -130,9 +133,21 @@ def _taken(host: Library, victim: Library, libraries: Libraries) -> list[str]:
 
 
 def _differing(host: Library, victim: Library, taken: list[str]) -> list[str]:
-    """The symbols whose two definitions are not provably alike."""
+    """The symbols whose two definitions are evidently not the same code."""
     own = victim.symbols.defined
-    return [name for name in taken if name not in own or own[name].size != host.symbols.defined[name].size]
+    differing = [name for name in taken if name not in own or own[name].size != host.symbols.defined[name].size]
+    if differing or host.facts.machine != "x86_64":
+        return differing
+    functions = [name for name in taken if own[name].is_function and own[name].size <= _COMPARED_BYTES]
+    functions = functions[:_COMPARED_FUNCTIONS]
+    codes = zip(functions, host.code(functions), victim.code(functions), strict=False)
+    return [name for name, one, other in codes if _differ_beyond_addresses(one, other)]
+
+
+def _differ_beyond_addresses(one: bytes, other: bytes) -> bool:
+    """In x86-64 code, four bytes of address may follow a call, a jump, a branch or an operand relative to RIP."""
+    addresses = {match.end(1) + byte for match in _BEFORE_ADDRESS.finditer(one) for byte in range(4)}
+    return any(one[at] != other[at] and at not in addresses for at in range(len(one)))
 
 
 def _is_fatal(host: Library, victim: Library, taken: list[str]) -> bool:
