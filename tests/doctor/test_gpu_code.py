@@ -72,6 +72,13 @@ def test_packages_that_choose_their_code_as_they_run(doctor, tmp_path, old, new,
     assert bool(result.unchecked) == (not verdicts)
 
 
+def test_nvidias_libraries_for_newer_gpus_share_a_note(doctor, tmp_path):
+    for name in ("libcublas.so.13", "libnccl.so.2"):
+        library = with_gpu_code(tmp_path / name, container((MACHINE_CODE, 75, 0)))
+    assert doctor(tmp_path, "--gpu", "sm_70").verdicts == [("note", MISSING)]
+    assert doctor(library, "--gpu", "sm_70").verdicts == [("error", MISSING)]
+
+
 def test_damaged_gpu_code_is_unchecked(doctor, tmp_path):
     library = with_gpu_code(tmp_path / "libk.so", container((MACHINE_CODE, 75, 0)) + container((PTX, 80, 0))[:-8])
     result = doctor(library, "--gpu", "sm_86")

@@ -46,6 +46,8 @@ def run(args: argparse.Namespace) -> int:
         rows = doctor.overview(libraries)
     report.unchecked[:0] = unreadable + [problem for library in libraries for problem in library.problems]
 
+    if not rows and not args.paths:
+        rows = [("torch", [f"not installed in {sys.prefix}; to judge another environment, give its path"])]
     if rows:
         write(output.text_stream(sys.stdout), _table(rows) + "\n")
     packages = counted(len({library.package for library in libraries} - {None}), "package")

@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from tensorsan.finding import Finding, Severity, Unchecked
 from tensorsan.libraries import fatbin, torches
 from tensorsan.libraries.library import Libraries, Library
-from tensorsan.libraries.rules.phrases import listed
+from tensorsan.libraries.rules.phrases import listed, paths
 
-_NVIDIA = re.compile(r"lib(cu(blas|dnn|dss|fft|rand|solver|sparse|tensor)|nccl|npp|nv(infer|jpeg|shmem))")
+_NVIDIA = re.compile(r"lib(cu(blas|dnn|dss|fft|file|pti|rand|solver|sparse|tensor)|nccl|npp|nv(infer|jpeg|shmem))")
 _FAILURE = 'fails with "no kernel image is available for execution on the device"'
 
 
 def check(libraries: Libraries, gpu: int, unchecked: list[Unchecked]) -> Iterator[Finding]:
     with_code = [library for library in libraries if library.gpu_code]
     serving = [library for library in with_code if _containers_for(library, gpu)]
-    undecided = []
+    undecided, too_new = [], []
     for library in with_code:
         if library in serving:
             # torch builds a few files for newer GPUs than the rest, which must not pass for support.
@@ -25,8 +25,18 @@ def check(libraries: Libraries, gpu: int, unchecked: list[Unchecked]) -> Iterato
                 yield _partly(library, gpu)
         elif is_nvidia(library) and not _is_too_new(library, gpu):
             undecided.append(library.name)  # cuFFT's section has sm_75 alone, yet it runs on every later GPU.
+        elif is_nvidia(library) and library.path != library.root:
+            too_new.append(library)
         else:
             yield _finding(library, gpu, [other for other in serving if other.group is library.group])
+    if too_new:
+        yield Finding(
+            kind="missing-gpu-code",
+            severity="note",
+            message=f"NVIDIA's {listed(library.name for library in too_new)} can run only on GPUs newer than sm_{gpu}",
+            libraries=paths(too_new),
+            notes=["this matters only where the program uses them, which torch may avoid on such a GPU"],
+        )
     if undecided:
         why = "NVIDIA's libraries also keep code outside their fat binaries, or compile it on use"
         unchecked.append(Unchecked(f"sm_{gpu} code in {listed(undecided)}", why))
@@ -50,9 +60,6 @@ def _finding(library: Library, gpu: int, serving: list[Library]) -> Finding:
     if variants := [other for other in serving if other.is_variant_of(library)]:
         severity = "note"
         notes.append(f"the package probably loads {listed(other.name for other in variants)} instead")
-    elif is_nvidia(library) and library.path != library.root:
-        severity = "note"
-        notes.append("this matters only if the program uses this library, which torch may avoid on such a GPU")
     elif serving:
         # torch loads its side libraries on demand, and leaves older GPUs out of some on purpose.
         severity = "note" if torches.is_part_of_torch(library) and library.name != "libtorch_cuda.so" else "warning"
