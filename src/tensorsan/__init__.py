@@ -1,6 +1,8 @@
 """A memory sanitizer for the PyTorch that you already have installed.
 
 Importing this package imports neither torch nor the native core: each name loads on first use.
+
+PYTEST_DONT_REWRITE: under `run`, this is imported before pytest, which would warn about that.
 """
 
 __version__ = "0.1.0"
@@ -28,6 +30,13 @@ if TYPE_CHECKING:
     from tensorsan.views.lending import pointers
     from tensorsan.views.sharing import overlap
     from tensorsan.views.showing import layout
+
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext tensorsan` is `enable()`."""
+    from tensorsan.session import enable
+
+    enable()
 
 
 def __getattr__(name: str) -> object:

@@ -22,7 +22,8 @@ def boot() -> None:
     else:
         if not start.is_watching():
             start.start(log)
-            start.configure("light" in modes, "exact" in modes, "go on" if "keep_going" in modes else "stop")
+            on_error = "go on" if "keep_going" in modes else "ask" if options.SUPPRESSING in modes else "stop"
+            start.configure("light" in modes, "exact" in modes, on_error)
             start.watch_imports()
 
 

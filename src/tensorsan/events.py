@@ -31,6 +31,12 @@ class Log:
         self.path = self._file.name
 
 
+def append_event(path: str, type_name: str, **fields: object) -> None:
+    """Adds an event without the native core."""
+    with open(path, "ab", buffering=0) as file:
+        file.write(json.dumps({"count": 1, "type": type_name, "pid": os.getpid(), **fields}).encode() + b"\n")
+
+
 def read_log(path: str, start: int = 0) -> tuple[dict[int, Event], int]:
     """The events from offset `start` on, by their offsets, and the offset at which to go on."""
     with open(path, "rb") as file:

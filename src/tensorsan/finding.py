@@ -172,6 +172,8 @@ class Found(Exception):
     __module__ = "tensorsan"
 
     def __init__(self, findings: Iterable[Finding] = (), text: str | None = None) -> None:
+        if isinstance(findings, str):  # DataLoader makes a worker's exception anew from its text.
+            findings, text = (), findings
         self.findings = list(findings)
         self.text = text or "\n".join(f"{f.severity}[{f.kind}]: {f.message}" for f in self.findings)
         super().__init__(self.findings, self.text)

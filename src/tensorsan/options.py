@@ -10,6 +10,9 @@ MODES = {
     "keep_going": "go on after an error wherever that is safe",
 }
 
+# No option: there are suppressions, so each process must look at an error before it stops.
+SUPPRESSING = "suppressing"
+
 
 def encode(log: str, modes: set[str]) -> str:
     return f"{','.join(sorted(modes))}:{log}"

@@ -9,7 +9,9 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from tensorsan.errors import UsageError
+from tensorsan.events import append_event, read_log
 from tensorsan.finding import KINDS, Finding
+from tensorsan.options import SUPPRESSING
 from tensorsan.report.files import read_text
 from tensorsan.report.wording import printable, short_path
 
@@ -76,6 +78,18 @@ class Suppressions:
         entries = [entry for file in files for entry in _from_file(file)] + _from_project(folder)
         return cls({(entry.source, entry.number): entry for entry in entries}.values())
 
+    def publish(self, log: str) -> set[str]:
+        """Tells the processes that will write to `log`. Returns the modes in which they must then start."""
+        if not self.entries:
+            return set()
+        append_event(log, "suppressions", entries=self.entries)
+        return {SUPPRESSING}
+
+    @classmethod
+    def published(cls, log: str) -> Suppressions:
+        events = (event for event in read_log(log)[0].values() if event["type"] == "suppressions")
+        return cls(Suppression(*entry) for event in events for entry in event["entries"])
+
     def matches(self, finding: Finding) -> bool:
         matching = {index for index, entry in enumerate(self.entries) if entry.matches(finding)}
         self.used |= matching
@@ -140,7 +154,7 @@ def _from_table(table: object, path: str) -> list[Suppression]:
         if key in _FIELDS:
             raise UsageError(f"{path}: {key!r} belongs in a [[suppress]] table")
         if key != "suppress":
-            raise _unknown(path, "key", key, ["suppress"])
+            raise unknown(path, "key", key, ["suppress"])
     entries = table.get("suppress", [])
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise UsageError(f"{path}: 'suppress' should be a list of tables; head each with double brackets")
@@ -151,21 +165,22 @@ def _entry(table: dict[str, Any], path: str, number: int) -> Suppression:
     where = f"{path}, suppression {number}"
     for key, value in table.items():
         if key not in (*_FIELDS, "reason"):
-            raise _unknown(where, "key", key, [*_FIELDS, "reason"])
+            raise unknown(where, "key", key, [*_FIELDS, "reason"])
         if not isinstance(value, str) or not (value or key == "reason"):
             raise UsageError(f"{where}: {key!r} should be a string that is not empty")
     globs = {key: value for key, value in table.items() if key != "reason"}
     if not globs:
         raise UsageError(f"{where} would hide every finding; give it one of {', '.join(_FIELDS)}")
     if not any(fnmatchcase(kind, globs.get("kind", "*")) for kind in KINDS):
-        raise _unknown(where, "kind", globs["kind"], list(KINDS))
+        raise unknown(where, "kind", globs["kind"], list(KINDS))
     return Suppression(globs, os.path.abspath(path), number)
 
 
-def _unknown(where: str, noun: str, word: str, choices: list[str]) -> UsageError:
+def unknown(where: str, noun: str, word: str, choices: list[str]) -> UsageError:
+    """The error for a misspelled word, with the likeliest correction."""
     import difflib
 
     word = word[:80]
-    close = difflib.get_close_matches(word.lower(), choices, n=1) or [c for c in choices if c.startswith(word)]
+    close = difflib.get_close_matches(word.lower(), choices, n=1) or [c for c in choices if word and c.startswith(word)]
     advice = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
     return UsageError(f"{printable(where)}: unknown {noun} {word!r}; {advice}")

@@ -5,7 +5,17 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 
-from tensorsan.checks import bounds, faults, lifetime, lost_write, metadata, mutation, outside_view, uninitialized
+from tensorsan.checks import (
+    bounds,
+    faults,
+    lifetime,
+    lost_write,
+    metadata,
+    mutation,
+    outside_view,
+    sources,
+    uninitialized,
+)
 from tensorsan.checks.claim import Claim
 from tensorsan.checks.cuda import launch, launches, memory, streams
 from tensorsan.checks.loads import Loads
@@ -55,6 +65,7 @@ class Diagnosis:
     def _current(self, is_final: bool = False) -> dict[int, Finding]:
         self.events = read_log(self.path)[0]
         current = {}
+        sources.learn_cells(event for event in self.events.values() if event["type"] == "cell")
         for offset, event in self.events.items():
             if event["count"] and offset not in self._findings:
                 self._findings[offset] = diagnose(event)
@@ -63,10 +74,11 @@ class Diagnosis:
         current |= self._loads.findings(self.events, current.values(), is_final)
         return dict(sorted(current.items()))
 
-    def news(self) -> list[Finding]:
+    def news(self, pid: int | None = None) -> list[Finding]:
         """The findings that are new or have happened again since the last time, counted from then."""
-        current, told = self._current(), self._told
-        self._told = {offset: finding.count for offset, finding in current.items()}
+        current = {offset: finding for offset, finding in self._current().items() if pid in (None, finding.pid)}
+        told = self._told
+        self._told = told | {offset: finding.count for offset, finding in current.items()}
         changes = ((finding, finding.count - told.get(offset, 0)) for offset, finding in current.items())
         return merge(dataclasses.replace(finding, count=count) for finding, count in changes if count > 0)
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import linecache
 import os
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tensorsan.checks import symbols, words
+from tensorsan.checks import sources, symbols, words
 from tensorsan.checks.claim import CALL, Claim
 from tensorsan.events import Event, View, dense_strides
 from tensorsan.finding import KINDS, Access, Finding, Frame, Step, TensorInfo
@@ -18,12 +17,11 @@ def frame_of(site: Event | None) -> Frame | None:
     if not site:
         return None
     line, column, end_line, end_column = site["position"]
-    linecache.checkcache(site["file"])
-    source, last = (linecache.getline(site["file"], number).rstrip("\r\n") for number in (line, end_line))
+    file, (source, last) = sources.look_up(site["file"], line, end_line)
     if not source or column < 0:
-        return Frame(site["file"], line, site["function"], source=source or None)
+        return Frame(file, line, site["function"], source=source or None)
     start, end = _characters(source, column), _characters(last, end_column)
-    return Frame(site["file"], line, site["function"], start, end_line, end, source)
+    return Frame(file, line, site["function"], start, end_line, end, source)
 
 
 def _characters(text: str, byte_column: int) -> int:
@@ -138,6 +136,7 @@ class Scene:
         finding = Finding(kind, KINDS[kind], message, culprit=self.culprit, pid=self.event["pid"], **fields)
         finding.rank = int(rank) if rank.isascii() and rank.isdecimal() else None
         finding.tensor = finding.tensor and self._on_its_device(finding.tensor)
+        finding.host = None if finding.rank is None else os.uname().nodename
         finding.native = finding.native or symbols.culprit(self.event.get("native", []))
         # A step that is the culprit itself would only show the same line twice.
         finding.story = [step for step in finding.story if step.frame != self.culprit]

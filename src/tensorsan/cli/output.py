@@ -32,9 +32,9 @@ def add_output_arguments(
 class Output:
     """Made before the work starts, so that a bad path or suppression file raises `UsageError` at once."""
 
-    def __init__(self, args: argparse.Namespace) -> None:
+    def __init__(self, args: argparse.Namespace, project: str = os.curdir) -> None:
         self.destinations: dict[str, Destination] = destinations({name: getattr(args, name, None) for name in FORMATS})
-        self.suppressions = Suppressions.load(args.suppress) if hasattr(args, "suppress") else Suppressions()
+        self.suppressions = Suppressions.load(args.suppress, project) if hasattr(args, "suppress") else Suppressions()
 
     def keeps(self, finding: Finding) -> bool:
         return not self.suppressions.matches(finding)

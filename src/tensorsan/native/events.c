@@ -33,6 +33,12 @@ void events_after_fork(void) {
   current = NULL;
 }
 
+void events_forget(void) {
+  lock(&event_lock);
+  memset(seen, 0, sizeof seen);
+  unlock(&event_lock);
+}
+
 /* The log is opened for each write, because programs close descriptors that they do not know. */
 static off_t append(const char *line, size_t length) {
   int file = pipe_descriptor >= 0 ? pipe_descriptor : open(log_path, O_WRONLY | O_APPEND | O_CLOEXEC);
@@ -132,7 +138,7 @@ bool event_begin_for(Thread *thread, const char *type, uint64_t variant, const S
   bool is_new = begin(type, key, call && !culprit ? call->serial : 0);
   if (thread) thread->has_news = is_new;
   if (!is_new) return false;
-  json_text("rank", getenv("RANK"));
+  json_text("rank", getenv("RANK") ? getenv("RANK") : getenv("SLURM_PROCID"));
   event_site("culprit", culprit);
   write_stack(innermost, here ? here->owner : OWNER_RUNTIME);
   if (deepest != here) event_site("deepest", deepest);

@@ -13,6 +13,8 @@ void events_open(const char *path);
 /* Sends the events of a sandboxed copy to a pipe. */
 void events_redirect(int descriptor);
 void events_after_fork(void);
+/* The next repeat of each event is recorded in full, and not just counted. */
+void events_forget(void);
 
 /* Starts an event about the calling thread. `culprit` is NULL for the line that is running. False for a repeat. */
 bool event_begin(const char *type, const Site *culprit);

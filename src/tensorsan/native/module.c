@@ -69,14 +69,15 @@ FUNCTION(configure) {
 
 FUNCTION(set_last_words) {
   PyObject *words;
-  PARSE("O!", &PyList_Type, &words);
+  int streams[3];
+  PARSE("O!(iii)", &PyList_Type, &words, &streams[0], &streams[1], &streams[2]);
   char **command = calloc((size_t)PyList_GET_SIZE(words) + 1, sizeof *command);
   for (Py_ssize_t i = 0; command && i < PyList_GET_SIZE(words); i++) {
     const char *word = PyBytes_AsString(PyList_GET_ITEM(words, i));
     if (!word) return free(command), NULL;
     command[i] = strdup(word);
   }
-  verdict_set_last_words(command);
+  verdict_set_last_words(command, streams);
   Py_RETURN_NONE;
 }
 
@@ -84,6 +85,11 @@ FUNCTION(stop) { verdict_stop(NULL); }
 
 FUNCTION(finish) {
   blocks_check_all();
+  Py_RETURN_NONE;
+}
+
+FUNCTION(forget) {
+  events_forget();
   Py_RETURN_NONE;
 }
 
@@ -414,6 +420,7 @@ static PyMethodDef functions[] = {
     ENTRY(set_last_words),
     ENTRY(stop),
     ENTRY(finish),
+    ENTRY(forget),
     ENTRY(add_runtime_path),
     ENTRY(refresh),
     ENTRY(mute),

@@ -18,11 +18,18 @@ typedef struct {
 
 static _Atomic pid_t stopping_thread;
 static char **last_words;
+static pid_t to_be_replaced;
+static int last_streams[3];
 static Lock open_lock;
 static OpenPage open_pages[16384];
 static size_t open_count;
 
-void verdict_set_last_words(char **command) { last_words = command; }
+void verdict_set_last_words(char **command, const int streams[3]) {
+  last_words = command;
+  to_be_replaced = streams[STDERR_FILENO] < 0 ? 0 : getpid();
+  memcpy(last_streams, streams, sizeof last_streams);
+}
+
 bool verdict_is_stopping(void) { return stopping_thread; }
 void verdict_after_fork(void) { unlock(&open_lock); }
 
@@ -46,6 +53,12 @@ static void flush_and_exit(int signal_number) {
 }
 
 static void say_last_words(void) {
+  if (to_be_replaced == getpid()) {
+    for (int i = 0; i < 3; i++) dup2(last_streams[i], i);
+    execv(last_words[0], last_words);
+  }
+  if (to_be_replaced) return;
+  if (frame_current() && PyGILState_Check()) PyEval_SaveThread(); /* In Jupyter, a Python thread carries the output. */
   pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0); /* fork() would run handlers and take locks. */
   if (!child) execv(last_words[0], last_words), _exit(127);
   while (child > 0 && waitpid(child, NULL, 0) < 0 && errno == EINTR) continue;

@@ -14,6 +14,7 @@ from tensorsan.events import Log
 from tensorsan.finding import Finding, Report, Unchecked
 from tensorsan.runner.command import program_environment
 from tensorsan.runner.process import Program
+from tensorsan.suppressions import Suppressions
 
 POLL_SECONDS = 0.2
 # A parent may wait for ever for a child that an error has stopped. This long, it may notice by itself.
@@ -27,9 +28,15 @@ class Outcome:
     stopped: bool  # By an error.
 
 
-def supervise(command: Sequence[str], modes: set[str], on_finding: Callable[[Finding], bool]) -> Outcome:
+def supervise(
+    command: Sequence[str],
+    modes: set[str],
+    on_finding: Callable[[Finding], bool],
+    suppressions: Suppressions | None = None,
+) -> Outcome:
     """`on_finding` gets each finding as it comes, and returns whether it counts."""
     log = Log()
+    modes = modes | (suppressions or Suppressions()).publish(log.path)
     program = Program(command, program_environment(log.path, modes))
     diagnosis = Diagnosis(log.path)
     size, status, deadline, was_ended = 0, None, None, False
@@ -47,7 +54,7 @@ def supervise(command: Sequence[str], modes: set[str], on_finding: Callable[[Fin
     stopped = was_ended or (status == EXIT_FINDINGS and any(f.severity == "error" for f in report.findings))
     if stopped:  # It had no chance to end its own workers.
         program.signal_all(signal.SIGTERM)
-    if not diagnosis.events:
+    if all(event["type"] == "suppressions" for event in diagnosis.events.values()):
         why = "no Python 3.10 or later started with tensorsan's environment; -I, -E, -S and `env -i` all drop it"
         report.unchecked.append(Unchecked("the whole program", why))
     return Outcome(report, status, stopped)

@@ -38,14 +38,17 @@ def start(handlers: object, log: bytes, markers: bool, hole_slots: int, /) -> bo
     """Once per process. Returns whether the arena works. A negative `hole_slots` means the default."""
 
 def configure(light: bool, exact: bool, on_error: int, /) -> None: ...
-def set_last_words(command: list[bytes], /) -> None:
-    """The command that prints the log if the process has to end."""
+def set_last_words(command: list[bytes], streams: tuple[int, int, int], /) -> None:
+    """The command that prints the log if the process has to end. Given standard `streams`, it replaces the process."""
 
 def stop() -> NoReturn:
     """Flushes the program's output and exits with 66."""
 
 def finish() -> None:
     """Checks the blocks that are still alive."""
+
+def forget() -> None:
+    """The next repeat of each event is recorded in full, with its own stack and tensor."""
 
 def add_runtime_path(part: bytes, /) -> None:
     """Python files whose path has this part are never the culprit."""

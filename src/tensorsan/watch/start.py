@@ -19,6 +19,7 @@ WATCHERS = {
     "numba._dispatcher": ("foreign", "watch_numba"),
     "triton.runtime.interpreter": ("foreign", "watch_triton"),
     "torch": ("torch.setup", "watch"),
+    "IPython.core.compilerop": ("ipython", "watch"),
 }
 
 _log: str | None = None
@@ -58,8 +59,18 @@ def configure(is_light: bool, exact: bool, on_error: str) -> None:
         _watch("torch", sys.modules["torch"])
 
 
-def set_last_words(command: list[str]) -> None:
-    _core.set_last_words([os.fsencode(word) for word in command])
+def set_last_words(command: list[str], streams: tuple[int, int, int] = (-1, -1, -1)) -> None:
+    _core.set_last_words([os.fsencode(word) for word in command], streams)
+
+
+def check_live_blocks() -> None:
+    """Does now what is otherwise done at exit."""
+    _core.finish()
+
+
+def describe_repeats_anew() -> None:
+    """For a new test or cell, whose findings should not show the callers and tensors of an earlier one."""
+    _core.forget()
 
 
 def watch_imports() -> None:
@@ -99,6 +110,14 @@ def on_module_loaded(args: tuple[object, ...], module: object) -> None:
 def on_extension_loaded(args: tuple[object, ...], result: object) -> None:
     _core.refresh()
     extensions.watch(args[0])
+
+
+@handlers.register
+def on_recorded() -> BaseException | None:
+    """The session that decides is made only once there is something to decide."""
+    from tensorsan.session import current
+
+    return current().on_recorded()
 
 
 @handlers.register

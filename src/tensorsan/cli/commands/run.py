@@ -49,8 +49,12 @@ def run(args: argparse.Namespace) -> int:
             output.show(finding, sys.stderr)
         return finding.identity in shown
 
-    outcome = supervise.supervise(words, {mode for mode in options.MODES if getattr(args, mode)}, on_finding)
-    code = output.finish(outcome.report, sys.stderr, shown, "the program was stopped" if outcome.stopped else "")
+    modes = {mode for mode in options.MODES if getattr(args, mode)}
+    outcome = supervise.supervise(words, modes, on_finding, output.suppressions)
+    ending = "the program was stopped" if outcome.stopped else ""
+    if outcome.stopped and not any(f.severity == "error" and output.keeps(f) for f in outcome.report.findings):
+        ending = "the program could not go on after a suppressed error"
+    code = output.finish(outcome.report, sys.stderr, shown, ending)
     if not code and outcome.status < 0:
         process.die_by(-outcome.status)
     return code or outcome.status
