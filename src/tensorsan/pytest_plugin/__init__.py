@@ -1,0 +1,41 @@
+"""`pytest --tensorsan`. pytest loads this module in every run, so the rest is imported only with the flag."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pytest
+
+from tensorsan import options
+
+MARKER = "tensorsan_expect"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("tensorsan").addoption
+    add("--tensorsan", action="store_true", help="fail the tests that misuse tensor memory")
+    for mode, effect in options.MODES.items():
+        add(f"--tensorsan-{mode.replace('_', '-')}", action="store_true", help=f"--tensorsan, in a mode: {effect}")
+    add("--tensorsan-suppress", metavar="FILE", action="append", default=[], help="drop the findings that FILE lists")
+    for name in ("json", "sarif", "html"):
+        add(f"--tensorsan-{name}", metavar="FILE", help=f"with --tensorsan, write the report as {name.upper()}")
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]:
+    # Before conftest.py makes its tensors, and before pytest captures the standard streams.
+    _start(early_config, vars(early_config.known_args_namespace))
+    yield
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"{MARKER}(*kinds): with --tensorsan, the test must cause these findings")
+    _start(config, vars(config.option))  # For when a conftest.py loaded this plugin.
+
+
+def _start(config: pytest.Config, given: dict[str, object]) -> None:
+    modes = {mode for mode in options.MODES if given.get(f"tensorsan_{mode}")}
+    if (modes or given.get("tensorsan")) and not config.pluginmanager.has_plugin("tensorsan-watcher"):
+        from tensorsan.pytest_plugin.starting import set_up
+
+        set_up(config, given, modes)

@@ -1,0 +1,110 @@
+"""In a process that runs tests: gives each finding to the test that was running, and fails it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from tensorsan.checks.diagnose import Diagnosis
+from tensorsan.finding import KINDS, Finding, Found
+from tensorsan.pytest_plugin import MARKER
+from tensorsan.pytest_plugin.record import Record
+from tensorsan.report.text import render_finding
+from tensorsan.runner.command import program_environment
+from tensorsan.session import Session
+from tensorsan.suppressions import Suppressions, unknown
+from tensorsan.watch import start
+
+
+class Watcher:
+    def __init__(self, session: Session, suppressions: Suppressions, modes: set[str], has_own_log: bool) -> None:
+        self.session = session
+        self.suppressions = session.suppressions = suppressions
+        self.modes = modes
+        self.has_own_log = has_own_log
+        self.diagnosis = Diagnosis(session.diagnosis.path)
+        self.only_pid: int | None = None
+        self.outside: list[Finding] = []
+        self.missing: set[str] = set()  # The kinds that the running test has yet to cause.
+        self.body_has_ended = False
+        session.on_error = "go on"  # Between tests there is nobody to raise to.
+        self.diagnosis.news()  # What happened before pytest is not its business.
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        config = session.config
+        if not self.has_own_log:  # Workers then share one log.
+            self.only_pid = os.getpid() if hasattr(config, "workerinput") else None
+        elif not config.pluginmanager.has_plugin("dsession"):  # pytest-xdist's workers start their own watching.
+            patch = pytest.MonkeyPatch()
+            config.add_cleanup(patch.undo)
+            for name, value in program_environment(self.diagnosis.path, self.modes).items() - os.environ.items():
+                patch.setenv(name, value)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Iterator[None]:
+        self.outside += self.diagnosis.news(self.only_pid)
+        self.missing = set(_expected_kinds(item))
+        yield from self._phase(raises=not self.missing)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self) -> Iterator[None]:
+        yield from self._phase(raises=True)
+        self.body_has_ended = True
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_teardown(self) -> Iterator[None]:
+        yield from self._phase(raises=False)  # An exception would cut the clean-up short.
+
+    def _phase(self, raises: bool) -> Iterator[None]:
+        self.session.on_error = "raise" if raises and "keep_going" not in self.modes else "go on"
+        yield
+        self.session.on_error = "go on"
+
+    # Outermost, so that neither xfail nor a skip can hide a finding.
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        record = Record(self.diagnosis.path, _expected_kinds(item), outside=self.outside)
+        record.add(self.diagnosis.news(self.only_pid))
+        record.attach(report)
+        self.outside = []
+        self.missing -= {finding.kind for finding in record.expected}
+        # A subtest's report comes while the body is still running.
+        body_has_ended, self.body_has_ended = self.body_has_ended, False
+
+        was_stopped = call.excinfo is not None and isinstance(call.excinfo.value, Found)
+        failing = [f for f in record.caused if f.severity != "note" and not self.suppressions.matches(f)]
+        if failing or record.expected or record.outside:
+            start.describe_repeats_anew()
+        if failing:
+            _fail(report, "\n".join(map(render_finding, failing)), keep_failure=not was_stopped)
+            return
+        if was_stopped and record.expected:
+            report.outcome, report.longrepr = "passed", None
+        if body_has_ended and self.missing and not report.skipped:
+            wanted = " and ".join(sorted(self.missing))
+            wrong = [kind for kind in sorted(self.missing) if kind not in KINDS]
+            text = str(unknown(MARKER, "kind", wrong[0], list(KINDS))) if wrong else f"{MARKER}: no {wanted} was found"
+            _fail(report, text, keep_failure=True)
+
+    def pytest_sessionfinish(self) -> None:
+        start.check_live_blocks()
+
+
+def _expected_kinds(item: pytest.Item) -> list[str]:
+    """A marker with no kind stands for one that no finding has, so that the test fails and says so."""
+    return [str(kind) for marker in item.iter_markers(MARKER) for kind in marker.args or [""]]
+
+
+def _fail(report: pytest.TestReport, text: str, keep_failure: bool) -> None:
+    """The finding comes first. What else went wrong in the test is most likely its victim."""
+    failure = pytest.CallInfo.from_call(lambda: pytest.fail(text, pytrace=False), "call").excinfo
+    assert failure is not None
+    description = failure.getrepr(style="value")
+    if keep_failure and report.failed:
+        description.addsection("the test also failed by itself", report.longreprtext)
+    report.outcome, report.longrepr = "failed", description
+    vars(report).pop("wasxfail", None)
