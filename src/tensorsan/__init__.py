@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Finding": "tensorsan.finding",
     "Found": "tensorsan.finding",
+    "check": "tensorsan.checker.api",
     "contiguous_": "tensorsan.views.dense",
     "enable": "tensorsan.session",
     "explain": "tensorsan.explainer.explanation",
@@ -19,10 +20,11 @@ _HOMES = {
     "pointers": "tensorsan.views.lending",
 }
 
-__all__ = ["Finding", "Found", "contiguous_", "enable", "explain", "findings", "layout", "overlap", "pointers"]
+__all__ = ["Finding", "Found", "check", "contiguous_", "enable", "explain", "findings", "layout", "overlap", "pointers"]
 
 TYPE_CHECKING = False  # Importing typing would slow the start of every watched process.
 if TYPE_CHECKING:
+    from tensorsan.checker.api import check
     from tensorsan.explainer.explanation import explain
     from tensorsan.finding import Finding, Found
     from tensorsan.session import enable, findings

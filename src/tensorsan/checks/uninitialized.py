@@ -15,7 +15,7 @@ def diagnose(scene: Scene) -> Finding:
     elif unwritten:
         what = f"{tensor} with {words.count(unwritten, 'element')} that nothing has written"
     else:
-        what = f"memory that nothing had written, and put the outcome in {tensor}"
+        what = f"memory that nothing had written, in or for {tensor}"
     return scene.finding(
         "uninitialized-read",
         f"{scene.subject} computed with {what}",

@@ -21,7 +21,7 @@ Argument *arguments_add_tensor(Arguments *arguments, const TensorImpl *tensor, i
   View view;
   if (tensor_read(tensor, &view) != TENSOR_PLAIN) return NULL;
   Argument *argument = arguments_add(arguments, &view, ROUTE_TENSOR, position);
-  if (argument) argument->word = storage_data(tensor_storage(tensor));
+  if (argument) argument->word = storage_data(argument->storage = tensor_storage(tensor));
   return argument;
 }
 

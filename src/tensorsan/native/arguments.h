@@ -20,6 +20,8 @@ typedef struct {
   void **word;      /* Where that address is stored, so that a sandboxed copy can move the data. */
   PyObject *object; /* Borrowed, and valid only before the call. */
 
+  const void *storage; /* Its c10::StorageImpl, only to compare. */
+
   /* For the checks. */
   bool hashed, poisoned;
   uint64_t hash;

@@ -53,9 +53,12 @@ void block_free(Block *block) {
 
 void block_describe(Block *block, const View *view) {
   Life *life = &block->life;
-  if (life->dtype || (size_t)view_numel(view) * view->dtype->itemsize != block->size) return;
-  life->ndim = (uint8_t)view->ndim;
+  size_t elements = block->size / view->dtype->itemsize;
+  if (life->dtype || elements * view->dtype->itemsize != block->size) return;
+  bool is_whole = (size_t)view_numel(view) == elements;
+  life->ndim = is_whole ? (uint8_t)view->ndim : 1;
   memcpy(life->shape, view->sizes, sizeof life->shape);
+  if (!is_whole) life->shape[0] = (int64_t)elements;
   life->dtype = view->dtype;
 }
 

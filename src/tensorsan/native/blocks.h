@@ -6,7 +6,7 @@
 Block *block_make(size_t size, size_t alignment, bool from_numpy);
 void block_free(Block *block);
 
-/* Takes the dtype and shape from the first view that is the whole block. */
+/* Takes the dtype and shape from the first view of it. A view of only a part gives a flat shape. */
 void block_describe(Block *block, const View *view);
 /* Its address has got out, so it is worth protecting once it is freed. `how` must be a permanent string. */
 void block_expose(Thread *thread, Block *block, const Site *site, const char *how);

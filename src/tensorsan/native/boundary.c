@@ -3,6 +3,7 @@
 #include "blocks.h"
 #include "callback.h"
 #include "copies.h"
+#include "device.h"
 #include "events.h"
 #include "metadata.h"
 #include "operators.h"
@@ -28,6 +29,7 @@ Boundary *boundary_open(Call *call) {
   arguments_clear(&boundary->arguments);
   arguments_clear(&boundary->results);
   boundary->inspected = boundary->disturbed = boundary->no_result = false;
+  boundary->number = 0;
   boundary->neighbours.count = 0;
   return boundary;
 }
@@ -180,6 +182,10 @@ void boundary_after(Thread *thread, Call *call) {
   Boundary *boundary = call->boundary;
   FOR_ARGUMENTS (argument, &boundary->arguments)
     if (block_if_live(argument->block)) block_check(argument->block.block, CANARY_ALL, DAMAGE_IN_THIS_CALL);
+  /* torch's accessors refuse a released storage, with an error that says nothing of the cause. */
+  FOR_ARGUMENTS (argument, &boundary->arguments)
+    if (boundary->raised && argument->route == ROUTE_TENSOR && !view_fits(&argument->view))
+      metadata_report(argument->storage, &argument->view, false, DEVICE_HOST);
   check_results(thread, call);
   /* It may have kept an address from an earlier call. Whatever another thread is using is that thread's to check. */
   for (int i = 0; i < RECENT_BLOCKS; i++)

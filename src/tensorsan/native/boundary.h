@@ -11,7 +11,9 @@ struct Boundary {
   bool inspected; /* Python had a look at this call, so the costly checks run in full. */
   bool disturbed; /* It changed a tensor's layout, or ran torch operators from Python. */
   bool no_result; /* It returned nothing, or the program dropped what it returned. */
-  uint64_t key;   /* Its function, line and kinds of layout. */
+  bool raised;
+  double number; /* What it returned, if that is a float. */
+  uint64_t key;  /* Its function, line and kinds of layout. */
   Neighbours neighbours;
   Withheld withheld;
 };

@@ -111,7 +111,7 @@ static bool add_inputs(Gathered *gathered, Call *call, Values inputs) {
           add_tensor(gathered, call, item->pointer, position, (int)(item - items.start), roles[use]);
       any_broken |= broken != NULL;
       if (broken && !is_foreign && use > USE_UNKNOWN)
-        metadata_report_on_device(item->pointer, &broken->view, use_writes(use), broken->device);
+        metadata_report(tensor_storage(item->pointer), &broken->view, use_writes(use), broken->device);
     }
   }
   return any_broken;

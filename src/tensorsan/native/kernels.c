@@ -27,7 +27,8 @@ static bool writes_to(const Call *call, const Block *block) {
 }
 
 static void track_poison(Call *call, Block *block, const View *view, Use use) {
-  if (use == USE_READ || use == USE_UPDATE || (use == USE_ACCUMULATE && poison_fills(block, view))) {
+  if (use == USE_READ || use == USE_UPDATE ||
+      (use == USE_ACCUMULATE && call->operator->flags & OPERATOR_ADDS && poison_fills(block, view))) {
     poison_check_read(block, view);
   } else if ((use == USE_MOVE || use == USE_SELECT || use == USE_ACCUMULATE) && poison_remains(block)) {
     call->poison_source = block_ref(block);
@@ -44,6 +45,8 @@ static bool start_tensor(Thread *thread, Call *call, const TensorImpl *tensor, U
   Block *block = arena_find_live(view.base);
   if (call->operator->flags & OPERATOR_MAY_COPY && !call->copy_source_known)
     call->copy_source = block_ref(block), call->copy_source_known = true;
+  if (call->operator->flags & OPERATOR_GROWS && !call->block_count)
+    call->kept_bytes = view.storage_bytes, call_add_block(call, block, false);
   if (use == USE_METADATA) return true;
   if (!view_fits(&view)) {
     if (use != USE_UNKNOWN) metadata_report_input(tensor, &view, use_writes(use));
@@ -113,6 +116,7 @@ static void end_tensor(Thread *thread, Call *call, const TensorImpl *tensor, con
     block_check(block, CANARY_NEAR, DAMAGE_IN_THIS_CALL);
     if (flags & OPERATOR_EMPTY && (!caller || caller->kind == CALL_FOREIGN))
       poison_block(block, view.dtype, call_site(call));
+    if (flags & OPERATOR_GROWS && !caller) poison_tail(block, call->kept_bytes, view.dtype, call_site(call));
     if (flags & OPERATOR_MAY_COPY && !caller) copy_made(call, block, call->copy_source);
   }
   if (!source) return;

@@ -46,9 +46,8 @@ void metadata_end_call(const Call *call) {
   unlock(&stand_in_lock);
 }
 
-void metadata_report_on_device(const TensorImpl *tensor, const View *view, bool written, int index) {
+void metadata_report(const void *storage, const View *view, bool written, int index) {
   if (event_begin("metadata", NULL)) {
-    const void *storage = tensor_storage(tensor);
     __auto_type resize = resizes[mix_pointer(0, storage) % COUNT(resizes)];
     event_view("view", view);
     json_flag("written", written);
@@ -60,7 +59,7 @@ void metadata_report_on_device(const TensorImpl *tensor, const View *view, bool 
 }
 
 void metadata_report_input(const TensorImpl *tensor, const View *view, bool written) {
-  metadata_report_on_device(tensor, view, written, DEVICE_HOST);
+  metadata_report(tensor_storage(tensor), view, written, DEVICE_HOST);
   lend_scratch(tensor, view);
 }
 

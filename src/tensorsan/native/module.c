@@ -17,6 +17,7 @@
 #include "observer.h"
 #include "operators.h"
 #include "patch.h"
+#include "pattern.h"
 #include "recorder.h"
 #include "routes.h"
 #include "sandbox.h"
@@ -78,6 +79,19 @@ FUNCTION(set_last_words) {
     command[i] = strdup(word);
   }
   verdict_set_last_words(command, streams);
+  Py_RETURN_NONE;
+}
+
+FUNCTION(set_log) {
+  const char *log;
+  PARSE("y", &log);
+  events_open(log);
+  verdict_set_last_words(NULL);
+  Py_RETURN_NONE;
+}
+
+FUNCTION(run_serially) {
+  sandbox_serialise_openmp();
   Py_RETURN_NONE;
 }
 
@@ -346,6 +360,15 @@ FUNCTION(block_at) {
                        PyBool_FromLong(block->life.poisoned_as != NULL));
 }
 
+FUNCTION(count_unwritten) {
+  PyObject *tensor;
+  PARSE("O", &tensor);
+  View view;
+  const Block *block =
+      tensor_read(tensor_of(tensor), &view) == TENSOR_PLAIN && view_fits(&view) ? arena_find_live(view.base) : NULL;
+  return PyLong_FromSize_t(block && block->life.poisoned_as ? pattern_count(&view, block->life.poisoned_as, false) : 0);
+}
+
 FUNCTION(first_outside) {
   Address data;
   PyObject *sizes, *strides;
@@ -419,6 +442,9 @@ static PyMethodDef functions[] = {
     ENTRY(configure),
     ENTRY(set_last_words),
     ENTRY(stop),
+    ENTRY(set_log),
+    ENTRY(run_serially),
+    ENTRY(count_unwritten),
     ENTRY(finish),
     ENTRY(forget),
     ENTRY(add_runtime_path),

@@ -18,6 +18,7 @@ typedef struct {
 
 static ObserverMode mode;
 static const Thread *prober;
+static int (*exceptions_in_flight)(void);
 static const char *(*record_name)(const void *);
 
 static void probe(Thread *thread, const char *phase, const void *record) {
@@ -54,6 +55,9 @@ static void foreign_end(Thread *thread, Call *call, Values outputs) {
   if (!call->boundary) return;
   add_tensors(&call->boundary->results, outputs, NULL);
   call->boundary->no_result = outputs.start == outputs.end;
+  call->boundary->raised = call->boundary->no_result && exceptions_in_flight && exceptions_in_flight();
+  if (!call->boundary->no_result && outputs.start->tag == torch_layout.tag_double)
+    call->boundary->number = outputs.start->real;
   boundary_after(thread, call);
 }
 
@@ -115,6 +119,7 @@ static bool subscribe(void) {
   uint64_t (*add)(Subscription) =
       patch_symbol("libtorch_cpu.so", "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE");
   record_name = patch_symbol("libtorch_cpu.so", "_ZNK2at14RecordFunction4nameEv");
+  exceptions_in_flight = patch_symbol("libtorch_cpu.so", "_ZSt19uncaught_exceptionsv");
   if (!add || !record_name) return false;
   add((Subscription){abi_operator_start, observer_end, 1.0, {[0] = true}, true, true, false});
   /* Without their inputs: another reference to a gradient would keep autograd from reusing its memory. */

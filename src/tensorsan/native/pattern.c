@@ -28,6 +28,17 @@ void pattern_fill(Span span, const DType *dtype) {
   for (; at < span.end; at++) *at = (char)(bits >> (uintptr_t)at % 8 * 8);
 }
 
+bool pattern_in_number(double number, const DType *dtype) {
+  if (number == number || !dtype || dtype->float_size < 4) return false;
+  Pattern pattern = pattern_for(dtype);
+  uint64_t bits = pattern.bits;
+  if (pattern.unit == 8)
+    memcpy(&bits, &number, 8);
+  else
+    memcpy(&bits, &(float){(float)number}, 4);
+  return !((bits ^ pattern.bits) & pattern.mask);
+}
+
 typedef struct {
   Pattern pattern;
   PatternMatch match;

@@ -11,5 +11,7 @@ typedef enum { PATTERN_UNTOUCHED = 1, PATTERN_COMPUTED = 2, PATTERN_ANY = 3 } Pa
 void pattern_fill(Span span, const DType *dtype);
 /* The first element inside `window` that holds the pattern for `dtype`, or NULL. Looks no further than the storage. */
 char *pattern_find(const View *view, Span window, const DType *dtype, PatternMatch match);
+/* Whether a number is the pattern of a floating-point `dtype`, or was computed from it. */
+bool pattern_in_number(double number, const DType *dtype);
 /* Counts the elements that hold the untouched pattern, and sets them to zero if asked. */
 size_t pattern_count(const View *view, const DType *dtype, bool erase);

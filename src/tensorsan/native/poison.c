@@ -33,6 +33,12 @@ void poison_block(Block *block, const DType *dtype, const Site *origin) {
   poison_mark(block, dtype, origin);
 }
 
+void poison_tail(Block *block, size_t offset, const DType *dtype, const Site *origin) {
+  if (offset >= block->size) return;
+  pattern_fill((Span){block->data + offset, block->data + LESSER(block->size, offset + FILL_LIMIT)}, dtype);
+  poison_mark(block, dtype, origin);
+}
+
 void poison_spread(const Block *from, Block *to) {
   const DType *dtype = from->life.poisoned_as;
   if (dtype && to->life.poisoned_as == dtype) to->life.poison.witness = 0;
@@ -109,6 +115,8 @@ void poison_after_foreign_call(Boundary *boundary) {
     if (!block || !poison_remains(block)) continue;
     check_outputs(&boundary->arguments, block);
     check_outputs(&boundary->results, block);
+    if (pattern_in_number(boundary->number, block->life.poisoned_as))
+      report(block, &argument->view, argument->view.data, 0);
   }
   FOR_ARGUMENTS (result, &boundary->results)
     if (result->block.block && argument_is_readable(result) && poison_remains(result->block.block))

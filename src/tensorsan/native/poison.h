@@ -6,6 +6,8 @@
 void poison_block(Block *block, const DType *dtype, const Site *origin);
 /* For a block that has the pattern in it already. */
 void poison_mark(Block *block, const DType *dtype, const Site *origin);
+/* The same from an offset on. */
+void poison_tail(Block *block, size_t offset, const DType *dtype, const Site *origin);
 /* Whether any is left. Takes the mark off if not. */
 bool poison_remains(Block *block);
 void poison_spread(const Block *from, Block *to);

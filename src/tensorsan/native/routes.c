@@ -23,6 +23,8 @@ static void collect_arguments(Invocation *invocation, Arguments *arguments) {
 }
 
 static void collect_results(Invocation *invocation, Boundary *boundary, PyObject *result) {
+  boundary->raised = !result;
+  if (result && PyFloat_CheckExact(result)) boundary->number = PyFloat_AS_DOUBLE(result);
   if (result) {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);

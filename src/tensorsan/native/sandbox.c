@@ -191,7 +191,6 @@ static bool cut_shared_memory(const Span *keep, size_t keep_count) {
   return !fclose(maps);
 }
 
-/* The child has no worker threads, and an OpenMP region would wait for them for ever. */
 static int note_openmp(struct dl_phdr_info *info, size_t size, void *context) {
   (void)size;
   const char ***next = context, *name = strrchr(info->dlpi_name, '/');
@@ -199,7 +198,7 @@ static int note_openmp(struct dl_phdr_info *info, size_t size, void *context) {
   return 0;
 }
 
-static void serialise_openmp(void) {
+void sandbox_serialise_openmp(void) {
   const char *paths[16] = {[15] = ""}, **end = paths;
   dl_iterate_phdr(note_openmp, &end);
   for (const char **path = paths; path < end; path++) {
@@ -229,7 +228,7 @@ pid_t sandbox_fork(int output, const Span *keep, size_t keep_count) {
   setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
   if (!cut_descriptors(output) || !cut_shared_memory(keep, keep_count) || !filter_system_calls())
     _exit(SANDBOX_UNAVAILABLE);
-  serialise_openmp();
+  sandbox_serialise_openmp();
   return 0;
 }
 

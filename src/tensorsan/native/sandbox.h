@@ -11,6 +11,9 @@
 pid_t sandbox_fork(int output, const Span *keep, size_t keep_count);
 #define SANDBOX_UNAVAILABLE 77
 
+/* A child has no worker threads, and an OpenMP region would wait for them for ever. */
+void sandbox_serialise_openmp(void);
+
 /* Whether the sandbox has refused a system call since the last time that this was asked. */
 bool sandbox_take_refusal(void);
 

@@ -43,6 +43,7 @@ typedef struct {
 
   /* What the checks at an operator's start leave for those at its end. */
   BlockRef poison_source, overwritten, copy_source;
+  size_t kept_bytes;
   bool may_compute, all_poison, wrote_saved, copy_source_known;
 
   Boundary *boundary; /* Kept for the next call at this depth. */

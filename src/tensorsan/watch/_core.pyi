@@ -24,6 +24,8 @@ OPERATOR_RESHAPES: int
 OPERATOR_CHANGES_SAVED: int
 OPERATOR_ASYNCHRONOUS: int
 OPERATOR_CONVERTS: int
+OPERATOR_ADDS: int
+OPERATOR_GROWS: int
 USE_METADATA: int
 USE_UNKNOWN: int
 USE_READ: int
@@ -41,6 +43,13 @@ def configure(light: bool, exact: bool, on_error: int, /) -> None: ...
 def set_last_words(command: list[bytes], streams: tuple[int, int, int], /) -> None:
     """The command that prints the log if the process has to end. Given standard `streams`, it replaces the process."""
 
+def set_log(log: bytes, /) -> None:
+    """Moves on to another log, for which there are no last words."""
+
+def run_serially() -> None:
+    """For a forked child, which has none of the workers that OpenMP would wait for."""
+
+def count_unwritten(tensor: object, /) -> int: ...
 def stop() -> NoReturn:
     """Flushes the program's output and exits with 66."""
 

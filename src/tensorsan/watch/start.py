@@ -51,6 +51,16 @@ def start(log: str) -> None:
     atexit.register(_core.finish)
 
 
+def start_afresh(log: str, exact: bool) -> None:
+    """In a forked child, whether or not its parent is watched: every check is on, and an error ends the process."""
+    global _log
+    if not is_watching():
+        start(log)
+    _core.set_log(os.fsencode(_log := log))
+    configure(False, exact, "stop")
+    watch_imports()
+
+
 def configure(is_light: bool, exact: bool, on_error: str) -> None:
     global light
     light = is_light

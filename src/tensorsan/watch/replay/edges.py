@@ -23,7 +23,7 @@ def examine(call: ForeignCall, deadline: float) -> Claim | None:
     if not storages:
         return None
     keep = [argument.view.storage for argument in call.arguments]
-    for at_start in (True, False):
+    for at_start in (True, False) if any(map(_has_room_after, storages)) else (True,):
         outcome = Child(functools.partial(_repeat, call, storages, at_start), keep).outcome(deadline)
         placed = outcome.told or []
         for (storage, arguments), start in zip(storages.items(), placed, strict=False):
@@ -34,6 +34,11 @@ def examine(call: ForeignCall, deadline: float) -> Claim | None:
             if not outcome.fault.get("write") or not arguments[0].generation:
                 return bounds.near_miss(arguments[0].view, arguments[0].name, offset, outcome.fault)
     return None
+
+
+def _has_room_after(storage: range) -> bool:
+    block = _core.block_at(storage.start)
+    return block is None or block[1] > storage.stop
 
 
 def _movable_storages(call: ForeignCall) -> dict[range, list[Argument]]:

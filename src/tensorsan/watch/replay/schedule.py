@@ -22,6 +22,8 @@ DEADLINE_SECONDS = 10.0
 MAX_BYTES = 256 << 20
 MAX_REPEATS = 64
 
+tries_layouts = True
+
 _began = time.monotonic()
 _spent = 0.0
 _given_up: set[str] = set()
@@ -35,7 +37,7 @@ def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
     # An operator that is written in Python has its native calls checked one by one.
     if not call.arguments or name in _given_up or (call.operator and schemas.is_defined_in_python(name)):
         return
-    has_layouts = strides.applies_to(call)
+    has_layouts = tries_layouts and strides.applies_to(call)
     if not has_layouts and _repeats.get(name, 0) >= MAX_REPEATS:
         return
     if reason := _obstacle(call, incomplete, others_busy, has_layouts):

@@ -67,7 +67,7 @@ def twice(call: ForeignCall) -> Trial:
 
 
 def with_other_values(call: ForeignCall, argument: Argument, byte: int) -> Trial:
-    memory.element_bytes(memory.without_repeats(argument.view)).fill_(byte)
+    memory.raw(argument.view.storage).fill_(byte)
     return run(call)
 
 

@@ -33,6 +33,8 @@ FLAGS = {
     _core.OPERATOR_MAY_COPY: _names("""
         index index_select masked_select gather take reshape reshape_as flatten ravel contiguous to type_as
     """),
+    _core.OPERATOR_ADDS: _names("index_add_ scatter_add_"),
+    _core.OPERATOR_GROWS: _names("resize_ resize_as_"),
     _core.OPERATOR_CONVERTS: _names("_to_copy copy_"),
 }
 SCALED_BY_BETA = _names("addmm addmm_ addmv addmv_ addr addr_ addbmm addbmm_ baddbmm baddbmm_ _addmm_activation")

@@ -1,0 +1,1 @@
+"""`tensorsan.check`: tests one native function in many layouts, forward and backward."""

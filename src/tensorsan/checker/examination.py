@@ -1,0 +1,163 @@
+"""Decides which layouts to try, and what each outcome means."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from tensorsan.checker.attempts import Attempt, Plan
+from tensorsan.checker.layouts import GRADIENT_LAYOUTS, LAYOUTS
+from tensorsan.checker.sample import Sample
+from tensorsan.checks import words
+from tensorsan.finding import KINDS, Finding, Frame
+
+# Summing in another order changes the last digits. A wrong element changes far more.
+TOLERANCE = {torch.float64: 1e-4, torch.float32: 1e-3}
+LOW_PRECISION_TOLERANCE = 5e-2
+
+
+def agree(first: Any, second: Any) -> bool:
+    if isinstance(first, list):
+        return len(first) == len(second) and all(map(agree, first, second))
+    if isinstance(first, float) and isinstance(second, float):
+        return (math.isnan(first) and math.isnan(second)) or math.isclose(first, second, rel_tol=1e-3, abs_tol=1e-6)
+    if not isinstance(first, torch.Tensor) or not isinstance(second, torch.Tensor):
+        return type(first) is type(second) and bool(first == second)
+    if (first.shape, first.dtype) != (second.shape, second.dtype):
+        return False
+    if not first.numel() or not (first.is_floating_point() or first.is_complex()):
+        return bool(torch.equal(first, second))
+    a, b = (torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in (first, second))
+    tolerance = TOLERANCE.get(a.dtype, LOW_PRECISION_TOLERANCE)
+    a, b = a.double(), b.double()
+    margin = tolerance * (a.nan_to_num(0, 0, 0).abs().max().item() + 1e-6)
+    return bool(torch.isclose(a, b, rtol=0, atol=margin, equal_nan=True).all())
+
+
+def _same_forward(first: Attempt, second: Attempt) -> bool:
+    return agree(first.returned, second.returned) and agree(first.arguments, second.arguments)
+
+
+def _failed(attempt: Attempt) -> bool:
+    return bool(attempt.findings or attempt.ended or attempt.unwritten)
+
+
+class Examination:
+    """`attempt` runs one plan, and must outlive whatever the function does."""
+
+    def __init__(self, sample: Sample, attempt: Callable[[Plan], Attempt], caller: Frame | None) -> None:
+        self.sample, self.attempt, self.caller = sample, attempt, caller
+        self.findings: dict[tuple[object, ...], Finding] = {}
+        self.outputs: list[Any] = []
+
+    def run(self) -> list[Finding] | str:
+        """The findings, or the exception with which the function refuses the sample itself."""
+        base = Plan(backward=True)
+        baseline = self.attempt(base)
+        if baseline.raised or not (baseline.outputs or _failed(baseline)):  # It is not differentiable.
+            base = Plan()
+            baseline = self.attempt(base)
+        if _failed(baseline):
+            self.judge(base, baseline, None)
+            return list(self.findings.values())
+        if baseline.raised:
+            return baseline.raised
+        self.outputs = baseline.outputs
+        again = self.attempt(dataclasses.replace(base, twice=True))
+        is_repeatable = _same_forward(baseline, again) and agree(baseline.gradients, again.gradients)
+        for plan in self.plans(base, baseline):
+            reference = baseline
+            if not plan.layout.keeps_values:
+                reference = self.attempt(dataclasses.replace(plan, as_reference=True))
+            if not _failed(reference) and not reference.raised:  # Repeated values may break a precondition.
+                self.judge(plan, self.attempt(plan), reference if is_repeatable else None)
+        self.try_empty(base)
+        return list(self.findings.values())
+
+    def plans(self, base: Plan, baseline: Attempt) -> Iterator[Plan]:
+        for layout in LAYOUTS:
+            # Writing to an expanded tensor has no one right result.
+            fitting = [i for i, tensor in enumerate(self.sample.tensors) if layout.applies(tensor)]
+            fitting = [i for i in fitting if layout.keeps_values or i not in baseline.changed]
+            for chosen in [(index,) for index in fitting] + [tuple(fitting)] * (len(fitting) > 1):
+                yield dataclasses.replace(base, layout=layout, chosen=chosen)
+        for layout in GRADIENT_LAYOUTS if baseline.gradients else ():
+            if any(map(layout.applies, baseline.outputs)):
+                yield dataclasses.replace(base, layout=layout, of_gradient=True)
+
+    def try_empty(self, base: Plan) -> None:
+        """Which other sizes go with the first is a guess, so only a failure under every guess counts."""
+        tensors = self.sample.tensors
+        first = next((index for index, tensor in enumerate(tensors) if tensor.dim() and tensor.numel()), None)
+        if first is None or {len(tensors[first]), tensors[first].numel()} & self.sample.integers:
+            return
+        alike = [(i, d) for i, t in enumerate(tensors) for d, size in enumerate(t.shape) if size == len(tensors[first])]
+        leading = [(index, dimension) for index, dimension in alike if dimension == 0]
+        indices = [i for i, t in enumerate(tensors) if t.dtype in (torch.int32, torch.int64) and (i, 0) not in leading]
+        if indices:  # They may point into what has been emptied.
+            return
+        outcomes = []
+        for emptied in dict.fromkeys(map(tuple, (leading, leading[:1], alike))):
+            outcomes.append((plan := dataclasses.replace(base, emptied=emptied), self.attempt(plan)))
+            if not _failed(outcomes[-1][1]):
+                return
+        self.judge(*outcomes[0], None)
+
+    def judge(self, plan: Plan, attempt: Attempt, reference: Attempt | None) -> None:
+        name = self.sample.function_name
+        found = list(attempt.findings)
+        if not found and attempt.ended:
+            found = [self.finding("wild-access", f"{name} {attempt.ended}", "run the call below under a debugger")]
+        elif not found and attempt.unwritten:
+            part = words.count(attempt.unwritten[1], "element")
+            advice = "write every element of the output, or allocate it with `zeros`"
+            found = [
+                self.finding("uninitialized-read", f"{name} leaves {part} of a result or gradient unwritten", advice)
+            ]
+        elif not found and reference and not attempt.raised:
+            advice = "call `.contiguous()` on it first, or use its strides; `empty_like` keeps an input's strides too"
+            if set(reference.changed) & set(plan.chosen) and not attempt.changed:
+                advice = "it writes to its own `.contiguous()` copy: have it `copy_` that back"
+                found = [self.finding("lost-write", f"{name} no longer writes to its argument", advice)]
+            elif not _same_forward(reference, attempt):
+                found = [self.finding("strides-ignored", f"{name} gives another result for the same values", advice)]
+            elif not agree(reference.gradients, attempt.gradients):
+                message = f"the backward of {name} gives another gradient for the same values"
+                found = [self.finding("strides-ignored", message, advice)]
+        for finding in found:
+            self.add(finding, plan)
+
+    def finding(self, kind: str, message: str, advice: str) -> Finding:
+        return Finding(kind, KINDS[kind], message, culprit=self.caller, function=self.sample.function_name, help=advice)
+
+    def add(self, finding: Finding, plan: Plan) -> None:
+        """The first layout that shows a fault of one argument stands for the others."""
+        keys = [(finding.kind, plan.of_gradient, index) for index in plan.chosen or (None,)]
+        if earlier := next((self.findings[key] for key in keys if key in self.findings), None):
+            earlier.count += 1
+            return
+        condition, code = self.describe(plan)
+        finding.message += f", {condition}"
+        finding.notes.insert(0, "\n".join(["to see it, pass:", *code]))
+        self.findings[keys[0]] = finding
+
+    def describe(self, plan: Plan) -> tuple[str, list[str]]:
+        names, tensors = self.sample.names, self.sample.tensors
+        if plan.of_gradient:
+            output = next(filter(plan.layout.applies, self.outputs))
+            return f"when the gradient is {plan.layout.name}", [f"grad = {plan.layout.code('grad', output)}"]
+        if plan.emptied:
+            code = [f"{names[index]} = {names[index]}.narrow({dimension}, 0, 0)" for index, dimension in plan.emptied]
+            return f"when {names[plan.emptied[0][0]]} is empty", code
+        chosen = plan.chosen or range(len(names))
+        code = [f"{names[index]} = {plan.layout.code(names[index], tensors[index])}" for index in chosen]
+        if not plan.chosen:
+            return "on the sample itself", code
+        return (
+            f"when {' and '.join(names[i] for i in chosen)} {'is' if len(chosen) == 1 else 'are'} {plan.layout.name}",
+            code,
+        )

@@ -1,0 +1,100 @@
+"""Runs attempts in forked children, under exact guards, so that the caller is neither changed nor ended."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import io
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection, Pipe
+from typing import TypeVar
+
+import torch
+
+from tensorsan.checker.attempts import Attempt, Plan, perform
+from tensorsan.checker.sample import Sample
+from tensorsan.checks.diagnose import diagnose
+from tensorsan.events import Log, read_log
+from tensorsan.watch import _core, start
+from tensorsan.watch.replay import schedule
+
+ATTEMPT_SECONDS = 120
+
+Result = TypeVar("Result")
+
+
+def in_child(work: Callable[[], Result], seconds: float | None = None) -> Result | str:
+    """What `work` returns, or words for how its process ended."""
+    reader, writer = Pipe(duplex=False)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):  # The child must not inherit output that is waiting.
+            stream.flush()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # About forking with threads.
+        child = os.fork()
+    if child == 0:
+        _serve(work, writer)
+    writer.close()
+    data, has_ended = b"", False
+    try:
+        if has_ended := reader.poll(seconds):
+            with contextlib.suppress(EOFError):
+                data = reader.recv_bytes()
+    finally:
+        reader.close()
+        if not has_ended:
+            os.kill(child, signal.SIGKILL)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if data:
+        result: Result = torch.load(io.BytesIO(data), weights_only=False)
+        return result
+    if not has_ended:
+        return f"did not finish in {seconds:.0f} s"
+    return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended the process with code {status}"
+
+
+def _serve(work: Callable[[], object], writer: Connection) -> None:
+    try:
+        result, buffer = work(), io.BytesIO()
+        torch.save(result, buffer)
+        writer.send_bytes(buffer.getvalue())
+    finally:
+        os._exit(1)
+
+
+class Laboratory:
+    """Made in a child of the caller's, which it sets up once for all attempts."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample = sample
+        self.log = Log()
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        for descriptor in range(3):
+            os.dup2(nowhere, descriptor)
+        sys.stdout = sys.stderr = io.StringIO()
+        faulthandler.disable()  # It may have a descriptor of its own.
+        _core.run_serially()
+        schedule.tries_layouts = False  # The examination does that itself.
+        start.start_afresh(self.log.path, exact=True)
+        _core.mute(1)  # Comparing results is not under test.
+
+    def attempt(self, plan: Plan) -> Attempt:
+        offset = os.stat(self.log.path).st_size
+        outcome = in_child(lambda: perform(self.sample, plan, _watched, _core.count_unwritten), ATTEMPT_SECONDS)
+        attempt = Attempt(ended=outcome) if isinstance(outcome, str) else outcome
+        events = read_log(self.log.path, offset)[0].values()
+        attempt.findings = [finding for event in events if event["count"] and (finding := diagnose(event))]
+        return attempt
+
+
+@contextlib.contextmanager
+def _watched() -> Iterator[None]:
+    _core.mute(-1)
+    try:
+        yield
+    finally:
+        _core.mute(1)

@@ -1,0 +1,134 @@
+"""use-after-free, bad-metadata and wild-access, mostly on memory that a tensor does not own."""
+
+import array
+import ctypes
+import mmap
+import tempfile
+
+import torch
+from support import build
+from support.cases import faulty, legal
+
+lib, ext = build.plain(), build.extension()
+
+
+@faulty("use-after-free", "memory that it has freed")
+def from_blob_over_a_local_vector(fixed):
+    ext.blob(500, fixed)  # CULPRIT
+
+
+@faulty("use-after-free", "local variable")
+def from_blob_over_the_stack(fixed):
+    ext.stack_blob(fixed)  # CULPRIT
+
+
+@faulty("use-after-free", "native code has freed")
+def from_blob_outlives_its_owner(fixed):
+    grid = ext.Grid()
+    cells = grid.as_tensor()
+    grid = grid if fixed else None
+    cells.sum()  # CULPRIT
+
+
+@faulty("use-after-free", "native code has freed")
+def buffer_of_a_c_library(fixed):
+    address = lib.make_buffer(32)
+    x = torch.frombuffer((ctypes.c_float * 32).from_address(address), dtype=torch.float32)
+    x = x.clone() if fixed else x
+    lib.drop_buffer(address)
+    x.sum()  # CULPRIT
+
+
+@faulty("use-after-free", "array.array")
+def array_that_grew(fixed):
+    samples = array.array("f", [1] * 300)
+    x = torch.frombuffer(samples, dtype=torch.float32)
+    samples.extend([0] * 500_000)
+    x = torch.frombuffer(samples, dtype=torch.float32) if fixed else x
+    x.sum()  # CULPRIT
+
+
+@faulty("use-after-free", "mmap")
+def mapping_that_was_closed(fixed):
+    with mmap.mmap(-1, 4096) as mapping:
+        x = torch.frombuffer(mapping, dtype=torch.float32)
+        x = x.clone() if fixed else x
+    x.sum()  # CULPRIT
+
+
+@faulty("use-after-free", "was moved")
+def dlpack_after_resize(fixed):
+    x = torch.ones(16)
+    exported = torch.from_dlpack(x)
+    exported = exported.clone() if fixed else exported
+    x.resize_(4096)
+    exported.sum()  # CULPRIT
+
+
+@legal
+def from_blob_with_a_deleter():
+    for _ in range(200):
+        assert ext.blob_with_deleter(50).sum() == 0
+
+
+@legal
+def buffer_changed_in_place():
+    data = bytearray(8)
+    x = torch.frombuffer(data, dtype=torch.uint8)
+    data[:4] = b"\1\2\3\4"
+    assert x.sum() == 10
+
+
+@faulty("bad-metadata", "needs 80 bytes of a 40-byte storage")
+def result_larger_than_its_storage(fixed):
+    ext.view_of(torch.ones(10), 10 if fixed else 20)  # CULPRIT
+
+
+@faulty("bad-metadata", "needs 400 bytes of a 200-byte storage")
+def storage_that_shrank(fixed):
+    x = torch.ones(100)
+    x.untyped_storage().resize_(200)
+    (x[:50] if fixed else x).add(1)  # CULPRIT
+
+
+@faulty("bad-metadata", "has been released")
+def released_storage_given_to_an_extension(fixed):
+    x = torch.ones(8)
+    x.untyped_storage().resize_(32 if fixed else 0)
+    ext.fill(x, 8)  # CULPRIT
+
+
+@legal
+def released_storage_used_for_its_shape():
+    x = torch.ones(4, 4, requires_grad=True)
+    x.untyped_storage().resize_(0)
+    assert torch.zeros_like(x).shape == x.new_ones(4, 4).shape == x.detach().shape == torch.empty_like(x).shape
+    assert torch.ones(16).view_as(x).type_as(x).sum() == 16
+    assert x.to(torch.float32) is x and x.contiguous() is x and ext.first_stride(x) == 4
+
+
+@faulty("wild-access", "null pointer")
+def null_pointer(fixed):
+    x = torch.ones(4, device="cpu" if fixed else "meta")
+    lib.total(x.data_ptr(), 0, 4)  # CULPRIT
+
+
+@faulty("wild-access", "cut to 32 bits")
+def truncated_pointer(fixed):
+    x = torch.ones(4)
+    ctypes.CDLL(build.plain_path()).total(ctypes.c_void_p(x.data_ptr()) if fixed else x.data_ptr(), 0, 4)  # CULPRIT
+
+
+@faulty("wild-access", "read-only")
+def read_only_mapping(fixed):
+    mapping = mmap.mmap(-1, 4096, access=mmap.ACCESS_WRITE if fixed else mmap.ACCESS_READ)
+    torch.frombuffer(mapping, dtype=torch.float32).add_(1)  # CULPRIT
+
+
+@faulty("wild-access", "mapped file")
+def shortened_file(fixed):
+    with tempfile.NamedTemporaryFile() as file:
+        file.truncate(40_000)
+        x = torch.from_file(file.name, shared=True, size=10_000)
+        file.truncate(40_000 if fixed else 0)
+        x.sum()  # CULPRIT

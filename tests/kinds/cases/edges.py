@@ -1,0 +1,107 @@
+"""Accesses just outside a storage that reach no guard page, on each route and in memory that torch did not allocate."""
+
+import ctypes
+
+import cffi
+import numba
+import numpy as np
+import torch
+from support import build
+from support.cases import faulty, legal
+
+lib, ext, typed = build.plain(), build.extension(), build.cython_module()
+
+
+class Job(ctypes.Structure):
+    _fields_ = (("n", ctypes.c_int64), ("out", ctypes.c_void_p))
+
+
+@faulty("out-of-bounds-read", "just past the end")
+def one_past(fixed):
+    x = torch.ones(9)
+    lib.total(x.data_ptr(), 0, 9 if fixed else 10)  # CULPRIT
+
+
+@faulty("out-of-bounds-read", "before the start")
+def one_before_through_a_pointer_object(fixed):
+    x = torch.ones(9)
+    lib.total(ctypes.c_void_p(x.data_ptr()), 0 if fixed else -1, 9)  # CULPRIT
+
+
+@faulty("out-of-bounds-read", "typed.differences")
+def one_before_in_cython(fixed):
+    typed.differences(torch.ones(9).numpy(), np.zeros(9, np.float32), 1 if fixed else 0)  # CULPRIT
+
+
+@faulty("out-of-bounds-write", "Painter.paint")
+def one_past_in_a_cython_method(fixed):
+    typed.Painter().paint(np.zeros(5), 5 if fixed else 6)  # CULPRIT
+
+
+@faulty("out-of-bounds-read", "window")
+def one_past_in_numba(fixed):
+    @numba.njit
+    def window(x, n):
+        return sum([x[i] + x[i + 1] for i in range(n)])
+
+    window(torch.ones(11).numpy(), 10 if fixed else 11)  # CULPRIT
+
+
+@faulty("out-of-bounds-read", "bound.square_backward")
+def short_argument_of_an_extension(fixed):
+    ext.square_backward(torch.ones(7 if fixed else 6), torch.ones(7))  # CULPRIT
+
+
+@faulty("out-of-bounds-write", "bound::fill_")
+def operator_with_a_keyword(fixed):
+    torch.ops.bound.fill_(torch.zeros(3), n=3 if fixed else 4)  # CULPRIT
+
+
+@faulty("out-of-bounds-write", "inner.fill")
+def function_of_a_submodule(fixed):
+    ext.inner.fill(torch.zeros(3), 3 if fixed else 4)  # CULPRIT
+
+
+@faulty("out-of-bounds-write", "float32[2]")
+def tensor_in_a_list(fixed):
+    ext.fill_all([torch.zeros(3), torch.zeros(3 if fixed else 2)], 3)  # CULPRIT
+
+
+@faulty("out-of-bounds-write", "run_job")
+def address_in_a_struct(fixed):
+    x = torch.zeros(6)
+    lib.run_job(ctypes.byref(Job(6 if fixed else 7, x.data_ptr())))  # CULPRIT
+
+
+@faulty("out-of-bounds-read")
+def array_through_cffi(fixed):
+    ffi = cffi.FFI()
+    ffi.cdef("double total(const float *, int64_t, int64_t);")
+    array = np.ones(9, np.float32)
+    ffi.dlopen(build.plain_path()).total(ffi.from_buffer("float[]", array), 0, 9 if fixed else 10)  # CULPRIT
+
+
+@faulty("out-of-bounds-write")
+def past_shared_memory(fixed):
+    x = torch.zeros(10).share_memory_()
+    lib.fill(x.data_ptr(), 0, 10 if fixed else 11, 1)  # CULPRIT
+
+
+@faulty("out-of-bounds-write")
+def past_a_bytearray(fixed):
+    ext.fill(torch.frombuffer(bytearray(40), dtype=torch.float32), 10 if fixed else 11)  # CULPRIT
+
+
+@legal
+def end_pointers_and_interior_pointers():
+    x = torch.ones(9)
+    assert lib.total(x.data_ptr() + 36, -9, 0) == 9
+    assert lib.total(x[4:].data_ptr(), -4, 5) == 9
+
+
+@legal
+def table_of_pointers_in_a_tensor():
+    outs = [torch.zeros(5) for _ in range(3)]
+    table = torch.tensor([out.data_ptr() for out in outs])
+    lib.fill_each(table.data_ptr(), 3, 5)
+    assert all((out == 4).all() for out in outs)

@@ -1,0 +1,115 @@
+"""lost-write."""
+
+import io
+import pickle
+
+import torch
+from support import build
+from support.cases import faulty, legal
+
+lib, ext = build.plain(), build.extension()
+ROWS = torch.tensor([0, 2])
+
+
+def clear(tensor):
+    tensor.zero_()
+
+
+@faulty("lost-write")
+def chained_assignment(fixed):
+    x = torch.ones(4, 3)
+    x[slice(2) if fixed else x[:, 0] > 0][0] = 5  # CULPRIT
+
+
+@faulty("lost-write")
+def chained_augmented_assignment(fixed):
+    x = torch.ones(4, 3)
+    x[slice(2) if fixed else ROWS][:, 1] += 5  # CULPRIT
+
+
+@faulty("lost-write")
+def reshape_of_a_transposed_tensor(fixed):
+    x = torch.ones(4, 3)
+    (x if fixed else x.t()).reshape(-1)[::4] = 0  # CULPRIT
+
+
+@faulty("lost-write")
+def named_copy(fixed):
+    x = torch.ones(4, 3)
+
+    def prune():
+        flat = (x if fixed else x.t()).flatten()
+        flat[:3] = 0  # CULPRIT
+
+    prune()
+
+
+@faulty("lost-write")
+def initialiser(fixed):
+    weight = torch.ones(4, 3)
+    torch.nn.init.normal_(weight[:2] if fixed else weight[ROWS])  # CULPRIT
+
+
+@faulty("lost-write")
+def out_argument(fixed):
+    x = torch.zeros(4, 3)
+    torch.add(torch.ones(2, 3), 1, out=x[:2] if fixed else x[[0, 2]])  # CULPRIT
+
+
+@faulty("lost-write")
+def through_an_address(fixed):
+    x = torch.zeros(4, 3)
+
+    def paint():
+        column = x[:, 0].contiguous()
+        lib.fill(column.data_ptr(), 0, 4, 1)  # CULPRIT
+        if fixed:
+            x[:, 0] = column
+
+    paint()
+
+
+@faulty("lost-write", "bound::fill_")
+def in_an_operator(fixed):
+    x = torch.zeros(4, 3)
+    torch.ops.bound.fill_(x[:2] if fixed else x[ROWS], n=6)  # CULPRIT
+
+
+@faulty("lost-write", "leaves a transposed")
+def copy_made_by_the_kernel(fixed):
+    (ext.negate_ if fixed else ext.negate_copy_)(torch.ones(4, 3).t())  # CULPRIT
+
+
+@legal
+def copies_that_are_read_in_some_way():
+    x = torch.ones(4, 3)
+    readers = [torch.Tensor.tolist, torch.Tensor.numpy, str, pickle.dumps, ext.square, torch.from_dlpack]
+    for read in [*readers, lambda y: torch.save(y, io.BytesIO()), lambda y: y[0, 0].item(), lambda y: x[:2].copy_(y)]:
+        y = x[ROWS]
+        y += 1
+        read(y)
+        del y
+
+
+@legal
+def results_that_are_only_ignored():
+    x = torch.ones(4, 3)
+
+    def forward():
+        y = x[ROWS]
+        y.relu_()
+        return y
+
+    for _ in range(3):
+        forward()
+        assert forward().shape == (2, 3)
+        _unused = x[ROWS].mul_(2)
+        clear(x[:2])
+
+
+@legal
+def copy_used_as_scratch_space():
+    x = torch.tensor([[3.0, 0], [1, 0], [2, 0]])
+    column = x[:, 0].contiguous()
+    assert lib.median(column.data_ptr(), 3) == 2
+    del column

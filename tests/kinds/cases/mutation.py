@@ -1,0 +1,129 @@
+"""undeclared-mutation."""
+
+import numpy as np
+import torch
+from support import build
+from support.cases import faulty, legal
+
+lib, ext = build.plain(), build.extension()
+
+
+@torch.library.custom_op("cases::clamped", mutates_args=())
+def clamped(x: torch.Tensor, in_place: bool) -> torch.Tensor:
+    return (x if in_place else x.clone()).clamp_(max=2).sum()
+
+
+def saved_by_a_product(x):
+    weight = torch.ones(x.shape, requires_grad=True)
+    return (x * weight).sum()
+
+
+@faulty("undeclared-mutation", "changed `x`")
+def read_only_argument(fixed):
+    (torch.ops.bound.scaled_ if fixed else torch.ops.bound.scaled)(torch.ones(5))  # CULPRIT
+
+
+@faulty("undeclared-mutation", "cases::clamped")
+def operator_written_in_python(fixed):
+    clamped(torch.arange(5.0), not fixed)  # CULPRIT
+
+
+@faulty("undeclared-mutation", "autograd saved")
+def saved_input_through_an_address(fixed):
+    x = torch.ones(6)
+    loss = saved_by_a_product(x.clone() if fixed else x)
+    lib.fill(x.data_ptr(), 0, 6, 2)  # CULPRIT
+    loss.backward()
+
+
+@faulty("undeclared-mutation")
+def saved_output(fixed):
+    y = torch.ones(6, requires_grad=True).exp()
+    ext.fill(y.detach().clone() if fixed else y, 6)  # CULPRIT
+    y.sum().backward()
+
+
+@faulty("undeclared-mutation", "assignment through NumPy")
+def assignment_to_a_numpy_view(fixed):
+    x = torch.ones(6)
+    loss = saved_by_a_product(x)
+    array = x.numpy().copy() if fixed else x.numpy()
+    array[2] = 5  # CULPRIT
+    loss.backward()
+
+
+@faulty("undeclared-mutation", "NumPy's multiply")
+def batch_buffer_that_is_reused(fixed):
+    batch = np.ones(6, np.float32)
+    loss = saved_by_a_product(torch.tensor(batch) if fixed else torch.from_numpy(batch))
+    batch *= 2  # CULPRIT
+    loss.backward()
+
+
+@faulty("undeclared-mutation", "clip")
+def numpy_function_with_out(fixed):
+    batch = np.arange(6, dtype=np.float32)
+    loss = saved_by_a_product(torch.from_numpy(batch))
+    np.clip(batch, 1, 2, out=None if fixed else batch)  # CULPRIT
+    loss.backward()
+
+
+@faulty("undeclared-mutation", "aten::mul_")
+def through_data(fixed):
+    x = torch.ones(6)
+    loss = saved_by_a_product(x)
+    (x.clone() if fixed else x.data).mul_(2)  # CULPRIT
+    loss.backward()
+
+
+@legal
+def changes_that_backward_never_sees():
+    table = torch.ones(2, 6)
+    loss = saved_by_a_product(table[0])
+    lib.fill(table[1].data_ptr(), 0, 6, 2)  # Another row.
+    lib.fill(table[0].data_ptr(), 0, 6, 3)  # Put back before backward.
+    lib.fill(table[0].data_ptr(), 0, 6, 1)
+    loss.backward()
+    abandoned = saved_by_a_product(table)
+    lib.fill(table.data_ptr(), 0, 12, 4)
+    saved_by_a_product(table).backward()
+    assert abandoned.requires_grad
+
+
+@legal
+def buffers_refilled_each_step():
+    batch, layer = np.zeros((4, 3), np.float32), torch.nn.Linear(3, 3)
+    for step in range(5):
+        batch[:] = step
+        layer(layer(torch.from_numpy(batch))).sum().backward()
+        layer.weight.data.add_(layer.weight.grad, alpha=-0.01)
+        lib.fill(layer.weight.data_ptr(), 0, 1, step)
+
+
+@legal
+def running_statistics_between_two_forwards():
+    norm = torch.nn.BatchNorm1d(3)
+    logged = norm.running_mean.numpy()
+    (norm(torch.randn(4, 3)).sum() + norm(torch.randn(4, 3)).sum()).backward()
+    assert logged.any()
+
+
+@legal
+def workspace_filled_in_each_forward():
+    workspace = torch.zeros(4)
+
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            lib.twice(x.data_ptr(), workspace.data_ptr(), 4)
+            ctx.save_for_backward(workspace)
+            return x * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.saved_tensors[0]
+
+    for step in range(4):
+        y = Scale.apply(torch.full((4,), float(step), requires_grad=True)).sum()
+        if step % 2:
+            y.backward()

@@ -1,0 +1,57 @@
+"""Each detector's faulty cases, their fixed twins and its legal look-alikes. See support/cases.py."""
+
+import functools
+from pathlib import Path
+
+import pytest
+from support.cases import read_cases, run_cases
+
+from tensorsan.finding import KINDS
+
+FILES = {path.stem: path for path in sorted(Path(__file__).with_name("cases").glob("*.py"))}
+SETUPS = {
+    "default": {},
+    "light": {"modes": ["light"]},
+    "exact": {"modes": ["exact"]},
+    "keep-going": {"modes": ["keep_going"]},
+    "markers": {"environment": {"TENSORSAN_MAX_MAPPINGS": "0"}},
+    "no-markers": {"environment": {"TENSORSAN_GUARD_MARKERS": "0"}},
+}
+# What the allocator alone can see must be seen in every setup.
+RUNS = [(file, "default") for file in FILES] + [("allocator", setup) for setup in SETUPS if setup != "default"]
+CASES = [
+    pytest.param(file, setup, case, id=f"{file}-{case.name}-{setup}", marks=pytest.mark.xdist_group(f"{file}-{setup}"))
+    for file, setup in RUNS
+    for case in read_cases(FILES[file])
+]
+
+
+@functools.cache
+def outcomes(file, setup):
+    return run_cases(FILES[file], **SETUPS[setup])
+
+
+def kernel_has_markers():
+    import mmap
+
+    try:
+        mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE).madvise(102)
+    except OSError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(("file", "setup", "case"), CASES)
+def test_case(file, setup, case):
+    if setup == "markers" and (not kernel_has_markers() or "far" in case.name):
+        pytest.skip("needs MADV_GUARD_INSTALL, whose fences are narrow")
+    assert outcomes(file, setup)[case.name, True] == (0, [])
+    if case.kind:
+        code, findings = outcomes(file, setup)[case.name, False]
+        assert findings, f"missed, with exit code {code}"
+        first = findings[0]
+        assert first.kind == case.kind, first
+        assert first.culprit.line in case.culprit_lines, first
+        assert case.says in first.message
+        assert first.help
+        assert code == (66 if KINDS[case.kind] == "error" and setup != "keep-going" else 0)

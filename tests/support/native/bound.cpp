@@ -1,0 +1,118 @@
+// Kernels on tensors, through pybind11 and through the dispatcher. Many are wrong on purpose.
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/randn_like.h>
+#include <ATen/ops/zeros.h>
+#include <torch/csrc/utils/pybind.h>
+#include <torch/library.h>
+
+using at::Tensor;
+
+namespace {
+
+float* floats(const Tensor& t) { return t.data_ptr<float>(); }
+Tensor dense_like(const Tensor& x) { return at::empty(x.sizes(), x.options()); }
+
+Tensor square_into(Tensor out, const float* x, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) floats(out)[i] = x[i] * x[i];
+  return out;
+}
+
+Tensor square(const Tensor& x) { return square_into(dense_like(x), floats(x.contiguous()), x.numel()); }
+Tensor square_as_dense(const Tensor& x) { return square_into(dense_like(x), floats(x), x.numel()); }
+Tensor square_into_like(const Tensor& x) { return square_into(at::empty_like(x), floats(x.contiguous()), x.numel()); }
+Tensor square_half(const Tensor& x) { return square_into(dense_like(x), floats(x.contiguous()), x.numel() / 2); }
+Tensor square_one_more(const Tensor& x) { return square_into(dense_like(x), floats(x.contiguous()), x.numel() + 1); }
+
+Tensor square_from_storage(const Tensor& x) {
+  Tensor dense = x.contiguous();
+  return square_into(dense_like(x), static_cast<const float*>(dense.storage().data()), x.numel());
+}
+
+Tensor square_or_refuse(const Tensor& x) {
+  TORCH_CHECK(x.is_contiguous(), "x must be contiguous");
+  return square_as_dense(x);
+}
+
+Tensor square_backward(const Tensor& grad, const Tensor& x) {
+  Tensor result = dense_like(x), dense = x.contiguous();
+  for (int64_t i = 0; i < x.numel(); ++i) floats(result)[i] = 2 * floats(dense)[i] * floats(grad)[i];
+  return result;
+}
+
+void negate_(Tensor x) { x.neg_(); }
+
+void negate_copy_(Tensor x) {
+  Tensor dense = x.contiguous();
+  for (int64_t i = 0; i < x.numel(); ++i) floats(dense)[i] = -floats(dense)[i];
+}
+
+void fill(Tensor out, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) floats(out)[i] = 9;
+}
+
+void fill_all(std::vector<Tensor> outs, int64_t n) {
+  for (auto& out : outs) fill(out, n);
+}
+
+Tensor noisy(const Tensor& x) { return x.add(at::randn_like(x)); }
+
+Tensor view_of(const Tensor& x, int64_t n) {
+  Tensor view = x.alias();
+  view.unsafeGetTensorImpl()->set_sizes_contiguous({n});
+  return view;
+}
+
+Tensor blob(int64_t n, bool owning) {
+  std::vector<float> values(n, 1.0f);
+  Tensor result = at::from_blob(values.data(), {n}, at::kFloat);
+  return owning ? result.clone() : result;
+}
+
+Tensor stack_blob(bool owning) {
+  float values[256] = {1};
+  Tensor result = at::from_blob(values, {256}, at::kFloat);
+  return owning ? result.clone() : result;
+}
+
+Tensor blob_with_deleter(int64_t n) {
+  return at::from_blob(new float[n](), {n}, [](void* data) { delete[] static_cast<float*>(data); }, at::kFloat);
+}
+
+Tensor scaled(const Tensor& x) {
+  for (int64_t i = 0; i < x.numel(); ++i) floats(x)[i] *= 2;
+  return x.sum();
+}
+
+struct Grid {
+  std::vector<float> cells = std::vector<float>(64, 1.0f);
+  const float* bound = nullptr;
+  Tensor as_tensor() { return at::from_blob(cells.data(), {64}, at::kFloat); }
+  void bind(uintptr_t address, std::vector<int64_t>) { bound = reinterpret_cast<const float*>(address); }
+  double second() { return bound[1]; }
+};
+
+}  // namespace
+
+TORCH_LIBRARY(bound, m) {
+  m.def("square(Tensor x) -> Tensor", square);
+  m.def("square_as_dense(Tensor x) -> Tensor", square_as_dense);
+  m.def("scaled(Tensor x) -> Tensor", scaled);
+  m.def("scaled_(Tensor(a!) x) -> Tensor", scaled);
+  m.def("fill_(Tensor(a!) out, *, int n) -> ()", fill);
+}
+
+PYBIND11_MODULE(bound, m) {
+#define BIND(name) m.def(#name, name)
+  BIND(square), BIND(square_as_dense), BIND(square_into_like), BIND(square_half), BIND(square_one_more);
+  BIND(square_from_storage), BIND(square_or_refuse), BIND(square_backward), BIND(negate_), BIND(negate_copy_);
+  BIND(fill_all), BIND(noisy), BIND(view_of), BIND(blob), BIND(stack_blob), BIND(blob_with_deleter);
+  m.def("fill", fill, py::arg("out"), py::arg("n"));
+  m.def("first_stride", [](const Tensor& x) { return x.stride(0); });
+  m.def("crash", [](const Tensor& x) { return x.is_contiguous() ? x : (abort(), x); });
+  m.def_submodule("inner").def("fill", fill);
+  py::class_<Grid>(m, "Grid").def(py::init()).def("as_tensor", &Grid::as_tensor).def("bind", &Grid::bind).def("second", &Grid::second);
+}

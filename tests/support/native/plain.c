@@ -1,0 +1,115 @@
+/* Kernels for ctypes and cffi. Each trusts what it is given. One signature a line: build.py reads them. */
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+void fill(float *out, int64_t first, int64_t end, int64_t value) {
+  for (int64_t i = first; i < end; i++) out[i] = value;
+}
+
+void fill_bytes(uint8_t *out, int64_t first, int64_t end) {
+  for (int64_t i = first; i < end; i++) out[i] = 7;
+}
+
+void fill_in_parallel(float *out, int64_t n) {
+#pragma omp parallel for num_threads(2)
+  for (int64_t i = 0; i < n; i++) out[i] = 1;
+}
+
+double total(const float *x, int64_t first, int64_t end) {
+  double sum = 0;
+  for (int64_t i = first; i < end; i++) sum += x[i];
+  return sum;
+}
+
+void twice(const float *x, float *out, int64_t n) {
+  for (int64_t i = 0; i < n; i++) out[i] = 2 * x[i];
+}
+
+void copy(const uint32_t *x, uint32_t *out, int64_t n) {
+  for (int64_t i = 0; i < n; i++) out[i] = x[i];
+}
+
+void add_into(const float *x, float *out, int64_t n) {
+  for (int64_t i = 0; i < n; i++) out[i] += x[i];
+}
+
+void histogram(const int64_t *labels, int32_t *counts, int64_t n) {
+  for (int64_t i = 0; i < n; i++) counts[labels[i]]++;
+}
+
+void row_sums(const float *x, float *out, int64_t rows, int64_t columns) {
+  for (int64_t i = 0; i < rows; i++) out[i] = total(x, i * columns, (i + 1) * columns);
+}
+
+void strided_sums(const float *x, float *out, int64_t rows, int64_t columns, int64_t down, int64_t across) {
+  for (int64_t i = 0; i < rows; i++) {
+    out[i] = 0;
+    for (int64_t j = 0; j < columns; j++) out[i] += x[i * down + j * across];
+  }
+}
+
+void fill_tile(float *out, int64_t rows, int64_t columns, int64_t pitch) {
+  for (int64_t i = 0; i < rows; i++) fill(out, i * pitch, i * pitch + columns, 5);
+}
+
+void channel_sums_nhwc(const float *x, float *out, int64_t n, int64_t h, int64_t w, int64_t c) {
+  for (int64_t k = 0; k < c; k++) out[k] = 0;
+  for (int64_t i = 0; i < n * h * w * c; i++) out[i % c] += x[i];
+}
+
+void fill_random(float *out, int64_t n) {
+  for (int64_t i = 0; i < n; i++) out[i] = rand() % 1000;
+}
+
+void stamp(const float *x, double *out) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  *out = x[0] + now.tv_nsec;
+}
+
+/* Sorts its input as it goes. */
+double median(float *x, int64_t n) {
+  for (int64_t i = 1; i < n; i++)
+    for (int64_t j = i; j && x[j - 1] > x[j]; j--) {
+      float swapped = x[j];
+      x[j] = x[j - 1], x[j - 1] = swapped;
+    }
+  return x[n / 2];
+}
+
+struct job {
+  int64_t n;
+  float *out;
+};
+
+void run_job(const struct job *job) { fill(job->out, 0, job->n, 3); }
+
+void fill_each(float **outs, int64_t count, int64_t n) {
+  for (int64_t i = 0; i < count; i++) fill(outs[i], 0, n, 4);
+}
+
+static float *kept;
+
+void keep(float *out) { kept = out; }
+void fill_kept(int64_t n) { fill(kept, 0, n, 6); }
+int64_t make_buffer(int64_t n) { return (int64_t)calloc(n, sizeof(float)); }
+void drop_buffer(void *buffer) { free(buffer); }
+
+void log_to_path(const float *x, const char *path) {
+  FILE *file = fopen(path, "a");
+  fprintf(file, "%g\n", x[0]);
+  fclose(file);
+}
+
+int64_t log_to_descriptor(const float *x, int64_t descriptor) { return write(descriptor, x, sizeof *x); }
+void count_call(const float *x, int64_t *counter) { *counter += 1 + (x[0] != x[0]); }
+void count_in_kept(const float *x) { *kept += 1 + (x[0] != x[0]); }
+
+void pause_then_fill(float *out, int64_t n) {
+  usleep(30000);
+  fill(out, 0, n, 8);
+}
