@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 ENVIRONMENT_VARIABLE = "TENSORSAN_RUN"
+RECORD_VARIABLE = "TENSORSAN_RECORD"  # Set by `repro`.
 
 MODES = {
     "light": "allocator checks only, with no per-operator hook; cheap enough to leave on",

@@ -7,6 +7,7 @@ import atexit
 import os
 import sys
 
+from tensorsan import options
 from tensorsan.watch import _core, extensions, handlers, libraries
 
 ON_ERROR = {"stop": _core.ON_ERROR_STOP, "go on": _core.ON_ERROR_GO_ON, "ask": _core.ON_ERROR_ASK}
@@ -107,6 +108,10 @@ def _watch(name: str, module: object) -> None:
     watcher, function = WATCHERS[name]
     watch = getattr(__import__(f"tensorsan.watch.{watcher}", fromlist=[function]), function)
     watch(module, light)
+    if name == "torch" and options.RECORD_VARIABLE in os.environ:
+        from tensorsan.watch.capture import recorder
+
+        recorder.begin(os.environ[options.RECORD_VARIABLE])
 
 
 @handlers.register

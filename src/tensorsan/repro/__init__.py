@@ -1,0 +1,1 @@
+"""`tensorsan repro`: tape -> plans -> program -> shrinking -> script. It never imports torch."""

@@ -1,0 +1,207 @@
+"""Makes a program from any choice of a tape's steps. What none of them made is made from its snapshot."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tensorsan.repro.buffers import Buffer, dense_strides, with_layout
+from tensorsan.repro.code import TORCH, Call, Code, Module, Shared, Unknown, dotted, leaves, transform
+from tensorsan.repro.contents import contents
+from tensorsan.repro.program import Delete, Program, Statement, Variable, used
+from tensorsan.repro.tape import Borrowed, Handle, Memory, Step, Tensor
+
+_MMAP = Module("mmap")
+# Owners of memory that a tensor can outlive: how one is made from a size, how a tensor borrows it, and how it goes.
+_FROM_BUFFER = "{0}.frombuffer({1}, dtype={2})"
+LENDERS = {
+    "bytearray": ("bytearray({1})", _FROM_BUFFER, "{}.extend(bytes(1 << 20))"),
+    "mapping": ("{0}.mmap(-1, {1})", _FROM_BUFFER, "{}.close()"),
+    "read-only": ("{0}.mmap(-1, {1}, prot={0}.PROT_READ)", _FROM_BUFFER, ""),
+    "file": ("{0}.NamedTemporaryFile()", "{0}.from_file({1}.name, shared=True, size={3}, dtype={2})", "{}.truncate(0)"),
+}
+VAGUE_NAMES = ("self", "input", "other", "tensor", "args")
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: tuple[Step, ...]
+    rough: bool = False  # Large tensors keep only their extreme values.
+    aliased: bool = False  # Views of one storage stay views of one storage.
+    inline: bool = False  # Temporaries get no names.
+    frees: bool = False  # Tensors are deleted where the program freed them.
+    unwritten: bool = False  # What came from `empty` comes from `empty`.
+    lender: tuple[Memory, str] | None = None
+
+
+class MissingStep(Exception):
+    """The plan uses a handle, but not the step that made it."""
+
+
+def build(plan: Plan) -> Program:
+    return _Builder(plan).program()
+
+
+_contents = functools.lru_cache(maxsize=64)(contents)
+
+
+class _Builder:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.statements: list[Statement] = []
+        self.bound: dict[object, Variable] = {}
+        self.on_memory: dict[Memory, list[tuple[Variable, Tensor]]] = {}
+        self.sizes: dict[Variable, int] = {}  # Of each variable's storage, in the original's bytes.
+        self.inputs = [tensor for step in plan.steps for tensor in step.inputs]
+        self.has_backward = any(step.name in ("backward", "grad") for step in plan.steps)
+
+    def program(self) -> Program:
+        actions: list[tuple[float, Callable[[], None]]] = []
+        freed = dict.fromkeys(t.memory for s in self.plan.steps for t in s.inputs + s.outputs if self.plan.frees)
+        for step in self.plan.steps:
+            for stale in (borrowed for borrowed in leaves(step.code, Borrowed) if borrowed.fate):
+                actions.append((stale.taken_at, functools.partial(self._borrow, stale)))
+                if stale.fate == "freed":
+                    freed[stale.tensor.memory] = None
+                else:
+                    actions.append((step.at - 0.1, functools.partial(self._move, stale)))
+            actions.append((step.at, functools.partial(self._repeat, step)))
+        actions += [(m.freed_at, functools.partial(self._free, m)) for m in freed if m.freed_at is not None]
+        for _, action in sorted(actions, key=lambda pair: pair[0]):
+            action()
+        program = tuple(self.statements)
+        return _with_temporaries(program) if self.plan.inline else program
+
+    def _add(self, value: Any, hint: str = "") -> Variable:
+        variable = Variable(hint)
+        self.statements.append(Statement(value, (variable,) if hint else ()))
+        return variable
+
+    def _bind(self, tensor: Tensor, variable: Variable) -> Variable:
+        self.bound[tensor.key], self.sizes[variable] = variable, tensor.storage_bytes
+        self.on_memory.setdefault(tensor.memory, []).append((variable, tensor))
+        return variable
+
+    def _repeat(self, step: Step) -> None:
+        code = step.code
+        if isinstance(code, Call):  # Inputs are named after the parameters that they are given for.
+            for name, value in [*zip(code.names, code.args, strict=False), *(code.kwargs if code.names else ())]:
+                for tensor in leaves(value, Tensor) if name not in VAGUE_NAMES else ():
+                    self._tensor(tensor, name)
+        value = code if isinstance(code, (Module, Shared)) else transform(code, self._resolve)
+        given = {tensor.key for tensor in step.inputs}
+        targets: list[Variable | None] = []
+        for result in step.results:
+            if isinstance(result, Handle):
+                targets.append(self.bound.setdefault(result, Variable("loss" if step.route == "torch" else "handle")))
+            elif result is None or (result.key in given and step.name != "detach"):
+                targets.append(None)
+            else:
+                targets.append(self._bind(result, Variable("out")))
+        self.statements.append(Statement(value, tuple(targets), step.unpacks, step.route))
+
+    def _resolve(self, leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return self._tensor(leaf)
+        if isinstance(leaf, Borrowed):
+            value = self.bound[self._loan(leaf)] if leaf.fate else self._lend(leaf)
+            return (
+                Code(f"{{}} {'+' if leaf.shift > 0 else '-'} {{}}", (value, abs(leaf.shift))) if leaf.shift else value
+            )
+        if isinstance(leaf, Handle):
+            if leaf not in self.bound:
+                raise MissingStep
+            return self.bound[leaf]
+        return None if isinstance(leaf, Unknown) else leaf
+
+    def _lend(self, borrowed: Borrowed) -> Code:
+        detach = ".detach()" if self.has_backward and borrowed.tensor.requires_grad else ""
+        template = "{}.data_ptr()" if borrowed.how == "address" else f"{{}}{detach}.numpy()"
+        return Code(template, (self._tensor(borrowed.tensor),))
+
+    @staticmethod
+    def _loan(borrowed: Borrowed) -> tuple[object, ...]:
+        return (borrowed.how, borrowed.tensor.key)
+
+    def _borrow(self, stale: Borrowed) -> None:
+        if self._loan(stale) not in self.bound:
+            self.bound[self._loan(stale)] = self._add(self._lend(stale), stale.how)
+
+    def _move(self, stale: Borrowed) -> None:
+        if variable := self.bound.get(stale.tensor.key):
+            resize = Code("{}.untyped_storage().resize_({})", (variable, stale.new_bytes))
+            self._add(Code("{}.share_memory_()", (variable,)) if stale.fate == "shared" else resize)
+
+    def _free(self, memory: Memory) -> None:
+        if holders := self.on_memory.pop(memory, []):
+            self._add(Delete(tuple(variable for variable, _ in holders)))
+        for _, tensor in holders:
+            self.bound.pop(tensor.key, None)
+
+    def _tensor(self, tensor: Tensor, hint: str = "") -> Variable:
+        needed = tensor.end * tensor.itemsize
+        if tensor.key not in self.bound:
+            hint = hint or (
+                "mask" if tensor.dtype == "bool" else "index" if tensor.dtype in ("int32", "int64") else "x"
+            )
+            self._bind(tensor, self._make(tensor, hint))
+            self.sizes[self.bound[tensor.key]] = max(needed, tensor.storage_bytes)
+        variable = self.bound[tensor.key]
+        if 0 not in tensor.sizes and tensor.storage_bytes < needed <= self.sizes[variable]:
+            self.sizes[variable] = tensor.storage_bytes
+            self._add(Code("{}.untyped_storage().resize_({})", (variable, tensor.storage_bytes)))
+        return variable
+
+    def _make(self, tensor: Tensor, hint: str) -> Variable:
+        if self.plan.lender and self.plan.lender[0] is tensor.memory:
+            return self._from_lender(tensor, hint, self.plan.lender[1])
+        if self.plan.aliased and (holders := self.on_memory.get(tensor.memory)):
+            return self._add(_view(*holders[0], tensor), hint)
+        total = max(tensor.storage_bytes // tensor.itemsize, tensor.end)
+        is_shared = self.plan.aliased and any(t.memory is tensor.memory and t.key != tensor.key for t in self.inputs)
+        fill, values = _contents(tensor, self.plan.rough, is_shared)
+        if self.plan.unwritten and tensor.unwritten:
+            fill, values = "empty", {}
+        fields: dict[str, Any] = {"fill": fill, "device": tensor.device, "requires_grad": self.has_backward and tensor.requires_grad}
+        buffer = None if is_shared else with_layout(tensor.dtype, tensor.sizes, tensor.strides, tensor.offset, total)
+        if buffer:
+            return self._add(
+                replace(buffer, values={k: v for k, v in values.items() if k < buffer.numel}, **fields), hint
+            )
+        storage = self._add(Buffer.dense(tensor.dtype, (total,), values=values, rigid=True, **fields), "storage")
+        flat = replace(tensor, sizes=(total,), strides=(1,), offset=0)
+        self._bind(flat, storage)
+        return storage if flat.key == tensor.key else self._add(_view(storage, flat, tensor), hint)
+
+    def _from_lender(self, tensor: Tensor, hint: str, kind: str) -> Variable:
+        make, borrow, end = LENDERS[kind]
+        module = Module("tempfile") if kind == "file" else _MMAP if "{0}" in make else None
+        owner = self._add(Code(make, (module, tensor.end * tensor.itemsize)), "file" if kind == "file" else "buffer")
+        flat = replace(tensor, sizes=(tensor.end,), strides=(1,), offset=0)
+        whole = Code(borrow, (TORCH, owner, dotted(TORCH, tensor.dtype), tensor.end))
+        variable = self._add(whole if flat.key == tensor.key else _view(whole, flat, tensor), hint)
+        if end:
+            self._add(Code(end, (owner,)))
+        return variable
+
+
+def _view(source: Any, known: Tensor, wanted: Tensor) -> Code:
+    """Its numbers are part of the text, where no pass changes them."""
+    is_flat = known.strides == (1,) and not known.offset and wanted.end * wanted.itemsize <= known.end * known.itemsize
+    if known.dtype != wanted.dtype:
+        source = Code("{}.view({})", (source, dotted(TORCH, wanted.dtype)))
+    if is_flat and wanted.sizes and wanted.strides == dense_strides(wanted.sizes):
+        shape = "" if len(wanted.sizes) == 1 else f".view({', '.join(map(str, wanted.sizes))})"
+        return Code(f"{{}}[{wanted.offset or ''}:{wanted.offset + math.prod(wanted.sizes)}]{shape}", (source,))
+    return Code(f"{{}}.as_strided({wanted.sizes}, {wanted.strides}, {wanted.offset})", (source,))
+
+
+def _with_temporaries(program: Program) -> Program:
+    uses = used(program)
+    return tuple(
+        replace(s, inline=True) if s.route and not s.unpacks and s.targets and uses.count(s.targets[0]) == 1 else s  # type: ignore[arg-type]
+        for s in program
+    )

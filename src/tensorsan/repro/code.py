@@ -1,0 +1,117 @@
+"""Python expressions as trees. Besides these nodes, a tree may hold plain literals, lists, tuples, dicts and slices."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Code:
+    """`template` has a `{}` for each part. The lines in `setup` go once near the top of the script."""
+
+    template: str
+    parts: tuple[Any, ...] = ()
+    setup: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Call:
+    function: Any
+    args: tuple[Any, ...] = ()
+    kwargs: tuple[tuple[str, Any], ...] = ()
+    names: tuple[str, ...] = ()  # Of its parameters, where they are public.
+    fixed: bool = False  # Nothing would notice a missing argument, so none may be dropped.
+
+
+@dataclass(frozen=True)
+class Module:
+    name: str
+    alias: str = ""
+    file: str = ""  # Only if it is not installed.
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self.file)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Something that is defined once near the top. `definition` is Code whose first part will be its name."""
+
+    hint: str
+    definition: Code
+    private: str = ""  # What it gives away of the project.
+    library: str = ""  # The file that it loads.
+
+
+@dataclass(frozen=True)
+class Source:
+    """Functions that are copied from the project. Stands for the last one."""
+
+    name: str
+    text: str
+    anonymous_name: str
+    anonymous_text: str
+    modules: tuple[Module, ...]
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A value that no script can make again."""
+
+    what: str
+
+
+TORCH = Module("torch")
+CTYPES = Module("ctypes")
+NUMPY = Module("numpy", "np")
+
+
+def dotted(root: Any, path: str) -> Code:
+    return Code("{}." + path, (root,))
+
+
+def shared(hint: str, value: Any, private: str = "", library: str = "") -> Shared:
+    return Shared(hint, Code("{} = {}", (value,)), private, library)
+
+
+def transform(tree: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of the tree with `change` applied to each leaf."""
+    if isinstance(tree, Code):
+        return replace(tree, parts=transform(tree.parts, change))
+    if isinstance(tree, Call):
+        function, args = transform(tree.function, change), transform(tree.args, change)
+        return replace(tree, function=function, args=args, kwargs=tuple(transform(dict(tree.kwargs), change).items()))
+    if type(tree) in (list, tuple):
+        return type(tree)(transform(item, change) for item in tree)
+    if type(tree) is dict:
+        return {key: transform(item, change) for key, item in tree.items()}
+    if isinstance(tree, slice):
+        return slice(*transform((tree.start, tree.stop, tree.step), change))
+    return change(tree)
+
+
+def leaves(tree: Any, kind: type[T]) -> Iterator[T]:
+    """Those of exactly this type, so that a bool is no int."""
+    found: list[Any] = []
+    transform(tree, found.append)
+    return (leaf for leaf in found if type(leaf) is kind)
+
+
+def unknowns(tree: Any) -> list[str]:
+    """What no script can make of a tree, its setup and definitions included."""
+    if isinstance(tree, Unknown):
+        return [tree.what]
+    if isinstance(tree, Code):
+        return unknowns((tree.parts, tree.setup))
+    if isinstance(tree, Call):
+        return unknowns((tree.function, tree.args, tree.kwargs))
+    if isinstance(tree, Shared):
+        return unknowns(tree.definition)
+    items = tree.values() if type(tree) is dict else tree if type(tree) in (list, tuple) else ()
+    return [what for item in items for what in unknowns(item)]

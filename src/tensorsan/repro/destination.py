@@ -1,0 +1,66 @@
+"""The folder that the script goes to. Only files that an earlier `repro` wrote, and nobody changed, are replaced."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import tempfile
+
+from tensorsan.errors import UsageError
+from tensorsan.repro.oracle import SCRIPT_NAME
+
+README_NAME = "README.md"
+MAX_BYTES = 64 << 20
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest()[:16].encode()
+
+
+def _read(path: str) -> bytes:
+    if os.path.islink(path) or not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return b""
+    with open(path, "rb") as file:
+        return file.read(MAX_BYTES)
+
+
+class Destination:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.script, self.readme = (os.path.join(folder, name) for name in (SCRIPT_NAME, README_NAME))
+        existing = os.path.abspath(folder)
+        while not os.path.lexists(existing):
+            existing = os.path.dirname(existing)
+        if not folder or not os.path.isdir(existing):
+            raise UsageError(f"cannot write to {folder!r}: {existing if folder else 'it'} is not a folder")
+        if not os.access(existing, os.W_OK | os.X_OK):
+            raise UsageError(f"cannot write to {folder!r}: permission denied")
+        if taken := self._users_file():
+            raise UsageError(f"{taken!r} exists, and is not as `repro` wrote it; move it, or choose another folder")
+
+    def _users_file(self) -> str | None:
+        """The README ends with a comment that holds the digests of both files."""
+        marked = re.fullmatch(rb"(.*)\n<!-- checksums (\w+) (\w+) -->\n", _read(self.readme), re.DOTALL)
+        if os.path.lexists(self.readme) and not (marked and marked[2] == _digest(marked[1])):
+            return self.readme
+        if os.path.lexists(self.script) and not (marked and marked[3] == _digest(_read(self.script))):
+            return self.script
+        return None
+
+    def write(self, script: str, readme: str) -> None:
+        code, text = script.encode(), readme.encode(errors="backslashreplace")
+        text += b"\n<!-- checksums %s %s -->\n" % (_digest(text), _digest(code))
+        try:
+            if self._users_file():  # It came while the program ran. The work is not thrown away for that.
+                self.folder = tempfile.mkdtemp(prefix="repro-", dir=self.folder)
+                self.script, self.readme = (os.path.join(self.folder, name) for name in (SCRIPT_NAME, README_NAME))
+            os.makedirs(self.folder, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+                for name, content in ((SCRIPT_NAME, code), (README_NAME, text)):
+                    with open(os.path.join(scratch, name), "wb") as file:
+                        file.write(content)
+                for name in (SCRIPT_NAME, README_NAME):
+                    os.replace(os.path.join(scratch, name), os.path.join(self.folder, name))
+        except OSError as error:
+            raise UsageError(f"cannot write to {self.folder!r}: {error.strerror}. The script was:\n{script}") from None

@@ -1,0 +1,58 @@
+"""Defines "the same finding", once, so that a script cannot drift to another bug."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tensorsan.checks.diagnose import Diagnosis, diagnose
+from tensorsan.checks.wild import NULL_PAGE
+from tensorsan.events import Event
+from tensorsan.finding import Finding
+
+# Faults of these kinds can be brought about by any bad size or index, so shrinking has to take care.
+ADDRESSING = ("out-of-bounds-write", "out-of-bounds-read", "index-out-of-range", "wild-access", "write-outside-view")
+
+
+@dataclass(frozen=True)
+class Fault:
+    finding: Finding
+    event: Event
+
+    @property
+    def kind(self) -> str:
+        return self.finding.kind
+
+    @property
+    def callee(self) -> str:
+        """The operator or native function at fault; for a clash of libraries, the symbol."""
+        finding, writer = self.finding, self.event.get("writer", "")
+        if finding.libraries:
+            return finding.symbol or ""
+        return finding.operator or finding.function or ("" if "NumPy" in writer or self.event.get("unseen") else writer)
+
+    @property
+    def details(self) -> tuple[object, ...]:
+        """What else has to stay while a script shrinks: the tensor's type, the side that is overrun, and the like."""
+        tensor, access, event = self.finding.tensor, self.finding.access, self.event
+        is_before = self.kind in ADDRESSING and bool(access and access.offset and access.offset < 0)
+        if self.kind == "wild-access":
+            return (bool(event.get("bus")), "truncated" in event, event.get("address", NULL_PAGE) < NULL_PAGE)
+        is_negative = bool(tensor and min(tensor.shape, default=0) < 0)
+        return (tensor and tensor.dtype, is_before, is_negative, bool(tensor and not tensor.storage_bytes))
+
+
+def first_fault(events: Iterable[Event]) -> Fault | None:
+    """Quick, because it leaves out the findings about libraries, which no one event holds."""
+    for event in events:
+        if event["count"] and (finding := diagnose(event)) and finding.severity != "note":
+            return Fault(finding, event)
+    return None
+
+
+def first_of_any_kind(diagnosis: Diagnosis, is_final: bool) -> Fault | None:
+    """The one that `tensorsan run` would show first."""
+    for offset, finding in diagnosis.by_offset(is_final).items():
+        if finding.severity != "note":
+            return Fault(finding, diagnosis.events[max(start for start in diagnosis.events if start <= offset)])
+    return None

@@ -1,0 +1,141 @@
+"""Chooses, from a tape, the sets of steps that may bring the fault about again. The likeliest come first."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from tensorsan.repro import origins
+from tensorsan.repro.build import LENDERS, Plan
+from tensorsan.repro.code import CTYPES, TORCH, Code, leaves, unknowns
+from tensorsan.repro.fault import Fault
+from tensorsan.repro.tape import Borrowed, Handle, Step, Tape, Tensor
+
+MAX_SUSPECTS = 4
+RECENT_STEPS = (12, 60)
+MAX_HISTORY = 100
+BACKWARD = ("backward", "grad")
+
+
+def suspects(tape: Tape, fault: Fault) -> list[Step]:
+    """The steps that may be the faulty call, likeliest first."""
+    culprit = fault.finding.culprit
+    latest = [step for step in reversed(tape.steps) if step.name not in BACKWARD]
+    running = [step for step in latest if step.state == "running"]
+    at_line = [step for step in latest if culprit and step.site == (culprit.file, culprit.line)]
+    found = list(dict.fromkeys([*running, *at_line, *latest[:1]]))
+    short = fault.callee.replace("::", ".").rpartition(".")[2].strip("_")
+    return sorted(found, key=lambda step: not (short and step.name.rstrip("_").endswith(short)))[:MAX_SUSPECTS]
+
+
+def plans(tape: Tape, fault: Fault) -> Iterator[Plan]:
+    planner = _Planner(tape, fault)
+    frees, unwritten = fault.kind in ("use-after-free", "lost-write", "wild-access"), fault.kind == "uninitialized-read"
+    inlines = (True, False) if fault.kind == "lost-write" else (False,)
+    for chosen in planner.choices():
+        steps = planner.completed(chosen)
+        for rough, aliased, inline in itertools.product((True, False), (False, True), inlines):
+            yield Plan(steps, rough, aliased, inline, frees, unwritten)
+    for step in planner.suspects[:1] if fault.kind in ("use-after-free", "wild-access") else ():
+        for tensor, lender in itertools.product(planner.victims(step), LENDERS):
+            yield Plan(planner.completed([step]), lender=(tensor.memory, lender))
+
+
+class _Planner:
+    def __init__(self, tape: Tape, fault: Fault) -> None:
+        self.tape, self.fault = tape, fault
+        self.suspects = suspects(tape, fault)
+        self.usable = [step for step in tape.steps if step.state != "raised" and not unknowns(step.code)]
+        self.forward = [step for step in self.usable if step.name not in BACKWARD]
+        self.end = max((step.at for step in tape.steps), default=0) + 1
+
+    def choices(self) -> Iterator[list[Step]]:
+        if self.fault.finding.libraries:
+            yield from self._loads()
+            return
+        if self.fault.event["type"] == "mutated-saved":
+            yield from self._save_and_change()
+        yield from self._forward_and_backward()
+        if not self.fault.callee:
+            yield from self._stale_uses()
+        yield from ([step] for step in self.suspects)
+        for step in self.suspects[:2]:
+            told = [*self._at(*(told.role for told in self.fault.finding.story)), step]
+            same_library = [s for s in self.forward if step.library and s.library == step.library][-MAX_HISTORY:]
+            yield from (told, [*self._makers(step), step], [*same_library, step], [*same_library, *told])
+        for count in RECENT_STEPS:
+            yield [*self.forward[-count:], *self.suspects[:1]]
+            yield self.usable[-count:]
+
+    def completed(self, chosen: Iterable[Step]) -> tuple[Step, ...]:
+        """In order, and with the steps that make the handles that they use."""
+        steps = list(chosen)
+        makers = {result: step for step in self.tape.steps for result in step.results if isinstance(result, Handle)}
+        for step in steps:
+            steps += {makers[handle] for handle in leaves(step.code, Handle) if handle in makers} - set(steps)
+        return tuple(sorted(set(steps), key=lambda step: step.at))
+
+    def victims(self, step: Step) -> list[Tensor]:
+        return [tensor for tensor in step.inputs if self._is_hit(tensor)]
+
+    def _is_hit(self, tensor: Tensor) -> bool:
+        event = self.fault.event
+        address = event.get("block", {}).get("data") or event.get("view", {}).get("data") or event.get("address", 0)
+        return bool(0 <= address - tensor.base < max(tensor.storage_bytes, 1))
+
+    def _at(self, *roles: str) -> list[Step]:
+        """The latest call of each function on the lines that have these roles in the finding's story."""
+        sites = {(told.frame.file, told.frame.line) for told in self.fault.finding.story if told.role in roles}
+        if culprit := self.fault.finding.culprit:
+            sites.add((culprit.file, culprit.line))
+        return list({(step.site, step.name): step for step in self.forward if step.site in sites}.values())
+
+    def _makers(self, step: Step) -> list[Step]:
+        memories = {tensor.memory for tensor in step.inputs}
+        earlier = (s for s in self.forward if s.at < step.at and memories & {t.memory for t in s.outputs})
+        return list(earlier)[-MAX_HISTORY:]
+
+    def _after(self, name: str, template: str, *parts: object, delay: float = 0) -> Step:
+        return Step(self.end + delay, "torch", name, Code(template, parts), None)
+
+    def _forward_and_backward(self) -> Iterator[list[Step]]:
+        """For a fault in one of autograd's own nodes."""
+        if not any(call["kind"] == "node" for call in self.fault.event.get("calls", [])):
+            return
+        if self.suspects and self.suspects[0].state == "running":
+            return  # The node is Python code, whose calls are on the tape.
+        for step in sorted(self._at("forward"), key=lambda step: -step.at)[: 2 * MAX_SUSPECTS]:
+            for output in [output for output in step.outputs if output.requires_grad][:2]:
+                yield [step, self._after("backward", "{}.sum().backward()", output)]
+                yield [step, self._after("backward", "{0}.backward({1}.ones_like({0}))", output, TORCH)]
+
+    def _save_and_change(self) -> Iterator[list[Step]]:
+        """Whatever saved the tensor, a product saves it as well."""
+        changes = [(step, tensor) for step in self._at() for tensor in self.victims(step) if step.route != "torch"]
+        for lent in self._lent("array"):
+            changes.append((self._after("write", "{}[...] += 1", lent), lent.tensor))
+        for change, tensor in changes[-MAX_SUSPECTS:]:
+            loss = Handle()
+            product = Code("({} * {}.ones((), requires_grad=True)).sum()", (tensor, TORCH))
+            save = Step(change.at - 0.2, "torch", "mul", product, None, results=(loss,))
+            yield [save, change, self._after("backward", "{}.backward()", loss, delay=1)]
+
+    def _lent(self, how: str) -> list[Borrowed]:
+        return [lent for lent in self.tape.borrowed if lent.how == how and self._is_hit(lent.tensor)][-1:]
+
+    def _stale_uses(self) -> Iterator[list[Step]]:
+        """For a fault in code that makes no watched call, such as NumPy's."""
+        writes = self.fault.event.get("write")
+        for lent in self._lent("array"):
+            yield [self._after("use", "{}[...] = 0" if writes else "print({}.sum())", lent)]
+        for lent in self._lent("address"):
+            byte = Code("{}.c_uint8.from_address({})", (CTYPES, lent))
+            yield [self._after("use", "{}.value = 0" if writes else "print({}.value)", byte)]
+
+    def _loads(self) -> Iterator[list[Step]]:
+        paths = self.fault.finding.libraries[:3]
+        for order, is_global in itertools.product(itertools.permutations(paths), (False, True)):
+            loads = [origins.package_of(path) or origins.ctypes_library(path, is_global) for path in order]
+            steps = [Step(place - len(loads), "load", "load", load, None) for place, load in enumerate(loads)]
+            yield steps
+            yield steps + [step for step in self.forward if step.library in paths][-MAX_HISTORY:]

@@ -1,0 +1,141 @@
+"""From a tape to the smallest script that has the same fault in a fresh process."""
+
+from __future__ import annotations
+
+import re
+import time
+from dataclasses import dataclass, replace
+
+from tensorsan.repro import plans, privacy
+from tensorsan.repro.build import MissingStep, Plan, build
+from tensorsan.repro.fault import Fault
+from tensorsan.repro.oracle import Oracle
+from tensorsan.repro.passes import PASSES
+from tensorsan.repro.program import Program
+from tensorsan.repro.progress import Progress
+from tensorsan.repro.render import Script, Style, render
+from tensorsan.repro.search import OutOfTime, Search, minimize
+from tensorsan.repro.tape import Step, Tape
+
+MAX_STEP_ATTEMPTS = 200
+# The pass after which, in the first round, nothing private is left that could have gone.
+LAST_PRIVACY_PASS = "blanking strings"
+
+
+class NoScript(Exception):
+    """Says why."""
+
+
+class NotRepeated(NoScript):
+    """No plan had the fault."""
+
+
+@dataclass
+class Result:
+    script: Script
+    fault: Fault  # As the script has it.
+    ending: str  # Why shrinking stopped, if it did not finish.
+    kept: list[str]  # The project's values that the fault needs.
+
+
+def code_lines(script: Script) -> int:
+    return sum(bool(line.strip()) and not line.startswith(('"""', "#")) for line in script.text.splitlines())
+
+
+class Reducer:
+    def __init__(self, tape: Tape, fault: Fault, oracle: Oracle, progress: Progress, anonymous: bool) -> None:
+        self.tape, self.fault, self.oracle, self.progress = tape, fault, oracle, progress
+        self.details = fault.details
+        is_renamed = anonymous and any(s.route == "numba" and s.name == fault.callee for s in tape.steps)
+        self.callees = ("kernel", fault.callee) if is_renamed else (fault.callee,)
+        where = self.callees[0] if not fault.finding.libraries and re.fullmatch(r"[\w:.]+", self.callees[0]) else ""
+        self.style = Style(f"{fault.kind}{f' in {where}' * bool(where)}", tuple(tape.search_path), anonymous)
+        self._doing, self._lines, self._deadline = "", 0, 0.0
+        self._scrubbed = 0  # From which of the search's programs on that is so, counted from 1.
+
+    def _is_same(self, other: Fault | None) -> bool:
+        return other is not None and other.kind == self.fault.kind and other.callee in self.callees
+
+    def _try(self, program: Program) -> Fault | None:
+        size = f"{self._lines} lines, " if self._lines else ""
+        left = max(self._deadline - time.monotonic(), 0)
+        self.progress.status(f"{self._doing}: {size}{self.oracle.runs} scripts tried, {left:.0f} s left")
+        # What a library does as it loads depends on all that the process has loaded.
+        found = (self.oracle.fresh if self.fault.finding.libraries else self.oracle.quick)(render(program, self.style))
+        return found if self._is_same(found) else None
+
+    def _has_fault(self, program: Program) -> bool:
+        found = self._try(program)
+        if found and found.details == self.details:
+            self._lines = code_lines(render(program, self.style))
+            return True
+        return False
+
+    def reduce(self, seconds: float) -> Result:
+        self._deadline = time.monotonic() + seconds
+        plan = self._first_plan()
+        search = Search(build(plan), self.fault.kind, self._has_fault, self._deadline)
+        ending = ""
+        try:
+            self._drop_steps(plan, search)
+            self._run_passes(search)
+        except OutOfTime:
+            ending = "the time ran out; `--time` gives it more"
+        except KeyboardInterrupt:
+            ending = "it was interrupted"
+        self.oracle.close()
+        if self.style.anonymous and not self._scrubbed:
+            raise NoScript(f"the project's values were not yet replaced when shrinking stopped: {ending}")
+        return self._verified(search, ending)
+
+    def _first_plan(self) -> Plan:
+        self._doing = "repeating the fault"
+        similar = None
+        for plan in plans.plans(self.tape, self.fault):
+            try:
+                found = self._try(build(plan)) if plan.steps else None
+            except MissingStep:
+                continue
+            if found and found.details == self.details:
+                return plan
+            similar = similar or (found and (plan, found))
+            if time.monotonic() > self._deadline and not similar:
+                raise NoScript("the time ran out before any script had the fault; `--time` gives it more")
+        if not similar:
+            raise NotRepeated
+        self.details = similar[1].details
+        return similar[0]
+
+    def _drop_steps(self, plan: Plan, search: Search) -> None:
+        """On the tape, where a dropped step's results are still known."""
+        self._doing = "dropping steps"
+
+        def works(steps: list[Step]) -> bool:
+            try:
+                return bool(steps) and search.attempt(build(replace(plan, steps=tuple(steps))))
+            except MissingStep:
+                return False
+
+        minimize(plan.steps, works, MAX_STEP_ATTEMPTS)
+
+    def _run_passes(self, search: Search) -> None:
+        seen: set[str] = set()
+        while (text := render(search.best, self.style).text) not in seen:
+            seen.add(text)
+            for name, shrink in PASSES.items():
+                self._doing = name
+                shrink(search)
+                if name == LAST_PRIVACY_PASS:
+                    self._scrubbed = self._scrubbed or len(search.history)
+
+    def _verified(self, search: Search, ending: str) -> Result:
+        """A fork's memory is not a fresh process's, so the smallest script may fail where a larger one does not."""
+        history = search.history[self._scrubbed - 1 if self.style.anonymous else 0 :]
+        self.progress.status("checking the script in a fresh process")
+        for place in dict.fromkeys(round((len(history) - 1) * share) for share in (1, 0.75, 0.5, 0)):
+            script = render(history[place], self.style)
+            found = self.oracle.fresh(script)
+            if found and self._is_same(found):
+                kept = privacy.kept_values(search.history[0], history[place])
+                return Result(script, found, ending, kept)
+        raise NoScript("the fault showed in trials, but not in a fresh process, so it depends on more than the calls")

@@ -1,0 +1,1 @@
+"""The parts of `repro` that run in a watched process: recording the program, and trying candidate scripts."""
