@@ -62,7 +62,7 @@ class Diagnosis:
         self._told: dict[int, int] = {}
         self._loads = Loads()
 
-    def _current(self, is_final: bool = False) -> dict[int, Finding]:
+    def by_offset(self, is_final: bool = False) -> dict[int, Finding]:
         self.events = read_log(self.path)[0]
         current = {}
         sources.learn_cells(event for event in self.events.values() if event["type"] == "cell")
@@ -76,7 +76,7 @@ class Diagnosis:
 
     def news(self, pid: int | None = None) -> list[Finding]:
         """The findings that are new or have happened again since the last time, counted from then."""
-        current = {offset: finding for offset, finding in self._current().items() if pid in (None, finding.pid)}
+        current = {offset: finding for offset, finding in self.by_offset().items() if pid in (None, finding.pid)}
         told = self._told
         self._told = told | {offset: finding.count for offset, finding in current.items()}
         changes = ((finding, finding.count - told.get(offset, 0)) for offset, finding in current.items())
@@ -87,6 +87,6 @@ class Diagnosis:
         return any(event["type"] == "enabled" for event in self.events.values())
 
     def report(self) -> Report:
-        findings = merge(self._current(is_final=True).values())
+        findings = merge(self.by_offset(is_final=True).values())
         unchecked = [Unchecked(e["what"], e["why"]) for e in self.events.values() if e["type"] == "unchecked"]
         return Report(findings, list(dict.fromkeys(unchecked + self._loads.unchecked())))

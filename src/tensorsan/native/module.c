@@ -127,6 +127,9 @@ FUNCTION(mute) {
 }
 
 FUNCTION(record) {
+  PyObject *code;
+  PARSE("O!", &PyCode_Type, &code);
+  sites_hide(code);
   recorder_on = true;
   Py_RETURN_NONE;
 }

@@ -167,8 +167,12 @@ static const Site *site_in(const Code *code, RawFrame *frame) {
   return site;
 }
 
+static const void *hidden_code;
+
+void sites_hide(PyObject *code) { hidden_code = Py_NewRef(code); }
+
 static Frame skip_shims(RawFrame *frame) {
-  while (frame && IS_SHIM(frame)) frame = PREVIOUS(frame);
+  while (frame && (IS_SHIM(frame) || (const void *)CODE(frame) == hidden_code)) frame = PREVIOUS(frame);
   return frame;
 }
 

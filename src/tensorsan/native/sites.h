@@ -27,6 +27,8 @@ typedef const void *Frame;
 
 /* Files whose path has this part belong to the runtime. */
 void sites_add_runtime(const char *part);
+/* What the frames of this one code object do counts as their callers' doing. */
+void sites_hide(PyObject *code);
 
 Frame frame_of(PyThreadState *state);
 Frame frame_current(void);

@@ -165,7 +165,11 @@ class _Builder:
         fill, values = _contents(tensor, self.plan.rough, is_shared)
         if self.plan.unwritten and tensor.unwritten:
             fill, values = "empty", {}
-        fields: dict[str, Any] = {"fill": fill, "device": tensor.device, "requires_grad": self.has_backward and tensor.requires_grad}
+        fields: dict[str, Any] = {
+            "fill": fill,
+            "device": tensor.device,
+            "requires_grad": self.has_backward and tensor.requires_grad,
+        }
         buffer = None if is_shared else with_layout(tensor.dtype, tensor.sizes, tensor.strides, tensor.offset, total)
         if buffer:
             return self._add(

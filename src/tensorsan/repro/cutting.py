@@ -22,7 +22,7 @@ def cut_dimensions(search: Search) -> None:
     for size in sorted(_sizes(search.best)):
         # Native code checks nothing, so there a careless cut would make a fault of its own.
         is_delicate = search.kind in ADDRESSING and any(s.route not in ("", "torch") for s in search.best)
-        for new in sorted({new for new in (2, 3, 4, 8, 16, size // 8, size // 2) if 0 < new < size}):
+        for new in sorted({new for new in (2, 3, 4, 8, 16, size // 8, size // 2) if 1 < new < size}):
             if size not in _sizes(search.best) or any(map(search.attempt, cuts(search.best, size, new, is_delicate))):
                 break
 

@@ -123,7 +123,7 @@ def stand_ins(value: float | complex) -> list[float]:
     """Plainer numbers that may do as well. The last are powers of two on each side of it."""
     size = abs(value)
     power = math.copysign(2.0 ** min(math.floor(math.log2(size)), 1022), value.real)
-    return [0.0, math.copysign(1.0, value.real)] + ([] if abs(power) == size else [power, 2 * power])
+    return [math.copysign(1.0, value.real), 0.0] + ([] if abs(power) == size else [power, 2 * power])
 
 
 def round_numbers(search: Search) -> None:

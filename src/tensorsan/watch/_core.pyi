@@ -1,6 +1,7 @@
 """The native core. Addresses are ints."""
 
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, NoReturn, TypeVar
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -68,8 +69,8 @@ def refresh() -> None:
 def mute(change: int, /) -> None:
     """While the calling thread's total is above 0, its operators and native calls are not checked."""
 
-def record() -> None:
-    """From now on, calls the handlers `on_call`, `on_return` and `on_stop`. See native/recorder.h."""
+def record(hidden: CodeType, /) -> None:
+    """From now on, calls the handlers in native/recorder.h, and looks through the frames of `hidden`."""
 
 def is_program() -> bool:
     """Whether the calling code runs for the program, and not for one of tensorsan's handlers or sandboxes."""

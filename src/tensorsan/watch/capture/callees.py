@@ -51,10 +51,15 @@ def _locate(address: int) -> tuple[str, str]:
     return os.path.abspath(path), os.fsdecode(place.symbol or b"") if place.address == address else ""
 
 
+def is_cast(function: Any) -> bool:
+    """ctypes makes its own casts through a foreign call."""
+    return function is vars(ctypes)["_cast"]
+
+
 def of_ctypes(function: Any) -> Callee:
-    for name in ("memmove", "memset"):
-        if function is getattr(ctypes, name):
-            return Callee(dotted(CTYPES, name))
+    for name in ("memmove", "memset", "_string_at", "_wstring_at"):
+        if function is getattr(ctypes, name, None):
+            return Callee(dotted(CTYPES, name.lstrip("_")))
     path, symbol = _locate(ctypes.c_void_p.from_buffer(function).value or 0)
     kept = function._objects.values() if isinstance(function._objects, dict) else ()
     loaded = next((item for item in kept if isinstance(item, ctypes.CDLL)), None)

@@ -84,6 +84,8 @@ class Recorder:
             if route in ("address", "array"):
                 self.memories.lend(route, owner)
                 return None
+            if route == "ctypes" and callees.is_cast(function):
+                return None
             callee, site = _callee(route, name, function), _site()
             is_method = route == "extension" and type(owner).__name__ == name.partition(".")[0]
             if is_method:
@@ -171,4 +173,3 @@ def begin(settings: str) -> None:
         handlers.register(handler)
     torch_calls.watch(recorder.before_torch, recorder.on_return)
     atexit.register(recorder.look_for_finding)
-    _core.record()

@@ -46,6 +46,7 @@ def watch(before: Callable[..., Any], after: Callable[[Any, Any, bool], None]) -
 
         return wrapper
 
+    _core.record(Mode.__torch_function__.__code__)
     Mode().__enter__()
     # A mode belongs to one thread, and is off while it handles a call, such as that of `backward`.
     threading.Thread._bootstrap_inner = inside_mode(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
