@@ -86,7 +86,7 @@ FUNCTION(set_log) {
   const char *log;
   PARSE("y", &log);
   events_open(log);
-  verdict_set_last_words(NULL);
+  verdict_set_last_words(NULL, (const int[]){-1, -1, -1});
   Py_RETURN_NONE;
 }
 
