@@ -2,6 +2,7 @@
 
 #define CHUNK_BYTES 512
 #define SMALL_VIEW 1024
+#define PACKED_REACH (16 * KIB)
 
 typedef struct {
   size_t unit;
@@ -47,6 +48,7 @@ typedef struct {
   bool is_small, counts, erases;
   char *found;
   size_t total;
+  enum { CONTENT_UNKNOWN, CONTENT_NUMBERS, CONTENT_PACKED } content;
 } Search;
 
 static PatternMatch match_unit(const Search *search, const char *at) {
@@ -57,12 +59,35 @@ static PatternMatch match_unit(const Search *search, const char *at) {
   return !difference ? PATTERN_UNTOUCHED : !(difference & search->pattern.mask) ? PATTERN_COMPUTED : 0;
 }
 
-static bool matches(const Search *search, const char *element) {
+/* Quantised weights are kept in float tensors too, and such bytes hit a narrow pattern by chance. They give themselves
+ * away by other signalling NaNs, which no arithmetic makes. */
+static bool is_among_packed_bytes(Search *search, const char *at) {
+  size_t unit = search->pattern.unit;
+  if (unit == 8) return false;
+  const char *word = (const char *)((uintptr_t)at & ~(uintptr_t)7);
+  if (word >= search->storage.start && word + 8 <= search->storage.end &&
+      *(const uint64_t *)word == search->pattern.bits)
+    return false;
+  if (search->content != CONTENT_UNKNOWN) return search->content == CONTENT_PACKED;
+  uint32_t sign = 1u << (8 * unit - 1), quiet = ~(uint32_t)search->pattern.mask & (sign - 1);
+  uint32_t infinity = sign - 2 * quiet, own = (uint32_t)search->pattern.bits & (sign - 1);
+  Span near = span_common((Span){(char *)at - PACKED_REACH, (char *)at + PACKED_REACH}, search->storage);
+  bool is_packed = false;
+  for (const char *other = near.start; other + unit <= near.end && !is_packed; other += unit) {
+    uint32_t magnitude = (unit == 4 ? *(const uint32_t *)other : *(const uint16_t *)other) & (sign - 1);
+    is_packed = magnitude > infinity && magnitude < infinity + quiet && magnitude != own;
+  }
+  search->content = is_packed ? CONTENT_PACKED : CONTENT_NUMBERS;
+  return is_packed;
+}
+
+static bool matches(Search *search, const char *element) {
   size_t unit = search->pattern.unit;
   const char *at = (const char *)((uintptr_t)element & ~(unit - 1));
   PatternMatch match = match_unit(search, at);
   if (!(match & search->match)) return false;
-  if (search->pattern.is_rare || (match == PATTERN_UNTOUCHED && search->is_small)) return true;
+  if (search->pattern.is_rare) return !is_among_packed_bytes(search, at);
+  if (match == PATTERN_UNTOUCHED && search->is_small) return true;
   return match_unit(search, at - unit) || match_unit(search, at + unit); /* Random integers hit one unit by chance. */
 }
 
@@ -102,15 +127,11 @@ static bool search_run(char *first, size_t count, size_t step, void *context) {
 }
 
 static Search plan_search(const View *view, const DType *dtype, PatternMatch match) {
-  Search search = {pattern_for(dtype),
-                   match,
-                   view_storage(view),
-                   view->dtype->itemsize,
-                   view_numel(view) <= SMALL_VIEW,
-                   false,
-                   false,
-                   NULL,
-                   0};
+  Search search = {.pattern = pattern_for(dtype),
+                   .match = match,
+                   .storage = view_storage(view),
+                   .itemsize = view->dtype->itemsize,
+                   .is_small = view_numel(view) <= SMALL_VIEW};
   if (view->dtype != dtype) { /* Seen as another type, anything is an ordinary value, so a whole word has to match. */
     search.pattern = (Pattern){8, search.pattern.bits, ~(uint64_t)0, true};
   }
