@@ -32,7 +32,9 @@ def describe_operator(name: str, overload: str) -> tuple[int, int, bytes, tuple[
     names = tuple(argument.name for argument in schema.arguments)
     if namespace not in facts.TORCH_NAMESPACES:
         # An argument that the result may alias is not promised to stay as it is.
-        uses = [_core.USE_UPDATE if argument.alias_info else _core.USE_READ for argument in schema.arguments]
+        # Nor is any in a schema that torch made up from a C++ signature, which has these names and cannot mark one.
+        is_inferred = all(text == f"_{position}" for position, text in enumerate(names))
+        uses = [_core.USE_UPDATE if is_inferred or each.alias_info else _core.USE_READ for each in schema.arguments]
         return _core.OPERATOR_FOREIGN, -1, bytes(uses), names
 
     flags = sum(flag for flag, members in facts.FLAGS.items() if namespace == "aten" and short in members)
