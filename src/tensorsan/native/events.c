@@ -103,6 +103,12 @@ void event_retract(void) {
   unlock(&event_lock);
 }
 
+/* An operator whose derivative is registered from Python reaches its kernel through a few frames of torch's. */
+static bool is_redispatched(Thread *thread, const Call *call, Frame innermost) {
+  const Site *site = call == call_top(thread) && call->operator && innermost ? site_at(innermost) : NULL;
+  return site && site->owner != OWNER_USER && !strcmp(site->function, "redispatch");
+}
+
 static void write_calls(Thread *thread, Frame innermost) {
   static const char *const kinds[] = {"operator", "foreign", "quiet", "node"};
   json_open("calls", '[');
@@ -112,7 +118,7 @@ static void write_calls(Thread *thread, Frame innermost) {
     json_text("kind", kinds[call->kind]);
     json_text("name", call->name);
     json_flag("dispatched", call->operator);
-    json_flag("running", call->frame == innermost || call->interpreted);
+    json_flag("running", call->frame == innermost || call->interpreted || is_redispatched(thread, call, innermost));
     if (call->code) event_code("code", call->code);
     if (call->kind == CALL_NODE) event_site("forward", forward_site(call->sequence));
     json_close('}');
