@@ -4,7 +4,7 @@ import pytest
 
 SUITE = """
     import ctypes, subprocess, sys, unittest
-    import pytest, torch
+    import pytest, tensorsan, torch
 
     def overrun(count=4096):
         x = torch.zeros(16)
@@ -53,6 +53,10 @@ SUITE = """
     class TestOldStyle(unittest.TestCase):
         def test_unittest(self): overrun()
 
+    def test_check():  # Its findings are its own.
+        with pytest.raises(tensorsan.Found):
+            tensorsan.check(lambda x: ctypes.memset(x.data_ptr(), 0, x.numel() * 4 + 4), torch.zeros(4))
+
     def test_after(): assert torch.ones(3).sum() == 3
 """
 
@@ -98,8 +102,8 @@ def run_pytest(installed, source, *options):
     results = {}
     for case in ElementTree.parse(installed.folder / "junit.xml").iter("testcase"):
         failures = [part.text for part in case if part.tag in ("failure", "error")]
-        assert case.get("name") not in results
-        results[case.get("name")] = "".join(failures) or ("passed" if case.find("skipped") is None else "skipped")
+        outcome = "".join(failures) or ("passed" if case.find("skipped") is None else "skipped")
+        results[case.get("name")] = results.get(case.get("name"), "") + outcome  # Teardown may have its own entry.
     return done, results
 
 
@@ -107,7 +111,7 @@ def run_pytest(installed, source, *options):
 def test_each_finding_fails_its_own_test(installed, workers):
     done, results = run_pytest(installed, SUITE, "--tensorsan", "-n", workers, "--tensorsan-json=report.json")
     assert done.returncode == 1, done.stdout
-    for name in ("before", "between", "expected", "after"):
+    for name in ("before", "between", "expected", "check", "after"):
         assert results[f"test_{name}"] == "passed"
     for name in ("overrun", "again", "swallowed", "loader", "cleanup", "xfail", "expected_another", "unittest"):
         assert results[f"test_{name}"].startswith("error[out-of-bounds-write]"), name
@@ -166,6 +170,20 @@ def test_light_and_exact(installed, option, code):
             ctypes.string_at(x.ctypes.data, 8)
     """
     assert run_pytest(installed, source, option)[0].returncode == code
+
+
+def test_damage_that_shows_late_is_not_blamed_on_the_next_test(installed):
+    source = """
+        import ctypes, numpy
+        def test_it():
+            x = numpy.zeros(3, "uint8")
+            ctypes.memset(x.ctypes.data, 1, 4)
+            assert x.sum() == 0
+        def test_next(): pass
+    """
+    _, results = run_pytest(installed, source, "--tensorsan-light")
+    assert "error[out-of-bounds-write]" in results.pop("test_it")
+    assert results == {"test_next": "passed"}
 
 
 @pytest.mark.parametrize("workers", ["0", "1"])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import os
+import sys
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -17,6 +19,8 @@ from tensorsan.runner.command import program_environment
 from tensorsan.session import Session
 from tensorsan.suppressions import Suppressions, unknown
 from tensorsan.watch import start
+
+_LAST_EXCEPTION = ("last_type", "last_value", "last_traceback", "last_exc")
 
 
 class Watcher:
@@ -57,6 +61,9 @@ class Watcher:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_teardown(self) -> Iterator[None]:
         yield from self._phase(raises=False)  # An exception would cut the clean-up short.
+        # Some faults show when a tensor dies. pytest would keep a failed test's variables until the next one runs.
+        if [vars(sys).pop(name) for name in _LAST_EXCEPTION if hasattr(sys, name)]:
+            gc.collect()
 
     def _phase(self, raises: bool) -> Iterator[None]:
         self.session.on_error = "raise" if raises and "keep_going" not in self.modes else "go on"
@@ -103,7 +110,7 @@ def _fail(report: pytest.TestReport, text: str, keep_failure: bool) -> None:
     """The finding comes first. What else went wrong in the test is most likely its victim."""
     failure = pytest.CallInfo.from_call(lambda: pytest.fail(text, pytrace=False), "call").excinfo
     assert failure is not None
-    description = failure.getrepr(style="value")
+    description = failure.getrepr(style="value", chain=False)
     if keep_failure and report.failed:
         description.addsection("the test also failed by itself", report.longreprtext)
     report.outcome, report.longrepr = "failed", description
