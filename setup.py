@@ -1,14 +1,23 @@
 """Builds the native core. Everything else is in pyproject.toml."""
 
+import os
 import platform
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 NATIVE = Path("src/tensorsan/native")
-HAS_CORE = sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
+# Elsewhere the package is pure Python, and the commands that need the core say so.
+HAS_CORE = (
+    sys.implementation.name == "cpython"
+    and sys.platform == "linux"
+    and platform.machine() in ("x86_64", "aarch64")
+    and platform.libc_ver()[0] == "glibc"
+)
 
 # Reaches the Python processes below `tensorsan run` that were started with a PYTHONPATH of their own.
 START_HOOK = 'import os; "TENSORSAN_RUN" in os.environ and __import__("tensorsan.boot").boot.boot()\n'
@@ -57,4 +66,21 @@ class BuildWithStartHook(build_py):
             Path(self.build_lib, "tensorsan.pth").write_text(START_HOOK)
 
 
-setup(ext_modules=[core, cuda] if HAS_CORE else [], cmdclass={"build_py": BuildWithStartHook})
+class BuildInParallel(build_ext):
+    """setuptools compiles an extension's files one after another."""
+
+    def build_extensions(self) -> None:
+        compile_files = self.compiler.compile
+
+        def compile_each(sources: list[str], **options: object) -> list[str]:
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+                return list(pool.map(lambda source: compile_files([source], **options)[0], sources))
+
+        self.compiler.compile = compile_each
+        super().build_extensions()
+
+
+setup(
+    ext_modules=[core, cuda] if HAS_CORE else [],
+    cmdclass={"build_py": BuildWithStartHook, "build_ext": BuildInParallel},
+)

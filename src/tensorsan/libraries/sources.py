@@ -14,6 +14,8 @@ from typing import Any
 
 MAX_READ = 512 << 20  # The largest real table, the names of a debug build of LLVM, is a tenth of this.
 MAX_MEMBER = 8 << 30
+# Without O_NONBLOCK, opening a named pipe would wait for a writer. Windows lacks it, and needs O_BINARY.
+_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
 
 class Unreadable(Exception):
@@ -32,8 +34,7 @@ class Source(ABC):
     @contextmanager
     def opened(self) -> Iterator[None]:
         try:
-            # Without O_NONBLOCK, opening a named pipe would wait for a writer.
-            self._descriptor = os.open(self._file, os.O_RDONLY | os.O_NONBLOCK)
+            self._descriptor = os.open(self._file, _OPEN_FLAGS)
             try:
                 status = os.fstat(self._descriptor)
                 if not stat.S_ISREG(status.st_mode):
@@ -58,6 +59,10 @@ class Source(ABC):
     def unpack(self, layout: struct.Struct, offset: int, what: str) -> tuple[Any, ...]:
         return layout.unpack(self.read(offset, layout.size, what))
 
+    def _read_file(self, count: int, offset: int) -> bytes:
+        os.lseek(self._descriptor, offset, os.SEEK_SET)  # Windows has no pread.
+        return os.read(self._descriptor, count)
+
     @abstractmethod
     def _prepare(self, file_size: int) -> None: ...
 
@@ -70,7 +75,7 @@ class FileSource(Source):
         self.size = file_size
 
     def _read(self, offset: int, count: int) -> bytes:
-        return os.pread(self._descriptor, count, offset)
+        return self._read_file(count, offset)
 
 
 class MemberSource(Source):
@@ -111,7 +116,7 @@ class MemberSource(Source):
             raise Unreadable(f"it would unpack to more than {MAX_MEMBER >> 30} GiB")
         if not 0 <= member.header_offset <= file_size - self._LOCAL_HEADER.size:
             raise Unreadable("its place in the wheel is damaged")
-        header = os.pread(self._descriptor, self._LOCAL_HEADER.size, member.header_offset)
+        header = self._read_file(self._LOCAL_HEADER.size, member.header_offset)
         magic, name_size, extra_size = self._LOCAL_HEADER.unpack(header)
         position = member.header_offset + len(header) + name_size + extra_size
         self._end = position + member.compress_size
@@ -133,7 +138,7 @@ class MemberSource(Source):
         pieces = []
         wanted = min(self.BLOCK, self.size - start)
         while wanted:
-            packed = os.pread(self._descriptor, min(wanted, 1 << 18, self._end - position), position)
+            packed = self._read_file(min(wanted, 1 << 18, self._end - position), position)
             piece = inflater.decompress(packed, wanted) if inflater else packed
             position += len(packed) - (len(inflater.unconsumed_tail) if inflater else 0)
             if not piece and (not packed or (inflater and inflater.eof)):

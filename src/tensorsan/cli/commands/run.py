@@ -32,7 +32,9 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
 
 def require_core() -> None:
     if importlib.util.find_spec("tensorsan.watch._core") is None:
-        raise UsageError("this command needs tensorsan's native core, which is built for Linux on x86-64 and aarch64")
+        raise UsageError(
+            "this needs tensorsan's native core, which is built for Linux on x86-64 and aarch64, with glibc"
+        )
 
 
 def run(args: argparse.Namespace) -> int:

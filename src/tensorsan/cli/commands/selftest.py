@@ -10,6 +10,7 @@ import argparse
 import sys
 
 import tensorsan
+from tensorsan.cli.commands.run import require_core
 from tensorsan.cli.output import Output, add_output_arguments, write
 from tensorsan.errors import EXIT_FAILED, UsageError
 
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    require_core()
     import json
     from dataclasses import asdict
 
