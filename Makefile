@@ -6,13 +6,16 @@ INSTALLED := .venv/installed
 READY := .venv/ready
 NATIVE := $(wildcard src/tensorsan/native/*.[ch])
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test transparency lint bench clean
 
 demo: $(INSTALLED) ## Run three faulty programs, plainly and under tensorsan
 	@$(PYTHON) examples/demo/run.py
 
 test: $(READY) ## Run the tests that need no CUDA
 	$(PYTHON) -m pytest -n 2 --ignore tests/cuda
+
+transparency: $(READY) ## Compare all of torch's operator samples, and more models, with plain torch
+	TRANSPARENCY_SHARE=1 $(PYTHON) -m pytest -n 2 tests/transparency
 
 lint: $(READY) ## Check style and types
 	$(PYTHON) -m ruff check .

@@ -53,9 +53,16 @@ static void unlink_from(List *list, size_t links, Block *block) {
 
 ArenaLimits arena_default_limits(void) {
   pages_init();
-  /* Most mappings are left to the program. A small block takes a whole page, which the limit on slots bounds. */
-  return (ArenaLimits){LESSER(pages_mapping_limit() / 4, 32768), 2048 * MIB / page_size, 32 * MIB,
-                       pages_have_markers()};
+  /* The kernel hands out neither the middle of the address space nor what follows it until all else is used. So the
+   * region needs no reservation, which would count against `ulimit -v`. */
+  uintptr_t top = (uintptr_t)1 << LESSER(64 - __builtin_clzl((uintptr_t)__builtin_frame_address(0)), 47);
+  return (ArenaLimits){
+      .hole_slots = LESSER(pages_mapping_limit() / 4, 32768), /* Most mappings are left to the program. */
+      .slots = 2048 * MIB / page_size,                        /* The smallest block takes a page. */
+      .quarantine_bytes = 32 * MIB,
+      .markers = pages_have_markers(),
+      .region = {(char *)(top / 2), (char *)(top / 2 + top / 8)},
+  };
 }
 
 bool arena_init(ArenaLimits wanted) {
@@ -63,11 +70,7 @@ bool arena_init(ArenaLimits wanted) {
   limits = wanted;
   limits.slots = LESSER(limits.slots, SHELVES * BLOCKS_PER_SHELF);
   memset(canary_image, CANARY, sizeof canary_image);
-  /* The kernel hands out neither the middle of the address space nor what follows it until all else is used. So the
-   * region needs no reservation, which would count against `ulimit -v`. */
-  uintptr_t top = (uintptr_t)1 << (64 - __builtin_clzl((uintptr_t)__builtin_frame_address(0)));
-  top = LESSER(top, (uintptr_t)1 << 47);
-  region = (Span){(char *)(top / 2), (char *)(top / 2 + top / 8)};
+  region = limits.region;
   /* Low halves that are far from 0 make a pointer cut to 32 bits look unlike a null pointer. */
   frontier = region.start + 0x90000000u;
   Block *trial = arena_allocate(1, 1);

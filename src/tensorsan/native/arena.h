@@ -34,6 +34,7 @@ typedef struct {
   size_t slots;            /* How many slots there may be in all. */
   size_t quarantine_bytes; /* How much freed memory may stay resident for the sake of use-after-free. */
   bool markers;
+  Span region; /* The addresses to use. */
 } ArenaLimits;
 
 ArenaLimits arena_default_limits(void);

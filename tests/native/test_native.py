@@ -1,0 +1,26 @@
+"""The parts of the core that need no Python, against simple models and under the compiler's sanitizers."""
+
+import platform
+import subprocess
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+NATIVE = HERE.parents[1] / "src/tensorsan/native"
+PROGRAMS = {"arena": ["arena.c", "pages.c"], "view": ["view.c", "pattern.c"]}
+FLAGS = ["-std=gnu11", "-O1", "-g", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-fno-strict-aliasing", "-pthread"]
+
+
+@pytest.mark.parametrize(
+    ("program", "sanitizer"), [("arena", "address,undefined"), ("arena", "thread"), ("view", "address,undefined")]
+)
+def test_against_a_model(tmp_path, program, sanitizer):
+    sources = [HERE / f"{program}_model.c", *(NATIVE / name for name in PROGRAMS[program])]
+    sanitize = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
+    subprocess.run(["cc", *FLAGS, *sanitize, f"-I{NATIVE}", *sources, "-o", tmp_path / program], check=True)
+    # Older sanitizer runtimes cannot cope with today's address randomisation.
+    fixed_addresses = ["setarch", platform.machine(), "-R"]
+    prefix = fixed_addresses if subprocess.run([*fixed_addresses, "true"]).returncode == 0 else []
+    done = subprocess.run([*prefix, tmp_path / program], capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout) == (0, "ok\n"), done.stderr

@@ -1,0 +1,30 @@
+"""Correct programs give bit-identical output and no finding. `make transparency` runs all of each; CI a seeded part."""
+
+import functools
+import os
+from pathlib import Path
+
+import pytest
+from support import programs
+
+HERE = Path(__file__).parent
+SHARE = os.environ.get("TRANSPARENCY_SHARE", "0.08")
+
+
+@functools.cache
+def expected(program):
+    run = programs.plain(HERE, HERE / program, SHARE)
+    assert run.code == 0, run.err
+    return run.out.splitlines()
+
+
+@pytest.mark.parametrize("mode", [[], ["--light"]], ids=["default", "light"])
+@pytest.mark.parametrize(
+    "program", [pytest.param(f"{name}.py", marks=pytest.mark.xdist_group(name)) for name in ("operators", "features", "models")]
+)
+def test_results_are_bit_identical(tmp_path, monkeypatch, program, mode):
+    monkeypatch.setattr(programs, "TIMEOUT", 3000)
+    run = programs.sanitized(tmp_path, *mode, HERE / program, SHARE)
+    assert run.code == 0, run.err
+    assert "tensorsan's" not in run.unchecked
+    assert run.out.splitlines() == expected(program) != []
