@@ -16,15 +16,23 @@ def boot() -> None:
     if not os.path.exists(log):  # The run is over, and only its environment lives on.
         return
     try:
-        from tensorsan.watch import start
+        from tensorsan.watch import handlers, start
     except ImportError as error:
         _say_unwatched(log, f"tensorsan's native core does not load there: {error}")
     else:
         if not start.is_watching():
             start.start(log)
+            handlers.register(on_recorded)
             on_error = "go on" if "keep_going" in modes else "ask" if options.SUPPRESSING in modes else "stop"
             start.configure("light" in modes, "exact" in modes, on_error)
             start.watch_imports()
+
+
+def on_recorded() -> BaseException | None:
+    """The session that decides is made only once there is something to decide."""
+    from tensorsan.session import current
+
+    return current().on_recorded()
 
 
 def _say_unwatched(log: str, why: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 ENVIRONMENT_VARIABLE = "TENSORSAN_RUN"
 RECORD_VARIABLE = "TENSORSAN_RECORD"  # Set by `repro`.
+PYTEST_MARKER = "tensorsan_expect"
 
 MODES = {
     "light": "allocator checks only, with no per-operator hook; cheap enough to leave on",

@@ -70,7 +70,7 @@ def current() -> Session:
     global _session, _log
     if _session is None:
         try:
-            from tensorsan.watch import start
+            from tensorsan.watch import handlers, start
         except ImportError as error:
             raise UsageError(f"watching needs the native core, for Linux on x86-64 or aarch64: {error}") from None
         if not start.is_watching():
@@ -79,6 +79,7 @@ def current() -> Session:
             start.set_last_words(last_words.command(_log.path))
         # Under `tensorsan run`, the process above does the printing.
         _session = Session(start.log_path(), prints=_log is not None)
+        handlers.register(_session.on_recorded)
         if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
             shell.events.register("post_execute", _session.catch_up)
     return _session

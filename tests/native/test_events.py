@@ -45,7 +45,10 @@ def test_index_of_inverts_any_permutation(sizes, random):
 @given(st.lists(st.one_of(st.text(), st.binary())), st.binary())
 def test_the_log_reader_skips_what_is_torn(tmp_path_factory, lines, tail):
     path = tmp_path_factory.getbasetemp() / "log"
-    encoded = [json.dumps({"count": 1, "type": x}).encode() if isinstance(x, str) else b"\0" + x.replace(b"\n", b"") for x in lines]
+    encoded = [
+        json.dumps({"count": 1, "type": x}).encode() if isinstance(x, str) else b"\0" + x.replace(b"\n", b"")
+        for x in lines
+    ]
     whole = b"".join(line + b"\n" for line in encoded)
     path.write_bytes(whole + tail.replace(b"\n", b""))
     events, end = read_log(str(path))

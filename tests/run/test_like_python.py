@@ -44,7 +44,9 @@ def test_the_users_sitecustomize_runs(tmp_path):
 
 
 def test_settings_made_before_importing_torch_count(tmp_path):
-    script = write(tmp_path, "import os\nos.environ['OMP_NUM_THREADS'] = '1'\nimport torch\nprint(torch.get_num_threads())")
+    script = write(
+        tmp_path, "import os\nos.environ['OMP_NUM_THREADS'] = '1'\nimport torch\nprint(torch.get_num_threads())"
+    )
     assert sanitized(tmp_path, script).out == "1\n"
 
 
@@ -82,7 +84,9 @@ def test_signals_reach_the_program_once(tmp_path, send, number):
 
 
 def test_a_terminal_stays_one_and_pdb_works(tmp_path):
-    script = write(tmp_path, f"import sys\nanswer = 6 * 7\nbreakpoint()\nprint('terminal', sys.stdout.isatty())\n{NULL_READ}")
+    script = write(
+        tmp_path, f"import sys\nanswer = 6 * 7\nbreakpoint()\nprint('terminal', sys.stdout.isatty())\n{NULL_READ}"
+    )
     ours, theirs = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     process = subprocess.Popen([*TENSORSAN, "run", script], env=environment(TERM="xterm", NO_COLOR=""), **streams)
@@ -117,7 +121,7 @@ CHILDREN = {
             process.join()
     """,
     "shell": "import os, sys\nos.system(f'{sys.executable} child.py || true')",
-    "pool-that-would-hang": "import multiprocessing\nmultiprocessing.get_context('fork').Pool(1).map(__import__, ['child'])",
+    "pool-that-would-hang": "import multiprocessing as m\nm.get_context('fork').Pool(1).map(__import__, ['child'])",
 }
 
 

@@ -118,7 +118,9 @@ def test_a_report_tells_the_whole_story(tmp_path):
 
 def test_the_culprit_is_the_users_line_and_not_a_packages(tmp_path):
     write(tmp_path, "import ctypes\ndef read():\n    ctypes.string_at(8, 1)", "site-packages/vendor.py")
-    script = write(tmp_path, "import sys\nsys.path.append(sys.path[0] + '/site-packages')\nimport vendor\nvendor.read()")
+    script = write(
+        tmp_path, "import sys\nsys.path.append(sys.path[0] + '/site-packages')\nimport vendor\nvendor.read()"
+    )
     assert sanitized(tmp_path, script).places == [("wild-access", 4)]
 
 

@@ -64,7 +64,11 @@ def transformed():
         return torch.func.functional_call(module, parameters, (x,)).sum()
 
     gradients = torch.func.vmap(torch.func.grad(loss), (None, 0))(dict(module.named_parameters()), torch.randn(3, 8))
-    return gradients, torch.func.hessian(lambda x: x.sin().prod())(torch.randn(3)), torch.func.functionalize(lambda x: x.clone().add_(1))(torch.ones(2))
+    return (
+        gradients,
+        torch.func.hessian(lambda x: x.sin().prod())(torch.randn(3)),
+        torch.func.functionalize(lambda x: x.clone().add_(1))(torch.ones(2)),
+    )
 
 
 def profiled():
@@ -86,7 +90,10 @@ def autocast():
 
 def checkpointed():
     module = model()
-    return [trained(module, lambda x, old=old: checkpoint(module, x.requires_grad_(), use_reentrant=old)) for old in (False, True)]
+    return [
+        trained(module, lambda x, old=old: checkpoint(module, x.requires_grad_(), use_reentrant=old))
+        for old in (False, True)
+    ]
 
 
 def nested():
@@ -94,7 +101,9 @@ def nested():
     layer = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
     with torch.no_grad():
         padded = layer(torch.randn(2, 3, 8), src_key_padding_mask=torch.tensor([[False, False, True], [False] * 3]))
-    return padded, [nn.Linear(8, 4)(torch.nested.nested_tensor(parts, layout=layout)) for layout in (torch.strided, torch.jagged)]
+    return padded, [
+        nn.Linear(8, 4)(torch.nested.nested_tensor(parts, layout=layout)) for layout in (torch.strided, torch.jagged)
+    ]
 
 
 def sparse():
@@ -124,7 +133,20 @@ def meta():
     return list(shape), trained(module), nn.LazyLinear(3)(torch.ones(1, 2))
 
 
-FEATURES = [compiled, exported, transformed, profiled, scripted, autocast, checkpointed, nested, sparse, quantized, mkldnn, meta]
+FEATURES = [
+    compiled,
+    exported,
+    transformed,
+    profiled,
+    scripted,
+    autocast,
+    checkpointed,
+    nested,
+    sparse,
+    quantized,
+    mkldnn,
+    meta,
+]
 
 warnings.simplefilter("ignore")
 torch.set_num_threads(1)

@@ -26,7 +26,7 @@ def results(op, dtype):
             )
             if outputs and inputs:
                 found.append(torch.autograd.grad(outputs, inputs, [*map(torch.ones_like, outputs)], allow_unused=True))
-        except (RuntimeError, TypeError, ValueError) as error:
+        except (RuntimeError, TypeError, ValueError, AssertionError) as error:
             found.append(type(error).__name__)
     return found
 

@@ -20,7 +20,8 @@ def expected(program):
 
 @pytest.mark.parametrize("mode", [[], ["--light"]], ids=["default", "light"])
 @pytest.mark.parametrize(
-    "program", [pytest.param(f"{name}.py", marks=pytest.mark.xdist_group(name)) for name in ("operators", "features", "models")]
+    "program",
+    [pytest.param(f"{name}.py", marks=pytest.mark.xdist_group(name)) for name in ("operators", "features", "models")],
 )
 def test_results_are_bit_identical(tmp_path, monkeypatch, program, mode):
     monkeypatch.setattr(programs, "TIMEOUT", 3000)

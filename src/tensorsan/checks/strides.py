@@ -17,8 +17,8 @@ def is_told_layout(view: View, integers: Sequence[int]) -> bool:
     if view.is_contiguous:
         return view.data != view.base and view.info.offset in beyond_sizes
     moving = [d for d, size in enumerate(view.sizes) if size > 1]
-    for strides in (view.steps, view.strides):
-        wanted = [strides[d] for d in moving if strides[d] not in (1, view.itemsize)]
+    for strides, unit in ((view.steps, 1), (view.strides, view.itemsize)):
+        wanted = [strides[d] for d in moving if strides[d] != unit]
         if all(stride in beyond_sizes for stride in wanted):
             return True
         if _follow_each_other([strides[d] for d in moving], integers) and not _follow_each_other(view.sizes, integers):

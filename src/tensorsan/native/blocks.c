@@ -18,6 +18,7 @@ Block *block_make(size_t size, size_t alignment, bool from_numpy) {
   Block *block = thread && size ? arena_allocate(size, settings.exact ? 1 : alignment) : NULL;
   say_what_is_given_up(block);
   if (!block) return NULL;
+  if (settings.sandboxed) arena_zero(block); /* What a kernel leaves unwritten must not differ between repeats. */
   Frame frame = frame_current();
   Call *call = call_running(thread, frame), *outermost = call_outermost(thread, frame);
   Life *life = &block->life;

@@ -42,7 +42,9 @@ static void report(const Block *copy, const Site *freed) {
 
 /* `y = x[i].mul_(2)` treats the copy as a value, on purpose. Writing to it in a later line treats it as a view. */
 static bool is_taken_for_a_view(const Life *life) {
-  return life->copy.maker->owner == OWNER_USER && !site_same_line(life->copy.maker, life->copy.writer);
+  /* NumPy reads unseen, so a copy that it shares is judged only if it dies at once. */
+  return !life->shared_with_numpy && life->copy.maker->owner == OWNER_USER &&
+         !site_same_line(life->copy.maker, life->copy.writer);
 }
 
 void copy_freed(Thread *thread, const Block *copy) {

@@ -10,6 +10,8 @@
 #include "poison.h"
 #include "saved.h"
 
+#define REDUCE_WHERE 6 /* The place of `where` among the arguments of `ufunc.reduce`. */
+
 static Block *expose_view(Invocation *invocation, const View *view, const Site *site) {
   Block *block = arena_find_live(view->base);
   if (!block) return NULL;
@@ -43,7 +45,7 @@ PyObject *hook_data_ptr(Invocation *invocation) {
 }
 
 static void share_with_numpy(Block *block, const View *view) {
-  block->life.copy_state = COPY_NONE;
+  if (block->life.copy_state == COPY_WRITTEN) block->life.copy_state = COPY_NONE;
   block->life.shared_with_numpy = block->life.seen_by_torch = true;
   if (saved_seal(view)) saved_shared_with_numpy = true;
 }
@@ -73,6 +75,26 @@ PyObject *hook_tensor_read(Invocation *invocation) {
   Block *block = tensor_read(tensor, &view) == TENSOR_PLAIN ? arena_find_live(view.base) : NULL;
   if (block) block->life.copy_state = COPY_NONE, block->life.last_read = tick();
   return invoke(invocation);
+}
+
+PyObject *hook_to_list(Invocation *invocation) {
+  Thread *thread = invocation->thread;
+  const TensorImpl *tensor = tensor_of(invocation->self);
+  View view;
+  bool is_checked = !settings.light && tensor_read(tensor, &view) == TENSOR_PLAIN;
+  Call *call =
+      is_checked ? call_push(thread, CALL_QUIET, invocation, invocation_name(invocation), frame_current()) : NULL;
+  if (!call) return hook_tensor_read(invocation);
+  Block *block = arena_find_live(view.base);
+  if (!view_fits(&view))
+    metadata_report_input(tensor, &view, false);
+  else if (!block)
+    heap_check(tensor, &view);
+  else if (poison_fills(block, &view)) /* A list of a partly written tensor is only a copy. */
+    poison_check_read(block, &view);
+  PyObject *result = hook_tensor_read(invocation);
+  if (call_reopen(thread, invocation)) metadata_end_call(call), call_pop(thread);
+  return result;
 }
 
 /* from_numpy, frombuffer, from_dlpack and the like: the result may be a tensor over someone else's memory. */
@@ -163,5 +185,31 @@ PyObject *hook_array_write(Invocation *invocation) {
   /* A ufunc returns what it wrote to. The other functions write to their first argument. */
   bool returns_output = invocation->wrapper->style == STYLE_VECTORCALL && result != Py_None;
   recheck_array(returns_output ? result : invocation->count ? invocation->items[0] : NULL, name);
+  return result;
+}
+
+static bool is_masked(const Invocation *invocation) {
+  if (invocation->positional > REDUCE_WHERE) return invocation->items[REDUCE_WHERE] != Py_True;
+  if (invocation->keywords)
+    return PyDict_GetItemString(invocation->keywords, "where") &&
+           PyDict_GetItemString(invocation->keywords, "where") != Py_True;
+  for (Py_ssize_t i = invocation->positional; i < invocation->count; i++)
+    if (!PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(invocation->names, i - invocation->positional), "where"))
+      return invocation->items[i] != Py_True;
+  return false;
+}
+
+/* A ufunc or its `reduce`. Its operands are looked at afterwards, when those that were outputs have been written. */
+PyObject *hook_ufunc(Invocation *invocation) {
+  PyObject *result = invocation->wrapper->style == STYLE_VECTORCALL ? hook_array_write(invocation) : invoke(invocation);
+  Thread *thread = invocation->thread;
+  View view;
+  for (Py_ssize_t i = 0; result && i < invocation->positional; i++) {
+    Block *block = collect_array_view(invocation->items[i], &view) ? arena_find_live(view.base) : NULL;
+    if (!block || !block->life.poisoned_as || !block->life.seen_by_torch || is_masked(invocation)) continue;
+    if (!call_push(thread, CALL_QUIET, invocation, invocation_name(invocation), frame_current())) break;
+    poison_check_read(block, &view);
+    call_pop(thread);
+  }
   return result;
 }

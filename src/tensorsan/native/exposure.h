@@ -7,10 +7,12 @@ PyObject *hook_data_ptr(Invocation *invocation);
 PyObject *hook_to_numpy(Invocation *invocation);
 PyObject *hook_to_dlpack(Invocation *invocation);
 PyObject *hook_tensor_read(Invocation *invocation);
+PyObject *hook_to_list(Invocation *invocation);
 PyObject *hook_borrow(Invocation *invocation);
 PyObject *hook_storage_address(Invocation *invocation);
 PyObject *hook_storage_move(Invocation *invocation);
 
 PyObject *hook_array_address(Invocation *invocation);
 PyObject *hook_array_empty(Invocation *invocation);
+PyObject *hook_ufunc(Invocation *invocation);
 PyObject *hook_array_write(Invocation *invocation);

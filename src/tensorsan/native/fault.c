@@ -9,6 +9,7 @@
 
 #include "addresses.h"
 #include "boundary.h"
+#include "sandbox.h"
 #include "signals.h"
 #include "verdict.h"
 
@@ -123,6 +124,7 @@ static void record(const Fault *fault, const siginfo_t *info, Block *block, Thre
   json_flag("no_address", info->si_code == SI_KERNEL);
   json_flag("protected", info->si_signo == SIGSEGV && info->si_code == SEGV_ACCERR);
   json_flag("worker", owner != thread_if_known());
+  json_flag("by_sandbox", sandbox_caused(fault->address));
   event_block("block", block);
   write_suspects(fault, owner);
   if (!block) address_describe_truncated(fault->address);

@@ -47,7 +47,11 @@ static bool start_tensor(Thread *thread, Call *call, const TensorImpl *tensor, U
     call->copy_source = block_ref(block), call->copy_source_known = true;
   if (call->operator->flags & OPERATOR_GROWS && !call->block_count)
     call->kept_bytes = view.storage_bytes, call_add_block(call, block, false);
-  if (use == USE_METADATA) return true;
+  if (use == USE_METADATA) {
+    if (!view.storage_bytes && !call->has_outsider && !view_fits(&view))
+      call->outsider = view, call->has_outsider = true, call->misfit_storage = tensor_storage(tensor);
+    return true;
+  }
   if (!view_fits(&view)) {
     if (use != USE_UNKNOWN) metadata_report_input(tensor, &view, use_writes(use));
     return true;

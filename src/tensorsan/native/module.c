@@ -184,6 +184,8 @@ static Hook hook_named(const char *name) {
       {"to_numpy", hook_to_numpy},
       {"to_dlpack", hook_to_dlpack},
       {"tensor_read", hook_tensor_read},
+      {"to_list", hook_to_list},
+      {"ufunc", hook_ufunc},
       {"borrow", hook_borrow},
       {"storage_address", hook_storage_address},
       {"storage_move", hook_storage_move},

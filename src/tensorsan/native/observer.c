@@ -6,6 +6,7 @@
 #include "device.h"
 #include "forward.h"
 #include "kernels.h"
+#include "metadata.h"
 #include "patch.h"
 #include "verdict.h"
 
@@ -27,6 +28,8 @@ static void probe(Thread *thread, const char *phase, const void *record) {
   Py_XDECREF(callback("on_probe", "sK", phase, (unsigned long long)(uintptr_t)record));
   callback_leave(thread, gil);
 }
+
+static bool is_raising(void) { return exceptions_in_flight && exceptions_in_flight(); }
 
 static Values inputs_of(const void *record) {
   const Value *start = FIELD_AT(const Value *, record, record_inputs);
@@ -55,7 +58,7 @@ static void foreign_end(Thread *thread, Call *call, Values outputs) {
   if (!call->boundary) return;
   add_tensors(&call->boundary->results, outputs, NULL);
   call->boundary->no_result = outputs.start == outputs.end;
-  call->boundary->raised = call->boundary->no_result && exceptions_in_flight && exceptions_in_flight();
+  call->boundary->raised = call->boundary->no_result && is_raising();
   if (!call->boundary->no_result && outputs.start->tag == torch_layout.tag_double)
     call->boundary->number = outputs.start->real;
   boundary_after(thread, call);

@@ -32,6 +32,8 @@
 #define CLONE3 435
 
 static volatile sig_atomic_t refused;
+static Span sealed[256]; /* Shared memory that is now read-only. */
+static size_t sealed_count;
 
 /* Reading and writing are safe, because no descriptor leads outside and none can be opened for writing. */
 static const int allowed[] = {
@@ -116,6 +118,12 @@ bool sandbox_take_refusal(void) {
   return was_refused;
 }
 
+bool sandbox_caused(const char *fault_address) {
+  for (size_t i = 0; i < sealed_count; i++)
+    if (span_holds(sealed[i], fault_address)) return true;
+  return refused;
+}
+
 static void on_refusal(int number, siginfo_t *info, void *context) {
   (void)number, (void)info;
   refused = true;
@@ -185,6 +193,7 @@ static bool cut_shared_memory(const Span *keep, size_t keep_count) {
   while (fscanf(maps, "%p-%p %4s%*[^\n]", (void **)&shared.start, (void **)&shared.end, access) == 3) {
     if (access[3] != 's' || access[1] != 'w') continue;
     if (mprotect(shared.start, span_bytes(shared), PROT_READ)) return false;
+    if (sealed_count < COUNT(sealed)) sealed[sealed_count++] = shared;
     for (size_t i = 0; i < keep_count; i++)
       if (span_bytes(span_common(shared, keep[i])) && !make_private(span_common(shared, keep[i]))) return false;
   }

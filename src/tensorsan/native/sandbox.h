@@ -17,5 +17,8 @@ void sandbox_serialise_openmp(void);
 /* Whether the sandbox has refused a system call since the last time that this was asked. */
 bool sandbox_take_refusal(void);
 
+/* Whether a fault may be the sandbox's own doing. Signal-safe. */
+bool sandbox_caused(const char *fault_address);
+
 /* Copies bytes to fresh memory in which they start right after, or end right before, a wide unmapped range. */
 char *sandbox_place(Span bytes, bool at_start);

@@ -55,6 +55,7 @@ Call *call_push(Thread *thread, CallKind kind, const void *key, const char *name
   call->site = parent && parent->frame == frame ? parent->site : NULL;
   call->block_count = 0;
   call->written = 0;
+  call->misfit_storage = NULL;
   call->poison_source.block = call->overwritten.block = call->copy_source.block = NULL;
   if (!parent) thread->state = frame ? PyGILState_GetThisThreadState() : NULL;
   thread->active_at = tick();

@@ -44,6 +44,7 @@ typedef struct {
   /* What the checks at an operator's start leave for those at its end. */
   BlockRef poison_source, overwritten, copy_source;
   size_t kept_bytes;
+  const void *misfit_storage; /* Set if `outsider` does not fit its storage. Only to compare. */
   bool may_compute, all_poison, wrote_saved, copy_source_known;
 
   Boundary *boundary; /* Kept for the next call at this depth. */

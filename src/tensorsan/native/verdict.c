@@ -59,7 +59,7 @@ static void say_last_words(void) {
   }
   if (to_be_replaced) return;
   if (frame_current() && PyGILState_Check()) PyEval_SaveThread(); /* In Jupyter, a Python thread carries the output. */
-  pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0); /* fork() would run handlers and take locks. */
+  pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);   /* fork() would run handlers and take locks. */
   if (!child) execv(last_words[0], last_words), _exit(127);
   while (child > 0 && waitpid(child, NULL, 0) < 0 && errno == EINTR) continue;
 }

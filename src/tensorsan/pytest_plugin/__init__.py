@@ -8,8 +8,6 @@ import pytest
 
 from tensorsan import options
 
-MARKER = "tensorsan_expect"
-
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("tensorsan").addoption
@@ -29,7 +27,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", f"{MARKER}(*kinds): with --tensorsan, the test must cause these findings")
+    config.addinivalue_line(
+        "markers", f"{options.PYTEST_MARKER}(*kinds): with --tensorsan, the test must cause these findings"
+    )
     _start(config, vars(config.option))  # For when a conftest.py loaded this plugin.
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from tensorsan.checks.diagnose import Diagnosis
 from tensorsan.finding import KINDS, Finding, Found
-from tensorsan.pytest_plugin import MARKER
+from tensorsan.options import PYTEST_MARKER
 from tensorsan.pytest_plugin.record import Record
 from tensorsan.report.text import render_finding
 from tensorsan.runner.command import program_environment
@@ -94,7 +94,11 @@ class Watcher:
         if body_has_ended and self.missing and not report.skipped:
             wanted = " and ".join(sorted(self.missing))
             wrong = [kind for kind in sorted(self.missing) if kind not in KINDS]
-            text = str(unknown(MARKER, "kind", wrong[0], list(KINDS))) if wrong else f"{MARKER}: no {wanted} was found"
+            text = (
+                str(unknown(PYTEST_MARKER, "kind", wrong[0], list(KINDS)))
+                if wrong
+                else f"{PYTEST_MARKER}: no {wanted} was found"
+            )
             _fail(report, text, keep_failure=True)
 
     def pytest_sessionfinish(self) -> None:
@@ -103,7 +107,7 @@ class Watcher:
 
 def _expected_kinds(item: pytest.Item) -> list[str]:
     """A marker with no kind stands for one that no finding has, so that the test fails and says so."""
-    return [str(kind) for marker in item.iter_markers(MARKER) for kind in marker.args or [""]]
+    return [str(kind) for marker in item.iter_markers(PYTEST_MARKER) for kind in marker.args or [""]]
 
 
 def _fail(report: pytest.TestReport, text: str, keep_failure: bool) -> None:

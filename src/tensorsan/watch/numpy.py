@@ -31,4 +31,6 @@ def watch(numpy: Any, light: bool) -> None:
     writers = [(name, members[name]) for name in WRITING_METHODS] + [("ufunc.at", vars(numpy.ufunc)["at"])]
     writers += [(n, f) for n, f in vars(native).items() if n in WRITING_FUNCTIONS or isinstance(f, numpy.ufunc)]
     for name, function in writers:
-        _core.wrap(function, "array_write", f"NumPy's {name.lstrip('_')}")
+        hook = "ufunc" if isinstance(function, numpy.ufunc) else "array_write"
+        _core.wrap(function, hook, f"NumPy's {name.lstrip('_')}")
+    _core.wrap(vars(numpy.ufunc)["reduce"], "ufunc", "a reduction in NumPy")

@@ -128,13 +128,5 @@ def on_extension_loaded(args: tuple[object, ...], result: object) -> None:
 
 
 @handlers.register
-def on_recorded() -> BaseException | None:
-    """The session that decides is made only once there is something to decide."""
-    from tensorsan.session import current
-
-    return current().on_recorded()
-
-
-@handlers.register
 def on_foreign_call(*args: object) -> None:
     """Until torch is imported there is nothing to inspect."""

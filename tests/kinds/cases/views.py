@@ -102,6 +102,13 @@ def transposed_address(fixed):
 
 
 @faulty("strides-ignored", "transposed")
+def transposed_with_a_stride_equal_to_the_element_size(fixed):
+    x, out = matrix(3, 4).t(), torch.zeros(4, 3)
+    x = x.contiguous() if fixed else x
+    lib.twice(x.data_ptr(), out.data_ptr(), 12)  # CULPRIT
+
+
+@faulty("strides-ignored", "transposed")
 def transposed_square_address(fixed):
     x, out = matrix(5, 5).t(), torch.zeros(5)
     x = x.contiguous() if fixed else x

@@ -19,6 +19,7 @@ from tensorsan.events import Event, parse_event
 from tensorsan.watch import _core
 
 WAIT_FOR_ANY_CHILD = 0x40000000  # __WALL
+REACHES_OUTSIDE = "the call reaches outside the process, as to a file, so it cannot be repeated"
 RESULT_MARK = b"\0result\0"
 
 _output = -1
@@ -77,6 +78,8 @@ class Child:
                 raise outcome
             return outcome
         last = {event["type"]: event for event in map(parse_event, events.splitlines()) if event}
+        if last.get("fault", {}).get("by_sandbox"):
+            raise Inconclusive(REACHES_OUTSIDE)
         ending = signal.Signals(-status).name if -status in signal.valid_signals() else f"exit code {status}"
         return Outcome(
             None,
@@ -114,7 +117,7 @@ def _serve(work: Callable[[], Any], output: int) -> None:
         except BaseException as error:
             outcome = Outcome(failure=f"it raised {type(error).__name__}: {error!s:.200}")
         if _core.sandbox_refused():
-            outcome = Inconclusive("the call reaches outside the process, as to a file, so it cannot be repeated")
+            outcome = Inconclusive(REACHES_OUTSIDE)
         with open(output, "wb") as pipe:
             pipe.write(RESULT_MARK + pickle.dumps(outcome))
     finally:

@@ -90,10 +90,12 @@ class _Examination:
     def can_be_made_dense(self, argument: Argument) -> bool:
         view = argument.view
         integers = self.integers if argument.held_with is None else argument.held_with
-        if argument.vague or self.call.route == "numba" or strides.is_told_layout(view, integers):
-            return False  # numba compiles anew for each layout.
+        if argument.vague or strides.is_told_layout(view, integers):
+            return False
         if self.call.is_bare(argument):
             return view.is_dense and not view.is_contiguous
+        if self.call.route == "numba":  # It compiles anew for each layout.
+            return False
         has_offset = argument.route == "tensor" and view.data != view.base
         has_dtype = argument.route == "array" or hasattr(sys.modules["torch"], view.dtype)
         return argument.object is not None and has_dtype and (has_offset or not view.is_contiguous)

@@ -14,7 +14,7 @@ TENSOR_HOOKS = {
     "data_ptr": "data_ptr",
     "const_data_ptr": "data_ptr",
     "numpy": "to_numpy",
-    "tolist": "tensor_read",
+    "tolist": "to_list",
     "untyped_storage": "tensor_read",
     "apply_": "tensor_read",
 }
