@@ -104,6 +104,9 @@ static void observer_end(const void *record, void *context) {
   if (!call) return;
   if (call->operator) {
     Values outputs = FIELD_AT(Values, record, record_outputs);
+    /* Even a view of a released storage may be refused, with an error that says nothing of the cause. */
+    if (call->misfit_storage && is_raising())
+      metadata_report(call->misfit_storage, &call->outsider, false, DEVICE_HOST);
     if (device) device_operator_end(thread, call, outputs);
     (call->kind == CALL_FOREIGN ? foreign_end : kernel_end)(thread, call, outputs);
   }

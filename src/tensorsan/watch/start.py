@@ -111,7 +111,7 @@ def _watch(name: str, module: object) -> None:
     if name == "torch" and options.RECORD_VARIABLE in os.environ:
         from tensorsan.watch.capture import recorder
 
-        recorder.begin(os.environ[options.RECORD_VARIABLE])
+        recorder.begin(os.environ[options.RECORD_VARIABLE], log_path())
 
 
 @handlers.register

@@ -19,7 +19,7 @@ from tensorsan.repro import origins
 from tensorsan.repro.code import Call, Unknown
 from tensorsan.repro.fault import first_fault
 from tensorsan.repro.tape import Site, Step, Tape
-from tensorsan.watch import _core, handlers, start
+from tensorsan.watch import _core, handlers
 from tensorsan.watch.capture import callees, jit_source, torch_calls, torch_names
 from tensorsan.watch.capture.memory import Memories
 from tensorsan.watch.capture.values import Describer, Handles
@@ -46,14 +46,14 @@ def _site() -> Site | None:
 
 
 class Recorder:
-    def __init__(self, folder: str, thorough: set[int]) -> None:
+    def __init__(self, folder: str, thorough: set[int], log: str) -> None:
         """Calls from the `thorough` line numbers have their values taken whatever the size."""
         self.folder, self.thorough = folder, thorough
         self.clock = 0
         self.memories, self.handles = Memories(lambda: self.clock), Handles()
         self.first: dict[object, Step] = {}
         self.latest: dict[object, collections.deque[Step]] = {}
-        self.log, self.log_size, self.log_read = start.log_path(), 0, 0
+        self.log, self.log_size, self.log_read = log, 0, 0
         self.is_saved = False
 
     def _describer(self, site: Site | None, is_native: bool) -> Describer:
@@ -164,9 +164,9 @@ def _callee(route: str, name: str, function: Any) -> callees.Callee:
 
 
 @functools.cache
-def begin(settings: str) -> None:
+def begin(settings: str, log: str) -> None:
     folder, thorough = json.loads(settings)
-    recorder = Recorder(folder, set(thorough))
+    recorder = Recorder(folder, set(thorough), log)
     with contextlib.suppress(OSError):  # For a finding that needs no steps, this says which Python had it.
         Tape(sys.executable, list(sys.path)).save(folder, "empty")
     for handler in (recorder.on_call, recorder.on_return, recorder.on_stop):
