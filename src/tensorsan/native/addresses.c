@@ -47,6 +47,7 @@ void address_note(Thread *thread, const View *view, PyObject *number, const Site
                          site,
                          {site_at(frame), site_at(frame_caller(frame))}};
   views[bucket][chosen] = *view;
+  if (ways[chosen].block.block) ways[chosen].block.block->life.address_pending = true;
   Py_XDECREF(old_number);
 }
 

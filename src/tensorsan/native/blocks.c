@@ -2,6 +2,7 @@
 
 #include "copies.h"
 #include "events.h"
+#include "quarantine.h"
 #include "verdict.h"
 
 static void say_what_is_given_up(const Block *block) {
@@ -49,7 +50,7 @@ void block_free(Block *block) {
     life->freed = site_of_user(frame_current());
     life->freed_by = call ? call->name : NULL;
   }
-  arena_free(block, exposed);
+  arena_free(block, exposed && quarantine_wants(block, call && call->kind != CALL_FOREIGN));
 }
 
 void block_describe(Block *block, const View *view) {

@@ -123,6 +123,7 @@ void boundary_before(Thread *thread, Call *call, Origin origin) {
     bool keep_site = argument->route == ROUTE_ADDRESS && block->life.exposed_by;
     block_expose(thread, block, keep_site ? block->life.exposed : call_site(call),
                  keep_site ? block->life.exposed_by : call->name);
+    if (argument->route == ROUTE_ADDRESS) block->life.address_pending = false;
     call_add_block(call, block, !argument->read_only);
     block_check(block, CANARY_ALL, DAMAGE_EARLIER);
     block->life.last_read = tick();

@@ -20,6 +20,7 @@ typedef struct {
   bool shared_with_numpy;
   bool contested;         /* Threads that we do not see may write to it at any time. */
   bool address_forgotten; /* The table of addresses no longer has every view that was handed out. */
+  bool address_pending;   /* Python has its address as a number, and no call has been given that yet. */
   uint8_t copy_state;
   uint8_t ndim;
 

@@ -1,5 +1,7 @@
 #include "pattern.h"
 
+#include <wchar.h>
+
 #define CHUNK_BYTES 512
 #define SMALL_VIEW 1024
 #define PACKED_REACH (16 * KIB)
@@ -25,6 +27,10 @@ void pattern_fill(Span span, const DType *dtype) {
   uint64_t bits = pattern_for(dtype).bits;
   char *at = span.start;
   for (; at < span.end && (uintptr_t)at % 8; at++) *at = (char)(bits >> (uintptr_t)at % 8 * 8);
+  if ((uint32_t)bits == bits >> 32 && at < span.end) { /* libc has the widest stores. */
+    size_t units = (size_t)(span.end - at) / 8 * 2;
+    at = (char *)(wmemset((wchar_t *)at, (wchar_t)bits, units) + units);
+  }
   for (; at + 8 <= span.end; at += 8) *(uint64_t *)at = bits;
   for (; at < span.end; at++) *at = (char)(bits >> (uintptr_t)at % 8 * 8);
 }
