@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -80,19 +80,25 @@ def shared(hint: str, value: Any, private: str = "", library: str = "") -> Share
     return Shared(hint, Code("{} = {}", (value,)), private, library)
 
 
-def transform(tree: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy of the tree with `change` applied to each leaf."""
+def transform(tree: Any, change: Callable[[Any], Any], is_leaf: Callable[[Any], bool] | None = None) -> Any:
+    """A copy of the tree with `change` applied to each leaf, and to each branch that is to count as one."""
+
+    def each(items: Iterable[Any]) -> tuple[Any, ...]:
+        return tuple(transform(item, change, is_leaf) for item in items)
+
+    if is_leaf and is_leaf(tree):
+        return change(tree)
     if isinstance(tree, Code):
-        return replace(tree, parts=transform(tree.parts, change))
+        return replace(tree, parts=each(tree.parts))
     if isinstance(tree, Call):
-        function, args = transform(tree.function, change), transform(tree.args, change)
-        return replace(tree, function=function, args=args, kwargs=tuple(transform(dict(tree.kwargs), change).items()))
+        function, args, kwargs = *each([tree.function]), each(tree.args), transform(dict(tree.kwargs), change, is_leaf)
+        return replace(tree, function=function, args=args, kwargs=tuple(kwargs.items()))
     if type(tree) in (list, tuple):
-        return type(tree)(transform(item, change) for item in tree)
+        return type(tree)(each(tree))
     if type(tree) is dict:
-        return {key: transform(item, change) for key, item in tree.items()}
+        return dict(zip(tree, each(tree.values()), strict=True))
     if isinstance(tree, slice):
-        return slice(*transform((tree.start, tree.stop, tree.step), change))
+        return slice(*each((tree.start, tree.stop, tree.step)))
     return change(tree)
 
 

@@ -1,21 +1,23 @@
-"""Cuts a dimension everywhere at once: in each tensor that has it, and in the numbers that speak of it."""
+"""Cuts a dimension everywhere at once: in each tensor and list that has it, and in the numbers that speak of it."""
 
 from __future__ import annotations
 
-import functools
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from tensorsan.repro.buffers import Buffer, Random
-from tensorsan.repro.code import leaves, transform
+from tensorsan.repro.code import Source, leaves, transform
 from tensorsan.repro.fault import ADDRESSING
 from tensorsan.repro.program import Program, buffers, with_value
 from tensorsan.repro.search import Search
 
 BARE_ROUTES = ("ctypes", "cffi")
 MAX_INDEX_TENSORS = 4
+# A list no longer than this may be a shape, and a dimension no larger may be built into a kernel.
+SMALL = 4
 
 
 def cut_dimensions(search: Search) -> None:
@@ -23,8 +25,20 @@ def cut_dimensions(search: Search) -> None:
         # Native code checks nothing, so there a careless cut would make a fault of its own.
         is_delicate = search.kind in ADDRESSING and any(s.route not in ("", "torch") for s in search.best)
         for new in sorted({new for new in (2, 3, 4, 8, 16, size // 8, size // 2) if 1 < new < size}):
-            if size not in _sizes(search.best) or any(map(search.attempt, cuts(search.best, size, new, is_delicate))):
+            if size not in _sizes(search.best) or any(map(search.attempt, _cuts(search.best, size, new, is_delicate))):
                 break
+
+
+def _is_series(value: Any) -> bool:
+    return type(value) in (list, tuple) and len(value) > SMALL and all(type(n) in (int, float, bool) for n in value)
+
+
+def _series(program: Program) -> list[Any]:
+    """The long lists of numbers among the arguments."""
+    found: list[Any] = []
+    for statement in program:
+        transform(statement.value, found.append, _is_series)
+    return list(filter(_is_series, found))
 
 
 def _scalars(program: Program) -> list[int]:
@@ -32,7 +46,8 @@ def _scalars(program: Program) -> list[int]:
 
 
 def _sizes(program: Program) -> set[int]:
-    return {size for _, buffer in buffers(program) if not buffer.rigid for size in buffer.sizes}
+    dimensions = {size for _, buffer in buffers(program) if not buffer.rigid for size in buffer.sizes}
+    return dimensions | set(map(len, _series(program)))
 
 
 def _itemsize(dtype: str) -> int:
@@ -40,32 +55,40 @@ def _itemsize(dtype: str) -> int:
     return max(int(digits or 8) // 8, 1)
 
 
-def cuts(program: Program, old: int, new: int, is_delicate: bool) -> Iterator[Program]:
-    """The same cut, with different guesses at which numbers are meant as that size or as indices into it."""
-    sizes, scalars = _sizes(program), _scalars(program)
-    linked = {old: new}
+def _linked(program: Program, old: int, new: int) -> dict[int, int]:
+    """What becomes of the numbers that seem to be that size, a count or stride that holds it, or a little off one."""
+    sizes = _sizes(program)
+    anchors = {size: new if size == old else size for size in sizes}
     for _, buffer in buffers(program):
         smaller = [new if size == old else size for size in buffer.sizes]
-        for dim in range(len(smaller)) if not buffer.rigid else ():
+        for dim in range(0 if buffer.rigid else len(smaller)):
             for unit in (1, _itemsize(buffer.dtype)):
-                product = math.prod(buffer.sizes[dim:]) * unit
-                if product not in sizes and old in buffer.sizes[dim:]:
-                    linked.setdefault(product, math.prod(smaller[dim:]) * unit)
-    for number in scalars:
-        is_near = abs(number - old) <= max(1, old // 8) and min(sizes, key=lambda size: abs(size - number)) == old
-        if is_near and old > 2:
-            linked.setdefault(number, max(number - old + new, 0))
+                anchors.setdefault(math.prod(buffer.sizes[dim:]) * unit, math.prod(smaller[dim:]) * unit)
+    linked = {old: new}
+    for number in set(_scalars(program)):
+        anchor = min(anchors, key=lambda anchor: abs(anchor - number))
+        if anchors[anchor] != anchor and abs(number - anchor) <= max(1, anchor // 8):
+            linked[number] = max(number - anchor + anchors[anchor], 0)
+    return linked
 
-    if is_delicate:
-        others = [number for number in (*sizes, *scalars) if number not in linked]
-        is_told = any(number in linked for number in scalars) or not any(s.route in BARE_ROUTES for s in program)
-        if not is_told or old <= 4 or any(new <= number < old for number in others):
-            return
 
-    cut = program
-    for place, buffer in buffers(program):
-        cut = with_value(cut, place, _cut(buffer, old, new))
-    told = tuple(replace(s, value=transform(s.value, lambda n: linked.get(n, n) if type(n) is int else n)) for s in cut)
+def _is_safe(program: Program, old: int, new: int, linked: dict[int, int]) -> bool:
+    """Whether native code hears of the cut, and the sizes and numbers that it is given stay in their order."""
+    scalars = _scalars(program)
+    indices = {n for _, buffer in buffers(program) if "int" in buffer.dtype for n in buffer.values.values()}
+    sources = " ".join(source.text for statement in program for source in leaves(statement.value, Source))
+    is_built_in = old <= SMALL or any(abs(int(digits) - old) <= 1 for digits in re.findall(r"\b\d+\b", sources))
+    is_told = any(number in linked for number in scalars) or old in indices
+    is_bare = any(statement.route in BARE_ROUTES for statement in program)
+    overtakes = any(new < number < old for number in (*_sizes(program), *scalars) if number not in linked)
+    return (is_told or not is_bare) and not is_built_in and not overtakes
+
+
+def _cuts(program: Program, old: int, new: int, is_delicate: bool) -> Iterator[Program]:
+    """The same cut, with different guesses at which numbers are meant as that size or as indices into it."""
+    linked = _linked(program, old, new)
+    if is_delicate and not _is_safe(program, old, new, linked):
+        return
 
     def as_size(number: int) -> int:
         return new if number == old else number
@@ -79,8 +102,10 @@ def cuts(program: Program, old: int, new: int, is_delicate: bool) -> Iterator[Pr
     def as_good_index(number: int) -> int:
         return min(number, new - 1) if number < old else number
 
+    cut = _cut(program, old, _positions(program, old, new))
+    told = _with_scalars(cut, lambda number: linked.get(number, number))
     places = [place for place, buffer in buffers(cut) if "int" in buffer.dtype and (buffer.values or buffer.fill != 0)]
-    for base in (told,) if is_delicate or told == cut else (told, cut):
+    for base in (told,) if is_delicate else (told, cut, _with_scalars(cut, as_length), _with_scalars(cut, as_index)):
         yield _remapped(base, dict.fromkeys(places, as_index))
         for place in places[:MAX_INDEX_TENSORS]:
             for meaning in (as_index, as_length):
@@ -90,10 +115,14 @@ def cuts(program: Program, old: int, new: int, is_delicate: bool) -> Iterator[Pr
             yield base
 
 
+def _with_scalars(program: Program, meaning: Callable[[int], int]) -> Program:
+    return tuple(replace(s, value=transform(s.value, lambda n: meaning(n) if type(n) is int else n)) for s in program)
+
+
 def _remapped(program: Program, meanings: dict[int, Callable[[int], int]]) -> Program:
     for place, meaning in meanings.items():
         buffer: Buffer = program[place].value
-        fill: Any = meaning(buffer.fill) if buffer.is_constant else buffer.fill
+        fill = meaning(buffer.fill) if buffer.is_constant else buffer.fill
         if isinstance(fill, Random):
             fill = Random(meaning(fill.low), meaning(fill.high))
         values = {flat: meaning(value) for flat, value in buffer.values.items() if meaning(value) != fill}
@@ -101,19 +130,33 @@ def _remapped(program: Program, meanings: dict[int, Callable[[int], int]]) -> Pr
     return program
 
 
-def _cut(buffer: Buffer, old: int, new: int) -> Buffer:
-    if buffer.rigid:
-        return buffer
-    dims = [dim for dim, pick in enumerate(buffer.window) if isinstance(pick, tuple) and pick[1] == old]
-    smaller = functools.reduce(lambda so_far, dim: _cut_dimension(so_far, dim, new), dims, buffer)
-    return replace(smaller, sizes=tuple(new if size == old else size for size in buffer.sizes))
+def _dimensions(buffer: Buffer, size: int) -> list[tuple[int, int]]:
+    """The buffer's dimensions along which its view has this size, each with the view's start."""
+    picks = () if buffer.rigid else enumerate(buffer.window)
+    return [(dim, pick[0]) for dim, pick in picks if isinstance(pick, tuple) and pick[1] == size]
 
 
-def _cut_dimension(buffer: Buffer, dim: int, new: int) -> Buffer:
-    """Keeps the places that hold values, then the first ones; and all that lies outside the view."""
-    pick = buffer.window[dim]
-    assert isinstance(pick, tuple)
-    inside, stride = range(pick[0], sum(pick)), math.prod(buffer.shape[dim + 1 :])
-    valued = sorted({place for flat in buffer.values if (place := flat // stride % buffer.shape[dim]) in inside})
-    kept = sorted(list(dict.fromkeys([*valued[:new], *inside[:new]]))[:new])
-    return buffer.take(dim, [*range(inside.start), *kept, *range(inside.stop, buffer.shape[dim])], (pick[0], new))
+def _positions(program: Program, old: int, new: int) -> list[int]:
+    """The same for every tensor, so that rows stay together: those that hold the rarest values, then the first."""
+    groups = [{items.index(max(items)), items.index(min(items))} for items in _series(program) if len(items) == old]
+    for _, buffer in buffers(program):
+        for dim, start in _dimensions(buffer, old):
+            stride = math.prod(buffer.shape[dim + 1 :])
+            places = {flat // stride % buffer.shape[dim] - start for flat in buffer.values}
+            groups.insert(0, {place for place in places if 0 <= place < old})
+    wanted = [place for group in sorted(groups, key=len) for place in sorted(group)[:new]]
+    return sorted(list(dict.fromkeys([*wanted, *range(new)]))[:new])
+
+
+def _cut(program: Program, old: int, kept: list[int]) -> Program:
+    def shorten(value: Any) -> Any:
+        if _is_series(value) and len(value) == old:
+            return type(value)(value[place] for place in kept)
+        if not isinstance(value, Buffer) or value.rigid:
+            return value
+        for dim, start in _dimensions(value, old):  # All that lies outside the view stays.
+            positions = [*range(start), *(start + place for place in kept), *range(start + old, value.shape[dim])]
+            value = value.take(dim, positions, (start, len(kept)))
+        return replace(value, sizes=tuple(len(kept) if size == old else size for size in value.sizes))
+
+    return tuple(replace(statement, value=transform(statement.value, shorten, _is_series)) for statement in program)

@@ -16,7 +16,7 @@ import torch
 
 from tensorsan.events import read_log
 from tensorsan.repro import origins
-from tensorsan.repro.code import Call, Unknown
+from tensorsan.repro.code import Call, Code, Unknown
 from tensorsan.repro.fault import first_fault
 from tensorsan.repro.tape import Site, Step, Tape
 from tensorsan.watch import _core, handlers
@@ -87,13 +87,14 @@ class Recorder:
             if route == "ctypes" and callees.is_cast(function):
                 return None
             callee, site = _callee(route, name, function), _site()
-            is_method = route == "extension" and type(owner).__name__ == name.partition(".")[0]
-            if is_method:
-                args = (owner, *args) if owner is not function or name.endswith(".__call__") else args
-            made = args[0] if name.endswith(".__init__") else None
+            cls, _, method = name.rpartition(".")
+            args = (owner, *args) if _is_instance(owner, cls) else args
+            is_method = bool(args) and _is_instance(args[0], cls)
+            made = args[0] if is_method and method == "__init__" else None
             describe = self._describer(site, True)
-            values = tuple(map(describe, args[made is not None :]))
-            code = Call(callee.code, values, tuple(describe(kwargs).items()), fixed=route in ("ctypes", "cffi"))
+            target = Code(f"{{}}.{method}", (describe(args[0]),)) if is_method and made is None else callee.code
+            values = tuple(map(describe, args[is_method:]))
+            code = Call(target, values, tuple(describe(kwargs).items()), fixed=route in ("ctypes", "cffi"))
             step = self._add(route, getattr(function, "__name__", name), code, site, callee.library)
             if made is not None:
                 step.results = (self.handles.add(made, step),)
@@ -150,6 +151,10 @@ class Recorder:
                     room -= self.memories.fill_in(tensor, room)
             tape = Tape(sys.executable, list(sys.path), steps, self.memories.lent(TORCH_BYTES))
         tape.save(self.folder, os.getpid())
+
+
+def _is_instance(value: object, class_name: str) -> bool:
+    return any(cls.__name__ == class_name for cls in type(value).__mro__)
 
 
 def _callee(route: str, name: str, function: Any) -> callees.Callee:

@@ -57,7 +57,7 @@ def describe(function: Any) -> Function:
         return Function(name)
     for namespace in NAMESPACES:
         module = sys.modules.get(f"torch.{namespace}".rstrip("."))
-        short = name.removeprefix(f"{namespace}_")
+        short = name.removeprefix(f"{namespace}_") if namespace else name
         # Some, such as max_pool2d, are wrapped under their own names.
         is_wrapped = module and function.__module__ == module.__name__ and hasattr(module, short)
         if getattr(module, short, None) is function or is_wrapped:

@@ -144,14 +144,20 @@ def public_name(module_name: object, path: str) -> Code | None:
         return dotted(NUMPY, path)
     if module.__name__.partition(".")[0] == "torch":
         return dotted(TORCH if module is sys.modules["torch"] else Module(module.__name__), path)
-    return dotted(origins.module(module.__name__, file), path) if origins.is_installed(file) or ".so" in file else None
+    return (
+        dotted(origins.module(module.__name__, file), path)
+        if origins.is_installed(file) or file.endswith(".so")
+        else None
+    )
 
 
-def _named(value: Any) -> Code | None:
-    """Classes, and members of enumerations, pybind11's included."""
+def _named(value: Any) -> Code | Call | None:
+    """Classes, members of enumerations, pybind11's included, and objects of an extension's classes."""
     kind = type(value)
     if isinstance(value, type):
         return public_name(value.__module__, value.__qualname__)
     if isinstance(value, enum.Enum) or hasattr(kind, "__members__"):
         return public_name(kind.__module__, f"{kind.__qualname__}.{value.name}")
-    return None
+    is_native = str(getattr(sys.modules.get(kind.__module__), "__file__", "")).endswith(".so")
+    # Nobody saw it being made, but a new one may do.
+    return Call(cls) if is_native and (cls := public_name(kind.__module__, kind.__qualname__)) else None

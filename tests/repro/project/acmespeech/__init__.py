@@ -1,0 +1,1 @@
+"""Every name in this package stands for a secret."""

@@ -1,0 +1,70 @@
+"""Each route and each fault of several steps, from the recording to the script. Forks keep it quick."""
+
+import io
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import build, programs
+
+from tensorsan import options
+from tensorsan.events import Log, read_log
+from tensorsan.repro import tape
+from tensorsan.repro.fault import first_fault
+from tensorsan.repro.oracle import Oracle
+from tensorsan.repro.progress import Progress
+from tensorsan.repro.reducer import Reducer
+from tensorsan.runner.command import START_FOLDER
+
+HERE = Path(__file__).parent
+CASES = re.findall(
+    r"^=== ([^\n]*): ([\w-]+)\n(.*?)^---\n(.*?)(?:\n\n|\n\Z)", (HERE / "cases.txt").read_text(), re.M | re.S
+)
+
+
+class WarmOracle(Oracle):
+    def fresh(self, script):
+        return self.quick(script)
+
+    def close(self):
+        pass
+
+
+@pytest.fixture(scope="module")
+def oracle(tmp_path_factory):
+    oracle = WarmOracle(sys.executable, str(tmp_path_factory.mktemp("trials")))
+    yield oracle
+    Oracle.close(oracle)
+
+
+@pytest.fixture(scope="module")
+def recordings(tmp_path_factory):
+    build.plain(), build.extension(), build.cython_module()
+    folder, log = tmp_path_factory.mktemp("tapes"), Log()
+    paths = [programs.write(folder, case[2], f"case{number}.py") for number, case in enumerate(CASES)]
+    environment = programs.environment()
+    environment["PYTHONPATH"] = f"{START_FOLDER}:{environment['PYTHONPATH']}"
+    environment[options.ENVIRONMENT_VARIABLE] = options.encode(log.path, set())
+    environment[options.RECORD_VARIABLE] = json.dumps([str(folder), []])
+    pids = map(int, subprocess.check_output([sys.executable, HERE / "fork_each.py", *paths], env=environment).split())
+    events = read_log(log.path)[0].values()
+    return {
+        case[0]: (tape.load(str(folder), pid), first_fault(event for event in events if event["pid"] == pid))
+        for case, pid in zip(CASES, pids, strict=True)
+    }
+
+
+@pytest.mark.parametrize(("name", "kind", "pieces"), [(c[0], c[1], c[3]) for c in CASES], ids=[c[0] for c in CASES])
+def test_case(recordings, oracle, name, kind, pieces):
+    recorded, fault = recordings[name]
+    assert fault.kind == kind
+    result = Reducer(recorded, fault, oracle, Progress(io.StringIO()), anonymous=True).reduce(120)
+    script = result.script.text
+    print(script)
+    assert (result.fault.kind, result.ending, result.kept) == (kind, "", [])
+    assert len(script) < 1200
+    for piece in pieces.splitlines():
+        assert piece[1:] not in script if piece.startswith("!") else piece.replace("\\n", "\n") in script

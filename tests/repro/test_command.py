@@ -1,0 +1,180 @@
+"""`tensorsan repro`, as a user runs it."""
+
+import ast
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import build, programs
+
+from tensorsan.cli.main import main
+from tensorsan.repro.destination import Destination
+
+PROJECT = Path(__file__).with_name("project")
+
+
+def repro(folder, *words):
+    return programs.execute([*programs.TENSORSAN, "repro", "-o", "bug", *words], folder)
+
+
+def first_kind(folder):
+    return programs.sanitized(folder, "repro.py").report["findings"][0]["kind"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "start"),
+    [
+        ("label", "index-out-of-range", ["train.py"]),
+        ("edge", "index-out-of-range", ["-m", "train"]),
+        ("address", "use-after-free", ["--", sys.executable, "train.py"]),
+    ],
+)
+def test_fault_at_step_25_becomes_a_short_anonymous_script(tmp_path, fault, kind, start):
+    project = shutil.copytree(PROJECT, tmp_path / "acme project")
+    run = repro(project, "--anonymize", *start, fault)
+    assert (run.code, run.out) == (0, "started\n"), run.err
+    assert "had to stay" not in run.err
+    bug = shutil.move(project / "bug", tmp_path)
+    shutil.rmtree(project)
+
+    files = {path.name: path.read_text() for path in Path(bug).iterdir()}
+    assert sorted(files) == ["README.md", "repro.py"]
+    assert len(files["repro.py"].splitlines()) <= 15
+    assert len("".join(files.values())) < 3000
+    assert "tensorsan" not in files["repro.py"]
+    for secret in ("acme", "secret", "transcript", "listener", "train", "/tmp", socket.gethostname()):
+        assert secret not in "".join(files.values())
+    numbers = [node.value for node in ast.walk(ast.parse(files["repro.py"])) if isinstance(node, ast.Constant)]
+    assert all(number in range(9) for number in numbers if isinstance(number, float))
+    assert all(abs(number) <= 64 for number in numbers if isinstance(number, int))
+    assert all(part in files["README.md"] for part in (files["repro.py"], f"[{kind}]", "- torch 2", "- Python 3"))
+    assert first_kind(bug) == kind
+
+
+def test_fault_in_a_worker_with_a_private_library(tmp_path):
+    source = f"""
+        import ctypes, multiprocessing, torch
+        def work(n):
+            library = ctypes.CDLL({build.plain_path()!r})
+            out = torch.zeros(1024)
+            library.fill(ctypes.c_void_p(out.data_ptr()), *map(ctypes.c_int64, (0, n, 1)))
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.map(work, [1024, 1025])  # It would wait for ever for the worker that is stopped.
+    """
+    run = repro(tmp_path, "--anonymize", programs.write(tmp_path, source))
+    assert run.code == 0, run.err
+    assert f"had to stay:\n  - the library {build.plain_path()}\n" in run.err
+    assert "the fault is silent" in (tmp_path / "bug/README.md").read_text()
+
+
+def test_runs_again_for_large_values_that_the_call_destroyed(tmp_path):
+    source = f"""
+        import ctypes, torch
+        print("run")
+        library = ctypes.CDLL({build.plain_path()!r})
+        labels = torch.zeros(1_200_000, dtype=torch.int64)
+        labels[:2] = torch.tensor([2, 2_400_000 - 1])
+        counts = labels.view(torch.int32)  # Counting the first label turns the second into a bad one.
+        library.histogram(*(ctypes.c_void_p(t.data_ptr()) for t in (labels, counts)), ctypes.c_int64(2))
+    """
+    run = repro(tmp_path, programs.write(tmp_path, source))
+    assert (run.code, run.out) == (0, "run\nrun\n"), run.err
+    assert "running the program once more" in run.err
+
+
+def test_no_finding(tmp_path):
+    run = repro(tmp_path, programs.write(tmp_path, "raise SystemExit(3)"))
+    assert (run.code, run.err) == (
+        1,
+        "tensorsan: no script was written: the program exited with 3 and had no finding\n",
+    )
+    assert not (tmp_path / "bug").exists()
+
+
+def test_fault_that_no_script_can_have(tmp_path):
+    source = """
+        import ctypes, torch
+        x = torch.zeros(1024)
+        unnamed = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t)(ctypes._memset_addr)
+        unnamed(x.data_ptr(), 0, 5000)
+    """
+    run = repro(tmp_path, programs.write(tmp_path, source))
+    assert run.code == 1
+    assert "no script was written" in run.err
+    assert "a function pointer that no library exports" in run.err
+    assert not (tmp_path / "bug").exists()
+
+
+def test_ctrl_c_keeps_the_best_script(tmp_path):
+    interrupting = """
+        import os, signal, sys
+        from tensorsan.cli.main import main
+        from tensorsan.repro.passes import PASSES
+        PASSES["cutting dimensions"] = lambda search: os.killpg(0, signal.SIGINT)
+        sys.exit(main(["repro", "-o", "bug", "program.py"]))
+    """
+    programs.write(tmp_path, programs.OVERRUN)
+    done = subprocess.run(
+        [sys.executable, programs.write(tmp_path, interrupting, "driver.py")],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert done.returncode == 0, done.stderr
+    assert "shrinking stopped early: it was interrupted" in done.stderr
+    assert "torch.zeros(10)" in (tmp_path / "bug/repro.py").read_text()
+
+
+@pytest.mark.parametrize("name", ["repro.py", "README.md"])
+@pytest.mark.parametrize("how", ["own", "edited", "link"])
+def test_users_files_are_left_alone(tmp_path, capsys, name, how):
+    path = tmp_path / name
+    if how == "edited":
+        Destination(str(tmp_path)).write("pass\n", "# Fault\n")
+    if how == "link":
+        path.symlink_to(tmp_path / "nowhere")
+    else:
+        path.write_text("mine\n" + (path.read_text() if path.exists() else ""))
+    assert main(["repro", "-o", str(tmp_path), str(programs.write(tmp_path, "open(__file__ + '.ran', 'w')"))]) == 2
+    assert name in capsys.readouterr().err
+    assert path.is_symlink() or path.read_text().startswith("mine")
+    assert not list(tmp_path.glob("*.ran"))
+
+
+def test_own_files_are_replaced(tmp_path):
+    for script in ("first\n", "second\n"):
+        Destination(str(tmp_path / "a/b")).write(script, "# Fault\n")
+    assert (tmp_path / "a/b/repro.py").read_text() == "second\n"
+    assert sorted(os.listdir(tmp_path / "a/b")) == ["README.md", "repro.py"]
+
+
+def test_file_that_appears_meanwhile_is_left_alone(tmp_path):
+    destination = Destination(str(tmp_path))
+    (tmp_path / "repro.py").write_text("mine")
+    destination.write("ours", "# Fault\n")
+    assert ((tmp_path / "repro.py").read_text(), Path(destination.script).read_text()) == ("mine", "ours")
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        (["-o", "program.py/bug", "program.py"], "is not a folder"),
+        (["-o", "", "program.py"], "is not a folder"),
+        (["-o", "bug", "missing.py"], "no such script"),
+        (["-o", "bug"], "nothing to run"),
+        (["-o", "bug", "--time", "nan", "program.py"], "seconds above 0"),
+    ],
+)
+def test_wrong_use(tmp_path, words, complaint):
+    programs.write(tmp_path, "pass")
+    run = programs.execute([*programs.TENSORSAN, "repro", *words], tmp_path)
+    assert run.code == 2
+    assert complaint in run.err
+    assert "Traceback" not in run.err
