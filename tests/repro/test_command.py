@@ -53,6 +53,7 @@ def test_fault_at_step_25_becomes_a_short_anonymous_script(tmp_path, fault, kind
     assert all(number in range(9) for number in numbers if isinstance(number, float))
     assert all(abs(number) <= 64 for number in numbers if isinstance(number, int))
     assert all(part in files["README.md"] for part in (files["repro.py"], f"[{kind}]", "- torch 2", "- Python 3"))
+    assert "It exits with 1" not in files["README.md"]  # torch accepts the call.
     assert first_kind(bug) == kind
 
 
@@ -68,7 +69,7 @@ def test_fault_in_a_worker_with_a_private_library(tmp_path):
     """
     run = repro(tmp_path, "--anonymize", programs.write(tmp_path, source))
     assert run.code == 0, run.err
-    assert f"had to stay:\n  - the library {build.plain_path()}\n" in run.err
+    assert f"had to stay:\n  - the library {build.plain_path()}\n  - the name of the function fill\n" in run.err
     assert "the fault is silent" in (tmp_path / "bug/README.md").read_text()
 
 
@@ -78,9 +79,9 @@ def test_runs_again_for_large_values_that_the_call_destroyed(tmp_path):
         print("run")
         library = ctypes.CDLL({build.plain_path()!r})
         labels = torch.zeros(1_200_000, dtype=torch.int64)
-        labels[:2] = torch.tensor([2, 2_400_000 - 1])
-        counts = labels.view(torch.int32)  # Counting the first label turns the second into a bad one.
-        library.histogram(*(ctypes.c_void_p(t.data_ptr()) for t in (labels, counts)), ctypes.c_int64(2))
+        labels.numpy()[:3] = [-1, 0, 1]
+        counts = labels.view(torch.int32)  # Counting the good labels turns the bad one into 0.
+        library.histogram(*(ctypes.c_void_p(t.data_ptr()) for t in (labels, counts)), ctypes.c_int64(3))
     """
     run = repro(tmp_path, programs.write(tmp_path, source))
     assert (run.code, run.out) == (0, "run\nrun\n"), run.err

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tensorsan.repro.buffers import Buffer, dense_strides, with_layout
+from tensorsan.repro.buffers import Buffer, Random, dense_strides, with_layout
 from tensorsan.repro.code import TORCH, Call, Code, Module, Shared, Unknown, dotted, leaves, transform
 from tensorsan.repro.contents import contents
 from tensorsan.repro.program import Delete, Program, Statement, Variable, used
@@ -34,6 +34,7 @@ class Plan:
     inline: bool = False  # Temporaries get no names.
     frees: bool = False  # Tensors are deleted where the program freed them.
     unwritten: bool = False  # What came from `empty` comes from `empty`.
+    guess: bool = False  # Values that were read only after the call give way to others.
     lender: tuple[Memory, str] | None = None
 
 
@@ -101,16 +102,14 @@ class _Builder:
                 targets.append(None)
             else:
                 targets.append(self._bind(result, Variable("out")))
-        self.statements.append(Statement(value, tuple(targets), step.unpacks, step.route))
+        self.statements.append(Statement(value, tuple(targets), step.unpacks, step.route, step.name))
 
     def _resolve(self, leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
             return self._tensor(leaf)
         if isinstance(leaf, Borrowed):
             value = self.bound[self._loan(leaf)] if leaf.fate else self._lend(leaf)
-            return (
-                Code(f"{{}} {'+' if leaf.shift > 0 else '-'} {{}}", (value, abs(leaf.shift))) if leaf.shift else value
-            )
+            return Code(f"{{}} {'+' if leaf.shift > 0 else '-'} {abs(leaf.shift)}", (value,)) if leaf.shift else value
         if isinstance(leaf, Handle):
             if leaf not in self.bound:
                 raise MissingStep
@@ -163,6 +162,8 @@ class _Builder:
         total = max(tensor.storage_bytes // tensor.itemsize, tensor.end)
         is_shared = self.plan.aliased and any(t.memory is tensor.memory and t.key != tensor.key for t in self.inputs)
         fill, values = _contents(tensor, self.plan.rough, is_shared)
+        if self.plan.guess and not tensor.snapshot.exact:
+            fill, values = Random() if "float" in tensor.dtype else 0, {}
         if self.plan.unwritten and tensor.unwritten:
             fill, values = "empty", {}
         fields: dict[str, Any] = {

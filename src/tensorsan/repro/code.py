@@ -91,8 +91,8 @@ def transform(tree: Any, change: Callable[[Any], Any], is_leaf: Callable[[Any], 
     if isinstance(tree, Code):
         return replace(tree, parts=each(tree.parts))
     if isinstance(tree, Call):
-        function, args, kwargs = *each([tree.function]), each(tree.args), transform(dict(tree.kwargs), change, is_leaf)
-        return replace(tree, function=function, args=args, kwargs=tuple(kwargs.items()))
+        kwargs = zip(dict(tree.kwargs), each(dict(tree.kwargs).values()), strict=True)
+        return replace(tree, function=each([tree.function])[0], args=each(tree.args), kwargs=tuple(kwargs))
     if type(tree) in (list, tuple):
         return type(tree)(each(tree))
     if type(tree) is dict:

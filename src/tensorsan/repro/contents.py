@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import cmath
 import collections
+import itertools
 import struct
 from collections.abc import Sequence
 
@@ -18,6 +19,7 @@ FORMATS = {
 # Of more elements than this, only the extremes are kept: at first, and at all.
 ROUGH_ELEMENTS = 1 << 12
 MAX_ELEMENTS = 1 << 20
+MAX_SCANNED = 1 << 26  # For the values that stand out, where most are the same.
 
 
 def decode(dtype: str, data: bytes) -> Sequence[Number]:
@@ -46,11 +48,15 @@ def contents(tensor: Tensor, rough: bool, whole: bool = False) -> tuple[Fill, di
     if not len(numbers):
         return (Random() if tensor.dtype in FORMATS and is_float else 0), {}
 
-    common, count = collections.Counter(numbers[:: len(numbers) // 999 | 1]).most_common(1)[0]
-    is_mostly_one = count > 1 and 2 * count > len(numbers[:: len(numbers) // 999 | 1])
+    sample = numbers[:: len(numbers) // 999 | 1]
+    common, count = collections.Counter(sample).most_common(1)[0]
+    is_mostly_one = count > 1 and 2 * count > len(sample)
     fill = common if is_mostly_one else 0
     if len(numbers) <= (ROUGH_ELEMENTS if rough else MAX_ELEMENTS):
         return fill, {first + place: value for place, value in enumerate(numbers) if value != fill}
+    if is_mostly_one and not rough and len(numbers) <= MAX_SCANNED:
+        others = (place for place, value in enumerate(numbers) if value != fill)
+        return fill, {first + place: numbers[place] for place in itertools.islice(others, MAX_ELEMENTS)}
     extremes = {first + place: numbers[place] for place in _extremes(numbers, is_float)}
     return (Random() if is_float and not is_mostly_one else fill), {k: v for k, v in extremes.items() if v != fill}
 

@@ -47,7 +47,17 @@ def _scalars(program: Program) -> list[int]:
 
 def _sizes(program: Program) -> set[int]:
     dimensions = {size for _, buffer in buffers(program) if not buffer.rigid for size in buffer.sizes}
-    return dimensions | set(map(len, _series(program)))
+    # A size that is only an argument shows by the index that is measured against it, or by being part of a shape.
+    shapes: list[Any] = []
+    for statement in (statement for statement in program if statement.route == "torch"):
+        transform(statement.value, shapes.append, lambda branch: type(branch) in (list, tuple) and len(branch) <= SMALL)
+    given = {size for shape in shapes if type(shape) in (list, tuple) for size in leaves(shape, int)}
+    given |= set(_scalars(program)) & _indices(program)
+    return dimensions | set(map(len, _series(program))) | {size for size in given if size > SMALL}
+
+
+def _indices(program: Program) -> set[int]:
+    return {index for _, buffer in buffers(program) if "int" in buffer.dtype for index in buffer.values.values()}
 
 
 def _itemsize(dtype: str) -> int:
@@ -75,10 +85,9 @@ def _linked(program: Program, old: int, new: int) -> dict[int, int]:
 def _is_safe(program: Program, old: int, new: int, linked: dict[int, int]) -> bool:
     """Whether native code hears of the cut, and the sizes and numbers that it is given stay in their order."""
     scalars = _scalars(program)
-    indices = {n for _, buffer in buffers(program) if "int" in buffer.dtype for n in buffer.values.values()}
     sources = " ".join(source.text for statement in program for source in leaves(statement.value, Source))
     is_built_in = old <= SMALL or any(abs(int(digits) - old) <= 1 for digits in re.findall(r"\b\d+\b", sources))
-    is_told = any(number in linked for number in scalars) or old in indices
+    is_told = any(number in linked for number in scalars) or old in _indices(program)
     is_bare = any(statement.route in BARE_ROUTES for statement in program)
     overtakes = any(new < number < old for number in (*_sizes(program), *scalars) if number not in linked)
     return (is_told or not is_bare) and not is_built_in and not overtakes

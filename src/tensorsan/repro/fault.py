@@ -18,6 +18,7 @@ ADDRESSING = ("out-of-bounds-write", "out-of-bounds-read", "index-out-of-range",
 class Fault:
     finding: Finding
     event: Event
+    then_raises: bool = False  # The script went on to raise an exception, as when torch refuses the call.
 
     @property
     def kind(self) -> str:

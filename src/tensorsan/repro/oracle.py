@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import glob
 import json
 import os
@@ -44,12 +45,12 @@ class Oracle:
         self._known: dict[str, Fault | None] = {}
         self._verified: dict[str, Fault | None] = {}
 
-    def _environment(self, log: Log | None) -> dict[str, str]:
+    def _environment(self, log: Log | None, *modes: str) -> dict[str, str]:
         """The project's own folders are left off the search path."""
         environment = {k: v for k, v in os.environ.items() if k not in (options.ENVIRONMENT_VARIABLE, "PYTHONPATH")}
         search_path = list(filter(_holds_packages, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
         if log:
-            environment[options.ENVIRONMENT_VARIABLE] = options.encode(log.path, set())
+            environment[options.ENVIRONMENT_VARIABLE] = options.encode(log.path, set(modes))
             search_path.insert(0, START_FOLDER)
         return {**environment, "PYTHONPATH": os.pathsep.join(search_path)}
 
@@ -63,13 +64,15 @@ class Oracle:
             self._prepare(script)
             self.runs += 1
             start, size = time.monotonic(), os.stat(self._log.path).st_size
-            self._ask({"path": self.path, "imports": script.imports, "seconds": self.seconds})
-            self._known[script.text] = first_fault(read_log(self._log.path, size)[0].values())
+            status = self._ask({"path": self.path, "imports": script.imports, "seconds": self.seconds})
+            fault = first_fault(read_log(self._log.path, size)[0].values())
+            self._known[script.text] = fault and dataclasses.replace(fault, then_raises=status == "1")
             if self._known[script.text] and self.seconds == FIRST_SECONDS:
                 self.seconds = LEAST_SECONDS + 3 * round(time.monotonic() - start)
         return self._known[script.text]
 
-    def _ask(self, request: dict[str, object]) -> None:
+    def _ask(self, request: dict[str, object]) -> str:
+        """The exit status."""
         if self._server is None:
             self._server = subprocess.Popen(
                 [self.python, "-m", "tensorsan.watch.capture.trials"],
@@ -77,15 +80,16 @@ class Oracle:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 cwd=self.folder,
-                env=self._environment(self._log),
+                env=self._environment(self._log, "keep_going"),
                 text=True,
                 start_new_session=True,  # Ctrl-C is for this process to handle.
             )
         assert self._server.stdin and self._server.stdout
         with contextlib.suppress(BrokenPipeError):
             print(json.dumps(request), file=self._server.stdin, flush=True)
-        if not self._server.stdout.readline():
+        if not (status := self._server.stdout.readline().strip()):
             self.close()
+        return status
 
     def close(self) -> None:
         if self._server:

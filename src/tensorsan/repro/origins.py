@@ -18,8 +18,12 @@ def site_of(path: str) -> str:
     return match[1] if match else ""
 
 
+def is_system(path: str) -> bool:
+    return not site_of(path) and path.startswith(SYSTEM_FOLDERS)
+
+
 def is_installed(path: str) -> bool:
-    return bool(site_of(path)) or path.startswith(SYSTEM_FOLDERS)
+    return bool(site_of(path)) or is_system(path)
 
 
 def package_of(path: str) -> Module | None:
@@ -43,7 +47,7 @@ def library_path(path: str) -> str | Code:
         inside = path.removeprefix(os.path.join(site_of(path), package.name))
         if inside.startswith("/"):
             return Code("{}.__path__[0] + " + _escaped(inside), (package,))
-    is_on_search_path = not package and path.startswith(SYSTEM_FOLDERS) and path.count("/") <= 4
+    is_on_search_path = is_system(path) and path.count("/") <= 4
     return os.path.basename(path) if is_on_search_path else path
 
 

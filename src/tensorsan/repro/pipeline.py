@@ -62,11 +62,11 @@ def _write_script(
         progress.say(f"shrinking stopped early: {result.ending}")
     size = f"{code_lines(result.script)} lines, {oracle.runs} scripts tried"
     progress.say(f"wrote {where.script} ({size}) and {where.readme}; a fresh run of it has the same finding")
-    if kept := list(dict.fromkeys(result.script.private + (result.kept if anonymous else []))):
+    if kept := list(dict.fromkeys(result.script.private + (result.names + result.kept if anonymous else []))):
         lead = "the fault needs these, so they had to stay" if anonymous else "the script needs"
         progress.say("\n  - ".join([f"{lead}:", *kept]))
     if anonymous:
-        rest = "apart from those and the names by which it calls them, " if kept else ""
+        rest = "apart from those, " if kept else ""
         progress.say(f"{rest}only sizes, dtypes and integers in it come from the project")
 
 

@@ -36,6 +36,7 @@ def plans(tape: Tape, fault: Fault) -> Iterator[Plan]:
         steps = planner.completed(chosen)
         for rough, aliased, inline in itertools.product((True, False), (False, True), inlines):
             yield Plan(steps, rough, aliased, inline, frees, unwritten)
+        yield Plan(steps, True, True, inlines[0], frees, unwritten, guess=True)
     for step in planner.suspects[:1] if fault.kind in ("use-after-free", "wild-access") else ():
         for tensor, lender in itertools.product(planner.victims(step), LENDERS):
             yield Plan(planner.completed([step]), lender=(tensor.memory, lender))
@@ -45,9 +46,15 @@ class _Planner:
     def __init__(self, tape: Tape, fault: Fault) -> None:
         self.tape, self.fault = tape, fault
         self.suspects = suspects(tape, fault)
-        self.usable = [step for step in tape.steps if step.state != "raised" and not unknowns(step.code)]
+        self.usable = [step for step in tape.steps if self._may_repeat(step)]
         self.forward = [step for step in self.usable if step.name not in BACKWARD]
         self.end = max((step.at for step in tape.steps), default=0) + 1
+
+    def _may_repeat(self, step: Step) -> bool:
+        """A native call that gets no tensor may be there for its effect on the world, as `unlink` is."""
+        is_nearby = any(step.library == suspect.library for suspect in self.suspects[:1])
+        is_related = step.route == "torch" or step.inputs or (is_nearby and not origins.is_system(step.library))
+        return bool(is_related) and step.state != "raised" and not unknowns(step.code)
 
     def choices(self) -> Iterator[list[Step]]:
         if self.fault.finding.libraries:

@@ -7,12 +7,21 @@ from typing import Any
 
 from tensorsan.repro import spelling
 from tensorsan.repro.buffers import Buffer
-from tensorsan.repro.code import leaves
+from tensorsan.repro.code import leaves, transform
 from tensorsan.repro.contents import shortest
 from tensorsan.repro.passes import is_plain_number
 from tensorsan.repro.program import Program
+from tensorsan.repro.render import Script
 
 MAX_LISTED = 20
+WELL_KNOWN = ("torch", "numpy", "cffi", "numba")
+
+
+def _keys(tree: Any) -> list[str]:
+    found: list[Any] = []
+    transform(tree, found.append, lambda branch: type(branch) is dict)
+    tables = [branch for branch in found if type(branch) is dict]
+    return [key for table in tables for key in (*table, *_keys(list(table.values()))) if isinstance(key, str)]
 
 
 def _values(program: Program) -> dict[Any, str]:
@@ -24,7 +33,7 @@ def _values(program: Program) -> dict[Any, str]:
                 found[number] = spelling.number(shortest(number, value.dtype) if isinstance(number, float) else number)
         for kind in (float, complex):
             found.update({n: spelling.number(n) for n in leaves(value, kind) if not is_plain_number(n)})
-        for text in itertools.chain[Any](leaves(value, str), leaves(value, bytes)):
+        for text in itertools.chain[Any](leaves(value, str), leaves(value, bytes), _keys(value)):
             if text.strip("x" if isinstance(text, str) else b"x"):
                 found[text] = spelling.text(text)
     return found
@@ -48,3 +57,10 @@ def kept_values(original: Program, final: Program) -> list[str]:
     if len(numbers) > MAX_LISTED:
         return [*kept, f"{len(numbers):,} floating-point values, which begin with {', '.join(numbers[:MAX_LISTED])}"]
     return kept + [f"the value {spelled}" for spelled in numbers]
+
+
+def kept_names(program: Program, script: Script) -> list[str]:
+    packages = [name for name in script.imports if name.partition(".")[0] not in WELL_KNOWN]
+    functions = [s.name for s in program if s.route in ("operator", "extension", "ctypes", "cffi")]
+    named = [f"the installed module {name}" for name in packages]
+    return named + [f"the name of the function {name}" for name in functions if packages or script.private]

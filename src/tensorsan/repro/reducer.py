@@ -18,6 +18,7 @@ from tensorsan.repro.search import OutOfTime, Search, minimize
 from tensorsan.repro.tape import Step, Tape
 
 MAX_STEP_ATTEMPTS = 200
+MAX_SIMILAR = 16  # Plans whose finding differs only in its details, before one of them has to do.
 # The pass after which, in the first round, nothing private is left that could have gone.
 LAST_PRIVACY_PASS = "blanking strings"
 
@@ -36,6 +37,7 @@ class Result:
     fault: Fault  # As the script has it.
     ending: str  # Why shrinking stopped, if it did not finish.
     kept: list[str]  # The project's values that the fault needs.
+    names: list[str]  # The packages and native functions that it names, of which only the user knows which are secret.
 
 
 def code_lines(script: Script) -> int:
@@ -45,7 +47,7 @@ def code_lines(script: Script) -> int:
 class Reducer:
     def __init__(self, tape: Tape, fault: Fault, oracle: Oracle, progress: Progress, anonymous: bool) -> None:
         self.tape, self.fault, self.oracle, self.progress = tape, fault, oracle, progress
-        self.details = fault.details
+        self.details, self._may_raise = fault.details, False
         is_renamed = anonymous and any(s.route == "numba" and s.name == fault.callee for s in tape.steps)
         self.callees = ("kernel", fault.callee) if is_renamed else (fault.callee,)
         where = self.callees[0] if not fault.finding.libraries and re.fullmatch(r"[\w:.]+", self.callees[0]) else ""
@@ -66,7 +68,8 @@ class Reducer:
 
     def _has_fault(self, program: Program) -> bool:
         found = self._try(program)
-        if found and found.details == self.details:
+        # Some findings come before torch's own checks. A call that torch then refuses shows no fault to anyone else.
+        if found and found.details == self.details and found.then_raises <= self._may_raise:
             self._lines = code_lines(render(program, self.style))
             return True
         return False
@@ -75,9 +78,10 @@ class Reducer:
         self._deadline = time.monotonic() + seconds
         plan = self._first_plan()
         search = Search(build(plan), self.fault.kind, self._has_fault, self._deadline)
-        ending = ""
+        ending, recorded = "", search.best
         try:
             self._drop_steps(plan, search)
+            recorded = search.best
             self._run_passes(search)
         except OutOfTime:
             ending = "the time ran out; `--time` gives it more"
@@ -86,25 +90,31 @@ class Reducer:
         self.oracle.close()
         if self.style.anonymous and not self._scrubbed:
             raise NoScript(f"the project's values were not yet replaced when shrinking stopped: {ending}")
-        return self._verified(search, ending)
+        return self._verified(search, recorded, ending)
 
     def _first_plan(self) -> Plan:
         self._doing = "repeating the fault"
-        similar = None
+        similar: list[tuple[Plan, Fault]] = []
         for plan in plans.plans(self.tape, self.fault):
             try:
                 found = self._try(build(plan)) if plan.steps else None
             except MissingStep:
                 continue
-            if found and found.details == self.details:
+            if found and found.details == self.details and not found.then_raises:
                 return plan
-            similar = similar or (found and (plan, found))
-            if time.monotonic() > self._deadline and not similar:
-                raise NoScript("the time ran out before any script had the fault; `--time` gives it more")
+            similar += [(plan, found)] if found else []
+            if time.monotonic() > self._deadline or len(similar) > MAX_SIMILAR:
+                break
         if not similar:
-            raise NotRepeated
-        self.details = similar[1].details
-        return similar[0]
+            is_late = time.monotonic() > self._deadline
+            raise (
+                NoScript("the time ran out before any script had the fault; `--time` gives it more")
+                if is_late
+                else NotRepeated
+            )
+        plan, found = max(similar, key=lambda pair: pair[1].details == self.details)
+        self.details, self._may_raise = found.details, found.then_raises
+        return plan
 
     def _drop_steps(self, plan: Plan, search: Search) -> None:
         """On the tape, where a dropped step's results are still known."""
@@ -128,7 +138,7 @@ class Reducer:
                 if name == LAST_PRIVACY_PASS:
                     self._scrubbed = self._scrubbed or len(search.history)
 
-    def _verified(self, search: Search, ending: str) -> Result:
+    def _verified(self, search: Search, recorded: Program, ending: str) -> Result:
         """A fork's memory is not a fresh process's, so the smallest script may fail where a larger one does not."""
         history = search.history[self._scrubbed - 1 if self.style.anonymous else 0 :]
         self.progress.status("checking the script in a fresh process")
@@ -136,6 +146,6 @@ class Reducer:
             script = render(history[place], self.style)
             found = self.oracle.fresh(script)
             if found and self._is_same(found):
-                kept = privacy.kept_values(search.history[0], history[place])
-                return Result(script, found, ending, kept)
+                kept = privacy.kept_values(recorded, history[place])
+                return Result(script, found, ending, kept, privacy.kept_names(history[place], script))
         raise NoScript("the fault showed in trials, but not in a fresh process, so it depends on more than the calls")

@@ -95,7 +95,7 @@ class Recorder:
             target = Code(f"{{}}.{method}", (describe(args[0]),)) if is_method and made is None else callee.code
             values = tuple(map(describe, args[is_method:]))
             code = Call(target, values, tuple(describe(kwargs).items()), fixed=route in ("ctypes", "cffi"))
-            step = self._add(route, getattr(function, "__name__", name), code, site, callee.library)
+            step = self._add(route, _name(route, name, function, callee), code, site, callee.library)
             if made is not None:
                 step.results = (self.handles.add(made, step),)
             return step
@@ -151,6 +151,12 @@ class Recorder:
                     room -= self.memories.fill_in(tensor, room)
             tape = Tape(sys.executable, list(sys.path), steps, self.memories.lent(TORCH_BYTES))
         tape.save(self.folder, os.getpid())
+
+
+def _name(route: str, name: str, function: Any, callee: callees.Callee) -> str:
+    if isinstance(callee.code, Code) and route in ("ctypes", "cffi"):
+        return callee.code.template.rpartition(".")[2]
+    return name if route == "extension" else str(getattr(function, "__name__", name))
 
 
 def _is_instance(value: object, class_name: str) -> bool:
