@@ -11,7 +11,7 @@ static size_t wrapper_count;
 
 void invocation_set_vector(Invocation *invocation, PyObject *const *items, size_t flagged_count, PyObject *names) {
   invocation->items = items;
-  invocation->positional = PyVectorcall_NARGS(flagged_count);
+  invocation->positional = (uint32_t)flagged_count; /* nanobind keeps a flag of its own beside Python's. */
   invocation->names = names;
   invocation->count = invocation->positional + (names ? PyTuple_GET_SIZE(names) : 0);
 }
