@@ -90,7 +90,7 @@ class _Builder:
         code = step.code
         if isinstance(code, Call):  # Inputs are named after the parameters that they are given for.
             for name, value in [*zip(code.names, code.args, strict=False), *(code.kwargs if code.names else ())]:
-                for tensor in leaves(value, Tensor) if name not in VAGUE_NAMES else ():
+                for tensor in leaves(value, Tensor) if name not in VAGUE_NAMES and name[0] != "_" else ():
                     self._tensor(tensor, name)
         value = code if isinstance(code, (Module, Shared)) else transform(code, self._resolve)
         given = {tensor.key for tensor in step.inputs}
