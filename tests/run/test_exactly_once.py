@@ -21,6 +21,7 @@ def test_repeats_reach_no_file_socket_or_shared_memory(tmp_path):
         lib.count_call(x.data_ptr(), counter.data_ptr())
         lib.keep(hidden.data_ptr())
         lib.count_in_kept(x.data_ptr())
+        lib.wait_unless_in(x.data_ptr(), os.getpid())
         print(open("log.txt").read().split(), os.path.getsize("log.bin"), len(ours.recv(99)), end=" ")
         print(counter.item(), hidden.item(), heard)
     """
@@ -28,6 +29,7 @@ def test_repeats_reach_no_file_socket_or_shared_memory(tmp_path):
     assert (run.code, run.out) == (0, "['1'] 4 4 1 1.0 []\n"), run.err
     assert "in log_to_path: the call reaches outside the process" in run.unchecked
     assert "in count_in_kept" in run.unchecked
+    assert "in wait_unless_in: the call waits" in run.unchecked
 
 
 def test_wrapped_functions_stay_the_same_objects(tmp_path):

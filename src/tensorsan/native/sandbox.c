@@ -15,6 +15,8 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
+#include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -30,6 +32,9 @@
 
 #define PLACEMENT_FENCE (16 * MIB)
 #define CLONE3 435
+#define TICK_MICROSECONDS 100000
+#define IDLE_MICROSECONDS 300
+#define IDLE_TICKS 5
 
 static volatile sig_atomic_t refused;
 static Span sealed[256]; /* Shared memory that is now read-only. */
@@ -94,6 +99,7 @@ static const int allowed[] = {
     SYS_get_mempolicy,
     SYS_mbind,
     SYS_restart_syscall,
+    SYS_setitimer,
 #ifdef SYS_rseq
     SYS_rseq,
 #endif
@@ -221,16 +227,37 @@ void sandbox_serialise_openmp(void) {
 static void ignore_programs_signals(void) {
   sigset_t blocked;
   sigfillset(&blocked);
-  for (const int *number = (const int[]){SIGSEGV, SIGBUS, SIGSYS, SIGILL, SIGFPE, SIGABRT, 0}; *number; number++)
+  for (const int *number = (const int[]){SIGSEGV, SIGBUS, SIGSYS, SIGILL, SIGFPE, SIGABRT, SIGALRM, 0}; *number;
+       number++)
     sigdelset(&blocked, *number);
   sigprocmask(SIG_SETMASK, &blocked, NULL);
 }
 
+static void on_tick(int number) {
+  (void)number;
+  static int64_t last;
+  static int idle_ticks;
+  struct timespec time;
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+  int64_t used = time.tv_sec * 1000000 + time.tv_nsec / 1000;
+  idle_ticks = used - last < IDLE_MICROSECONDS ? idle_ticks + 1 : 0;
+  last = used;
+  if (idle_ticks == IDLE_TICKS) _exit(SANDBOX_STUCK);
+}
+
+static void watch_for_hang(bool watches) {
+  struct timeval interval = {0, watches ? TICK_MICROSECONDS : 0};
+  sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_tick, .sa_flags = SA_RESTART}, NULL);
+  setitimer(ITIMER_REAL, &(struct itimerval){interval, interval}, NULL);
+}
+
 pid_t sandbox_fork(int output, const Span *keep, size_t keep_count) {
   pid_t parent = getpid(), child = (pid_t)syscall(SYS_clone, 0, 0, 0, 0, 0);
+  if (child && settings.sandboxed) watch_for_hang(false); /* From here on it waits for children of its own. */
   if (child) return child;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(0);
+  watch_for_hang(true);
   if (settings.sandboxed) return 0;
   settings.sandboxed = true;
   ignore_programs_signals();

@@ -10,6 +10,8 @@
  * except that the `keep` spans are private copies. A child that cannot be confined exits with SANDBOX_UNAVAILABLE. */
 pid_t sandbox_fork(int output, const Span *keep, size_t keep_count);
 #define SANDBOX_UNAVAILABLE 77
+/* A child that stops using the processor, as when it waits for threads that it does not have, exits with this. */
+#define SANDBOX_STUCK 78
 
 /* A child has no worker threads, and an OpenMP region would wait for them for ever. */
 void sandbox_serialise_openmp(void);

@@ -109,6 +109,11 @@ int64_t log_to_descriptor(const float *x, int64_t descriptor) { return write(des
 void count_call(const float *x, int64_t *counter) { *counter += 1 + (x[0] != x[0]); }
 void count_in_kept(const float *x) { *kept += 1 + (x[0] != x[0]); }
 
+/* Returns only in the given process, as a kernel that hands its work to a pool of threads would. */
+void wait_unless_in(const float *x, int64_t process) {
+  while (x && getpid() != process) sleep(9);
+}
+
 void pause_then_fill(float *out, int64_t n) {
   usleep(30000);
   fill(out, 0, n, 8);

@@ -70,6 +70,8 @@ class Child:
         events, mark, result = bytes(data).partition(RESULT_MARK)
         if not finished:
             raise Inconclusive("a repeat of the call took too long")
+        if status == _core.SANDBOX_STUCK:
+            raise Inconclusive("the call waits for something, such as a thread, that a copy of the process lacks")
         if status == _core.SANDBOX_UNAVAILABLE:
             raise Inconclusive("this system does not allow a sandbox (seccomp)")
         if mark and status == 0:
