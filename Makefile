@@ -4,7 +4,7 @@ PYTHON := .venv/bin/python
 PIP := $(PYTHON) -m pip install --quiet
 INSTALLED := .venv/installed
 READY := .venv/ready
-NATIVE := $(wildcard src/tensorsan/native/*.[ch])
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/tensorsan/native/*.[ch] src/tensorsan/native/*/*)
 
 .PHONY: demo test transparency lint bench clean
 
@@ -31,12 +31,13 @@ clean:
 $(PYTHON):
 	python3 -m venv .venv
 
-$(INSTALLED): pyproject.toml setup.py $(NATIVE) $(wildcard src/tensorsan/native/*/*) | $(PYTHON)
+$(INSTALLED): $(BUILD_INPUTS) | $(PYTHON)
 	$(PIP) '$(TORCH)' numpy --editable .
 	@touch $@
 
-$(READY): $(INSTALLED)
-	$(PIP) --editable '.[dev]'
-	@touch $@
+$(READY): $(BUILD_INPUTS) | $(PYTHON)
+	$(PIP) '$(TORCH)' --editable '.[dev]'
+	$(PYTHON) -m compileall -q src
+	@touch $(INSTALLED) $@
 
 include $(wildcard make/*.mk)

@@ -6,7 +6,7 @@
 
 #define FIRST_BLOCKS 256  /* Of each line. */
 #define SHARE 64          /* Protection may take one part in this many of the time, */
-#define SAVINGS 100000000 /* and this many nanoseconds may be saved up. */
+#define SAVINGS 20000000 /* and this many nanoseconds may be saved up. */
 
 static _Atomic uint32_t protected_by_line[4096];
 static _Atomic int64_t paid_until;
@@ -16,7 +16,7 @@ static int64_t estimated_nanoseconds(const Block *block) { return 5000 + (int64_
 static bool can_afford(const Block *block) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-  int64_t now = time.tv_sec * 1000000000 + time.tv_nsec, until = paid_until;
+  int64_t now = time.tv_sec * 200000000 + time.tv_nsec, until = paid_until;
   if (until > now) return false;
   paid_until = GREATER(until, now - (int64_t)SAVINGS * SHARE) + estimated_nanoseconds(block) * SHARE;
   return true;
