@@ -1,0 +1,215 @@
+// Kernels with two-dimensional grids, struct arguments and pointer tables, and launchers of many habits.
+#include <dlfcn.h>
+
+#include <cstdint>
+#include <thread>
+#include <utility>
+
+struct At {
+  int64_t x, y;
+};
+
+template <auto Body, class... Args, size_t... I>
+void run_grid(void **args, const unsigned *shape, std::index_sequence<I...>) {
+  for (int64_t y = 0; y < int64_t{shape[1]} * shape[4]; ++y)
+    for (int64_t x = 0; x < int64_t{shape[0]} * shape[3]; ++x) Body(At{x, y}, *static_cast<Args *>(args[I])...);
+}
+
+template <auto Body, class... Args>
+bool register_twin(void (*kernel)(Args...)) {
+  using Twin = void (*)(void **, const unsigned *);
+  const auto add = (void (*)(const void *, Twin, int, const size_t *))dlsym(RTLD_DEFAULT, "cudasim_register_twin");
+  static const size_t sizes[] = {sizeof(Args)...};
+  const Twin twin = [](void **args, const unsigned *shape) {
+    run_grid<Body, Args...>(args, shape, std::index_sequence_for<Args...>{});
+  };
+  if (add) add((const void *)kernel, twin, sizeof...(Args), sizes);
+  return add;
+}
+
+#define OPEN(...) __VA_ARGS__
+// Defines a kernel, and opens the body that it shares with its twin.
+#define KERNEL(name, parameters, arguments)                                                                        \
+  static __host__ __device__ void name##_body(At at, OPEN parameters);                                             \
+  __global__ void name##_kernel parameters {                                                                       \
+    name##_body(At{blockIdx.x * blockDim.x + threadIdx.x, blockIdx.y * blockDim.y + threadIdx.y}, OPEN arguments); \
+  }                                                                                                                \
+  [[maybe_unused]] static const bool name##_twin = register_twin<name##_body>(name##_kernel);                      \
+  static __host__ __device__ void name##_body(At at, OPEN parameters)
+
+static dim3 tiles(int64_t width, int64_t height) { return dim3((width + 15) / 16, (height + 15) / 16); }
+static const dim3 kTile(16, 16);
+static unsigned blocks(int64_t n) { return (n + 63) / 64; }
+
+struct Image {
+  float *data;
+  int width, height;
+};
+
+struct Blend {
+  const float *a, *b;
+  float *out;
+  int64_t n;
+  float weight;
+};
+
+struct Many {
+  float *tensors[48];
+  int sizes[48];
+  int count;
+};
+
+KERNEL(paint, (Image image, float value, int guarded), (image, value, guarded)) {
+  if (at.x < image.width && (at.y < image.height || !guarded)) image.data[at.y * image.width + at.x] = value;
+}
+KERNEL(blend, (Blend p), (p)) {
+  if (at.x < p.n) p.out[at.x] = p.weight * p.a[at.x] + (1 - p.weight) * p.b[at.x];
+}
+KERNEL(flip, (const float *in, float *out, int height, int width), (in, out, height, width)) {
+  if (at.x < width && at.y < height) out[at.y * width + width - 1 - at.x] = in[at.y * width + at.x];
+}
+KERNEL(gather_2d, (const float *in, float *out, int height, int width, int64_t down, int64_t across),
+       (in, out, height, width, down, across)) {
+  if (at.x < width && at.y < height) out[at.y * width + at.x] = in[at.y * down + at.x * across];
+}
+KERNEL(pitched, (const float *in, float *out, int height, int width, int64_t pitch), (in, out, height, width, pitch)) {
+  if (at.x < width && at.y < height) out[at.y * width + at.x] = in[at.y * pitch + at.x];
+}
+KERNEL(square, (const float *in, float *out, int64_t n), (in, out, n)) {
+  if (at.x < n) out[at.x] = in[at.x] * in[at.x];
+}
+KERNEL(copy, (const float *in, float *out, int64_t n), (in, out, n)) {
+  if (at.x < n) out[at.x] = in[at.x];
+}
+KERNEL(total, (const float *in, float *out, int64_t n), (in, out, n)) {
+  for (int64_t i = 0; !at.x && i < n; ++i) *out += in[i];
+}
+KERNEL(shift, (const double *in, double *out, int64_t n, int by), (in, out, n, by)) {
+  if (at.x < n) out[at.x + by] = in[at.x];
+}
+KERNEL(threshold, (const float *in, uint8_t *mask, int64_t n), (in, mask, n)) {
+  if (at.x < n) mask[at.x] = in[at.x] > 0;
+}
+KERNEL(mark, (const int64_t *where, int16_t *marks, int64_t n), (where, marks, n)) {
+  if (at.x < n) marks[where[at.x]] = 7;
+}
+KERNEL(histogram, (const int *labels, int *counts, int64_t n), (labels, counts, n)) {
+  for (int64_t i = 0; !at.x && i < n; ++i) ++counts[labels[i]];
+}
+KERNEL(degrees, (const int64_t *edges, float *degree, int64_t count), (edges, degree, count)) {
+  for (int64_t i = 0; !at.x && i < count; ++i) degree[edges[i]] += 1;  // The first row has the sources.
+}
+KERNEL(decay_table, (float *const *table, int count, int size), (table, count, size)) {
+  if (at.x < size && at.y < count) table[at.y][at.x] *= 0.5f;
+}
+KERNEL(decay_many, (Many many), (many)) {
+  if (at.y < many.count && at.x < many.sizes[at.y]) many.tensors[at.y][at.x] *= 0.5f;
+}
+
+static float *remembered;
+static Many many;  // Its unused slots keep the addresses of earlier calls.
+
+extern "C" {
+
+void paint(float *data, int64_t height, int64_t width, int64_t guarded, cudaStream_t stream) {
+  paint_kernel<<<tiles(width, height), kTile, 0, stream>>>(Image{data, (int)width, (int)height}, 3, guarded);
+}
+void paint_rows(float *data, int64_t height, int64_t width, cudaStream_t stream) {
+  paint_kernel<<<dim3(1, height), width, 0, stream>>>(Image{data, (int)width, (int)height}, 3, 1);
+}
+void blend(const float *a, const float *b, float *out, int64_t n, cudaStream_t stream) {
+  Blend p = {a, b, out, n, 0.25f};
+  void *args[] = {&p};
+  cudaLaunchKernel((const void *)blend_kernel, blocks(n), 64, args, 0, stream);
+}
+void flip(const float *in, float *out, int64_t height, int64_t width, cudaStream_t stream) {
+  flip_kernel<<<tiles(width, height), kTile, 0, stream>>>(in, out, height, width);
+}
+void gather_2d(const float *in, float *out, int64_t height, int64_t width, int64_t down, int64_t across,
+               cudaStream_t stream) {
+  gather_2d_kernel<<<tiles(width, height), kTile, 0, stream>>>(in, out, height, width, down, across);
+}
+void pitched(const float *in, float *out, int64_t height, int64_t width, int64_t pitch, cudaStream_t stream) {
+  pitched_kernel<<<tiles(width, height), kTile, 0, stream>>>(in, out, height, width, pitch);
+}
+void square(const float *in, float *out, int64_t n, cudaStream_t stream) {
+  square_kernel<<<blocks(n), 64, 0, stream>>>(in, out, n);
+}
+void copy(const float *in, float *out, int64_t n, cudaStream_t stream) {
+  copy_kernel<<<blocks(n), 64, 0, stream>>>(in, out, n);
+}
+void total(const float *in, float *out, int64_t n, cudaStream_t stream) {
+  total_kernel<<<1, 1, 0, stream>>>(in, out, n);
+}
+void shift(const double *in, double *out, int64_t n, int64_t by, cudaStream_t stream) {
+  shift_kernel<<<blocks(n), 64, 0, stream>>>(in, out, n, by);
+}
+void threshold(const float *in, uint8_t *mask, int64_t n, cudaStream_t stream) {
+  threshold_kernel<<<blocks(n), 64, 0, stream>>>(in, mask, n);
+}
+void mark(const int64_t *where, int16_t *marks, int64_t n, cudaStream_t stream) {
+  mark_kernel<<<blocks(n), 64, 0, stream>>>(where, marks, n);
+}
+void histogram(const int *labels, int *counts, int64_t n, cudaStream_t stream) {
+  histogram_kernel<<<1, 1, 0, stream>>>(labels, counts, n);
+}
+void degrees(const int64_t *edges, float *degree, int64_t count, cudaStream_t stream) {
+  degrees_kernel<<<1, 1, 0, stream>>>(edges, degree, count);
+}
+void decay_table(float *const *table, int64_t count, int64_t size, cudaStream_t stream) {
+  decay_table_kernel<<<tiles(size, count), kTile, 0, stream>>>(table, count, size);
+}
+void decay_many(float *const *tensors, int64_t count, int64_t size, cudaStream_t stream) {
+  for (many.count = 0; many.count < count; ++many.count)
+    many.tensors[many.count] = tensors[many.count], many.sizes[many.count] = size;
+  decay_many_kernel<<<tiles(size, count), kTile, 0, stream>>>(many);
+}
+
+void remember(float *data) { remembered = data; }
+void square_remembered(float *out, int64_t n, cudaStream_t stream) { square(remembered, out, n, stream); }
+void clear(void *data, int64_t bytes, cudaStream_t stream) { cudaMemsetAsync(data, 0, bytes, stream); }
+void transfer(void *to, const void *from, int64_t bytes, cudaStream_t stream) {
+  cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
+}
+void *allocate(int64_t bytes, int64_t managed) {
+  void *memory;
+  managed ? cudaMallocManaged(&memory, bytes) : cudaMalloc(&memory, bytes);
+  return memory;
+}
+
+void square_on_worker(const float *in, float *out, int64_t n, cudaStream_t stream) {
+  std::thread([=] { square(in, out, n, stream); }).join();
+}
+void square_on_own_stream(const float *in, float *out, int64_t n, int64_t wait_before, int64_t wait_after,
+                          cudaStream_t stream) {
+  cudaStream_t own;
+  cudaEvent_t event;
+  cudaStreamCreateWithFlags(&own, cudaStreamNonBlocking);
+  cudaEventCreate(&event);
+  if (wait_before) cudaEventRecord(event, stream), cudaStreamWaitEvent(own, event);
+  square(in, out, n, own);
+  if (wait_after) cudaEventRecord(event, own), cudaStreamWaitEvent(stream, event);
+  cudaEventDestroy(event);
+  cudaStreamDestroy(own);
+}
+void square_on_blocking_stream(const float *in, float *out, int64_t n) {
+  cudaStream_t own;
+  cudaStreamCreate(&own);
+  square(in, out, n, own);
+  cudaStreamDestroy(own);
+}
+
+void square_shaped(const float *in, float *out, int64_t n, int64_t threads, int64_t shared, cudaStream_t stream) {
+  square_kernel<<<(n + threads - 1) / threads, threads, shared, stream>>>(in, out, n);
+}
+int64_t square_with_status(const float *in, float *out, int64_t n, int64_t threads, cudaStream_t stream) {
+  void *args[] = {&in, &out, &n};
+  const cudaError_t status =
+      cudaLaunchKernel((const void *)square_kernel, (n + threads - 1) / threads, threads, args, 0, stream);
+  return cudaGetLastError(), status;
+}
+void square_with_retries(const float *in, float *out, int64_t n, cudaStream_t stream) {
+  for (int threads = 4096; square_with_status(in, out, n, threads, stream);) threads /= 2;
+}
+int64_t last_error() { return cudaGetLastError(); }
+}

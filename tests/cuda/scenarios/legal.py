@@ -1,0 +1,342 @@
+"""usage: legal.py NAME. Each function is correct, though it looks like one of the bugs."""
+
+import copy
+import ctypes
+import threading
+
+import kit
+import torch
+from kit import ramp, stream, zeros
+
+lib, ops = kit.library(), torch.ops.imagekit
+
+
+def kernel_that_follows_strides():
+    sums = []
+    for source in (
+        ramp(9, 14).t(),
+        ramp(20, 20).t(),
+        ramp(28, 27)[::2, ::3],
+        ramp(1, 9).expand(14, 9),
+        ramp(14, 1).expand(14, 9),
+    ):
+        out = zeros(*source.shape)
+        lib.gather_2d(source.data_ptr(), out.data_ptr(), *source.shape, *source.stride(), stream())
+        sums.append(torch.equal(out, source))
+    return sums
+
+
+def elementwise_kernel_on_a_permutation():
+    x = ramp(4, 5, 6).permute(2, 0, 1)
+    out = torch.empty_like(x)
+    lib.square(x.data_ptr(), out.data_ptr(), x.numel(), stream())
+    lib.square(x.data_ptr(), x.data_ptr(), x.numel(), stream())
+    return torch.equal(out, x), ops.squared(ramp(7, 3).t(), 0, 64).tolist()
+
+
+def sum_over_a_permutation():
+    x, out = (ramp(60, 50).sin() * 100).t(), zeros(1)
+    lib.total(x.data_ptr(), out.data_ptr(), x.numel(), stream())
+    return out
+
+
+def caller_who_knows_the_layout():
+    x, out = ramp(6, 9).t(), zeros(6, 9)
+    lib.flip(x.data_ptr(), out.data_ptr(), x.shape[1], x.shape[0], stream())
+    return out.t()
+
+
+def caller_who_checks_for_channels_last():
+    x, out = ramp(2, 3, 4, 5).to(memory_format=torch.channels_last), zeros(40, 3)
+    assert x.is_contiguous(memory_format=torch.channels_last)
+    lib.flip(x.data_ptr(), out.data_ptr(), 40, 3, stream())
+    return out
+
+
+def padded_rows_with_their_pitch():
+    source, out = ramp(12, 32)[:, :20], zeros(12, 20)
+    lib.pitched(source.data_ptr(), out.data_ptr(), 12, 20, source.stride(0), stream())
+    return out.sum()
+
+
+def address_arithmetic_on_the_whole_tensor():
+    flat, x = zeros(96), ramp(32)
+    for part in range(3):
+        lib.square(x.data_ptr(), flat.data_ptr() + 128 * part, 32, stream())
+    return flat.sum()
+
+
+def first_row_and_whole_tensor_share_an_address():
+    matrix, x = zeros(4, 16), ramp(64)
+    whole = matrix.data_ptr()
+    lib.square(x.data_ptr(), matrix[0].data_ptr(), 16, stream())
+    lib.square(x.data_ptr(), whole, 64, stream())
+    return matrix.sum()
+
+
+def streams_on_disjoint_slices():
+    flat, x, main = zeros(4, 64), ramp(64), torch.cuda.current_stream()
+    sides = [torch.cuda.Stream() for _ in flat]
+    for side, row in zip(sides, flat, strict=True):
+        side.wait_stream(main)
+        lib.square(x.data_ptr(), row.data_ptr(), 64, side.cuda_stream)
+    for side in sides:
+        main.wait_stream(side)
+    return flat.sum()
+
+
+def ordered_by_the_host():
+    side, x, out = torch.cuda.Stream(), ramp(64), zeros(64)
+    x.sum().item()
+    lib.square(x.data_ptr(), out.data_ptr(), 64, side.cuda_stream)
+    done = side.record_event()
+    while not done.query():
+        pass
+    return out.sum()
+
+
+def ordered_through_a_third_stream():
+    first, second, x, out = torch.cuda.Stream(), torch.cuda.Stream(), ramp(64), zeros(64)
+    first.wait_stream(torch.cuda.current_stream())
+    second.wait_stream(first)
+    lib.square(x.data_ptr(), out.data_ptr(), 64, second.cuda_stream)
+    first.wait_stream(second)
+    torch.cuda.current_stream().wait_stream(first)
+    return out.sum()
+
+
+def ordered_by_the_legacy_stream():
+    x, out = ramp(64), zeros(64)
+    lib.square_on_blocking_stream(x.data_ptr(), out.data_ptr(), 64)
+    lib.square(out.data_ptr(), x.data_ptr(), 64, 2)  # The per-thread stream.
+    lib.square(x.data_ptr(), out.data_ptr(), 1, None)
+    return out.sum()
+
+
+def blocking_upload_then_a_side_stream():
+    side, x, out = torch.cuda.Stream(), torch.arange(64.0).cuda(), torch.empty(64, device="cuda")
+    lib.square(x.data_ptr(), out.data_ptr(), 64, side.cuda_stream)
+    side.synchronize()
+    return out.sum()
+
+
+def fresh_buffer_filled_by_torch_on_a_side_stream():
+    side, host, buffer = torch.cuda.Stream(), torch.ones(64).pin_memory(), torch.empty(64, device="cuda")
+    with torch.cuda.stream(side):
+        buffer.copy_(host, non_blocking=True)
+    side.synchronize()
+    return buffer.sum()
+
+
+def freed_and_then_waited_for():
+    side, x, out = torch.cuda.Stream(), ramp(64), zeros(64)
+    side.wait_stream(torch.cuda.current_stream())
+    lib.square(x.data_ptr(), out.data_ptr(), 64, side.cuda_stream)
+    del x
+    torch.cuda.current_stream().wait_stream(side)
+    return out.sum() + zeros(64).sum()
+
+
+def threads_on_neighbouring_slices():
+    flat = ramp(4, 256)
+
+    def work(row):
+        for _ in range(20):
+            lib.copy(row.data_ptr(), row.data_ptr(), 256, stream())
+            row += 1
+
+    workers = [threading.Thread(target=work, args=(row,)) for row in flat]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    return flat.sum()
+
+
+def managed_and_foreign_memory():
+    x, out = ramp(64), zeros(64)
+    for managed in (0, 1):
+        middle = lib.allocate(256, managed)
+        lib.square(x.data_ptr(), middle, 64, stream())
+        lib.copy(middle, out.data_ptr(), 64, stream())
+    return out.sum()
+
+
+def copies_between_host_and_device():
+    host, x = torch.zeros(64), ramp(64)
+    lib.transfer(host.data_ptr(), x.data_ptr(), 256, stream())
+    lib.transfer(x.data_ptr(), host.data_ptr(), 128, stream())
+    return host.sum() + x.sum().cpu()
+
+
+def stale_slots_that_are_not_used():
+    for count in (5, 2):
+        parts = [ramp(20) for _ in range(count)]
+        lib.decay_many((ctypes.c_void_p * count)(*(part.data_ptr() for part in parts)), count, 20, stream())
+    parts = [ramp(20) for _ in range(3)]
+    table = torch.tensor([part.data_ptr() for part in parts], device="cuda")
+    while parts:
+        lib.decay_table(table.data_ptr(), len(parts), 20, stream())
+        last = parts.pop()
+    return last.sum()
+
+
+def cache_that_is_filled_as_it_goes():
+    cache, moved, total = torch.empty(8, 16, device="cuda"), torch.empty(8, 16, device="cuda"), zeros(1)
+    for step in range(3):
+        x = ramp(16)
+        lib.square(x.data_ptr(), cache[step].data_ptr(), 16, stream())
+        lib.copy(cache.data_ptr(), moved.data_ptr(), 128, stream())
+        lib.total(moved.data_ptr(), total.data_ptr(), 16 * (step + 1), stream())
+    return total, cache.clone()[:3].sum(), cache.cpu()[:3].sum(), cache[torch.tensor([0, 2], device="cuda")].sum()
+
+
+def empty_tensors_that_torch_fills():
+    a, b, c = (torch.empty(6, 6, device="cuda") for _ in range(3))
+    a[:3], a[3:] = 1, 2
+    torch.addmm(b, a, a, beta=0, out=c)
+    b[torch.arange(6, device="cuda")] = c
+    return b.sum() + torch.empty(5, device="cuda").fill_(2).sum()
+
+
+def launches_that_are_checked():
+    x, out = ramp(64), zeros(64)
+    lib.square_with_retries(x.data_ptr(), out.data_ptr(), 64, stream())
+    if lib.square_with_status(x.data_ptr(), out.data_ptr(), 64, 2048, stream()):
+        out += x * x
+    lib.square_shaped(x.data_ptr(), out.data_ptr(), 64, 2048, 0, stream())
+    if lib.last_error():
+        out += 1
+    try:
+        ops.squared_checked(x, 2048)
+    except RuntimeError:
+        out += ops.squared_checked(x, 64)
+    return out.sum()
+
+
+def indices_at_the_limits():
+    x, index = ramp(4, 5, 6), torch.tensor([-4, 3], device="cuda")
+    labels, mask = torch.tensor([4, -100, 0, 1], device="cuda"), ramp(4, 5) > 18
+    return (
+        x[index].sum(),
+        x[mask, index.abs() + 1].sum(),
+        x[..., torch.tensor([5, -6])].sum(),
+        x.take(torch.tensor([119, -120], device="cuda")),
+        x[:0, index].shape,
+        torch.nn.functional.nll_loss(x[..., 0], labels),
+        torch.tensor(3.0, device="cuda").gather(0, torch.tensor(0, device="cuda")),
+    )
+
+
+def storage_released_and_restored():
+    shard = ramp(32)
+    shard.untyped_storage().resize_(0)
+    other = torch.zeros_like(shard)
+    shard.untyped_storage().resize_(128)
+    return shard.copy_(other + 1).sum()
+
+
+def counters_are_the_programs_own():
+    figures = []
+    for size in (1, 130, 70_000, 262_144, 3 << 20):
+        x = zeros(size)
+        lib.clear(x.data_ptr(), 4, stream())
+        stats = torch.cuda.memory_stats()
+        figures += [stats[f"{name}.all.current"] for name in ("allocated_bytes", "requested_bytes", "allocation")]
+        del x
+    return (
+        figures,
+        torch.cuda.memory_allocated(),
+        torch.cuda.max_memory_allocated(),
+        torch.accelerator.memory_allocated(),
+    )
+
+
+def snapshot_shows_the_tensors():
+    torch.cuda.memory._record_memory_history(stacks="python")
+    kept, dropped = zeros(1000), zeros(333)
+    lib.clear(dropped.data_ptr(), 4, stream())
+    del dropped
+    segments = torch.cuda.memory._snapshot()["segments"]
+    assert all(sum(block["size"] for block in s["blocks"]) == s["total_size"] for s in segments)
+    active = [block for s in segments for block in s["blocks"] if block["state"] == "active_allocated"]
+    return [(block["address"] == kept.data_ptr(), block["size"], block["requested_size"]) for block in active]
+
+
+def quarantine_gives_way_to_the_program():
+    torch.cuda.set_per_process_memory_fraction(200 * 2**20 / torch.cuda.get_device_properties().total_memory)
+    for _ in range(4):
+        x = torch.empty(120 << 20, dtype=torch.uint8, device="cuda")
+        lib.clear(x.data_ptr(), 4, stream())
+        del x
+    exact_fit = torch.empty(200 << 20, dtype=torch.uint8, device="cuda")
+    try:
+        torch.empty(64 << 20, dtype=torch.uint8, device="cuda")
+    except torch.OutOfMemoryError as error:
+        return len(exact_fit), "Tried to allocate 64.00 MiB" in str(error), torch.cuda.memory_stats()["num_ooms"]
+
+
+def handle_for_another_process():
+    filler, shared = zeros(10), zeros(10)
+    offset = shared.untyped_storage()._share_cuda_()[3]
+    segment = torch.cuda.memory_snapshot()[0]["address"]
+    return offset == shared.data_ptr() - segment, len(filler)
+
+
+def private_pool():
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        x = ramp(64)
+    lib.square(x.data_ptr(), x.data_ptr(), 64, stream())
+    return x.sum(), torch.cuda.memory_allocated()
+
+
+def graph_of_operators_and_kernels():
+    x, index, out, graph = (
+        ramp(64),
+        torch.tensor([1, 5], device="cuda"),
+        torch.empty(64, device="cuda"),
+        torch.cuda.CUDAGraph(),
+    )
+    dropped = torch.empty(8, device="cuda")
+    with torch.cuda.graph(graph):
+        del dropped
+        middle = x + 1
+        lib.square(middle.data_ptr(), out.data_ptr(), 64, stream())
+        picked = out[index] * 2
+    for _ in range(2):
+        x += 1
+        graph.replay()
+    return picked
+
+
+def training_with_many_tensors():
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    model = torch.nn.Sequential(
+        torch.nn.Embedding(20, 16), *(copy.deepcopy(layer) for _ in range(5)), torch.nn.Linear(16, 20)
+    ).cuda()
+    optimizer, scaler = torch.optim.AdamW(model.parameters()), torch.amp.GradScaler()
+    tokens = torch.randint(20, (4, 6), device="cuda")
+    for _ in range(3):
+        optimizer.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = torch.nn.functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
+        scaler.scale(loss).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        scaler.step(optimizer)
+        scaler.update()
+    return loss.item()
+
+
+def loader_with_forked_workers():
+    total = zeros(1)
+    for (batch,) in torch.utils.data.DataLoader(
+        torch.utils.data.TensorDataset(torch.arange(32.0)), 8, num_workers=1, pin_memory=True
+    ):
+        x = batch.cuda(non_blocking=True)
+        lib.total(x.data_ptr(), total.data_ptr(), 8, stream())
+    return total
+
+
+kit.main(globals())
