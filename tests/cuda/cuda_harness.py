@@ -1,5 +1,6 @@
 """Runs programs on a GPU if there is one, and on the simulator if not."""
 
+import ast
 import functools
 import json
 import os
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
+SCENARIOS = HERE / "scenarios"
 SIMULATOR = HERE.parent / "cudasim" / "run"
 
 
@@ -36,6 +38,20 @@ def python(*arguments, env=None, cwd=None):
     return done
 
 
+@functools.cache
+def build_scenarios():
+    done = python(SCENARIOS / "kit.py")
+    assert done.returncode == 0, done.stderr
+
+
+def scenarios_in(script):
+    """Its functions of no arguments, with the kinds that `@expect` gives each."""
+    functions = [node for node in ast.parse(script.read_text()).body if isinstance(node, ast.FunctionDef)]
+    return {
+        f.name: [kind.value for mark in f.decorator_list for kind in mark.args] for f in functions if not f.args.args
+    }
+
+
 @dataclass
 class Outcome:
     pid: int
@@ -48,6 +64,8 @@ class Outcome:
 
 def run_each(jobs, options=None, env=None):
     """`jobs` maps names to command lines. With `options` they run under tensorsan."""
+    if any(Path(job[0]).parent == SCENARIOS for job in jobs.values()):
+        build_scenarios()
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
         watcher = [] if options is None else ["-m", "tensorsan", "run", "--json", report, *options]

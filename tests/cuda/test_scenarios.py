@@ -1,25 +1,11 @@
 """Small bugs of every kind by many routes, their fixed twins, and legal programs that look like them."""
 
-import ast
-
 import pytest
-from cuda_harness import HERE, assert_clean, assert_named, needs_two_gpus, python, run_each
+from cuda_harness import SCENARIOS, assert_clean, assert_named, needs_two_gpus, run_each, scenarios_in
 
-BUGS, LEGAL = HERE / "scenarios" / "bugs.py", HERE / "scenarios" / "legal.py"
-
-
-def functions(script):
-    return [node for node in ast.parse(script.read_text()).body if isinstance(node, ast.FunctionDef)]
-
-
-KINDS = {f.name: [kind.value for kind in f.decorator_list[0].args] for f in functions(BUGS)}
-CORRECT = {name: [BUGS, name, "--fixed"] for name in KINDS} | {f.name: [LEGAL, f.name] for f in functions(LEGAL)}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def built():
-    done = python(HERE / "scenarios" / "kit.py")
-    assert done.returncode == 0, done.stderr
+BUGS, LEGAL = SCENARIOS / "bugs.py", SCENARIOS / "legal.py"
+KINDS = scenarios_in(BUGS)
+CORRECT = {name: [BUGS, name, "--fixed"] for name in KINDS} | {name: [LEGAL, name] for name in scenarios_in(LEGAL)}
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,8 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+from tensorsan.checker import gpu
+from tensorsan.checker.attempts import Attempt, Plan
 from tensorsan.checker.examination import Examination
 from tensorsan.checker.isolation import Laboratory, in_child
 from tensorsan.checker.sample import Sample
@@ -26,10 +28,16 @@ def check(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     sample = Sample(fn, args, kwargs)
     if not sample.tensors:
         raise ValueError("check() needs at least one tensor among the function's arguments")
-    if devices := {tensor.device.type for tensor in sample.tensors} - {"cpu"}:
-        raise ValueError(f"check() cannot test tensors on {devices.pop()}")
+    devices = {tensor.device.type for tensor in sample.tensors}
+    if unknown := devices - {"cpu", "cuda"}:
+        raise ValueError(f"check() cannot test tensors on {unknown.pop()}")
     caller = _place(sys._getframe(1))
-    outcome = in_child(lambda: _examine(sample, caller))
+    outcome: list[Finding] | Exception | str
+    if "cuda" in devices:
+        with gpu.laboratory(sample) as attempt:
+            outcome = _examine(sample, lambda: attempt, caller)
+    else:
+        outcome = in_child(lambda: _examine(sample, lambda: Laboratory(sample).attempt, caller))
     if isinstance(outcome, str):
         raise RuntimeError(f"tensorsan's own test process {outcome}")
     if isinstance(outcome, Exception):
@@ -43,9 +51,11 @@ def _place(frame: Any) -> Frame:
     return Frame(file, line, frame.f_code.co_name, source=linecache.getline(file, line).rstrip("\r\n") or None)
 
 
-def _examine(sample: Sample, caller: Frame) -> list[Finding] | Exception:
+def _examine(
+    sample: Sample, set_up: Callable[[], Callable[[Plan], Attempt]], caller: Frame
+) -> list[Finding] | Exception:
     try:
-        outcome = Examination(sample, Laboratory(sample).attempt, caller).run()
+        outcome = Examination(sample, set_up(), caller).run()
     except Exception:
         return RuntimeError(f"tensorsan could not finish the check:\n{traceback.format_exc()}")
     if isinstance(outcome, str):

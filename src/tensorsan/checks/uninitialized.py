@@ -22,6 +22,7 @@ def diagnose(scene: Scene) -> Finding:
         label="used here",
         tensor=view.info,
         access=Access(f"element {words.index(view.index_of(event['address']))}", event["address"] - view.base),
-        story=scene.step("origin", "allocated here, with no values"),
+        story=scene.step("origin", "allocated here, with no values")
+        + scene.step("partly_written", "only part of it was written here"),
         help="allocate it with `zeros` in place of `empty`, or write every element before this line",
     )

@@ -26,6 +26,7 @@ typedef struct {
   bool exact;
   bool sandboxed; /* This process is a throw-away copy that repeats one call. */
   OnError on_error;
+  bool asleep; /* The hooks stay after `tensorsan.check` on a GPU, but nothing is guarded any more. */
 } Settings;
 
 extern Settings settings;

@@ -16,7 +16,7 @@ static void say_what_is_given_up(const Block *block) {
 
 Block *block_make(size_t size, size_t alignment, bool from_numpy) {
   Thread *thread = thread_current();
-  Block *block = thread && size ? arena_allocate(size, settings.exact ? 1 : alignment) : NULL;
+  Block *block = thread && size && !settings.asleep ? arena_allocate(size, settings.exact ? 1 : alignment) : NULL;
   say_what_is_given_up(block);
   if (!block) return NULL;
   if (settings.sandboxed) arena_zero(block); /* What a kernel leaves unwritten must not differ between repeats. */

@@ -107,8 +107,9 @@ static bool add_inputs(Gathered *gathered, Call *call, Values inputs) {
     for (const Value *item = items.start; item < items.end; item++) {
       if (!value_is_tensor(item)) continue;
       Use use = operator_use(call->operator, inputs, position);
-      const DeviceTensor *broken =
-          add_tensor(gathered, call, item->pointer, position, (int)(item - items.start), roles[use]);
+      bool only_picks = use == USE_ACCUMULATE && !(call->operator->flags & OPERATOR_ADDS);
+      DeviceRole role = only_picks ? ROLE_PATCH : roles[use];
+      const DeviceTensor *broken = add_tensor(gathered, call, item->pointer, position, (int)(item - items.start), role);
       any_broken |= broken != NULL;
       if (broken && !is_foreign && use > USE_UNKNOWN)
         metadata_report(tensor_storage(item->pointer), &broken->view, use_writes(use), broken->device);
@@ -267,6 +268,8 @@ void device_operator_end(Thread *thread, Call *call, Values outputs) {
 static bool is_exact(void) { return settings.exact; }
 static bool is_light(void) { return settings.light; }
 
+static bool is_asleep(void) { return settings.asleep; }
+
 static Import patches[192];
 static size_t patch_count, patches_applied;
 
@@ -337,6 +340,7 @@ static void mark_unwritten_on_host(const View *view, uint32_t pattern, const Sit
 static const DeviceCore core = {
     .exact = is_exact,
     .light = is_light,
+    .asleep = is_asleep,
     .symbol = patch_symbol,
     .patch = patch,
     .add_patch = add_patch,

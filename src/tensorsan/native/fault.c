@@ -137,7 +137,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
   pid_t own = (pid_t)syscall(SYS_gettid);
   int saved_errno = errno;
   if (verdict_is_stopping() || recording == own || passing_on == own) verdict_stop(NULL);
-  if (info->si_code <= 0) { /* It was sent, and is no fault. */
+  if (info->si_code <= 0 || settings.asleep) { /* It was sent, or is not ours to judge. */
     static _Atomic pid_t forwarding;
     bool handled = atomic_exchange(&forwarding, own) != own && signals_pass_on(number, info, context);
     forwarding = 0;

@@ -64,7 +64,7 @@ FUNCTION(start) {
 FUNCTION(configure) {
   int light, exact, on_error;
   PARSE("ppi", &light, &exact, &on_error);
-  settings = (Settings){light, exact, settings.sandboxed, (OnError)on_error};
+  settings = (Settings){light, exact, settings.sandboxed, (OnError)on_error, false};
   Py_RETURN_NONE;
 }
 
@@ -79,6 +79,18 @@ FUNCTION(set_last_words) {
     command[i] = strdup(word);
   }
   verdict_set_last_words(command, streams);
+  Py_RETURN_NONE;
+}
+
+FUNCTION(sleep) {
+  settings.asleep = true;
+  Py_RETURN_NONE;
+}
+
+FUNCTION(move_log) {
+  const char *log;
+  PARSE("y", &log);
+  events_open(log);
   Py_RETURN_NONE;
 }
 
@@ -448,6 +460,8 @@ static PyMethodDef functions[] = {
     ENTRY(set_last_words),
     ENTRY(stop),
     ENTRY(set_log),
+    ENTRY(move_log),
+    ENTRY(sleep),
     ENTRY(run_serially),
     ENTRY(count_unwritten),
     ENTRY(finish),

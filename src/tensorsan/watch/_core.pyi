@@ -130,3 +130,8 @@ def device_core() -> object:
     """The capsule that a device back end starts with. See native/device_api.h."""
 
 def attach_device(backend: object, required_keys: int, allowed_keys: int, device_offset: int, /) -> None: ...
+def move_log(log: bytes, /) -> None:
+    """Like `set_log`, but keeps the last words."""
+
+def sleep() -> None:
+    """Until the next `configure`, guards no new memory and leaves faults to the program."""

@@ -24,7 +24,9 @@ WATCHERS = {
 }
 
 _log: str | None = None
+_has_started = False
 _watches_imports = False
+_modes = (False, False, "stop")
 light = False
 
 
@@ -38,8 +40,11 @@ def log_path() -> str:
 
 
 def start(log: str) -> None:
-    global _log
+    global _log, _has_started
     _log = log
+    if _has_started:
+        return _core.move_log(os.fsencode(log))
+    _has_started = True
     # These two let tests take the paths of older kernels and of very many tensors.
     markers = os.environ.get("TENSORSAN_GUARD_MARKERS") != "0"
     mappings = os.environ.get("TENSORSAN_MAX_MAPPINGS", "")
@@ -62,9 +67,30 @@ def start_afresh(log: str, exact: bool) -> None:
     watch_imports()
 
 
+def begin_visit(log: str) -> tuple[str | None, tuple[bool, bool, str]]:
+    """Watches this process for a while, with a log of its own and no stop. Pass the result to `end_visit`."""
+    before = _log, _modes
+    start(log)
+    configure(False, False, "go on")
+    watch_imports()
+    return before
+
+
+def end_visit(before: tuple[str | None, tuple[bool, bool, str]]) -> None:
+    global _log
+    _log, modes = before
+    _core.move_log(os.fsencode(_log or os.devnull))
+    _core.forget()
+    if _log is None:
+        configure(True, False, "go on")
+        _core.sleep()
+    else:
+        configure(*modes)
+
+
 def configure(is_light: bool, exact: bool, on_error: str) -> None:
-    global light
-    light = is_light
+    global light, _modes
+    light, _modes = is_light, (is_light, exact, on_error)
     _core.configure(is_light, exact, ON_ERROR[on_error])
     if _watches_imports and "torch" in sys.modules:
         _watch("torch", sys.modules["torch"])

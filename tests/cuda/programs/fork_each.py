@@ -3,13 +3,31 @@
 Runs each job in a child of its own, and prints a JSON line for each. Forking saves importing torch every time.
 """
 
+import atexit
 import json
 import os
 import runpy
 import sys
+import traceback
 from pathlib import Path
 
 import torch  # noqa: F401
+
+
+def run(script):
+    """Ends as Python would, but without taking torch apart, which costs more than most jobs."""
+    code = 0
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except SystemExit as request:
+        code = request.code or 0
+    except BaseException:
+        traceback.print_exc()
+        code = 1
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(code)
+
 
 folder, *jobs = sys.argv[1:]
 for job in map(json.loads, jobs):
@@ -19,8 +37,7 @@ for job in map(json.loads, jobs):
         for descriptor, path in streams.items():
             os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
         sys.argv, sys.path[0] = job, os.path.dirname(job[0])
-        runpy.run_path(job[0], run_name="__main__")
-        break
+        run(job[0])
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     outcome = {"pid": child, "code": code, "stdout": streams[1].read_text(), "stderr": streams[2].read_text()}
     print(json.dumps(outcome), flush=True)

@@ -106,6 +106,10 @@ KERNEL(decay_many, (Many many), (many)) {
   if (at.y < many.count && at.x < many.sizes[at.y]) many.tensors[at.y][at.x] *= 0.5f;
 }
 
+KERNEL(peek, (const volatile float *in, int64_t n), (in, n)) {
+  if (at.x < n && in[at.x] == -1) return;
+}
+
 static float *remembered;
 static Many many;  // Its unused slots keep the addresses of earlier calls.
 
@@ -210,6 +214,12 @@ int64_t square_with_status(const float *in, float *out, int64_t n, int64_t threa
 }
 void square_with_retries(const float *in, float *out, int64_t n, cudaStream_t stream) {
   for (int threads = 4096; square_with_status(in, out, n, threads, stream);) threads /= 2;
+}
+void peek(const float *in, int64_t n, cudaStream_t stream) { peek_kernel<<<blocks(n), 64, 0, stream>>>(in, n); }
+// For the kernel in triton_kernels.py.
+void fill_ones_twin(void **args, const unsigned *shape) {
+  for (int i = 0; i < *static_cast<int *>(args[1]) && i < 64 * int(shape[0]); ++i)
+    (*static_cast<float **>(args[0]))[i] = 1;
 }
 int64_t last_error() { return cudaGetLastError(); }
 }

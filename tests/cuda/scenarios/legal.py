@@ -108,6 +108,7 @@ def ordered_through_a_third_stream():
 def ordered_by_the_legacy_stream():
     x, out = ramp(64), zeros(64)
     lib.square_on_blocking_stream(x.data_ptr(), out.data_ptr(), 64)
+    out += 1
     lib.square(out.data_ptr(), x.data_ptr(), 64, 2)  # The per-thread stream.
     lib.square(x.data_ptr(), out.data_ptr(), 1, None)
     return out.sum()

@@ -39,11 +39,12 @@ def overrun(scene: Scene) -> Finding:
         claim.message = f"{CALL} read {'before the start' if start < 0 else 'past the end'} of {block}"
         claim.access = claim.access_offset = None
         claim.notes.append("when the kernel ran on copies, changing only the bytes on that side gave another result")
-    elif "hit" in event:
+    elif event.get("far"):
         claim = bounds.overrun(block.view, str(block), start, True)
         claim.message = f"{CALL} wrote far {'before the start' if start < 0 else 'past the end'} of {block}"
         claim.access = claim.access_offset = None
-        claim.notes.append(f"the write landed in {_made(scene, Block(event['hit']))}")
+        victim = _made(scene, Block(event["hit"])) if "hit" in event else "memory that no tensor was using"
+        claim.notes.append(f"the write landed in {victim}")
     else:
         claim = bounds.overrun(block.view, str(block), start, bool(event["writes"]), end - start)
     if "spared" in event:

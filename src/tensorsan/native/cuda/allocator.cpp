@@ -116,6 +116,19 @@ int64_t own_bytes(const Overhead& overhead) {
 }
 void update_peak(Overhead& overhead) { overhead.peak = std::max<int64_t>(overhead.peak, own_bytes(overhead)); }
 
+// Has a lock of its own, because torch holds its lock while it reports.
+struct Untracked : std::map<Address, size_t> {
+  std::mutex mutex;
+  bool incomplete = false;
+};
+
+void note_untracked(Address start, int64_t bytes) {
+  auto& untracked = immortal<Untracked>();
+  const std::lock_guard lock(untracked.mutex);
+  if (bytes > 0) untracked[start] = bytes;
+  if (bytes < 0) untracked.erase(start);
+}
+
 // torch tells its profiler the size of every block, which no other call gives away cheaply.
 void on_usage(void* data, int64_t bytes, size_t total, size_t reserved, TorchDevice device) {
   if (device.index >= 0 && device.index < kMaxDevices) {
@@ -125,6 +138,7 @@ void on_usage(void* data, int64_t bytes, size_t total, size_t reserved, TorchDev
     else if (bytes > 0)
       update_peak(overhead_of(device.index));
   }
+  if (bytes < 0 || !asked_bytes) note_untracked(address_of(data), bytes);
   report_usage(data, bytes, total, reserved, device);
 }
 
@@ -182,6 +196,7 @@ void free_block(void* data) {
 
 // Wide enough to take a stray row of a matrix, yet a small part of a large tensor.
 size_t zone_bytes(size_t size) {
+  if (state.checking) return round_up(std::clamp(4 * size, kMiB, 256 * kMiB), kRounding);
   return round_up(std::max(std::clamp(size, 4 * kKiB, 64 * kKiB), std::min(size / 64, kMiB)), kRounding);
 }
 
@@ -267,8 +282,9 @@ DataPtr allocate(void* self, size_t size) {
   if (size && open_pools)
     unchecked("CUDA tensors in a graph's or a MemPool's private pool",
               "torch needs their addresses unchanged, so they have no red zones");
-  if (!size || size > kLargestGuarded || open_pools || layout_is_wrong) return allocate_untracked(self, size);
-  if (core->exact() && state.may_wait()) {
+  if (!size || size > kLargestGuarded || open_pools || layout_is_wrong || core->asleep())
+    return allocate_untracked(self, size);
+  if (core->exact() && state.may_wait() && !state.checking) {
     const int8_t device = get_current_stream(-1).device.index;
     const Range memory = [&] {
       const StateLock lock;
@@ -401,6 +417,16 @@ void release_quarantine() {
   const StateLock lock;
   fenced_trim();
 }
+
+bool is_free_between_blocks(Range range) {
+  auto& untracked = immortal<Untracked>();
+  const std::lock_guard lock(untracked.mutex);
+  const auto after = untracked.lower_bound(range.end);
+  return !untracked.incomplete &&
+         (after == untracked.begin() || std::prev(after)->first + std::prev(after)->second <= range.start);
+}
+
+void note_older_allocations() { immortal<Untracked>().incomplete = true; }
 
 bool allocator_is_wrapped() { return wrapped_allocator && *current_allocator == wrapped_allocator; }
 

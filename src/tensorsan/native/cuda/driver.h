@@ -88,6 +88,7 @@ enum : int {
   X(cuMemAlloc_v2, Address*, size_t)                                                                              \
   X(cuMemCreate, unsigned long long*, size_t, const AllocationProperties*, unsigned long long)                    \
   X(cuMemFree_v2, Address)                                                                                        \
+  X(cuMemGetAddressRange_v2, Address*, size_t*, Address)                                                          \
   X(cuMemGetAllocationGranularity, size_t*, const AllocationProperties*, int)                                     \
   X(cuMemHostAlloc, void**, size_t, unsigned)                                                                     \
   X(cuMemMap, Address, size_t, size_t, unsigned long long, unsigned long long)                                    \

@@ -19,20 +19,24 @@ constexpr size_t kLayoutsTried = 8, kSmallTable = 512;
 
 // ---- How often
 
+enum class Question { kLayout, kMargins, kUnwritten };
+
 // The first few layouts of each kernel at each line are tried, once each.
-bool is_due(char question, const Launch& launch) {
-  struct Tried : std::map<std::tuple<char, const char*, const Site*>, std::vector<uint64_t>> {};
+bool is_due(Question question, const Launch& launch) {
+  if (state.checking) return true;
+  struct Tried : std::map<std::tuple<Question, const char*, const Site*>, std::vector<uint64_t>> {};
   uint64_t layout = 0;
   for (const Pointer& pointer : launch.pointers)
     layout = kernels::scramble(layout + (pointer.view    ? view_layout_hash(&*pointer.view)
                                          : pointer.block ? pointer.block->data.bytes()
                                                          : 0));
-  for (const auto [offset, size] : launch.parameters)
-    if (question == 'r' && size <= 8)
-      layout = kernels::scramble(layout + (size == 4 ? launch.value_at<uint32_t>(offset)
-                                           : size == 8 && !(launch.value_at<uint64_t>(offset) >> 32)
-                                               ? launch.value_at<uint64_t>(offset)
-                                               : 0));
+  for (const auto [offset, size] : launch.parameters) {
+    const uint64_t value = size == 4   ? launch.value_at<uint32_t>(offset)
+                           : size == 8 ? launch.value_at<uint64_t>(offset)
+                                       : 0;
+    const bool may_be_size = !(value >> 32);
+    if (question == Question::kMargins && may_be_size) layout = kernels::scramble(layout + value);
+  }
   auto& tried = immortal<Tried>()[{question, launch.name, Scope::responsible_place().site}];
   if (tried.size() == kLayoutsTried || std::count(tried.begin(), tried.end(), layout)) return false;
   return tried.push_back(layout), true;
@@ -220,7 +224,7 @@ bool is_named_for_a_layout(const char* name) {
 }  // namespace
 
 void test_layouts(const Launch& launch, const Scope& scope) {
-  if (launch.kind != Launch::kKernel || scope.is_generated()) return;
+  if (launch.kind != Launch::kKernel || scope.is_generated() || state.checking) return;
   std::vector<Suspect> gappy, permuted, offset;
   for (const Pointer& pointer : launch.pointers) {
     if (pointer.route == Pointer::kTable || pointer.route == Pointer::kSlot || !pointer.block) continue;
@@ -231,7 +235,7 @@ void test_layouts(const Launch& launch, const Scope& scope) {
           !range_of(handed.view).holds(pointer.address))
         offset.push_back({&pointer, handed.view});
   }
-  if ((gappy.empty() && permuted.empty() && offset.empty()) || !is_due('l', launch)) return;
+  if ((gappy.empty() && permuted.empty() && offset.empty()) || !is_due(Question::kLayout, launch)) return;
 
   const auto lists = number_lists(launch, scope);
   const auto is_told = [&](const Suspect& suspect) {
@@ -244,7 +248,12 @@ void test_layouts(const Launch& launch, const Scope& scope) {
   };
   gappy.erase(std::remove_if(gappy.begin(), gappy.end(), is_safe), gappy.end());
   const auto is_expected = [&](const Suspect& suspect) {
-    return is_told(suspect) || scope.asked_layout(*suspect.pointer->block);
+    const auto has_sizes = [&](bool in_memory_order) {
+      return std::any_of(lists.begin(), lists.end(),
+                         [&](const auto& numbers) { return lists_sizes(numbers, suspect.view, in_memory_order); });
+    };
+    // Sizes such as (N, H, W, C) mean that the caller knows how the data lies.
+    return is_told(suspect) || scope.asked_layout(*suspect.pointer->block) || (has_sizes(true) && !has_sizes(false));
   };
   if (is_named_for_a_layout(launch.name) || std::any_of(permuted.begin(), permuted.end(), is_expected))
     permuted.clear();
@@ -268,7 +277,8 @@ void test_layouts(const Launch& launch, const Scope& scope) {
 }
 
 Rehearsal rehearse(const Launch& launch) {
-  if (launch.kind != Launch::kKernel || launch.pointers.empty() || !is_due('r', launch)) return Rehearsal::kNotDone;
+  if (launch.kind != Launch::kKernel || launch.pointers.empty() || !is_due(Question::kMargins, launch))
+    return Rehearsal::kNotDone;
   Replay replay(launch, "reads of a few bytes before or past a tensor");
   const Images baseline = baseline_of(launch, replay);
   for (size_t i = 0; i < baseline.size(); ++i) {
@@ -304,7 +314,7 @@ void test_unwritten_inputs(const Launch& launch) {
     if (is_input && pointer.view->dtype->float_size >= 2 && pointer.block->device == launch.device)
       inputs.push_back(&pointer);
   }
-  if (inputs.empty() || !is_due('u', launch)) return;
+  if (inputs.empty() || !is_due(Question::kUnwritten, launch)) return;
   for (const Pointer* input : inputs) {
     if (!has_unwritten(*input->block, *input->view)) continue;
     Replay replay(launch, "reads of unwritten memory");

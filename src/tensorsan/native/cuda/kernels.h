@@ -14,7 +14,7 @@ namespace tensorsan::kernels {
 using Word = unsigned long long;
 
 constexpr int kMaxDims = 9;
-constexpr Word kNothing = ~Word{0};
+constexpr Word kNothing = ~Word{0}, kNear = 1 << 16;
 
 #ifdef __CUDACC__
 ON_DEVICE void lower(Word* target, Word value) { atomicMin(target, value); }
@@ -76,6 +76,7 @@ enum Task : Word {
   kPaint,      // Writes the pattern `operand`.
   kFindOther,  // Finds what differs from the pattern.
   kFindSame,   // Finds what equals the pattern.
+  kFindNear,   // Finds integers that are less than `kNear` above the pattern.
   kDigest,     // Hashes into `sum`.
   kCopy,       // Copies each element to its address plus `operand`.
   kCompare,    // Finds what differs from the element at its address plus `operand`.
@@ -110,7 +111,7 @@ ON_DEVICE void scan(Job& job, Word thread, Word threads) {
       store(address + operand, unit, value);
     } else {
       const Word other = task == kCompare ? load(address + operand, unit) : pattern_at(operand, address, unit);
-      if ((value == other) != (task == kFindSame)) continue;
+      if (task == kFindNear ? value - other >= kNear : (value == other) != (task == kFindSame)) continue;
       first = address < first ? address : first;
       last = address > last ? address : last;
       ++sum;

@@ -134,7 +134,7 @@ Status inspect(Launch& launch, Scope& scope, uint64_t idle_at, const Solitude& s
     if (!check_pointers(launch)) return kSuccess;
     inspection.add_arguments();
     if (!core->light()) test_layouts(launch, scope);
-    if (core->exact()) rehearsal = rehearse(launch);
+    if (core->exact() || state.checking) rehearsal = rehearse(launch);
     if (rehearsal == Rehearsal::kFaulty) return kSuccess;
     inspection.prepare();
   }
@@ -143,7 +143,7 @@ Status inspect(Launch& launch, Scope& scope, uint64_t idle_at, const Solitude& s
   const Status status = perform();
   note_launch_status(launch, status);
   const Status outcome = status ? status : wait_for_stream(launch.stream);
-  if (is_sticky(outcome)) report_fault(outcome, &launch, false, rehearsal == Rehearsal::kClean);
+  if (is_sticky(outcome)) report_fault(outcome, &launch, false, rehearsal == Rehearsal::kClean && !state.checking);
   if (outcome) return status;
 
   const StateLock lock;
@@ -204,7 +204,7 @@ Status wait_for_stream(Handle stream) {
 }
 
 Status watch_launch(Launch& launch, const std::function<Status()>& perform) {
-  if (!is_in_primary_context(launch.device)) return perform();
+  if (core->asleep() || !is_in_primary_context(launch.device)) return perform();
   report_ignored_failures();
   note_activity();
   const std::lock_guard launches(launch_mutex());

@@ -7,6 +7,7 @@
 #include "fences.h"
 #include "hooks.h"
 #include "launch.h"
+#include "unwritten.h"
 
 namespace tensorsan {
 namespace {
@@ -48,6 +49,7 @@ PyObject* set_usage(PyObject*, PyObject* args) {
   int device;
   long long current, peak;
   if (!PyArg_ParseTuple(args, "iLL", &device, &current, &peak)) return nullptr;
+  if (current) note_older_allocations();
   if (device >= 0 && device < kMaxDevices)
     overhead_of(device).total_with_overhead = current, overhead_of(device).peak = peak;
   Py_RETURN_NONE;
@@ -67,6 +69,18 @@ PyObject* guarded_blocks(PyObject*, PyObject*) {
   return list;
 }
 
+PyObject* set_checking(PyObject*, PyObject* args) {
+  int checking;
+  if (!PyArg_ParseTuple(args, "p", &checking)) return nullptr;
+  state.checking = checking;
+  Py_RETURN_NONE;
+}
+
+PyObject* clear_last_error(PyObject*, PyObject*) {
+  if (const auto fetch = reinterpret_cast<Status (*)()>(core->symbol("libc10_cuda.so", "cudaGetLastError"))) fetch();
+  Py_RETURN_NONE;
+}
+
 PyObject* context_is_lost(PyObject*, PyObject*) { return PyBool_FromLong(state.context_lost); }
 
 PyObject* settle(PyObject*, PyObject*) {
@@ -77,8 +91,9 @@ PyObject* settle(PyObject*, PyObject*) {
 }
 
 #define ENTRY(name) {#name, name, METH_VARARGS, nullptr}
-PyMethodDef functions[] = {ENTRY(start),          ENTRY(take_allocator),  ENTRY(overhead), ENTRY(set_usage),
-                           ENTRY(guarded_blocks), ENTRY(context_is_lost), ENTRY(settle),   {}};
+PyMethodDef functions[] = {
+    ENTRY(start),           ENTRY(take_allocator), ENTRY(overhead),     ENTRY(set_usage),        ENTRY(guarded_blocks),
+    ENTRY(context_is_lost), ENTRY(settle),         ENTRY(set_checking), ENTRY(clear_last_error), {}};
 
 }  // namespace
 }  // namespace tensorsan
@@ -93,5 +108,7 @@ PyMODINIT_FUNC PyInit__backend() {
                                    nullptr,
                                    nullptr,
                                    nullptr};
-  return PyModule_Create(&definition);
+  PyObject* module = PyModule_Create(&definition);
+  if (module) PyModule_AddIntConstant(module, "UNWRITTEN", tensorsan::kUnwritten);
+  return module;
 }

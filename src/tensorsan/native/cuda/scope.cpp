@@ -306,7 +306,7 @@ void Scope::check_device(int device) {
       blocks.push_back(handed.block);
       if (handed.block->device == device && handed.block->live()) live.push_back(handed.view);
     }
-    note_filled_by_call(device, blocks, place_);
+    note_filled_by_call(device, blocks, place_.site);
   }
   for (const View& view : live) core->saved_recheck(&view, place_.site, place_.by);
 }

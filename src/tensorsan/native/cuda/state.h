@@ -69,7 +69,7 @@ struct Block {
 
   // While it may hold bytes that nothing wrote.
   const Site* unwritten_from = nullptr;
-  Place partly_written;
+  const Site* partly_written = nullptr;
   std::optional<Order::Moment> filled;  // Until the host has seen that the pattern is in place.
 
   bool live() const { return !freed_at; }
@@ -89,6 +89,8 @@ struct State {
   // A kernel did not end by itself, so it may be waiting for a later one.
   std::atomic<bool> kernels_overlap = false;
   std::atomic<bool> context_lost = false;
+  // In tensorsan.check, red zones are wide and every launch is rehearsed.
+  std::atomic<bool> checking = false;
   // Some library can order streams without our seeing it.
   std::atomic<bool> order_is_partial = false;
   // Some kernel has variables in device memory, which running it again would change.

@@ -27,4 +27,15 @@ bool tells_strides(std::vector<int64_t> numbers, const View& view) {
   return !needed.empty() && std::all_of(needed.begin(), needed.end(), is_given);
 }
 
+bool lists_sizes(const std::vector<int64_t>& numbers, const View& view, bool in_memory_order) {
+  std::vector<int> dims;
+  for (int dim = 0; dim < view.ndim; ++dim)
+    if (view.sizes[dim] > 1) dims.push_back(dim);
+  if (in_memory_order)
+    std::sort(dims.begin(), dims.end(), [&](int a, int b) { return view.strides[a] > view.strides[b]; });
+  auto next = dims.begin();
+  for (const int64_t number : numbers) next += next != dims.end() && number == view.sizes[*next];
+  return next == dims.end();
+}
+
 }  // namespace tensorsan

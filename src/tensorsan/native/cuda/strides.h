@@ -10,4 +10,7 @@ namespace tensorsan {
 // Whether `numbers`, once the view's sizes are taken out, has each stride that does not follow from the sizes.
 bool tells_strides(std::vector<int64_t> numbers, const View& view);
 
+// Whether `numbers` has the view's sizes in the order of its dimensions, or else in the order in which they lie.
+bool lists_sizes(const std::vector<int64_t>& numbers, const View& view, bool in_memory_order);
+
 }  // namespace tensorsan

@@ -29,6 +29,14 @@ kernels::Elements words_of(const View& view) {
 
 kernels::Elements words_of(const Block& block) { return elements_of({block.data.start, block.data.end / 4 * 4}, 4); }
 
+// Counting up from the pattern leaves integers near it. A few of those may be chance, but not most.
+size_t search_counters(Batch& batch, const View& view) {
+  const bool are_counters = view.dtype && view.dtype->is_index && view.dtype->itemsize >= 4;
+  return batch.add(kernels::kFindNear, are_counters ? words_of(view) : elements_of({}), kPattern);
+}
+
+bool is_most(const Job& search) { return 2 * search.sum > search.elements.count; }
+
 // Among many random integers, the pattern turns up by chance.
 bool is_evidence(const Job& search, const View& view) {
   const bool is_rare = view.dtype->float_size || search.elements.unit == 8 || search.elements.count <= kSmallView;
@@ -66,10 +74,7 @@ void wait_for_fill(Block& block) {
 void report_unwritten(const Block& block, const View& view, Address first, size_t elements, const Launch* launch) {
   report(Severity::kWarning, "uninitialized", nullptr, [&](Fields& f) {
     f.view("view", view).number("address", first).number("elements", elements).site("origin", block.unwritten_from);
-    f.block("block", &block)
-        .number("device", block.device)
-        .site("partly_written", block.partly_written.site)
-        .launch(launch);
+    f.block("block", &block).number("device", block.device).site("partly_written", block.partly_written).launch(launch);
   });
 }
 
@@ -79,8 +84,9 @@ void check_written(Block& block, const View& view, Handle stream, const Site* si
   Batch batch(block.device);
   batch.add(kernels::kFindSame, words_of(view), kPattern);
   batch.add(kernels::kFindSame, words_of(block), kPattern);
+  const size_t counters = search_counters(batch, view);
   if (driver.cuStreamSynchronize(stream) || !batch.run()) return;
-  const Job& found = batch[0];
+  const Job& found = batch[is_most(batch[counters]) ? counters : 0];
   const bool is_fault = is_evidence(found, view) && (!only_if_all || found.sum == found.elements.count);
   if (is_fault)
     report_unwritten(block, view, found.first, found.sum * found.elements.unit / view.dtype->itemsize, nullptr);
@@ -93,7 +99,7 @@ bool has_unwritten(const Block& block, const View& view) {
   return batch.run() && is_evidence(batch[0], view);
 }
 
-void note_filled_by_call(int device, const std::vector<BlockPtr>& blocks, Place place) {
+void note_filled_by_call(int device, const std::vector<BlockPtr>& blocks, const Site* site) {
   Batch batch(device);
   std::vector<Block*> marked;
   for (const BlockPtr& block : blocks) {
@@ -101,13 +107,14 @@ void note_filled_by_call(int device, const std::vector<BlockPtr>& blocks, Place 
         std::count(marked.begin(), marked.end(), block.get()))
       continue;
     batch.add(kernels::kFindSame, words_of(*block), kPattern);
+    search_counters(batch, block->whole);
     marked.push_back(block.get());
   }
   if (!batch.run()) return;
-  for (size_t job = 0; job < marked.size(); ++job) {
-    if (!batch[job].sum) marked[job]->unwritten_from = nullptr;
-    if (batch[job].sum < batch[job].elements.count && !marked[job]->partly_written.site)
-      marked[job]->partly_written = place;
+  for (size_t i = 0; i < marked.size(); ++i) {
+    const Job &untouched = batch[2 * i], &counted = batch[2 * i + 1];
+    if (!untouched.sum && !is_most(counted)) marked[i]->unwritten_from = nullptr;
+    if (untouched.sum < untouched.elements.count && !marked[i]->partly_written) marked[i]->partly_written = site;
   }
 }
 

@@ -20,7 +20,7 @@ void check_written(Block& block, const View& view, Handle stream, const Site* si
 // Whether it holds any. The device must be idle, as for the next two.
 bool has_unwritten(const Block& block, const View& view);
 // Takes the mark off the blocks that are now complete.
-void note_filled_by_call(int device, const std::vector<BlockPtr>& blocks, Place place);
+void note_filled_by_call(int device, const std::vector<BlockPtr>& blocks, const Site* site);
 // A launch may have copied the pattern to its other arguments.
 void spread_unwritten(const Launch& launch);
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <deque>
+#include <tuple>
 
+#include "allocator.h"
 #include "report.h"
 
 namespace tensorsan {
@@ -68,8 +70,27 @@ void Zones::add_argument(const BlockPtr& block) {
   if (block->live() && block->device == device_) arguments_.push_back(block);
 }
 
+// The unused parts of its segment.
+void Zones::add_gaps_around(const BlockPtr& argument) {
+  Address start;
+  size_t bytes;
+  if (argument->fenced.start || driver.cuMemGetAddressRange_v2(&start, &bytes, argument->outer.start)) return;
+  const Range reach = {std::max(start, argument->outer.start - kBodySample),
+                       std::min(start + bytes, argument->outer.end + kBodySample)};
+  Address next = block_at(reach.start) ? block_at(reach.start)->outer.end : reach.start;
+  for (auto block = state.blocks.lower_bound(next); next < reach.end; next = block++->second->outer.end) {
+    const bool is_last = block == state.blocks.end() || block->first >= reach.end;
+    const Range gap = {next, is_last ? reach.end : block->first};
+    const auto is_known = [&](const Patch& patch) { return patch.kind == Patch::kGap && patch.range.overlaps(gap); };
+    if (gap.bytes() && is_free_between_blocks(gap) && std::none_of(patches_.begin(), patches_.end(), is_known))
+      patches_.push_back({Patch::kGap, argument, gap});
+    if (is_last) break;
+  }
+}
+
 void Zones::add_surroundings() {
   for (const BlockPtr& argument : arguments_) {
+    add_gaps_around(argument);
     for (const bool upwards : {false, true}) {
       size_t count = 0;
       walk_from(*argument, upwards, [&](const BlockPtr& next) {
@@ -87,7 +108,7 @@ void Zones::prepare(Batch& batch) {
       batch.add(kernels::kPaint, patch.range, kZonePattern);
     if (patch.kind == Patch::kFreed && !patch.block->poisoned_as_freed)
       batch.add(kernels::kPaint, patch.range, kFreedPattern);
-    if (patch.kind == Patch::kBystander) patch.job = batch.add(kernels::kDigest, patch.range);
+    if (patch.is_hashed()) patch.job = batch.add(kernels::kDigest, patch.range);
   }
 }
 
@@ -95,7 +116,7 @@ void Zones::take_baseline(const Batch& batch) {
   for (Patch& patch : patches_) {
     if (patch.kind == Patch::kZone) patch.block->zones_painted = true;
     if (patch.kind == Patch::kFreed) patch.block->poisoned_as_freed = true;
-    if (patch.kind == Patch::kBystander) patch.digest = batch[patch.job].sum;
+    if (patch.is_hashed()) patch.digest = batch[patch.job].sum;
   }
 }
 
@@ -108,9 +129,9 @@ void Zones::search(Batch& batch) {
   };
   patches_.erase(std::remove_if(patches_.begin(), patches_.end(), stale), patches_.end());
   for (Patch& patch : patches_) {
-    patch.job = patch.kind == Patch::kBystander ? batch.add(kernels::kDigest, patch.range)
-                                                : batch.add(kernels::kFindOther, patch.range,
-                                                            patch.kind == Patch::kZone ? kZonePattern : kFreedPattern);
+    patch.job = patch.is_hashed() ? batch.add(kernels::kDigest, patch.range)
+                                  : batch.add(kernels::kFindOther, patch.range,
+                                              patch.kind == Patch::kZone ? kZonePattern : kFreedPattern);
   }
 }
 
@@ -133,10 +154,9 @@ bool Zones::report_damage(const Batch& batch, const Launch* launch, bool alone) 
   };
   std::vector<Damage> found;
   for (const Patch& patch : patches_) {
-    const bool changed =
-        patch.kind == Patch::kBystander ? alone && batch[patch.job].sum != patch.digest : batch[patch.job].sum != 0;
+    const bool changed = patch.is_hashed() ? alone && batch[patch.job].sum != patch.digest : batch[patch.job].sum != 0;
     if (!changed) continue;
-    Damage damage = {&patch, patch.kind == Patch::kBystander ? patch.range : batch.found(patch.job), nullptr, 0};
+    Damage damage = {&patch, patch.is_hashed() ? patch.range : batch.found(patch.job), nullptr, 0};
     damage.source = nearest_argument(damage.range, damage.distance);
     // Damage that touches a block's own data comes from that block, however the work reached it.
     if (patch.kind == Patch::kZone && !distance_between(patch.block->data, damage.range) && patch.block->exposed.by &&
@@ -149,7 +169,9 @@ bool Zones::report_damage(const Batch& batch, const Launch* launch, bool alone) 
   if (found.empty()) return false;
 
   // One wild loop damages much. Its start says most, and a freed block counts only if nothing led up to it.
-  const auto rank = [](const Damage& d) { return std::pair(d.patch->kind == Patch::kFreed, d.distance); };
+  const auto rank = [](const Damage& d) {
+    return std::tuple(d.patch->kind == Patch::kFreed, d.distance, d.patch->is_hashed());
+  };
   const Damage& first =
       *std::min_element(found.begin(), found.end(), [&](const auto& a, const auto& b) { return rank(a) < rank(b); });
   const Block* damaged = first.patch->block.get();
@@ -159,10 +181,11 @@ bool Zones::report_damage(const Batch& batch, const Launch* launch, bool alone) 
     return true;
   }
   const Block* source = first.source ? first.source : damaged;
-  const bool hit_bystander = first.patch->kind == Patch::kBystander;
+  const bool is_far = first.patch->is_hashed();
   report(Severity::kError, "cuda-overrun", nullptr, [&](Fields& f) {
     f.block("block", source).range("range", first.range).number("writes", 1).launch(launch);
-    f.block(hit_bystander ? "hit" : "spared", hit_bystander ? damaged : neighbour_without_zones(*source, first.range));
+    if (!is_far) f.block("spared", neighbour_without_zones(*source, first.range));
+    f.number("far", is_far).block("hit", first.patch->kind == Patch::kBystander ? damaged : nullptr);
   });
   return true;
 }

@@ -1,4 +1,5 @@
-// Finds writes outside the blocks that foreign work was given: in red zones, in freed blocks and in bystanders.
+// Finds writes outside the blocks that foreign work was given: in red zones, in freed blocks, in bystanders and in
+// unused memory.
 // Needs the state lock.
 #pragma once
 
@@ -23,15 +24,19 @@ class Zones {
 
  private:
   struct Patch {
-    enum Kind { kZone, kFreed, kBystander };
+    enum Kind { kZone, kFreed, kBystander, kGap };
     Kind kind;
     BlockPtr block;
     Range range;
     size_t job = 0;
     kernels::Word digest = 0;
+
+    // It is not ours to paint.
+    bool is_hashed() const { return kind == kBystander || kind == kGap; }
   };
 
   void add(const BlockPtr& block, bool is_argument);
+  void add_gaps_around(const BlockPtr& argument);
   const Block* nearest_argument(Range damage, size_t& distance) const;
 
   int device_;

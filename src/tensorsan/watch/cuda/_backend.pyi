@@ -1,5 +1,7 @@
 from typing import TypedDict
 
+UNWRITTEN: int  # The four bytes that fill what `empty` returns.
+
 class Overhead(TypedDict):
     """What torch's statistics count on top of the program's own tensors. Pairs are for the small and the large pool."""
 
@@ -25,6 +27,8 @@ def set_usage(device: int, current: int, peak: int, /) -> None:
 def guarded_blocks() -> list[tuple[int, int, int, bool]]:
     """For each block: its address for torch, that of its data, the data's size, and whether it is still in use."""
 
+def set_checking(checking: bool, /) -> None: ...
+def clear_last_error() -> None: ...
 def context_is_lost() -> bool: ...
 def settle() -> None:
     """Reports what was waiting for the program's next step."""

@@ -14,19 +14,24 @@ PTX = os.path.join(os.path.dirname(__file__), "kernels.ptx")
 DEVICE_AFTER_DTYPE = 2  # A TensorImpl's optional<Device> follows its two-byte dtype.
 
 
+obstacle: str | None = "torch has not been imported"  # Why CUDA tensors are not watched.
+
+
 class Unavailable(Exception):
     """Says why."""
 
 
 def watch(torch: Any, can_read_tensors: bool) -> None:
+    global obstacle
     try:
         if not can_read_tensors:
             raise Unavailable("this torch's tensors cannot be read")
         _start(torch)
+        obstacle = None
     except Unavailable as error:
+        obstacle = str(error)
         # Only a program that uses a GPU needs to hear of it.
-        why = f"they were not watched: {error}"
-        torch.cuda._lazy_call(lambda: _core.unchecked("CUDA tensors", why))
+        torch.cuda._lazy_call(lambda: _core.unchecked("CUDA tensors", f"they were not watched: {obstacle}"))
 
 
 def _start(torch: Any) -> None:
@@ -50,10 +55,9 @@ def _start(torch: Any) -> None:
     atexit.register(_backend.settle)
     for name in ("stride", "is_contiguous"):
         _core.wrap(vars(torch.Tensor.__base__).get(name), "layout_query", f"{name}()")
-    if obstacle := _backend.take_allocator():
-        torch.cuda._lazy_call(lambda: _core.unchecked("the memory of CUDA tensors", obstacle))
-    else:
-        statistics.watch(torch)
+    if refusal := _backend.take_allocator():
+        raise Unavailable(f"{refusal}; only launches and indices are checked")
+    statistics.watch(torch)
 
 
 @handlers.register

@@ -82,6 +82,15 @@ def _wrap_functions(torch: Any) -> None:
     handlers.register(inspection.on_foreign_call)
 
 
+def _keep_custom_operators_in_the_dispatcher(torch: Any) -> None:
+    """From torch 2.14 on, `custom_op` takes a short cut that no observer sees."""
+    overload = torch._ops.OpOverload
+    if hasattr(overload, "_can_enable_pyobj_dispatch"):
+        overload._can_enable_pyobj_dispatch = lambda self: False
+        for definition in list(torch._library.custom_ops.OPDEFS.values()):
+            definition._opoverload._enable_pyobj_dispatch(False)
+
+
 def _prepare_observer(torch: Any) -> bool:
     try:
         _core.set_torch_layout(torch.Tensor, layouts.measure_records(torch), [])
@@ -90,6 +99,7 @@ def _prepare_observer(torch: Any) -> bool:
         return False
     handlers.register(schemas.describe_operator)
     handlers.register(schemas.on_operator)
+    _keep_custom_operators_in_the_dispatcher(torch)
     if not _core.watch_saved_tensors():
         _core.unchecked("changes to tensors that autograd saved", f"torch {torch.__version__} saves them out of reach")
     return True

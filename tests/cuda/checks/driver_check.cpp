@@ -1,0 +1,40 @@
+// tensorsan builds without CUDA's headers. This compiles only if its own declarations agree with them.
+#include <cuda.h>
+#include <driver_types.h>
+
+#include "driver.h"
+
+namespace ours = tensorsan;
+
+template <class... Theirs, class... Ours>
+constexpr bool same_sizes(CUresult (*)(Theirs...), ours::Status (*)(Ours...)) {
+  return ((sizeof(Theirs) == sizeof(Ours)) && ...);
+}
+#define CHECK(name, ...) static_assert(same_sizes(decltype(&::name){}, decltype(ours::Driver::name){}));
+DRIVER_FUNCTIONS(CHECK)
+NEWER_DRIVER_FUNCTIONS(CHECK)
+
+#define SAME_FIELD(Ours, field, Theirs, their_field) \
+  static_assert(sizeof(Ours) == sizeof(Theirs) && offsetof(Ours, field) == offsetof(Theirs, their_field))
+SAME_FIELD(ours::LaunchConfig<unsigned>, stream, CUlaunchConfig, hStream);
+SAME_FIELD(ours::LaunchConfig<unsigned>, attribute_count, CUlaunchConfig, numAttrs);
+SAME_FIELD(ours::LaunchConfig<size_t>, stream, cudaLaunchConfig_t, stream);
+SAME_FIELD(ours::AllocationProperties, location, CUmemAllocationProp, location);
+SAME_FIELD(ours::AccessDescription, flags, CUmemAccessDesc, flags);
+
+#define SAME(ours_, theirs) static_assert(int{ours::ours_} == static_cast<int>(theirs))
+SAME(kNotReady, CUDA_ERROR_NOT_READY);
+SAME(kIllegalAddress, cudaErrorIllegalAddress);
+SAME(kAssert, cudaErrorAssert);
+SAME(kAttributePageableAccess, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS);
+SAME(kPointerMemoryType, CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+SAME(kPointerDevicePointer, CU_POINTER_ATTRIBUTE_DEVICE_POINTER);
+SAME(kPointerIsManaged, CU_POINTER_ATTRIBUTE_IS_MANAGED);
+SAME(kPointerDevice, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+SAME(kMemoryTypeDevice, CU_MEMORYTYPE_DEVICE);
+SAME(kStreamNonBlocking, CU_STREAM_NON_BLOCKING);
+SAME(kEventDisableTiming, CU_EVENT_DISABLE_TIMING);
+SAME(kHostPortableAndMapped, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+SAME(kAllocationPinned, CU_MEM_ALLOCATION_TYPE_PINNED);
+SAME(kLocationDevice, CU_MEM_LOCATION_TYPE_DEVICE);
+SAME(kAccessReadWrite, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
