@@ -3,6 +3,7 @@
 
 #include "callback.h"
 #include "events.h"
+#include "forward.h"
 #include "metadata.h"
 #include "patch.h"
 #include "pattern.h"
@@ -268,6 +269,7 @@ void device_operator_end(Thread *thread, Call *call, Values outputs) {
 static bool is_exact(void) { return settings.exact; }
 static bool is_light(void) { return settings.light; }
 
+static bool is_sandboxed(void) { return settings.sandboxed; }
 static bool is_asleep(void) { return settings.asleep; }
 
 static Import patches[192];
@@ -305,6 +307,9 @@ static const Site *current_site(const char **name) {
 static bool in_foreign_call(void) { return outermost_call() && outermost_call()->kind == CALL_FOREIGN; }
 
 static bool begin_event(void *thread, const char *type, const Site *culprit) {
+  /* On a GPU, backward has threads of its own. They run no line of the program, so the forward line stands in. */
+  const Call *node = !thread && thread_if_known() ? call_enclosing(thread_if_known(), CALL_NODE) : NULL;
+  if (node && !culprit) culprit = forward_site(node->sequence);
   if (!event_begin_for(thread ? thread : thread_if_known(), type, 0, culprit)) return false;
   json_flag("worker", thread && thread != thread_if_known());
   return true;
@@ -341,6 +346,7 @@ static const DeviceCore core = {
     .exact = is_exact,
     .light = is_light,
     .asleep = is_asleep,
+    .sandboxed = is_sandboxed,
     .symbol = patch_symbol,
     .patch = patch,
     .add_patch = add_patch,

@@ -64,7 +64,7 @@ typedef struct {
 } DeviceBackend;
 
 typedef struct {
-  bool (*exact)(void), (*light)(void), (*asleep)(void);
+  bool (*exact)(void), (*light)(void), (*asleep)(void), (*sandboxed)(void);
 
   void *(*symbol)(const char *library, const char *symbol);
   /* Returns whether any library that is loaded now imports it. */

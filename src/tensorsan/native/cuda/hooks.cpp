@@ -258,6 +258,8 @@ struct Entry;
 template <int kNumber, class... Arguments, Status (*kBody)(const Call&, Arguments...)>
 struct Entry<kNumber, kBody> {
   static Status enter(Arguments... arguments) {
+    // A throw-away copy of the process repeats a call. It must not reach its parent's GPU.
+    if (constexpr Status kNotInitialized = 3; core->sandboxed()) return kNotInitialized;
     return kBody({hook_number(kNumber), __builtin_return_address(0)}, arguments...);
   }
 };
@@ -352,8 +354,12 @@ Status get_address(const Call& call, const char* name, void** function, int vers
   const Status status = call.original(name, function, version, flags, result);
   if (status || !*function) return status;
   const std::string plain = name;
-  // The versions of CUDA in which these changed. The others' second versions are older than cuGetProcAddress.
-  const int second_since = plain == "cuCtxSynchronize" ? 13000 : plain == "cuGetProcAddress" ? 12000 : 10010;
+  // The version of CUDA that brought the function's second version, if it has one.
+  const int second_since = plain == "cuCtxSynchronize"           ? 13000
+                           : plain == "cuGetProcAddress"         ? 12000
+                           : plain == "cuStreamBeginCapture"     ? 10010
+                           : plain.find("Destroy") != plain.npos ? 4000
+                                                                 : 3020;
   const std::string versioned = version >= second_since && hook_named(plain + "_v2") ? plain + "_v2" : plain;
   const Hook* hook = hook_named(versioned);
   for (const char* suffix : {"_ptsz", "_ptds"})

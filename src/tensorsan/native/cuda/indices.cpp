@@ -115,13 +115,12 @@ void check_indices(const DeviceCall& call) {
     return unchecked("indices inside CUDA graphs", "nothing may be added to a graph while it is captured");
   const View& indexed = first->view;
   // With an empty result torch launches nothing, and so accepts any index.
-  if (!view_numel(&indexed)) return;
+  if (std::any_of(first, end, [](const DeviceTensor& tensor) { return !view_numel(&tensor.view); })) return;
   int masked_dims = 0;
   for (const DeviceTensor* tensor = first; tensor < end; ++tensor) {
     const View& indices = tensor->view;
     if (tensor->position != rule->indices) continue;
     if (!indices.dtype->is_index) masked_dims += indices.ndim - 1;
-    if (!view_numel(&indices)) return;
     if (!indices.dtype->is_index || indices.dtype->itemsize < 4) continue;
     int64_t dim = rule->axis == Axis::kEach    ? tensor->item + masked_dims
                   : rule->axis == Axis::kGiven ? call.numbers[1]
