@@ -175,7 +175,7 @@ static void check_contents(Thread *thread, Call *call) {
     if (is_changed && boundary->no_result && !changed_others)
       copy_written(thread, call, block);
     else
-      block->life.copy_state = COPY_NONE;
+      copy_read(block);
   }
 }
 

@@ -3,8 +3,18 @@
 #include "events.h"
 #include "verdict.h"
 
-void copy_made(const Call *call, Block *copy, BlockRef source) {
+/* The writes whose copies have been read at least once. When such a one is dropped, a branch has skipped its use. */
+static const Site *_Atomic useful_writes[1024];
+#define USEFUL_SLOT(site) useful_writes[mix_pointer(0, site) % COUNT(useful_writes)]
+
+void copy_read(Block *copy) {
+  if (copy->life.copy_state == COPY_WRITTEN) USEFUL_SLOT(copy->life.copy.writer) = copy->life.copy.writer;
+  copy->life.copy_state = COPY_NONE;
+}
+
+void copy_made(const Call *call, Block *copy, BlockRef source, bool seems_a_view) {
   Life *life = &copy->life;
+  life->copy.seems_a_view = seems_a_view;
   life->copy.source = source;
   life->copy.maker = site_at(call->frame);
   life->copy.caller = site_at(frame_caller(call->frame));
@@ -25,7 +35,7 @@ void copies_may_be_read(Thread *thread, const Call *call) {
   for (int i = 0; i < RECENT_BLOCKS; i++) {
     Block *block = block_if_live(thread->recent[i]);
     if (block && block->life.copy_state == COPY_WRITTEN && block->life.copy.written_in != call->serial)
-      block->life.copy_state = COPY_NONE;
+      copy_read(block);
   }
 }
 
@@ -42,6 +52,9 @@ static void report(const Block *copy, const Site *freed) {
 
 /* `y = x[i].mul_(2)` treats the copy as a value, on purpose. Writing to it in a later line treats it as a view. */
 static bool is_taken_for_a_view(const Life *life) {
+  if (!life->copy.seems_a_view ||
+      (life->copy.writer == life->copy.culprit && USEFUL_SLOT(life->copy.writer) == life->copy.writer))
+    return false;
   /* NumPy reads unseen, so a copy that it shares is judged only if it dies at once. */
   return !life->shared_with_numpy && life->copy.maker->owner == OWNER_USER &&
          !site_same_line(life->copy.maker, life->copy.writer);

@@ -3,7 +3,9 @@
 
 #include "threads.h"
 
-void copy_made(const Call *call, Block *copy, BlockRef source);
+void copy_made(const Call *call, Block *copy, BlockRef source, bool seems_a_view);
+/* Takes the mark off, if the block has one. */
+void copy_read(Block *copy);
 void copy_written(Thread *thread, Call *call, Block *copy);
 /* Foreign code has run, and may have read a copy whose address it got earlier. */
 void copies_may_be_read(Thread *thread, const Call *call);

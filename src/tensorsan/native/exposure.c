@@ -4,6 +4,7 @@
 #include "blocks.h"
 #include "callback.h"
 #include "collect.h"
+#include "copies.h"
 #include "device.h"
 #include "heap.h"
 #include "metadata.h"
@@ -37,7 +38,7 @@ PyObject *hook_data_ptr(Invocation *invocation) {
   Block *block;
   if (expose_tensor(invocation, invocation->self, result, &view, &block)) {
     address_note(invocation->thread, &view, result, block ? block->life.exposed : site_of_user(frame_current()));
-    if (block && block->life.copy_state == COPY_WRITTEN) block->life.copy_state = COPY_NONE;
+    if (block && block->life.copy_state == COPY_WRITTEN) copy_read(block);
   } else if ((block = arena_find_live(PyLong_AsVoidPtr(result)))) {
     block_expose(invocation->thread, block, site_of_user(frame_current()), invocation_name(invocation));
   }
@@ -45,7 +46,7 @@ PyObject *hook_data_ptr(Invocation *invocation) {
 }
 
 static void share_with_numpy(Block *block, const View *view) {
-  if (block->life.copy_state == COPY_WRITTEN) block->life.copy_state = COPY_NONE;
+  if (block->life.copy_state == COPY_WRITTEN) copy_read(block);
   block->life.shared_with_numpy = block->life.seen_by_torch = true;
   if (saved_seal(view)) saved_shared_with_numpy = true;
 }
@@ -73,7 +74,7 @@ PyObject *hook_tensor_read(Invocation *invocation) {
   View view;
   const TensorImpl *tensor = tensor_of(invocation->self);
   Block *block = tensor_read(tensor, &view) == TENSOR_PLAIN ? arena_find_live(view.base) : NULL;
-  if (block) block->life.copy_state = COPY_NONE, block->life.last_read = tick();
+  if (block) copy_read(block), block->life.last_read = tick();
   return invoke(invocation);
 }
 

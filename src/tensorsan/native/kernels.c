@@ -76,7 +76,7 @@ static bool start_tensor(Thread *thread, Call *call, const TensorImpl *tensor, U
       call->overwritten = block_ref(block);
   } else {
     life->last_read = thread->active_at;
-    if (life->copy_state && !writes_to(call, block)) life->copy_state = COPY_NONE;
+    if (life->copy_state && !writes_to(call, block)) copy_read(block);
   }
   if (life->poisoned_as) track_poison(call, block, &view, use);
   call_add_block(call, block, use_writes(use));
@@ -121,7 +121,7 @@ static void end_tensor(Thread *thread, Call *call, const TensorImpl *tensor, con
     if (flags & OPERATOR_EMPTY && (!caller || caller->kind == CALL_FOREIGN))
       poison_block(block, view.dtype, call_site(call));
     if (flags & OPERATOR_GROWS && !caller) poison_tail(block, call->kept_bytes, view.dtype, call_site(call));
-    if (flags & OPERATOR_MAY_COPY && !caller) copy_made(call, block, call->copy_source);
+    if (flags & OPERATOR_MAY_COPY && !caller) copy_made(call, block, call->copy_source, flags & OPERATOR_SEEMS_A_VIEW);
   }
   if (!source) return;
   /* Conversion changes the pattern's bits. */

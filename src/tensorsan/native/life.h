@@ -43,6 +43,7 @@ typedef struct {
     BlockRef source;
     const Site *maker, *caller, *writer, *culprit;
     const char *written_by;
+    bool seems_a_view; /* Not a conversion or a gather, which everyone knows to copy. */
     uint64_t written_at, written_in;
   } copy;
 } Life;

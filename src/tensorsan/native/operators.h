@@ -10,15 +10,16 @@
   FLAG(OPERATOR_FOREIGN, 0)       /* Not torch's own. */                                                           \
   FLAG(OPERATOR_COMPOSITE, 1)     /* Made of other operators, which are checked in its place. */                   \
   FLAG(OPERATOR_EMPTY, 2)         /* Returns memory that nothing wrote. */                                         \
-  FLAG(OPERATOR_MAY_COPY, 3)      /* Returns a copy that is easily taken for a view. */                            \
+  FLAG(OPERATOR_MAY_COPY, 3)      /* May return a copy of its first argument. */                                   \
   FLAG(OPERATOR_RULE, 4)          /* Python checks each call. */                                                   \
   FLAG(OPERATOR_LAYOUT_RULE, 5)   /* Python checks each call whose layouts are new. */                             \
   FLAG(OPERATOR_RESHAPES, 6)      /* Changes a tensor's layout in place. */                                        \
   FLAG(OPERATOR_CHANGES_SAVED, 7) /* Saves statistics that its next call changes, by design. */                    \
   FLAG(OPERATOR_ASYNCHRONOUS, 8)  /* Other threads go on using its arguments after it has returned. */             \
-  FLAG(OPERATOR_ADDS, 10)         /* Adds to some elements of `self`, whatever its other arguments say. */         \
-  FLAG(OPERATOR_GROWS, 11)        /* May move `self` to a larger storage, of which it writes only the old part. */ \
-  FLAG(OPERATOR_CONVERTS, 9)      /* Copies into another dtype. */
+  FLAG(OPERATOR_ADDS, 9)          /* Adds to some elements of `self`, whatever its other arguments say. */         \
+  FLAG(OPERATOR_GROWS, 10)        /* May move `self` to a larger storage, of which it writes only the old part. */ \
+  FLAG(OPERATOR_SEEMS_A_VIEW, 11) /* That copy is easily taken for a view. */                                      \
+  FLAG(OPERATOR_CONVERTS, 12)     /* Copies into another dtype. */
 
 #define ARGUMENT_USES(USE)                                                            \
   USE(USE_METADATA)   /* Its data is not touched. */                                  \

@@ -4,8 +4,8 @@
 
 #include "events.h"
 
-#define FIRST_BLOCKS 256  /* Of each line. */
-#define SHARE 64          /* Protection may take one part in this many of the time, */
+#define FIRST_BLOCKS 256 /* Of each line. */
+#define SHARE 64         /* Protection may take one part in this many of the time, */
 #define SAVINGS 20000000 /* and this many nanoseconds may be saved up. */
 
 static _Atomic uint32_t protected_by_line[4096];

@@ -2,6 +2,7 @@
 
 #include "boundary.h"
 #include "collect.h"
+#include "copies.h"
 #include "device.h"
 #include "loads.h"
 
@@ -130,7 +131,7 @@ PyObject *route_generated(Invocation *invocation) {
   for (Py_ssize_t i = 0; call && i < invocation->count; i++) {
     Block *block =
         tensor_read(tensor_of(invocation->items[i]), &view) == TENSOR_PLAIN ? arena_find_live(view.base) : NULL;
-    if (block) block->life.copy_state = COPY_NONE, call_add_block(call, block, true);
+    if (block) copy_read(block), call_add_block(call, block, true);
   }
   PyObject *result = invoke(invocation);
   if (call && call_reopen(thread, invocation)) call_pop(thread);

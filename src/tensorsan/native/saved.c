@@ -1,6 +1,7 @@
 #include "saved.h"
 
 #include "abi.h"
+#include "copies.h"
 #include "device.h"
 #include "events.h"
 #include "operators.h"
@@ -109,7 +110,7 @@ static void note_saved(const void *variable) {
   if (!thread || thread->muted || !read_anywhere(tensor, &view, &index) || !view_fits(&view) || view_numel(&view) <= 0)
     return;
   Block *block = arena_find_live(view.base);
-  if (block) block->life.copy_state = COPY_NONE;
+  if (block) copy_read(block);
   Frame frame = frame_current();
   Call *call = call_running(thread, frame);
   if ((call && call->operator && call->operator->flags & OPERATOR_CHANGES_SAVED) || (!block && arena_find(view.base)))

@@ -15,7 +15,7 @@ UNWRAPPED = {
     *("tensorsan", "torch", "functorch", "numpy", "numba", "llvmlite", "triton", "_cffi_backend", "cuda", "optree"),
     *("scipy", "pandas", "sklearn", "pyarrow", "matplotlib", "h5py", "PIL", "cv2", "tensorflow", "jaxlib"),
     *("greenlet", "gevent", "uvloop", "ray", "grpc", "zmq", "google", "coverage", "pydantic_core", "wrapt"),
-    *("yaml", "lxml", "regex", "markupsafe", "charset_normalizer", "psutil", "tokenizers", "safetensors"),
+    *("yaml", "lxml", "regex", "markupsafe", "charset_normalizer", "psutil", "tokenizers", "safetensors", "mpi4py"),
 }
 NATIVE_CALLABLES = ("cython_function_or_method", "nb_func", "nb_method")
 MAX_DEPTH = 4

@@ -108,6 +108,17 @@ def results_that_are_only_ignored():
 
 
 @legal
+def branch_that_sometimes_skips_the_use():
+    x, kept = torch.ones(4, 3), []
+    for count in (3, 1, 2):
+        boxes, scores = x[torch.arange(count)], x.double()
+        boxes[:, 2] += 1
+        scores /= 2
+        if len(boxes) > 1:
+            kept.append(boxes.sum())
+
+
+@legal
 def copy_used_as_scratch_space():
     x = torch.tensor([[3.0, 0], [1, 0], [2, 0]])
     column = x[:, 0].contiguous()

@@ -27,12 +27,12 @@ METADATA_ONLY = _RESHAPES | _names("""
     sym_is_contiguous is_contiguous numel dim dense_dim sparse_dim _nnz result_type is_floating_point is_signed
     is_inference is_conj is_neg view_as expand_as reshape_as
 """)
+_SEEM_VIEWS = _names("index reshape reshape_as flatten ravel contiguous")
 FLAGS = {
     _core.OPERATOR_RESHAPES: _RESHAPES,
     _core.OPERATOR_EMPTY: _names("empty empty_strided empty_permuted empty_like new_empty new_empty_strided"),
-    _core.OPERATOR_MAY_COPY: _names("""
-        index index_select masked_select gather take reshape reshape_as flatten ravel contiguous to type_as
-    """),
+    _core.OPERATOR_MAY_COPY: _SEEM_VIEWS | _names("index_select masked_select gather take to type_as"),
+    _core.OPERATOR_SEEMS_A_VIEW: _SEEM_VIEWS,
     _core.OPERATOR_ADDS: _names("index_add_ scatter_add_"),
     _core.OPERATOR_GROWS: _names("resize_ resize_as_"),
     _core.OPERATOR_CONVERTS: _names("_to_copy copy_"),
