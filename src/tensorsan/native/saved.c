@@ -58,6 +58,13 @@ static int records_in(const View *view, Record **found) {
   return count;
 }
 
+/* Whether `records_in` stopped before the oldest save. */
+static bool chain_is_cut(const View *view) {
+  uint64_t id = *bucket_of(view->base);
+  for (int steps = 0; steps < LONGEST_CHAIN && record_with(id); steps++) id = record_with(id)->older;
+  return id;
+}
+
 static uint64_t hash_of(const Record *record) {
   if (record->device != DEVICE_HOST) return device->digest(&record->view);
   Span span = view_span(&record->view);
@@ -176,6 +183,8 @@ void saved_unpacking(const void *variable) {
     if (found[i]->last_sequence > (uint64_t)node->sequence && found[i]->counter == tensor_counter(tensor) &&
         view_equal(&found[i]->view, &view))
       own = found[i];
+  /* Its own may be out of reach, and a later save may have seen other values, as gradcheck's do. */
+  if (own && own->first_sequence > (uint64_t)node->sequence + 1 && chain_is_cut(&view)) own = NULL;
   /* If the version has moved, autograd raises its own error. */
   if (own && own->sealed && own->version == tensor_version(tensor) && has_changed(own)) changed = *own;
   if (own && own->first_sequence <= (uint64_t)node->sequence + 1 && !(keeps_graph && keeps_graph())) own->done = true;

@@ -45,3 +45,9 @@ def output_argument_of_an_inferred_schema():
     library.define("gather(Tensor _0, Tensor? _1) -> Tensor")
     library.impl("gather", lambda source, out: out.copy_(source), "CPU")
     assert torch.ops.field.gather(torch.ones(3), torch.zeros(3)).sum() == 3
+
+
+@legal
+def gradcheck_nudges_and_restores_a_saved_input():
+    for size in (3, 12, 40):
+        assert torch.autograd.gradcheck(torch.sin, torch.rand(size, dtype=torch.float64, requires_grad=True))
