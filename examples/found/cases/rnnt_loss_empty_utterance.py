@@ -1,0 +1,17 @@
+"""An utterance of no frames makes rnnt_loss return whatever its workspace held."""
+
+import sys
+
+import torch
+from torchaudio.functional import rnnt_loss
+
+FIXED = "--fixed" in sys.argv
+EXPECT = ["uninitialized-read", "out-of-bounds-write", "out-of-bounds-read"]
+NEEDS = ["torchaudio"]
+
+logits = torch.zeros(2, 3, 3, 4)
+targets = torch.tensor([[1, 2], [1, 2]], dtype=torch.int32)
+frames = torch.tensor([1 if FIXED else 0, 3], dtype=torch.int32)
+labels = torch.tensor([2, 2], dtype=torch.int32)
+losses = rnnt_loss(logits, targets, frames, labels, blank=0, reduction="none")  # CULPRIT
+print("got", losses.tolist())
