@@ -30,7 +30,8 @@ bool quarantine_wants(const Block *block, bool was_moved) {
       can_afford(block))
     return true;
   static atomic_bool has_said;
-  if (!has_said && !atomic_exchange(&has_said, true))
+  bool was_only_in_numpy = !strcmp(block->life.exposed_by, "numpy()"); /* Which holds on to the tensor. */
+  if (!was_only_in_numpy && !has_said && !atomic_exchange(&has_said, true))
     event_unchecked("some uses after free through addresses that native code kept",
                     "a loop frees its calls' tensors so fast that only a sample of them is protected");
   return false;

@@ -5,26 +5,26 @@
 
 #include "view.h"
 
-#define TORCH_LAYOUT(FIELD)                                                                               \
-  FIELD(tensor_object)                                                                                    \
-  FIELD(storage_object)                                                                                   \
-  FIELD(tensor_storage)                                                                                   \
-  FIELD(tensor_version)                                                                                   \
-  FIELD(tensor_sizes)                                                                                     \
-  FIELD(tensor_offset)                                                                                    \
-  FIELD(tensor_dtype)                                                                                     \
-  FIELD(tensor_keys)                                                                                      \
-  FIELD(keys_required)                                                                                    \
-  FIELD(keys_allowed)                                                                                     \
-  FIELD(version_value)                                                                                    \
-  FIELD(storage_data)                                                                                     \
-  FIELD(storage_bytes)                                                                                    \
-  FIELD(record_sequence)                                                                                  \
-  FIELD(record_inputs)                                                                                    \
-  FIELD(record_outputs)                                                                                   \
-  FIELD(list_items)                                                                                       \
-  FIELD(tag_tensor) FIELD(tag_list) FIELD(tag_int) FIELD(tag_double) FIELD(tag_bool) FIELD(record_schema) \
-      FIELD(schema_overload)
+#define TORCH_LAYOUT(FIELD) \
+  FIELD(tensor_object)      \
+  FIELD(storage_object)     \
+  FIELD(tensor_storage)     \
+  FIELD(tensor_version)     \
+  FIELD(tensor_sizes)       \
+  FIELD(tensor_offset)      \
+  FIELD(tensor_dtype)       \
+  FIELD(tensor_keys)        \
+  FIELD(keys_required)      \
+  FIELD(keys_allowed)       \
+  FIELD(version_value)      \
+  FIELD(storage_data)       \
+  FIELD(storage_bytes)      \
+  FIELD(record_sequence)    \
+  FIELD(record_inputs)      \
+  FIELD(record_outputs)     \
+  FIELD(list_items)         \
+  FIELD(tag_tensor)         \
+  FIELD(tag_list) FIELD(tag_int) FIELD(tag_double) FIELD(tag_bool) FIELD(record_schema) FIELD(schema_overload)
 
 typedef struct {
 #define DECLARE(name) uint64_t name;

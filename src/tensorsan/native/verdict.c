@@ -25,7 +25,7 @@ static OpenPage open_pages[16384];
 static size_t open_count;
 
 void verdict_set_last_words(char **command, const int streams[3]) {
-  last_words = command;
+  last_words = command && *command ? command : NULL;
   to_be_replaced = streams[STDERR_FILENO] < 0 ? 0 : getpid();
   memcpy(last_streams, streams, sizeof last_streams);
 }

@@ -46,9 +46,6 @@ def configure(light: bool, exact: bool, on_error: int, /) -> None: ...
 def set_last_words(command: list[bytes], streams: tuple[int, int, int], /) -> None:
     """The command that prints the log if the process has to end. Given standard `streams`, it replaces the process."""
 
-def set_log(log: bytes, /) -> None:
-    """Moves on to another log, for which there are no last words."""
-
 def run_serially() -> None:
     """For a forked child, which has none of the workers that OpenMP would wait for."""
 
@@ -132,7 +129,7 @@ def device_core() -> object:
 
 def attach_device(backend: object, required_keys: int, allowed_keys: int, device_offset: int, /) -> None: ...
 def move_log(log: bytes, /) -> None:
-    """Like `set_log`, but keeps the last words."""
+    """Sends later events to another log."""
 
 def sleep() -> None:
     """Until the next `configure`, guards no new memory and leaves faults to the program."""

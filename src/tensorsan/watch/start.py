@@ -59,10 +59,8 @@ def start(log: str) -> None:
 
 def start_afresh(log: str, exact: bool) -> None:
     """In a forked child, whether or not its parent is watched: every check is on, and an error ends the process."""
-    global _log
-    if not is_watching():
-        start(log)
-    _core.set_log(os.fsencode(_log := log))
+    start(log)
+    set_last_words([])
     configure(False, exact, "stop")
     watch_imports()
 

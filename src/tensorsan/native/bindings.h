@@ -1,0 +1,18 @@
+/* The Python face of the core, a file for each topic. `_core.pyi` documents each function. */
+#pragma once
+
+#include <Python.h>
+
+#define FUNCTION(name) \
+  static PyObject *core_##name(PyObject *module __attribute__((unused)), PyObject *args __attribute__((unused)))
+#define PARSE(...) \
+  if (!PyArg_ParseTuple(args, __VA_ARGS__)) return NULL
+
+typedef unsigned long long Address;
+
+#define ENTRY(name) {#name, core_##name, METH_VARARGS, NULL}
+
+extern PyMethodDef hook_functions[], torch_functions[], memory_functions[], sandbox_functions[];
+
+/* Resets what the threads that a child does not have may have been holding. */
+void after_fork_in_child(void);
