@@ -23,10 +23,14 @@ SMALL = 4
 def cut_dimensions(search: Search) -> None:
     for size in sorted(_sizes(search.best)):
         # Native code checks nothing, so there a careless cut would make a fault of its own.
-        is_delicate = search.kind in ADDRESSING and any(s.route not in ("", "torch") for s in search.best)
+        is_delicate = search.kind in ADDRESSING and _has_native_call(search.best)
         for new in sorted({new for new in (2, 3, 4, 8, 16, size // 8, size // 2) if 1 < new < size}):
             if size not in _sizes(search.best) or any(map(search.attempt, _cuts(search.best, size, new, is_delicate))):
                 break
+
+
+def _has_native_call(program: Program) -> bool:
+    return any(statement.route not in ("", "torch") for statement in program)
 
 
 def _is_series(value: Any) -> bool:
@@ -114,7 +118,9 @@ def _cuts(program: Program, old: int, new: int, is_delicate: bool) -> Iterator[P
     cut = _cut(program, old, _positions(program, old, new))
     told = _with_scalars(cut, lambda number: linked.get(number, number))
     places = [place for place, buffer in buffers(cut) if "int" in buffer.dtype and (buffer.values or buffer.fill != 0)]
-    for base in (told,) if is_delicate else (told, cut, _with_scalars(cut, as_length), _with_scalars(cut, as_index)):
+    # Only torch would refuse numbers that no longer agree with the tensors.
+    guesses = () if _has_native_call(program) else (cut, _with_scalars(cut, as_length), _with_scalars(cut, as_index))
+    for base in (told, *guesses):
         yield _remapped(base, dict.fromkeys(places, as_index))
         for place in places[:MAX_INDEX_TENSORS]:
             for meaning in (as_index, as_length):

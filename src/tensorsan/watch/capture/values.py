@@ -77,7 +77,7 @@ class Describer:
         torch, kind = sys.modules["torch"], type(value)
         if isinstance(value, torch.Tensor):
             return self._tensor(value, torch)
-        if isinstance(value, (list, tuple, dict, str, bytes, bytearray)) and len(value) > MAX_ITEMS:
+        if isinstance(value, (list, tuple, dict, set, frozenset, str, bytes, bytearray)) and len(value) > MAX_ITEMS:
             return Unknown(f"a {kind.__name__} of more than {MAX_ITEMS:,} items")
         if kind in (str, bytes):
             return value
@@ -87,6 +87,8 @@ class Describer:
             return (list if isinstance(value, list) else tuple)(map(self, value))
         if isinstance(value, dict) and all(type(key) in (str, int) for key in value):
             return {key: self(item) for key, item in value.items()}
+        if kind in (set, frozenset):
+            return Call(Code(kind.__name__), (list(map(self, value)),) if value else ())
         if kind is slice:
             return slice(self(value.start), self(value.stop), self(value.step))
         if kind is range:
