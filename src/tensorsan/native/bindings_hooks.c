@@ -5,7 +5,7 @@
 #include "collect.h"
 #include "exposure.h"
 #include "loads.h"
-#include "recorder.h"
+#include "device.h"
 #include "routes.h"
 
 static Hook hook_named(const char *name) {
