@@ -12,6 +12,8 @@
 /* A cache that is never full would otherwise be searched at every use. */
 #define ROUTINE_SCAN_BYTES (64 * KIB)
 #define FIRST_SCANS 32
+/* Fewer bytes than this could be data that matches by chance, and data must never be changed. */
+#define SURE_BYTES 8
 
 void poison_mark(Block *block, const DType *dtype, const Site *origin) {
   block->life.poison.origin = origin;
@@ -88,7 +90,9 @@ void poison_check_read(Block *block, const View *view) {
   if (!dtype || (!whole && (!poison_remains(block) || !is_scan_due(block, view)))) return;
   char *found = pattern_find(view, view_span(view), dtype, PATTERN_ANY);
   /* Fresh memory mostly holds zeros. With those the program goes on as it would have, and one cause is one finding. */
-  if (found) report(block, view, found, pattern_count(view, dtype, true));
+  size_t count = found ? pattern_count(view, dtype, false) : 0;
+  if (count * view->dtype->itemsize >= SURE_BYTES) pattern_count(view, dtype, true);
+  if (found) report(block, view, found, count);
   if (whole) block->life.poisoned_as = NULL;
 }
 
