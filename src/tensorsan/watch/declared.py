@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import gc
 import re
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 from tensorsan.checks.dtypes import Declared
+from tensorsan.events import View
+from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 
 CTYPES_FAMILIES = {**dict.fromkeys("hHiIlLqQ", "int"), **dict.fromkeys("fdg", "float")}
@@ -20,6 +23,12 @@ def declared_type(call: ForeignCall, argument: Argument) -> Declared | None:
     if call.route == "cffi":
         return next(_cffi_types(call, argument), None)
     return None
+
+
+def lent_view(argument: Argument) -> View | None:
+    """The array behind the result of cffi's `from_buffer`, which has no public way to ask for it."""
+    lenders = gc.get_referents(argument.object) if "FromBuf" in type(argument.object).__name__ else []
+    return next((View.of(found["view"]) for found in _core.arguments_in(lenders) if found["route"] == "array"), None)
 
 
 def _is_whole_argument(call: ForeignCall, argument: Argument) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorsan.checks import dtypes
 from tensorsan.watch import _core, claims
-from tensorsan.watch.declared import declared_type
+from tensorsan.watch.declared import declared_type, lent_view
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import schedule
 
@@ -24,8 +24,9 @@ def on_foreign_call(
 ) -> None:
     call = ForeignCall.of(route, origin, arguments)
     for argument in call.arguments:
-        declared = None if argument.vague else declared_type(call, argument)
-        if declared and (claim := dtypes.check(argument.view, argument.name, declared)):
+        view = lent_view(argument) if argument.vague else argument.view
+        declared = view and declared_type(call, argument)
+        if view and declared and (claim := dtypes.check(view, argument.name, declared)):
             claims.record(claim)
             return
     if any(argument.broken for argument in call.arguments):

@@ -59,6 +59,12 @@ def void_pointer_given_to_a_cffi_declaration(fixed):
     lib.total(ffi.cast("void *", x.data_ptr()), 0, 8)  # CULPRIT
 
 
+@faulty("dtype-mismatch", "float64[8]")
+def array_lent_to_cffi(fixed):
+    ffi, lib = through_cffi("double total(const float *, int64_t, int64_t);")
+    lib.total(ffi.from_buffer("float[]", np.ones(8, np.float32 if fixed else np.float64)), 0, 8)  # CULPRIT
+
+
 @faulty("dtype-mismatch")
 def field_of_a_cffi_struct(fixed):
     ffi, lib = through_cffi("struct job { int64_t n; float *out; }; void run_job(struct job *);")
