@@ -16,7 +16,7 @@ static int64_t estimated_nanoseconds(const Block *block) { return 5000 + (int64_
 static bool can_afford(const Block *block) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-  int64_t now = time.tv_sec * 200000000 + time.tv_nsec, until = paid_until;
+  int64_t now = time.tv_sec * 1000000000 + time.tv_nsec, until = paid_until;
   if (until > now) return false;
   paid_until = GREATER(until, now - (int64_t)SAVINGS * SHARE) + estimated_nanoseconds(block) * SHARE;
   return true;
