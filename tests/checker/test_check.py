@@ -42,7 +42,7 @@ def square_with(ext, prepare_gradient):
         ("square_as_dense", "strides-ignored", "is transposed"),
         ("square_into_like", "strides-ignored", "is transposed"),
         ("square_from_storage", "strides-ignored", "is offset"),
-        ("square_one_more", "out-of-bounds-read", "on the sample itself"),
+        ("square_one_more", "out-of-bounds-write", "on the sample itself"),
         ("square_half", "uninitialized-read", "6 elements"),
         ("negate_copy_", "lost-write", "is transposed"),
         ("crash", "wild-access", "SIGABRT"),
@@ -121,4 +121,4 @@ def test_under_run_its_findings_are_the_programs_to_handle(tmp_path, ext):
             print(found.findings[0].kind)
     """
     run = programs.sanitized(tmp_path, programs.write(tmp_path, source))
-    assert (run.code, run.out, run.places) == (0, "before\nout-of-bounds-read\n", [])
+    assert (run.code, run.out, run.places) == (0, "before\nout-of-bounds-write\n", [])

@@ -60,7 +60,12 @@ static void check_searches(uint64_t *seed, const View *view) {
   EXPECT(!found == !is_hit && (!found || span_holds((Span){word, word + 8}, found)));
   EXPECT(!pattern_find(view, span, view->dtype, PATTERN_COMPUTED));
   if (view->dtype->is_index) EXPECT(!view_first_outside(view, 0, 0) == !is_hit);
-  EXPECT(!pattern_count(view, view->dtype, false) == !is_hit);
+  if (view->dtype->is_index && view_numel(view)) {
+    Extremes range = view_extremes(view);
+    EXPECT(!view_first_outside(view, range.low, range.high));
+    EXPECT(view_first_outside(view, range.low + 1, range.high) && view_first_outside(view, range.low, range.high - 1));
+  }
+  EXPECT(!pattern_count(view, view->dtype, NULL) == !is_hit);
 }
 
 int main(void) {

@@ -20,6 +20,7 @@ def test_io_binding(tmp_path):
         session.run_with_iobinding(bound(dense, y))
         assert torch.equal(y, dense)
         session.run_with_iobinding(bound(transposed, y))
+        bound(doubles := dense.double(), y)
     """
     run = sanitized(tmp_path, write(tmp_path, source))
-    assert run.places == [("strides-ignored", 15)], run.err
+    assert run.places == [("strides-ignored", 15), ("dtype-mismatch", 8)], run.err

@@ -56,6 +56,17 @@ def from_canary(scene: Scene) -> Finding:
     return scene.claimed(claim, block.story("made", "exposed"))
 
 
+def from_overreach(scene: Scene) -> Finding:
+    block, view = scene.block, scene.view
+    assert block is not None
+    claim = overrun(
+        block.view, str(block), view.span.stop - view.itemsize - block.start, bool(scene.event.get("write"))
+    )
+    claim.notes.append(f"it was given {words.article(view)} tensor that is laid over this memory, and is longer")
+    claim.help = "correct the sizes or strides with which that tensor was made, as in `as_strided` or `from_blob`"
+    return scene.claimed(claim, block.story("made", "exposed"))
+
+
 def near_miss(view: View, name: str, offset: int, fault: Event) -> Claim:
     """An access that faulted in a repeat of the call, where the storage had been moved up against a fence."""
     claim = overrun(view, words.article(f"{view} tensor ({name})"), offset, bool(fault.get("write")))

@@ -26,6 +26,7 @@ from tensorsan.finding import Finding, Report, Unchecked, merge
 CHECKS: dict[str, Callable[[Scene], Finding]] = {
     "fault": faults.diagnose,
     "canary": bounds.from_canary,
+    "overreach": bounds.from_overreach,
     "metadata": metadata.diagnose,
     "dangling-result": lifetime.from_result,
     "borrowed": lifetime.from_borrowed,

@@ -16,9 +16,14 @@ def diagnose(scene: Scene) -> Finding:
     event, block, address = scene.event, scene.block, scene.event["address"]
     if event.get("bus") or event.get("no_address"):
         return wild.from_fault(scene)
-    for view in (View.of(argument["view"]) for argument in event.get("arguments", [])):
+    given = [argument["view"] for argument in event.get("arguments", [])]
+    for view in map(View.of, filter(None, [*given, None if block else event.get("misfit")])):
         if not view.fits and address in view.span:
             return metadata.misfit(scene, view, "wrote to" if event.get("write") else "read")
+    for argument in event.get("arguments", []):
+        view = View.of(argument["view"])
+        if argument["route"] == "address" and not block and not event.get("protected") and address in view.storage:
+            return lifetime.from_unmapped(scene, view)
     if block and not block.fields.get("live") and block.distance(address) < PAGE:
         return lifetime.from_fault(scene, block)
     target = _intended_block(event, block if block and block.fields.get("live") else None)

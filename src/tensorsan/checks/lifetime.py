@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tensorsan.checks import words
 from tensorsan.checks.scene import Block, Scene, frame_of
+from tensorsan.events import View
 from tensorsan.finding import Access, Finding, Step
 
 KIND = "use-after-free"
@@ -40,6 +41,18 @@ def from_fault(scene: Scene, block: Block) -> Finding:
         story=block.story("made", "exposed", "freed"),
         notes=[note],
         help=advice,
+    )
+
+
+def from_unmapped(scene: Scene, view: View) -> Finding:
+    """Shared or mapped memory, which has no story, because tensorsan did not allocate it."""
+    verb = "wrote to" if scene.event.get("write") else "read"
+    return scene.finding(
+        KIND,
+        f"{scene.subject} {verb} {words.article(view)} tensor whose memory has been unmapped",
+        label="in this call",
+        tensor=view.info,
+        help="keep the tensor, and the mapping that it borrows, for as long as its address is used",
     )
 
 

@@ -9,14 +9,28 @@ from tensorsan.checks import words
 from tensorsan.checks.claim import CALL, Claim
 from tensorsan.events import View
 
+# True, BLAS's letter, and CBLAS's CblasColMajor and CblasTrans.
+TRANSPOSE_FLAGS = {1, ord("T"), ord("t"), 102, 112}
 
-def is_told_layout(view: View, integers: Sequence[int]) -> bool:
+
+def lists_strides(view: View, integers: Sequence[int]) -> bool:
+    """Whether all the strides stand side by side among the call's other arguments."""
+    rows = [tuple(integers[start : start + len(view.sizes)]) for start in range(len(integers))]
+    return view.steps in rows or view.strides in rows
+
+
+def is_told_layout(view: View, integers: Sequence[int], matrices: int) -> bool:
     """Whether the call's other arguments describe the view's layout, so that they would be wrong for a dense copy."""
+    if matrices >= 3 and len(integers) == 3 and set(integers) <= set(view.sizes):  # The three sizes of a product.
+        return False
     # A stride often equals a size, so it has to be there besides the sizes.
     beyond_sizes = Counter(integers) - Counter(view.sizes)
     if view.is_contiguous:
         return view.data != view.base and view.info.offset in beyond_sizes
     moving = [d for d, size in enumerate(view.sizes) if size > 1]
+    is_square = view.is_dense and len(moving) == 2 and view.sizes[moving[0]] == view.sizes[moving[1]]
+    if is_square and TRANSPOSE_FLAGS & set(beyond_sizes):
+        return True
     for strides, unit in ((view.steps, 1), (view.strides, view.itemsize)):
         wanted = [strides[d] for d in moving if strides[d] != unit]
         if all(stride in beyond_sizes for stride in wanted):

@@ -7,6 +7,7 @@
 
 typedef struct {
   char *address;
+  bool on_device;
   PyObject *number; /* Held, so that its identity tells `x.data_ptr()` from `x[0].data_ptr()`. */
   BlockRef block;
   const Thread *thread;
@@ -24,7 +25,7 @@ static bool is_current(const Entry *entry) {
   return entry->address && (!entry->block.block || block_if_live(entry->block));
 }
 
-void address_note(Thread *thread, const View *view, PyObject *number, const Site *site) {
+static void note(Thread *thread, const View *view, PyObject *number, const Site *site, bool on_device) {
   if (!view->data) return;
   size_t bucket = bucket_of(view->data), chosen = 0;
   Entry *ways = entries[bucket];
@@ -39,6 +40,7 @@ void address_note(Thread *thread, const View *view, PyObject *number, const Site
   PyObject *old_number = ways[chosen].number;
   Frame frame = frame_current();
   ways[chosen] = (Entry){view->data,
+                         on_device,
                          Py_XNewRef(number),
                          block_ref(arena_find_live(view->data)),
                          thread,
@@ -51,27 +53,36 @@ void address_note(Thread *thread, const View *view, PyObject *number, const Site
   Py_XDECREF(old_number);
 }
 
+void address_note(Thread *thread, const View *view, PyObject *number, const Site *site) {
+  note(thread, view, number, site, false);
+}
+
+void address_note_on_device(Thread *thread, const View *view, PyObject *number) {
+  note(thread, view, number, NULL, true);
+}
+
 AddressKind address_resolve(const Thread *thread, char *address, PyObject *number, View *view) {
   size_t bucket = bucket_of(address);
   Block *block = arena_find_live(address);
   const View *known = NULL, *fresh = NULL;
   const Entry *fresh_entry = NULL;
+  AddressKind kind = ADDRESS_OF_VIEW;
   int known_count = 0, fresh_count = 0;
   for (size_t way = 0; way < WAYS; way++) {
     const Entry *entry = &entries[bucket][way];
     if (entry->address != address || !is_current(entry)) continue;
-    if (number && entry->number == number) return *view = views[bucket][way], ADDRESS_OF_VIEW;
+    kind = entry->on_device ? ADDRESS_ON_DEVICE : ADDRESS_OF_VIEW;
+    if (number && entry->number == number) return *view = views[bucket][way], kind;
     known = &views[bucket][way], known_count++;
     if (entry->thread == thread && entry->foreign_calls == thread->foreign_calls)
       fresh = known, fresh_entry = entry, fresh_count++;
   }
   /* Outside the arena, an old entry may describe memory that is long gone. */
-  if (known_count == 1 && (block ? !block->life.address_forgotten : fresh_count))
-    return *view = *known, ADDRESS_OF_VIEW;
+  if (known_count == 1 && (block ? !block->life.address_forgotten : fresh_count)) return *view = *known, kind;
   /* Of several views at one address, only one that was asked for by the calling line itself is sure to be meant. */
   const Site *here = fresh_count == 1 ? site_at(frame_current()) : NULL;
   if (here && (site_same_line(here, fresh_entry->statements[0]) || site_same_line(here, fresh_entry->statements[1])))
-    return *view = *fresh, ADDRESS_OF_VIEW;
+    return *view = *fresh, kind;
   if (!block) return ADDRESS_UNKNOWN;
   *view = view_of_bytes(block->data, block->size);
   return ADDRESS_IN_BLOCK;
@@ -86,7 +97,8 @@ void address_describe_truncated(const char *address) {
     for (size_t way = 0; way < WAYS; way++) {
       const Entry *entry = &entries[bucket][way];
       uint32_t distance = (uint32_t)extended - (uint32_t)(uintptr_t)views[bucket][way].base;
-      if (entry->address && distance < views[bucket][way].storage_bytes && (!newest || entry->time > newest->time))
+      if (entry->address && !entry->on_device && distance < views[bucket][way].storage_bytes &&
+          (!newest || entry->time > newest->time))
         newest = entry, view = &views[bucket][way];
     }
   if (!newest) return;

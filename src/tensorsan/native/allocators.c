@@ -98,6 +98,7 @@ static void *reallocate_for_numpy(void *context, void *data, size_t size) {
   void *moved = size > block->size && size >= MIB ? numpy.allocate(context, size) : allocate_for_numpy(context, size);
   if (!moved) return NULL;
   memcpy(moved, data, LESSER(size, block->size));
+  if (block->life.lent_at) block->life.exposed = block->life.lent_at, block->life.exposed_by = "from_numpy()";
   release(block);
   return moved;
 }

@@ -43,7 +43,8 @@ void event_argument(const char *key, const Argument *argument) {
 
 void event_arguments(const Arguments *arguments) {
   json_open("arguments", '[');
-  FOR_ARGUMENTS (argument, arguments) event_argument(NULL, argument);
+  FOR_ARGUMENTS (argument, arguments)
+    if (!argument->on_device) event_argument(NULL, argument);
   json_close(']');
 }
 
@@ -68,11 +69,11 @@ PyObject *arguments_as_python(const Arguments *arguments) {
     const Argument *argument = &arguments->items[i];
     const Block *block = argument->block.block;
     PyObject *item = Py_BuildValue(
-        "{sNsssisNsNsNsKsKsOsIsN}", "view", view_as_python(&argument->view), "route", route_names[argument->route],
-        "position", argument->position, "vague", PyBool_FromLong(argument->vague), "read_only",
-        PyBool_FromLong(argument->read_only), "broken", PyBool_FromLong(argument->broken), "address",
-        ADDRESS(argument->address), "word", ADDRESS(argument->word), "object",
-        argument->object ? argument->object : Py_None, "generation", argument->block.generation, "from_torch",
+        "{sNsNsssisNsNsNsKsKsOsIsN}", "on_device", PyBool_FromLong(argument->on_device), "view",
+        view_as_python(&argument->view), "route", route_names[argument->route], "position", argument->position, "vague",
+        PyBool_FromLong(argument->vague), "read_only", PyBool_FromLong(argument->read_only), "broken",
+        PyBool_FromLong(argument->broken), "address", ADDRESS(argument->address), "word", ADDRESS(argument->word),
+        "object", argument->object ? argument->object : Py_None, "generation", argument->block.generation, "from_torch",
         PyBool_FromLong(block ? block->life.seen_by_torch : argument->route != ROUTE_ARRAY));
     if (item)
       PyList_SET_ITEM(list, i, item);

@@ -5,6 +5,7 @@
 #include "threads.h"
 
 #define MAX_ARGUMENTS 64
+#define KEPT_NUMBERS 16
 
 typedef enum { ROUTE_TENSOR, ROUTE_ARRAY, ROUTE_DLPACK, ROUTE_ADDRESS } Route;
 
@@ -16,6 +17,7 @@ typedef struct {
   bool vague;       /* The view is the whole block: we do not know which part was meant. */
   bool read_only;   /* By its operator's schema. */
   bool broken;      /* Its metadata is bad or its memory is freed, so it must not be touched. */
+  bool on_device;   /* Then it is `broken` too, and only its dtype is of use. */
   char *address;    /* What was passed. */
   void **word;      /* Where that address is stored, so that a sandboxed copy can move the data. */
   PyObject *object; /* Borrowed, and valid only before the call. */
@@ -32,13 +34,19 @@ typedef struct {
   bool incomplete;  /* There was more than fits. */
   uint64_t holders; /* Nonzero if an argument is a native object that was given an address earlier. */
   Argument items[MAX_ARGUMENTS];
+  int number_count;
+  int64_t numbers[KEPT_NUMBERS]; /* The first integers that are no addresses. */
 } Arguments;
 
 #define FOR_ARGUMENTS(item, arguments) \
   for (Argument *item = (Argument *)(arguments)->items; item < (arguments)->items + (arguments)->count; item++)
 
 static inline void arguments_clear(Arguments *arguments) {
-  arguments->count = 0, arguments->incomplete = false, arguments->holders = 0;
+  arguments->count = arguments->number_count = 0, arguments->incomplete = false, arguments->holders = 0;
+}
+
+static inline void arguments_add_number(Arguments *arguments, int64_t number) {
+  if (arguments->number_count < KEPT_NUMBERS) arguments->numbers[arguments->number_count++] = number;
 }
 
 /* NULL if it does not fit. */

@@ -4,8 +4,9 @@
 #include "callback.h"
 #include "collect.h"
 #include "exposure.h"
-#include "loads.h"
 #include "device.h"
+#include "heap.h"
+#include "loads.h"
 #include "routes.h"
 
 static Hook hook_named(const char *name) {
@@ -103,6 +104,7 @@ FUNCTION(know) {
   if (!strcmp(name, "array")) known_types.array = (PyTypeObject *)Py_NewRef(object);
   if (!strcmp(name, "ctypes_data")) known_types.ctypes_data = (PyTypeObject *)Py_NewRef(object);
   if (!strcmp(name, "cffi_data")) known_types.cffi_data = (PyTypeObject *)Py_NewRef(object);
+  if (!strcmp(name, "cffi_owner")) heap_watch_cffi((PyTypeObject *)object);
   if (!strcmp(name, "holder")) collect_mark_holder((PyTypeObject *)object);
   Py_RETURN_NONE;
 }

@@ -3,6 +3,7 @@
 
 #include "collect.h"
 #include "pattern.h"
+#include "poison.h"
 
 FUNCTION(arguments_in) {
   PyObject *object;
@@ -38,10 +39,10 @@ FUNCTION(memory) {
 FUNCTION(block_at) {
   Address address;
   PARSE("K", &address);
-  const Block *block = arena_find_live((void *)address);
+  Block *block = arena_find_live((void *)address);
   if (!block) Py_RETURN_NONE;
   return Py_BuildValue("IKN", block->generation, (Address)(uintptr_t)block->body.end,
-                       PyBool_FromLong(block->life.poisoned_as != NULL));
+                       PyBool_FromLong(poison_remains(block)));
 }
 
 FUNCTION(count_unwritten) {
@@ -50,7 +51,7 @@ FUNCTION(count_unwritten) {
   View view;
   const Block *block =
       tensor_read(tensor_of(tensor), &view) == TENSOR_PLAIN && view_fits(&view) ? arena_find_live(view.base) : NULL;
-  return PyLong_FromSize_t(block && block->life.poisoned_as ? pattern_count(&view, block->life.poisoned_as, false) : 0);
+  return PyLong_FromSize_t(block && block->life.poisoned_as ? pattern_count(&view, block->life.poisoned_as, NULL) : 0);
 }
 
 FUNCTION(first_outside) {

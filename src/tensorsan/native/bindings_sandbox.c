@@ -5,6 +5,7 @@
 #include "arguments.h"
 #include "events.h"
 #include "patch.h"
+#include "pattern.h"
 #include "sandbox.h"
 
 FUNCTION(sandbox_fork) {
@@ -44,6 +45,19 @@ FUNCTION(sandbox_place) {
   return placed ? PyLong_FromVoidPtr(placed) : PyErr_NoMemory();
 }
 
+FUNCTION(sandbox_refill) {
+  Address address;
+  PyObject *element;
+  PARSE("KS", &address, &element);
+  const Block *block = settings.sandboxed ? arena_find_live((void *)address) : NULL;
+  const DType *dtype = block ? block->life.poisoned_as : NULL;
+  if (dtype && dtype->itemsize == PyBytes_GET_SIZE(element)) {
+    View whole = view_of_elements(block->data, block->size, dtype);
+    pattern_count(&whole, dtype, PyBytes_AS_STRING(element));
+  }
+  Py_RETURN_NONE;
+}
+
 FUNCTION(sandbox_unbox) {
   Address values;
   Py_ssize_t index;
@@ -58,5 +72,5 @@ FUNCTION(sandbox_unbox) {
 }
 
 PyMethodDef sandbox_functions[] = {
-    ENTRY(sandbox_fork), ENTRY(sandbox_refused), ENTRY(sandbox_place), ENTRY(sandbox_unbox), {0},
+    ENTRY(sandbox_fork), ENTRY(sandbox_refused), ENTRY(sandbox_place), ENTRY(sandbox_refill), ENTRY(sandbox_unbox), {0},
 };

@@ -87,6 +87,17 @@ void block_check(Block *block, size_t reach, DamageTime when) {
   verdict_error();
 }
 
+void block_report_overreach(const Block *block, const View *view, bool written) {
+  if (view_span(view).end > block->body.end) return; /* The fault to come has more to tell. */
+  if (event_begin("overreach", NULL)) {
+    event_view("view", view);
+    json_flag("write", written);
+    event_block("block", block);
+    event_end();
+  }
+  verdict_error();
+}
+
 void blocks_check_all(void) {
   Block *block;
   for (size_t i = 0; (block = arena_block(i)); i++) {

@@ -16,3 +16,5 @@ typedef enum { DAMAGE_IN_THIS_CALL, DAMAGE_EARLIER } DamageTime;
 void block_check(Block *block, size_t reach, DamageTime when);
 /* The same for every block, as the program ends. */
 void blocks_check_all(void);
+/* An operator is about to use all of a view that runs past its block's end. */
+void block_report_overreach(const Block *block, const View *view, bool written);

@@ -9,19 +9,12 @@
 #include "operators.h"
 #include "patch.h"
 #include "poison.h"
+#include "sampling.h"
 #include "saved.h"
 #include "signals.h"
 #include "verdict.h"
 
-#define FIRST_CALLS 2
-#define FIRST_SHAPES 8
 #define ROUTINE_HASH_BYTES (256 * KIB)
-
-/* A slot that two keys share only costs an extra inspection. */
-static struct {
-  uint64_t key, calls, shapes[FIRST_SHAPES];
-  bool requested;
-} history[2048];
 
 Boundary *boundary_open(Call *call) {
   if (!call->boundary && !(call->boundary = pages_table(sizeof(Boundary)))) return NULL;
@@ -34,30 +27,10 @@ Boundary *boundary_open(Call *call) {
   return boundary;
 }
 
-void boundary_request_inspection(uint64_t key) { history[key % COUNT(history)].requested = true; }
-
-/* Python looks at the first calls from each line with each kind of layout, at the first few shapes, and then at
- * ever fewer calls. */
-static bool is_due(Call *call) {
-  Boundary *boundary = call->boundary;
-  uint64_t key = mix(mix_pointer(mix_pointer(mix_pointer(1, call_site(call)), call->name), call->code),
-                     boundary->arguments.holders);
-  uint64_t shape = 1;
-  FOR_ARGUMENTS (argument, &boundary->arguments) {
-    const View *view = &argument->view;
-    key = mix(mix_pointer(key, view->dtype),
-              view_is_contiguous(view) + 2u * view_is_solid(view) + 4u * (view->data == view->base));
-    shape = mix(shape, view_layout_hash(view));
-  }
-  boundary->key = key;
-  __auto_type past = &history[key % COUNT(history)];
-  if (past->key != key) *past = (typeof(*past)){.key = key};
-  uint64_t calls = ++past->calls;
-  bool due = past->requested || calls <= FIRST_CALLS || (!(calls & (calls - 1)) && __builtin_ctzll(calls) % 3 == 0);
-  past->requested = false;
-  for (int i = 0; i < FIRST_SHAPES && past->shapes[i] != shape; i++)
-    if (!past->shapes[i]) return past->shapes[i] = shape, true;
-  return due;
+void boundary_note_callback(Thread *thread, Frame frame) {
+  Call *top = call_top(thread);
+  if (top && top->kind == CALL_FOREIGN && top->boundary && !top->interpreted && top->frame != frame)
+    top->boundary->disturbed = true;
 }
 
 static PyObject *origin_as_python(const Call *call, Origin origin) {
@@ -71,13 +44,20 @@ static void inspect(Thread *thread, Call *call, Origin origin) {
   PyGILState_STATE gil;
   if (!callback_enter(thread, &gil)) return;
   if (patch_refresh()) signals_reclaim();
+  const char *reads_unwritten = NULL;
   if (!settings.light) {
     boundary->inspected = true;
-    Py_XDECREF(callback("on_foreign_call", "sNNNN", origin.route, origin_as_python(call, origin),
-                        arguments_as_python(&boundary->arguments), PyBool_FromLong(boundary->arguments.incomplete),
-                        PyBool_FromLong(threads_busy(thread))));
+    PyObject *address =
+        callback("on_foreign_call", "sNNNN", origin.route, origin_as_python(call, origin),
+                 arguments_as_python(&boundary->arguments), PyBool_FromLong(boundary->arguments.incomplete),
+                 PyBool_FromLong(threads_busy(thread)));
+    if (address && PyLong_Check(address)) reads_unwritten = PyLong_AsVoidPtr(address);
+    Py_XDECREF(address);
   }
   callback_leave(thread, gil);
+  FOR_ARGUMENTS (argument, &boundary->arguments)
+    if (argument->view.data == reads_unwritten && block_if_live(argument->block))
+      poison_check_read(argument->block.block, &argument->view);
 }
 
 static Span hash_window(const Boundary *boundary, const Argument *argument) {
@@ -129,7 +109,7 @@ void boundary_before(Thread *thread, Call *call, Origin origin) {
     block->life.last_read = tick();
   }
   if (!boundary->arguments.count && !boundary->arguments.holders) return;
-  if (is_due(call)) inspect(thread, call, origin);
+  if (sampling_is_due(call)) inspect(thread, call, origin);
   if (settings.light) return;
   neighbours_remember(thread, boundary);
   remember_contents(boundary);

@@ -9,7 +9,7 @@
 struct Boundary {
   Arguments arguments, results;
   bool inspected; /* Python had a look at this call, so the costly checks run in full. */
-  bool disturbed; /* It changed a tensor's layout, or ran torch operators from Python. */
+  bool disturbed; /* It changed a tensor's layout, or called Python code that may write. */
   bool no_result; /* It returned nothing, or the program dropped what it returned. */
   bool raised;
   double number; /* What it returned, if that is a float. */
@@ -31,5 +31,5 @@ typedef struct {
 void boundary_before(Thread *thread, Call *call, Origin origin);
 /* The caller has filled in the results. */
 void boundary_after(Thread *thread, Call *call);
-/* Has Python inspect the next call like this one. */
-void boundary_request_inspection(uint64_t key);
+/* Python code in `frame` may write to memory. If a foreign call has called it back, that is not the call's doing. */
+void boundary_note_callback(Thread *thread, Frame frame);

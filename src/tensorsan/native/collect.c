@@ -103,6 +103,7 @@ static bool add_address(Search *search, char *address, PyObject *object, void *w
   Argument *argument =
       kind == ADDRESS_UNKNOWN ? NULL : arguments_add(search->arguments, &view, ROUTE_ADDRESS, search->position);
   if (!argument) return false;
+  if (kind == ADDRESS_ON_DEVICE) argument->on_device = argument->broken = true;
   argument->vague = kind == ADDRESS_IN_BLOCK;
   argument->address = address;
   argument->object = object;
@@ -159,7 +160,10 @@ static void search_attribute(Search *search, PyObject *object, const char *name,
 static void search_buffer(Search *search, PyObject *exporter, PyObject *object) {
   Py_buffer buffer;
   if (PyObject_GetBuffer(exporter, &buffer, PyBUF_SIMPLE)) return PyErr_Clear();
+  int known = search->arguments->count;
   if (!add_address(search, buffer.buf, object, NULL)) add_words(search, buffer.buf, (size_t)buffer.len, object);
+  if (search->arguments->count == known && (buffer.len == 4 || buffer.len == 8)) /* Perhaps a c_int or a c_size_t. */
+    arguments_add_number(search->arguments, buffer.len == 4 ? *(int32_t *)buffer.buf : *(int64_t *)buffer.buf);
   PyBuffer_Release(&buffer);
 }
 
@@ -195,7 +199,7 @@ static void search_object(Search *search, PyObject *object, int depth) {
   } else if (type == &PyLong_Type) {
     int overflow;
     long long value = PyLong_AsLongLongAndOverflow(object, &overflow);
-    if (value > 0) add_address(search, (char *)value, object, NULL);
+    if (value <= 0 || !add_address(search, (char *)value, object, NULL)) arguments_add_number(search->arguments, value);
   } else if (PyTuple_Check(object) || PyList_Check(object) || PyDict_Check(object)) {
     search_container(search, object, depth);
   } else if (tensor_of(object)) {

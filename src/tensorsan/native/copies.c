@@ -1,5 +1,6 @@
 #include "copies.h"
 
+#include "blocks.h"
 #include "events.h"
 #include "verdict.h"
 
@@ -41,7 +42,9 @@ void copies_may_be_read(Thread *thread, const Call *call) {
 
 static void report(const Block *copy, const Site *freed) {
   const Life *life = &copy->life;
+  const Thread *thread = thread_if_known();
   if (event_begin("lost-write", life->copy.culprit)) {
+    if (thread && copy == &thread->device_copy) json_number("device", thread->device_of_copy);
     event_block("block", copy);
     json_text("writer", life->copy.written_by);
     event_site("freed", freed);
@@ -60,12 +63,18 @@ static bool is_taken_for_a_view(const Life *life) {
          !site_same_line(life->copy.maker, life->copy.writer);
 }
 
+/* With the original gone, nobody can be waiting for the change, unless they have looked for it already. */
+static bool is_original_wanted(const Life *life) {
+  BlockRef source = life->copy.source;
+  if (!source.block || block_if_live(source)) return true;
+  return source.block->generation == source.generation && source.block->life.last_read > life->copy.written_at;
+}
+
 void copy_freed(Thread *thread, const Block *copy) {
   const Life *life = &copy->life;
   Frame frame = frame_current();
   const Site *here = site_at(frame);
-  /* With the original gone, nobody can be waiting for the change. */
-  if (!thread || !here || (life->copy.source.block && !block_if_live(life->copy.source))) return;
+  if (!thread || !here || !is_original_wanted(life)) return;
   bool is_temporary = site_same_line(here, life->copy.writer) && site_same_line(here, life->copy.maker) &&
                       thread->last_ended <= life->copy.written_in;
   /* A copy that was returned or stored and then ignored is an unused result, and no mistake. */
@@ -79,4 +88,25 @@ void copy_outlived_program(const Block *copy) {
   bool is_global = !strcmp(life->copy.maker->function, "<module>");
   if (is_global && is_taken_for_a_view(life) && source && source->life.last_read > life->copy.written_at)
     report(copy, NULL);
+}
+
+void copy_made_on_device(Thread *thread, Call *call, const View *view, int device) {
+  Block *copy = &thread->device_copy;
+  *copy = (Block){
+      .data = view->base, .size = view->storage_bytes, .life = {.made = call_site(call), .made_by = call->name}};
+  thread->device_of_copy = device;
+  block_describe(copy, view);
+  copy_made(call, copy, (BlockRef){0}, false);
+}
+
+void copy_written_on_device(Thread *thread, Call *call, const View *view) {
+  Block *copy = &thread->device_copy;
+  if (copy->life.copy_state && copy->data == view->base) copy_written(thread, call, copy);
+}
+
+void copy_freed_on_device(const void *address) {
+  Thread *thread = thread_if_known();
+  if (!thread || thread->device_copy.data != address) return;
+  if (thread->device_copy.life.copy_state == COPY_WRITTEN) copy_freed(thread, &thread->device_copy);
+  thread->device_copy.life.copy_state = COPY_NONE;
 }

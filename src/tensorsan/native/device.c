@@ -2,6 +2,8 @@
 #include "device.h"
 
 #include "callback.h"
+#include "addresses.h"
+#include "copies.h"
 #include "events.h"
 #include "forward.h"
 #include "metadata.h"
@@ -63,6 +65,25 @@ static DeviceTensor *next_tensor(Gathered *gathered, Call *call) {
   return NULL;
 }
 
+static void follow_copies(Call *call, const DeviceTensor *tensor) {
+  Thread *thread = thread_current();
+  bool is_from_python = call == thread->stack || call[-1].frame != call->frame;
+  if (tensor->role >= ROLE_OVERWRITE) copy_written_on_device(thread, call, &tensor->view);
+  if (!tensor->position) call->device_source = tensor->view.base;
+  if (tensor->position < 0 && call->operator->flags & OPERATOR_MAY_COPY && is_from_python && call->device_source &&
+      call->device_source != tensor->view.base)
+    copy_made_on_device(thread, call, &tensor->view, tensor->device);
+}
+
+/* A write through `.data` does not reach the version counter. That is rare enough to be worth two waits. */
+static void watch_saved(Call *call, const TensorImpl *impl, const DeviceTensor *tensor) {
+  if (tensor->role < ROLE_OVERWRITE || call->saved_device != DEVICE_HOST ||
+      !saved_is_hidden_from(impl, &tensor->view) || !device->wait(tensor->device))
+    return;
+  saved_seal_if_hidden(impl, &tensor->view);
+  call->saved_device = tensor->device, call->saved_on_device = tensor->view;
+}
+
 /* Returns it if it is on a device and its metadata is bad. */
 static const DeviceTensor *add_tensor(Gathered *gathered, Call *call, const TensorImpl *impl, int position, int item,
                                       DeviceRole role) {
@@ -76,6 +97,8 @@ static const DeviceTensor *add_tensor(Gathered *gathered, Call *call, const Tens
   tensor->name = operator_argument_name(call->operator, position);
   if (!view_fits(&tensor->view)) return tensor->device == DEVICE_HOST ? NULL : tensor;
   gathered->on_device |= tensor->device != DEVICE_HOST;
+  if (tensor->device != DEVICE_HOST && call->kind == CALL_OPERATOR)
+    follow_copies(call, tensor), watch_saved(call, impl, tensor);
   gathered->call.tensor_count++;
   return NULL;
 }
@@ -135,6 +158,7 @@ void device_exposed(const TensorImpl *tensor, PyObject *number, const char *how)
   if (index == DEVICE_HOST || !view_fits(&view)) return;
   device->exposed(&view, site_of_user(frame_current()), how);
   if (!number) return;
+  address_note_on_device(thread_current(), &view, number);
   __auto_type entry = &addresses[address_count++ % COUNT(addresses)];
   Py_XSETREF(entry->number, Py_NewRef(number));
   entry->view = view, entry->device = index;
@@ -233,6 +257,7 @@ void device_foreign_end(Call *call, PyObject *result) {
 void device_operator_start(Call *call, Values inputs) {
   Gathered gathered;
   begin(&gathered, call, call->kind == CALL_FOREIGN ? NULL : device->operator_start);
+  gathered.call.converts = call->operator->flags & OPERATOR_CONVERTS;
   call->given_broken_on_device = add_inputs(&gathered, call, inputs);
   if (call->kind == CALL_FOREIGN) {
     gathered.call.site = call_site(call);
@@ -247,6 +272,8 @@ void device_operator_start(Call *call, Values inputs) {
 void device_operator_end(Thread *thread, Call *call, Values outputs) {
   bool is_foreign = call->kind == CALL_FOREIGN;
   if (is_foreign) device->foreign_end(call, &(DeviceOutcome){.raised = device->is_unwinding()});
+  if (call->saved_device != DEVICE_HOST && device->wait(call->saved_device))
+    saved_recheck(&call->saved_on_device, call_site(call), call->name);
   Gathered gathered;
   begin(&gathered, call, device->operator_end);
   const Call *caller = call > thread->stack && call[-1].frame == call->frame ? call - 1 : NULL;
@@ -342,6 +369,11 @@ static void mark_unwritten_on_host(const View *view, uint32_t pattern, const Sit
   if (any) poison_mark(block, view->dtype, origin);
 }
 
+static void note_freed(const void *address) {
+  copy_freed_on_device(address);
+  saved_forget(address);
+}
+
 static const DeviceCore core = {
     .exact = is_exact,
     .light = is_light,
@@ -376,6 +408,7 @@ static const DeviceCore core = {
     .view_is_solid = view_is_solid,
     .view_equal = view_equal,
     .view_layout_hash = view_layout_hash,
+    .freed = note_freed,
     .saved_seal = saved_seal,
     .saved_recheck = saved_recheck,
 };

@@ -33,6 +33,7 @@ typedef struct {
   bool is_generated;     /* The code that makes the call was written by a compiler. */
   bool is_incomplete;    /* It has more arguments than fit. */
   bool is_empty, is_own; /* It returns unwritten memory, and the program or an extension asked for that. */
+  bool converts;         /* It copies, perhaps into another dtype. */
   const DeviceTensor *tensors;
   int tensor_count;
   const int64_t *numbers; /* An operator's by position. A foreign call's in any order. */
@@ -61,6 +62,7 @@ typedef struct {
   void (*layout_asked)(const View *view);
   /* Only for a device that is idle. 0 if it cannot be done. */
   uint64_t (*digest)(const View *view);
+  bool (*wait)(int device); /* Returns whether it is idle now. */
 } DeviceBackend;
 
 typedef struct {
@@ -97,6 +99,9 @@ typedef struct {
   void (*event_host_block)(const char *key, const void *address);
   /* Passes the mark "nothing wrote this" on to a host tensor that was copied from a device. */
   void (*mark_unwritten_on_host)(const View *view, uint32_t pattern, const Site *origin);
+
+  /* The program has let go of a block on a device. Call it with no lock held. */
+  void (*freed)(const void *address);
 
   /* As in view.h. */
   int64_t (*view_numel)(const View *view);

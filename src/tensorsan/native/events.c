@@ -27,6 +27,10 @@ static Seen seen[4096], *current;
 void events_open(const char *path) { strncpy(log_path, path, sizeof log_path - 1); }
 void events_redirect(int descriptor) { pipe_descriptor = descriptor; }
 
+void events_close_pipe(void) {
+  if (pipe_descriptor >= 0) close(pipe_descriptor);
+}
+
 void events_after_fork(void) {
   unlock(&event_lock);
   if (current) memset(seen, 0, sizeof seen); /* The counts in the log are the parent's to keep. */

@@ -12,6 +12,7 @@
 void events_open(const char *path);
 /* Sends the events of a sandboxed copy to a pipe. */
 void events_redirect(int descriptor);
+void events_close_pipe(void);
 void events_after_fork(void);
 /* The next repeat of each event is recorded in full, and not just counted. */
 void events_forget(void);

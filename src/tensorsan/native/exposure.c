@@ -2,6 +2,7 @@
 
 #include "addresses.h"
 #include "blocks.h"
+#include "boundary.h"
 #include "callback.h"
 #include "collect.h"
 #include "copies.h"
@@ -26,7 +27,11 @@ static bool expose_tensor(Invocation *invocation, PyObject *object, PyObject *nu
   const TensorImpl *tensor = object ? tensor_of(object) : NULL;
   TensorKind kind = tensor_read(tensor, view);
   if (kind == TENSOR_OTHER) device_exposed(tensor, number, invocation_name(invocation));
-  if (kind != TENSOR_PLAIN || !view_fits(view)) return false;
+  if (kind != TENSOR_PLAIN) return false;
+  if (!view_fits(view)) { /* Asking for the address is legal. */
+    invocation->thread->misfit = *view, invocation->thread->misfit_call = invocation->thread->foreign_calls + 1;
+    return false;
+  }
   *block = expose_view(invocation, view, site_of_user(frame_current()));
   return true;
 }
@@ -54,6 +59,12 @@ static void share_with_numpy(Block *block, const View *view) {
 PyObject *hook_to_numpy(Invocation *invocation) {
   PyObject *result = invoke(invocation);
   View view;
+  const TensorImpl *tensor = tensor_of(invocation->self);
+  if (result && !settings.light && tensor_read(tensor, &view) == TENSOR_PLAIN && !view_fits(&view) &&
+      call_push(invocation->thread, CALL_QUIET, invocation, invocation_name(invocation), frame_current())) {
+    metadata_report(tensor_storage(tensor), &view, false, DEVICE_HOST);
+    call_pop(invocation->thread);
+  }
   Block *block = result && collect_array_view(result, &view)
                      ? expose_view(invocation, &view, site_of_user(frame_current()))
                      : NULL;
@@ -111,8 +122,10 @@ PyObject *hook_borrow(Invocation *invocation) {
     /* An array keeps its block alive for the tensor. Only the bare memory that a buffer wraps can go. */
     if (!block->life.exposed_by && !(known_types.array && PyObject_TypeCheck(lender, known_types.array)))
       expose_view(invocation, &view, site_of_user(frame_current()));
+    if (block->life.from_numpy) block->life.lent_at = site_of_user(frame_current());
     share_with_numpy(block, &view);
   } else if (!block && view.base && !settings.light) {
+    heap_watch_python();
     heap_note_borrowed(view.base, site_of_user(frame_current()));
     invocation->thread->muted++;
     if (!PyBytes_Check(lender) && PyObject_CheckBuffer(lender))
@@ -177,14 +190,28 @@ static void recheck_array(PyObject *object, const char *writer) {
   if (block && block->life.shared_with_numpy) saved_recheck(&view, site_of_user(frame_current()), writer);
 }
 
+static void note_write_to_copy(Invocation *invocation, PyObject *array) {
+  View view;
+  Block *block = collect_array_view(array, &view) ? arena_find_live(view.base) : NULL;
+  Thread *thread = invocation->thread;
+  Call *call = block && block->life.copy_state
+                   ? call_push(thread, CALL_QUIET, invocation, invocation_name(invocation), frame_current())
+                   : NULL;
+  if (call) copy_written(thread, call, block), call_pop(thread);
+}
+
 /* Anything in NumPy that may write to an array it is given. */
 PyObject *hook_array_write(Invocation *invocation) {
+  if (invocation->thread->depth) boundary_note_callback(invocation->thread, frame_current());
   PyObject *result = invoke(invocation);
-  if (!saved_shared_with_numpy || PyErr_Occurred()) return result;
+  bool is_assignment = invocation->wrapper->style == STYLE_SET_ITEM;
+  if (PyErr_Occurred()) return result;
+  if (invocation->self && (is_assignment || result == Py_None)) note_write_to_copy(invocation, invocation->self);
+  if (!saved_shared_with_numpy) return result;
   const char *name = invocation_name(invocation);
   recheck_array(invocation->self, name);
-  /* A ufunc returns what it wrote to. The other functions write to their first argument. */
-  bool returns_output = invocation->wrapper->style == STYLE_VECTORCALL && result != Py_None;
+  /* A function with `out` returns what it wrote to. The others write to their first argument. */
+  bool returns_output = !is_assignment && result != Py_None;
   recheck_array(returns_output ? result : invocation->count ? invocation->items[0] : NULL, name);
   return result;
 }

@@ -9,6 +9,7 @@
 
 #include "addresses.h"
 #include "boundary.h"
+#include "lookahead.h"
 #include "sandbox.h"
 #include "signals.h"
 #include "verdict.h"
@@ -18,7 +19,7 @@
 
 typedef struct {
   char *address, *instruction;
-  bool write;
+  bool write, foreseen; /* The second is for a write that a read leads up to. */
   const uint64_t *registers;
   int register_count;
 } Fault;
@@ -27,13 +28,14 @@ static Fault read_fault(const siginfo_t *info, const ucontext_t *context) {
   const mcontext_t *machine = &context->uc_mcontext;
 #if defined(__x86_64__)
   bool write = machine->gregs[REG_TRAPNO] == 14 && machine->gregs[REG_ERR] & 2;
-  return (Fault){info->si_addr, (char *)machine->gregs[REG_RIP], write, (const uint64_t *)machine->gregs, REG_RSP};
+  return (Fault){info->si_addr, (char *)machine->gregs[REG_RIP],  write,
+                 false,         (const uint64_t *)machine->gregs, REG_RSP};
 #else
   /* The syndrome register is in one of the records after the general registers. Bit 6 of a data abort is "write". */
   bool write = false;
   for (const uint32_t *record = (const uint32_t *)machine->__reserved; record[0] && record[1]; record += record[1] / 4)
     if (record[0] == 0x45535201) write = (record[2] >> 27) == 0x12 && record[2] & 0x40;
-  return (Fault){info->si_addr, (char *)machine->pc, write, (const uint64_t *)machine->regs, 31};
+  return (Fault){info->si_addr, (char *)machine->pc, write, false, (const uint64_t *)machine->regs, 31};
 #endif
 }
 
@@ -111,6 +113,7 @@ static void write_suspects(const Fault *fault, Thread *owner) {
   for (int i = 0; owner && (!call || call->kind == CALL_FOREIGN) && i < RECENT_BLOCKS; i++)
     write_suspect(fault, block_if_live(owner->recent[i]), false);
   json_close(']');
+  if (owner && owner->misfit_call == owner->foreign_calls && owner->misfit.dtype) event_view("misfit", &owner->misfit);
   if (call && call->has_outsider) event_view("outsider", &call->outsider);
   if (call && call->kind == CALL_FOREIGN && call->boundary) event_arguments(&call->boundary->arguments);
 }
@@ -120,6 +123,7 @@ static void record(const Fault *fault, const siginfo_t *info, Block *block, Thre
   if (!event_begin_for(owner, "fault", variant, NULL)) return;
   json_address("address", fault->address);
   json_flag("write", fault->write);
+  json_flag("foreseen", fault->foreseen);
   json_flag("bus", info->si_signo == SIGBUS);
   json_flag("no_address", info->si_code == SI_KERNEL);
   json_flag("protected", info->si_signo == SIGSEGV && info->si_code == SEGV_ACCERR);
@@ -136,6 +140,8 @@ static void on_signal(int number, siginfo_t *info, void *context) {
   static _Atomic pid_t recording, passing_on;
   pid_t own = (pid_t)syscall(SYS_gettid);
   int saved_errno = errno;
+  Fault fault = read_fault(info, context);
+  if (lookahead_is_copy()) return lookahead_on_fault(fault.address, fault.write);
   if (verdict_is_stopping() || recording == own || passing_on == own) verdict_stop(NULL);
   if (info->si_code <= 0 || settings.asleep) { /* It was sent, or is not ours to judge. */
     static _Atomic pid_t forwarding;
@@ -146,7 +152,6 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     return;
   }
 
-  Fault fault = read_fault(info, context);
   Block *block = arena_find(fault.address);
   Thread *owner = owner_of(block);
   if (is_vector_overread(&fault, block, owner)) {
@@ -155,8 +160,15 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     event_unchecked("some reads just past a tensor's end",
                     "BLAS and similar kernels read whole vectors there by design");
   } else {
+    bool is_overread = number == SIGSEGV && !fault.write && (block ? block->state == BLOCK_LIVE : settings.sandboxed);
+    char *written =
+        is_overread ? lookahead_find_write(fault.address, owner, &((ucontext_t *)context)->uc_sigmask) : NULL;
+    if (lookahead_is_copy()) return;
+    Fault worst = fault;
+    if (written && (settings.sandboxed || arena_find(written)))
+      worst.address = written, worst.write = worst.foreseen = true;
     recording = own;
-    record(&fault, info, block, owner);
+    record(&worst, info, arena_find(worst.address), owner);
     recording = 0;
     if (number != SIGSEGV || info->si_code == SI_KERNEL || !verdict_resume(owner, fault.address)) {
       /* A virtual machine in the process may fault on purpose, and faulthandler has a traceback to print. */

@@ -11,6 +11,7 @@
 
 #define GRAVE_BYTES (64 * MIB)
 #define LARGEST_WITHHELD (16 * MIB)
+#define CFFI_HEADER_BYTES 64
 
 typedef struct {
   const void *data;
@@ -28,6 +29,7 @@ typedef struct {
   const Site *site;
 } Lender;
 
+static bool knows_malloc; /* It is glibc's, and no other has been put in its place. */
 static Lock heap_lock;
 static Borrowed borrowed[512];
 static Grave graves[32];
@@ -61,13 +63,29 @@ static void bury(Grave grave) {
   unlock(&heap_lock);
 }
 
-static void free_hook(void *pointer) {
-  if (!pointer) return;
-  Borrowed *known = SLOT(borrowed, pointer);
-  if (known->data == pointer && malloc_usable_size(pointer) <= GRAVE_BYTES) {
+/* The data may follow a header of up to `header` bytes. */
+static bool bury_if_borrowed(char *pointer, size_t header) {
+  for (char *data = pointer; data <= pointer + header; data += sizeof(void *)) {
+    Borrowed *known = SLOT(borrowed, data);
+    if (known->data != data || !span_holds(heap_span(pointer), data) || malloc_usable_size(pointer) > GRAVE_BYTES)
+      continue;
     known->data = NULL;
-    return bury((Grave){heap_span(pointer), known->site, site_of_user(frame_current())});
+    bury((Grave){heap_span(pointer), known->site, site_of_user(frame_current())});
+    return true;
   }
+  return false;
+}
+
+void heap_free(void *pointer) {
+  if (pointer && !(knows_malloc && bury_if_borrowed(pointer, 0))) free(pointer);
+}
+
+static void free_in_cffi(void *pointer) {
+  if (pointer && !bury_if_borrowed(pointer, CFFI_HEADER_BYTES)) free(pointer);
+}
+
+static void free_in_extension(void *pointer) {
+  if (!pointer || bury_if_borrowed(pointer, 0)) return;
   Thread *thread = thread_if_known();
   Call *call = thread ? call_top(thread) : NULL;
   if (call && call->kind == CALL_FOREIGN && call->boundary && malloc_usable_size(pointer) <= LARGEST_WITHHELD) {
@@ -86,17 +104,37 @@ static bool is_extension(const char *library) {
   return !strstr(library, "/lib/") && !strstr(library, "/lib64/") && !strstr(library, "/lib-dynload/");
 }
 
+/* The system's `new` is known to allocate with malloc. Any `delete` that goes with it will do, such as the copy that
+ * torch 2.6 exports. */
+static bool is_extension_with_system_new(const char *library) {
+  void *system = patch_symbol("libstdc++.so.6", "_Znwm"), *global = patch_symbol(NULL, "_Znwm");
+  return system && is_extension(library) && patch_symbol(library, "_Znwm") == system && (!global || global == system);
+}
+
+static bool is_python(const char *library) { return !*library || strstr(library, "/libpython3"); }
+
+static void *system_free = (void *)free;
+
 void heap_install(void) {
   static Import imports[] = {
-      {.symbol = "free"}, {.symbol = "_ZdlPv"}, {.symbol = "_ZdlPvm"}, {.symbol = "_ZdaPv"}, {.symbol = "_ZdaPvm"}};
-  static void *originals[COUNT(imports)];
-  for (size_t i = 0; i < COUNT(imports); i++) {
-    /* These two are known to allocate with malloc. A library that is bound to anything else is not patched. */
-    originals[i] = patch_symbol(i ? "libstdc++.so.6" : "libc.so.6", imports[i].symbol);
-    if (!originals[i] || originals[0] != (void *)free) return;
-    imports[i] = (Import){imports[i].symbol, free_hook, &originals[i], is_extension, 0};
-  }
-  patch_imports(imports, COUNT(imports));
+      {"free", free_in_extension, &system_free, is_extension, 0},
+      {"_ZdlPv", free_in_extension, NULL, is_extension_with_system_new, 0},
+      {"_ZdlPvm", free_in_extension, NULL, is_extension_with_system_new, 0},
+      {"_ZdaPv", free_in_extension, NULL, is_extension_with_system_new, 0},
+      {"_ZdaPvm", free_in_extension, NULL, is_extension_with_system_new, 0},
+  };
+  knows_malloc = patch_symbol("libc.so.6", "free") == system_free;
+  if (knows_malloc) patch_imports(imports, COUNT(imports));
+}
+
+void heap_watch_python(void) {
+  static Import import = {"free", heap_free, &system_free, is_python, 0};
+  static bool is_watched;
+  if (knows_malloc && !is_watched) is_watched = true, patch_imports(&import, 1);
+}
+
+void heap_watch_cffi(PyTypeObject *owner) {
+  if ((void *)owner->tp_free == patch_symbol("libc.so.6", "free")) patch_word((void **)&owner->tp_free, free_in_cffi);
 }
 
 static void report(const View *view, const char *memory, const Site *borrowed_at, const Site *freed_at,

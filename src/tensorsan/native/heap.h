@@ -12,6 +12,12 @@ typedef struct {
 
 /* Watches `free` and `delete` in extensions. */
 void heap_install(void);
+/* The same in Python, which owns the memory of `ctypes` arrays, and for the type that `ffi.new` returns. Need the GIL.
+ */
+void heap_watch_python(void);
+void heap_watch_cffi(PyTypeObject *owner);
+/* `free`, for a program that calls it from Python. */
+void heap_free(void *pointer);
 void heap_settle(Withheld *withheld, const Call *call);
 /* A tensor now borrows this memory, so its `free` is worth noticing. */
 void heap_note_borrowed(const void *data, const Site *site);

@@ -34,6 +34,7 @@ static void track_poison(Call *call, Block *block, const View *view, Use use) {
     call->poison_source = block_ref(block);
     call->may_compute = use != USE_MOVE;
     call->all_poison = call->operator->flags & OPERATOR_CONVERTS && poison_fills(block, view);
+    if (call->operator->flags & OPERATOR_CONVERTS) call->converted = *view;
   }
 }
 
@@ -62,6 +63,9 @@ static bool start_tensor(Thread *thread, Call *call, const TensorImpl *tensor, U
     return true;
   }
   if (view_span(&view).end > block->data + block->size) { /* A storage made by from_blob that claims too much. */
+    if (use != USE_UNKNOWN && use != USE_SELECT && use != USE_ACCUMULATE && use != USE_PATCH &&
+        (use != USE_MOVE || call->operator->flags & OPERATOR_CONVERTS))
+      block_report_overreach(block, &view, use_writes(use));
     call_add_block(call, block, use_writes(use));
     return true;
   }
@@ -105,7 +109,7 @@ void kernel_start(Thread *thread, Call *call, Values inputs) {
     operator_apply_rule(thread, operator, inputs);
 }
 
-static void end_tensor(Thread *thread, Call *call, const TensorImpl *tensor, const Block *source) {
+static void end_tensor(Thread *thread, Call *call, const TensorImpl *tensor, Block *source) {
   View view;
   Block *block = tensor_read(tensor, &view) == TENSOR_PLAIN ? arena_find_live(view.base) : NULL;
   /* Made in this call, or in the extension's call around it. A view of something older is not new. */
@@ -132,11 +136,13 @@ static void end_tensor(Thread *thread, Call *call, const TensorImpl *tensor, con
     poison_check_computed(source, block, &view);
   else if (view.dtype == source->life.poisoned_as || view.dtype == dtype_byte)
     poison_spread(source, block);
+  else if (flags & OPERATOR_CONVERTS && source->life.poisoned_as)
+    poison_convert(source, &call->converted, block, &view);
 }
 
 void kernel_end(Thread *thread, Call *call, Values outputs) {
   metadata_end_call(call);
-  const Block *source = block_if_live(call->poison_source);
+  Block *source = block_if_live(call->poison_source);
   if (!source && block_if_live(call->overwritten)) call->overwritten.block->life.poisoned_as = NULL;
   for (int i = 0; call->written >> i; i++) {
     Block *block = call->written >> i & 1 ? block_if_live(call->blocks[i]) : NULL;

@@ -28,6 +28,7 @@ typedef struct {
   uint64_t last_read;       /* In ticks. */
 
   const Site *made, *exposed, *freed;
+  const Site *lent_at; /* Where a tensor borrowed it from an array. */
   const char *made_by, *exposed_by, *freed_by;
   uint64_t made_in; /* The serial number of the call. */
   const DType *dtype;

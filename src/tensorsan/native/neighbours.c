@@ -1,6 +1,7 @@
 #include "boundary.h"
 #include "callback.h"
 #include "events.h"
+#include "sampling.h"
 #include "verdict.h"
 
 /* How far to look on each side of a view's first and last byte. */
@@ -98,7 +99,7 @@ void neighbours_compare(Thread *thread, Boundary *boundary) {
         argument_is_readable(argument) ? find_damage(boundary, neighbours->windows[i].span, image) : (Span){0};
     if (!span_bytes(damage)) continue;
     if (neighbours_contested(thread, boundary, argument)) { /* A sandboxed copy has the memory to itself. */
-      boundary_request_inspection(boundary->key);
+      sampling_request(boundary->key);
       break;
     }
     if (event_begin("outside-view", NULL)) {

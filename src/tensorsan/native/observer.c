@@ -44,6 +44,7 @@ static void add_tensors(Arguments *arguments, Values values, const Operator *ope
           value_is_tensor(item) ? arguments_add_tensor(arguments, item->pointer, operator ? position : -1) : NULL;
       if (argument && operator && position < operator->count)
         argument->read_only = operator->uses[position] == USE_READ;
+      if (item->tag == torch_layout.tag_int) arguments_add_number(arguments, item->integer);
     }
   }
 }

@@ -73,18 +73,21 @@ typedef struct {
   size_t wanted_count;
 } Job;
 
+/* The slot itself may still point at the lazy resolver. A library that could be bound to another definition, such as an
+ * allocator of its own, is left alone. */
+static bool is_bound_to_original(Import *import, void *handle, const char *name) {
+  void *global = dlsym(RTLD_DEFAULT, name), *local = dlsym(handle, name);
+  if (!*import->original) *import->original = global ? global : local;
+  return *import->original && (!global || global == *import->original) && (!local || local == *import->original);
+}
+
 static void patch_table(const Library *library, const Job *job, const ElfW(Rela) * first, const ElfW(Rela) * end) {
   for (const ElfW(Rela) *relocation = first; relocation < end; relocation++) {
     if (!IS_IMPORT(ELF64_R_TYPE(relocation->r_info))) continue;
     const char *name = job->names + job->symbols[ELF64_R_SYM(relocation->r_info)].st_name;
     for (size_t i = 0; i < job->wanted_count; i++) {
       Import *import = job->wanted[i];
-      if (!matches(import->symbol, name)) continue;
-      /* The slot itself may still point at the lazy resolver. A library that could be bound to another definition,
-       * such as an allocator of its own, is left alone. */
-      void *global = dlsym(RTLD_DEFAULT, name), *local = dlsym(job->handle, name);
-      if (!*import->original) *import->original = global ? global : local;
-      if (!*import->original || (global && global != *import->original) || (local && local != *import->original))
+      if (!matches(import->symbol, name) || (import->original && !is_bound_to_original(import, job->handle, name)))
         continue;
       import->patched += patch_word((void **)(library->base + relocation->r_offset), import->replacement);
     }

@@ -6,7 +6,7 @@
 typedef struct {
   const char *symbol; /* A trailing '*' matches any ending. */
   void *replacement;
-  void **original;                     /* Filled in at the first match, unless it is set already. */
+  void **original;                     /* Filled in at the first match, unless it is set already. NULL takes any. */
   bool (*wanted)(const char *library); /* NULL means every library but this one. */
   size_t patched;
 } Import;

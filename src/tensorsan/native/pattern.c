@@ -5,6 +5,9 @@
 #define CHUNK_BYTES 512
 #define SMALL_VIEW 1024
 #define PACKED_REACH (16 * KIB)
+#define STRAY_SEARCH_BYTES MIB
+#define SMALL_BYTE 16 /* Less than any part of the pattern. */
+#define SMALL_SHORT 4096
 
 typedef struct {
   size_t unit;
@@ -51,7 +54,8 @@ typedef struct {
   PatternMatch match;
   Span storage;
   size_t itemsize;
-  bool is_small, counts, erases;
+  bool is_small, counts;
+  const void *replacement;
   char *found;
   size_t total;
   enum { CONTENT_UNKNOWN, CONTENT_NUMBERS, CONTENT_PACKED } content;
@@ -87,7 +91,7 @@ static bool is_among_packed_bytes(Search *search, const char *at) {
   return is_packed;
 }
 
-static bool matches(Search *search, const char *element) {
+static bool matches_at(Search *search, const char *element) {
   size_t unit = search->pattern.unit;
   const char *at = (const char *)((uintptr_t)element & ~(unit - 1));
   PatternMatch match = match_unit(search, at);
@@ -95,6 +99,12 @@ static bool matches(Search *search, const char *element) {
   if (search->pattern.is_rare) return !is_among_packed_bytes(search, at);
   if (match == PATTERN_UNTOUCHED && search->is_small) return true;
   return match_unit(search, at - unit) || match_unit(search, at + unit); /* Random integers hit one unit by chance. */
+}
+
+static bool matches(Search *search, const char *element) {
+  for (size_t offset = 0; offset < search->itemsize; offset += search->pattern.unit) /* A complex number has two. */
+    if (matches_at(search, element + offset)) return true;
+  return false;
 }
 
 /* A quick test that the compiler can vectorise. A match has its upper half in some 32-bit or 16-bit lane. */
@@ -126,7 +136,8 @@ static bool search_run(char *first, size_t count, size_t step, void *context) {
                           ? LESSER(8 - (uintptr_t)at % 8, (size_t)(end - at)) / step
                           : 1;
     search->total += elements;
-    if (search->erases) memset(at, 0, elements * search->itemsize);
+    for (size_t i = 0; search->replacement && i < elements; i++)
+      memcpy(at + i * search->itemsize, search->replacement, search->itemsize);
     at += (elements - 1) * step;
   }
   return false;
@@ -144,16 +155,81 @@ static Search plan_search(const View *view, const DType *dtype, PatternMatch mat
   return search;
 }
 
+/* Narrow elements that hold their part of the pattern, wherever their neighbours have been written. */
+typedef struct {
+  uint64_t bits;
+  size_t itemsize, total;
+  const void *replacement;
+  char *first, *last;
+  unsigned lanes; /* A bit for each place in a word where one was seen. */
+} Strays;
+
+static bool is_small_integer(const char *at, size_t itemsize) {
+  int64_t value = integer_at(at, itemsize), small = itemsize == 1 ? SMALL_BYTE : SMALL_SHORT;
+  return value >= -small && value <= small;
+}
+
+/* Stops at any other value that is not small. */
+static bool collect_strays(char *first, size_t count, size_t step, void *context) {
+  Strays *strays = context;
+  for (char *at = first; count--; at += step) {
+    if (is_small_integer(at, strays->itemsize)) continue;
+    size_t lane = (uintptr_t)at % 8 & -strays->itemsize;
+    if (memcmp(at, (const char *)&strays->bits + lane, strays->itemsize)) return true;
+    strays->first = strays->first ? strays->first : at, strays->last = at;
+    strays->total++, strays->lanes |= 1u << lane;
+    if (strays->replacement) memcpy(at, strays->replacement, strays->itemsize);
+  }
+  return false;
+}
+
+/* One byte matches by chance all the time. In a mask, or among small labels and counts, a few are evidence enough. */
+static Strays find_strays(const View *view, const DType *dtype) {
+  Strays strays = {.bits = pattern_for(dtype).bits, .itemsize = dtype->itemsize};
+  Span span = view_span(view);
+  if (view->dtype != dtype || dtype->float_size || dtype->itemsize > 2 || span_bytes(span) > STRAY_SEARCH_BYTES ||
+      view_visit(view, span, collect_strays, &strays) || !strays.total)
+    return (Strays){0};
+  bool is_at_an_end =
+      view_numel(view) >= 16 && (strays.first == span.start || strays.last + dtype->itemsize == span.end);
+  size_t matching_bytes = (size_t)__builtin_popcount(strays.lanes) * dtype->itemsize + is_at_an_end;
+  return dtype_is_bool(dtype) || matching_bytes >= 3 ? strays : (Strays){0};
+}
+
 char *pattern_find(const View *view, Span window, const DType *dtype, PatternMatch match) {
   Search search = plan_search(view, dtype, match);
   view_visit(view, window, search_run, &search);
-  return search.found;
+  bool seeks_strays = !search.found && match & PATTERN_UNTOUCHED && window.end >= view_span(view).end;
+  return seeks_strays ? find_strays(view, dtype).first : search.found;
 }
 
-size_t pattern_count(const View *view, const DType *dtype, bool erase) {
+void pattern_carry(const View *from, const View *to) {
+  Search search = plan_search(from, from->dtype, PATTERN_UNTOUCHED);
+  bool has_strays = find_strays(from, from->dtype).total;
+  int64_t index[MAX_DIMS] = {0};
+  char *source = from->data, *target = to->data;
+  for (int64_t left = view_numel(from); left--;) {
+    if (has_strays ? !is_small_integer(source, search.itemsize) : matches(&search, source))
+      pattern_fill((Span){target, target + to->dtype->itemsize}, to->dtype);
+    for (int d = from->ndim - 1; d >= 0; d--) {
+      int64_t steps = ++index[d] < from->sizes[d] ? 1 : 1 - from->sizes[d];
+      source += steps * from->strides[d], target += steps * to->strides[d];
+      if (steps == 1) break;
+      index[d] = 0;
+    }
+  }
+}
+
+size_t pattern_count(const View *view, const DType *dtype, const void *replacement) {
+  Strays strays = find_strays(view, dtype);
+  if (strays.total) {
+    Strays again = {.bits = strays.bits, .itemsize = strays.itemsize, .replacement = replacement};
+    if (replacement) view_visit(view, view_span(view), collect_strays, &again);
+    return strays.total;
+  }
   Search search = plan_search(view, dtype, PATTERN_UNTOUCHED);
   search.counts = search.is_small = true;
-  search.erases = erase;
+  search.replacement = replacement;
   view_visit(view, view_span(view), search_run, &search);
   return search.total;
 }

@@ -13,5 +13,7 @@ void pattern_fill(Span span, const DType *dtype);
 char *pattern_find(const View *view, Span window, const DType *dtype, PatternMatch match);
 /* Whether a number is the pattern of a floating-point `dtype`, or was computed from it. */
 bool pattern_in_number(double number, const DType *dtype);
-/* Counts the elements that hold the untouched pattern, and sets them to zero if asked. */
-size_t pattern_count(const View *view, const DType *dtype, bool erase);
+/* Counts the elements that hold the untouched pattern, and sets each to `replacement` unless that is NULL. */
+size_t pattern_count(const View *view, const DType *dtype, const void *replacement);
+/* After a conversion: gives each element of `to` its own dtype's pattern where `from`, of the same sizes, has it. */
+void pattern_carry(const View *from, const View *to);

@@ -51,8 +51,7 @@ bool poison_remains(Block *block) {
   Life *life = &block->life;
   const DType *dtype = life->poisoned_as;
   if (!dtype || block->size > FILL_LIMIT) return dtype;
-  View whole = {block->data,      block->data, block->size, dtype, 1, {(int64_t)(block->size / dtype->itemsize)},
-                {dtype->itemsize}};
+  View whole = view_of_elements(block->data, block->size, dtype);
   char *found =
       pattern_find(&whole, (Span){block->data + life->poison.witness, block->data + block->size}, dtype, PATTERN_ANY);
   if (found) life->poison.witness = (size_t)(found - block->data);
@@ -63,13 +62,29 @@ bool poison_remains(Block *block) {
 bool poison_fills(const Block *block, const View *view) {
   const DType *dtype = block->life.poisoned_as;
   if (!dtype || !pattern_find(view, (Span){view->data, view->data + 1}, dtype, PATTERN_UNTOUCHED)) return false;
-  return (int64_t)pattern_count(view, dtype, false) == view_numel(view);
+  return (int64_t)pattern_count(view, dtype, NULL) == view_numel(view);
 }
 
 static bool is_scan_due(Block *block, const View *view) {
   if ((size_t)view_numel(view) * view->dtype->itemsize <= ROUTINE_SCAN_BYTES) return true;
   uint32_t scans = ++block->life.poison.scans;
   return scans <= FIRST_SCANS || scans % 64 == 0;
+}
+
+static bool is_sure(const View *view, size_t count) {
+  return count * view->dtype->itemsize >= SURE_BYTES || (count && dtype_is_bool(view->dtype));
+}
+
+void poison_convert(Block *source, const View *from, Block *block, const View *to) {
+  const DType *dtype = source->life.poisoned_as;
+  bool is_alike = from->ndim == to->ndim && !memcmp(from->sizes, to->sizes, (size_t)from->ndim * sizeof *from->sizes);
+  bool can_hold_pattern = to->dtype->float_size > 1 || to->dtype->itemsize >= 4;
+  if (from->dtype != dtype || !is_alike || !can_hold_pattern || !is_scan_due(source, from)) return;
+  size_t count = pattern_count(from, dtype, NULL);
+  /* One NaN may always take the place of another. */
+  if (!is_sure(from, count) && !(count && dtype->float_size > 1 && to->dtype->float_size)) return;
+  pattern_carry(from, to);
+  poison_mark(block, to->dtype, source->life.poison.origin);
 }
 
 static void report(const Block *source, const View *view, const char *address, size_t count) {
@@ -90,8 +105,8 @@ void poison_check_read(Block *block, const View *view) {
   if (!dtype || (!whole && (!poison_remains(block) || !is_scan_due(block, view)))) return;
   char *found = pattern_find(view, view_span(view), dtype, PATTERN_ANY);
   /* Fresh memory mostly holds zeros. With those the program goes on as it would have, and one cause is one finding. */
-  size_t count = found ? pattern_count(view, dtype, false) : 0;
-  if (count * view->dtype->itemsize >= SURE_BYTES) pattern_count(view, dtype, true);
+  size_t count = found ? pattern_count(view, dtype, NULL) : 0;
+  if (is_sure(view, count)) pattern_count(view, dtype, (const char[sizeof(double _Complex)]){0});
   if (found) report(block, view, found, count);
   if (whole) block->life.poisoned_as = NULL;
 }

@@ -11,6 +11,8 @@ void poison_tail(Block *block, size_t offset, const DType *dtype, const Site *or
 /* Whether any is left. Takes the mark off if not. */
 bool poison_remains(Block *block);
 void poison_spread(const Block *from, Block *to);
+/* The same after a copy into another dtype, which has changed the pattern's bits. */
+void poison_convert(Block *source, const View *from, Block *block, const View *to);
 /* Whether nothing at all has been written to the view. */
 bool poison_fills(const Block *block, const View *view);
 

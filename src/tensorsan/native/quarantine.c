@@ -4,11 +4,11 @@
 
 #include "events.h"
 
-#define FIRST_BLOCKS 256 /* Of each line. */
+#define FIRST_BLOCKS 256 /* Of each pair of lines, one that exposes and one that frees. */
 #define SHARE 64         /* Protection may take one part in this many of the time, */
 #define SAVINGS 20000000 /* and this many nanoseconds may be saved up. */
 
-static _Atomic uint32_t protected_by_line[4096];
+static _Atomic uint32_t protected_by_lines[4096];
 static _Atomic int64_t paid_until;
 
 static int64_t estimated_nanoseconds(const Block *block) { return 5000 + (int64_t)block->size / 5; }
@@ -26,9 +26,8 @@ bool quarantine_wants(const Block *block, bool was_moved) {
   /* An address that no call has had yet is about to be used. */
   if (was_moved || block->life.address_pending) return true;
   /* Otherwise only native code that kept it can come back to it, and such code does so again and again. */
-  if (protected_by_line[mix_pointer(0, block->life.exposed) % COUNT(protected_by_line)]++ < FIRST_BLOCKS ||
-      can_afford(block))
-    return true;
+  uint64_t lines = mix_pointer(mix_pointer(0, block->life.exposed), block->life.freed);
+  if (protected_by_lines[lines % COUNT(protected_by_lines)]++ < FIRST_BLOCKS || can_afford(block)) return true;
   static atomic_bool has_said;
   bool was_only_in_numpy = !strcmp(block->life.exposed_by, "numpy()"); /* Which holds on to the tensor. */
   if (!was_only_in_numpy && !has_said && !atomic_exchange(&has_said, true))

@@ -49,6 +49,7 @@ static void collect_results(Invocation *invocation, Boundary *boundary, PyObject
 
 static PyObject *watch(Invocation *invocation, const char *route, const char *name, const void *code) {
   Thread *thread = invocation->thread;
+  boundary_note_callback(thread, frame_current());
   Call *call = call_push(thread, CALL_FOREIGN, invocation, name, frame_current());
   if (!call) return invoke(invocation);
   uint64_t serial = call->serial;
@@ -80,9 +81,15 @@ PyObject *route_extension(Invocation *invocation) {
   return watch(invocation, "extension", invocation_name(invocation), NULL);
 }
 
-static PyObject *watch_pointer(Invocation *invocation, const char *route, const void *code) {
+static PyObject *watch_pointer(Invocation *invocation, const char *route, void **word) {
+  void *code = *word;
   for (size_t i = 0; i < ignored_count; i++)
     if (code == ignored[i]) return invoke(invocation);
+  if (code == free) {
+    *word = heap_free;
+    PyObject *result = invoke(invocation);
+    return *word = code, result;
+  }
   /* These are chosen at load time among variants that have no exported names. */
   const char *name = code == memmove ? "memmove" : code == memset ? "memset" : code == memcpy ? "memcpy" : route;
   return watch(invocation, route, name, name == route ? code : NULL);
@@ -91,14 +98,14 @@ static PyObject *watch_pointer(Invocation *invocation, const char *route, const 
 PyObject *route_ctypes(Invocation *invocation) {
   Py_buffer buffer;
   if (PyObject_GetBuffer(invocation->self, &buffer, PyBUF_SIMPLE)) return PyErr_Clear(), invoke(invocation);
-  const void *code = *(void **)buffer.buf;
+  void **word = buffer.buf;
   PyBuffer_Release(&buffer);
-  return watch_pointer(invocation, "ctypes", code);
+  return watch_pointer(invocation, "ctypes", word);
 }
 
 PyObject *route_cffi(Invocation *invocation) {
   if (invocation->wrapper->style == STYLE_METHOD) return watch(invocation, "cffi", invocation_name(invocation), NULL);
-  return watch_pointer(invocation, "cffi", *collect_cffi_word(invocation->self));
+  return watch_pointer(invocation, "cffi", (void **)collect_cffi_word(invocation->self));
 }
 
 /* An object's `__name__`, as a string that is never freed. */

@@ -11,7 +11,8 @@
 #define RECORDS 4096
 #define BUCKETS 4096
 #define LONGEST_CHAIN 16
-#define HASH_BYTES (4 * MIB)
+#define HASH_BYTES (4 * MIB) /* Of a larger tensor, this much is hashed, */
+#define STRIPES 64           /* in this many parts from its first byte to its last. */
 
 typedef struct {
   uint64_t id, older; /* Ids only grow, so a link to a record that was overwritten is seen to be stale. */
@@ -68,7 +69,13 @@ static bool chain_is_cut(const View *view) {
 static uint64_t hash_of(const Record *record) {
   if (record->device != DEVICE_HOST) return device->digest(&record->view);
   Span span = view_span(&record->view);
-  return view_hash(&record->view, (Span){span.start, LESSER(span.end, span.start + HASH_BYTES)});
+  if (span_bytes(span) <= HASH_BYTES) return view_hash(&record->view, span);
+  uint64_t hash = 0;
+  for (size_t i = 0, width = HASH_BYTES / STRIPES; i < STRIPES; i++) {
+    char *start = span.start + (span_bytes(span) - width) * i / (STRIPES - 1);
+    hash = mix(hash, view_hash(&record->view, (Span){start, start + width}));
+  }
+  return hash;
 }
 
 static void seal(Record *record) {
@@ -93,6 +100,26 @@ static bool seal_unless_counted_by(const View *view, const void *counter) {
 bool saved_seal(const View *view) { return seal_unless_counted_by(view, view); }
 bool saved_seal_if_hidden(const TensorImpl *tensor, const View *view) {
   return seal_unless_counted_by(view, tensor_counter(tensor));
+}
+
+bool saved_is_hidden_from(const TensorImpl *tensor, const View *view) {
+  if (!*bucket_of(view->base)) return false;
+  Record *found[LONGEST_CHAIN];
+  bool any = false;
+  lock(&saved_lock);
+  for (int i = records_in(view, found); i--;)
+    any |= found[i]->counter != tensor_counter(tensor) && !found[i]->changed_at && overlaps(found[i], view);
+  unlock(&saved_lock);
+  return any;
+}
+
+void saved_forget(const void *storage) {
+  if (!*bucket_of(storage)) return;
+  Record *found[LONGEST_CHAIN];
+  lock(&saved_lock);
+  for (int i = records_in(&(View){.base = (char *)storage, .storage_bytes = SIZE_MAX}, found); i--;)
+    found[i]->done = true;
+  unlock(&saved_lock);
 }
 
 void saved_recheck(const View *view, const Site *site, const char *writer) {
@@ -150,7 +177,8 @@ static void note_saved(const void *variable) {
 
 static void report(const Record *record, const Block *block) {
   /* A change that nobody was seen to make can only have come through an address that is out. */
-  const Site *culprit = record->changed_at ? record->changed_at : block ? block->life.exposed : NULL;
+  const Site *culprit = record->changed_at;
+  if (!culprit && block) culprit = block->life.exposed ? block->life.exposed : block->life.lent_at;
   if (!culprit) return;
   if (event_begin("mutated-saved", culprit)) {
     event_view("view", &record->view);

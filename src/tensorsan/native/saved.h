@@ -17,5 +17,9 @@ extern atomic_bool saved_shared_with_numpy;
 bool saved_seal(const View *view);
 /* The same, if a write to `tensor` would not reach their version counters, as with `.data`. */
 bool saved_seal_if_hidden(const TensorImpl *tensor, const View *view);
+/* Whether that would seal anything that is not known to have changed. */
+bool saved_is_hidden_from(const TensorImpl *tensor, const View *view);
+/* For a storage on a device that is freed. */
+void saved_forget(const void *storage);
 /* Notes `site` as the culprit for each of them that has changed since it was sealed. */
 void saved_recheck(const View *view, const Site *site, const char *writer);

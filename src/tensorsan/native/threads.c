@@ -55,7 +55,8 @@ Call *call_push(Thread *thread, CallKind kind, const void *key, const char *name
   call->site = parent && parent->frame == frame ? parent->site : NULL;
   call->block_count = 0;
   call->written = 0;
-  call->misfit_storage = NULL;
+  call->saved_device = -1;
+  call->misfit_storage = call->device_source = NULL;
   call->poison_source.block = call->overwritten.block = call->copy_source.block = NULL;
   if (!parent) thread->state = frame ? PyGILState_GetThisThreadState() : NULL;
   thread->active_at = tick();

@@ -43,7 +43,11 @@ typedef struct {
 
   /* What the checks at an operator's start leave for those at its end. */
   BlockRef poison_source, overwritten, copy_source;
+  View converted; /* The part of `poison_source` that a conversion copies. */
   size_t kept_bytes;
+  int saved_device; /* Where it writes to a tensor that autograd saved, or -1. */
+  View saved_on_device;
+  const char *device_source;  /* The storage of its first argument on a device. */
   const void *misfit_storage; /* Set if `outsider` does not fit its storage. Only to compare. */
   bool may_compute, all_poison, wrote_saved, copy_source_known;
 
@@ -64,6 +68,10 @@ typedef struct Thread {
   int depth;
   BlockRef recent[RECENT_BLOCKS]; /* The last blocks whose address it gave out. */
   unsigned recent_count;
+  View misfit;          /* The last tensor without the memory for its shape whose address it gave out, */
+  uint64_t misfit_call; /* and `foreign_calls` during the call after that. */
+  Block device_copy;    /* See copies.h. */
+  int device_of_copy;
   Call stack[MAX_CALL_DEPTH];
 } Thread;
 

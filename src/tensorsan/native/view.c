@@ -17,7 +17,11 @@ const DType *dtype_named(const char *name, size_t itemsize) {
   return dtype;
 }
 
-View view_of_bytes(char *base, size_t bytes) { return (View){base, base, bytes, dtype_byte, 1, {(int64_t)bytes}, {1}}; }
+View view_of_elements(char *base, size_t bytes, const DType *dtype) {
+  return (View){base, base, bytes, dtype, 1, {(int64_t)(bytes / dtype->itemsize)}, {dtype->itemsize}};
+}
+
+View view_of_bytes(char *base, size_t bytes) { return view_of_elements(base, bytes, dtype_byte); }
 
 int64_t view_numel(const View *view) {
   uint64_t numel = 1;
@@ -205,10 +209,7 @@ typedef struct {
 static bool search_run(char *first, size_t count, size_t step, void *context) {
   RangeSearch *search = context;
   for (char *at = first; count--; at += step) {
-    int64_t value = search->itemsize == 8   ? *(int64_t *)at
-                    : search->itemsize == 4 ? *(int32_t *)at
-                    : search->itemsize == 2 ? *(int16_t *)at
-                                            : *(int8_t *)at;
+    int64_t value = integer_at(at, search->itemsize);
     if (value < search->low || value > search->high) return search->found = at, true;
   }
   return false;
@@ -218,4 +219,20 @@ char *view_first_outside(const View *view, int64_t low, int64_t high) {
   RangeSearch search = {low, high, view->dtype->itemsize, NULL};
   view_visit(view, view_span(view), search_run, &search);
   return search.found;
+}
+
+static bool widen_range(char *first, size_t count, size_t step, void *context) {
+  RangeSearch *search = context, range = *search;
+  for (char *at = first; count--; at += step) {
+    int64_t value = integer_at(at, range.itemsize);
+    range.low = LESSER(range.low, value), range.high = GREATER(range.high, value);
+  }
+  *search = range;
+  return false;
+}
+
+Extremes view_extremes(const View *view) {
+  RangeSearch search = {INT64_MAX, INT64_MIN, view->dtype->itemsize, NULL};
+  view_visit(view, view_span(view), widen_range, &search);
+  return (Extremes){search.low, search.high};
 }

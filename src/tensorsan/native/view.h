@@ -15,6 +15,7 @@ typedef struct DType {
 /* One object per name, so that pointers can be compared. NULL when there are too many. */
 const DType *dtype_named(const char *name, size_t itemsize);
 extern const DType *dtype_byte;
+static inline bool dtype_is_bool(const DType *dtype) { return !strcmp(dtype->name, "bool"); }
 
 typedef struct {
   char *data; /* The first element. */
@@ -35,6 +36,7 @@ static inline Span span_common(Span a, Span b) { return (Span){GREATER(a.start, 
 static inline bool span_holds(Span span, const char *address) { return address >= span.start && address < span.end; }
 static inline Span view_storage(const View *view) { return (Span){view->base, view->base + view->storage_bytes}; }
 
+View view_of_elements(char *base, size_t bytes, const DType *dtype);
 View view_of_bytes(char *base, size_t bytes);
 int64_t view_numel(const View *view);
 Span view_span(const View *view);
@@ -57,3 +59,17 @@ uint64_t view_hash(const View *view, Span window);
 void view_overlay(const View *view, Span window, char *image);
 /* The first element of a signed integer view that is outside [low, high], or NULL. */
 char *view_first_outside(const View *view, int64_t low, int64_t high);
+
+typedef struct {
+  int64_t low, high;
+} Extremes;
+
+/* The least and the greatest element of a signed integer view. */
+Extremes view_extremes(const View *view);
+
+static inline int64_t integer_at(const char *at, size_t itemsize) {
+  return itemsize == 8   ? *(const int64_t *)at
+         : itemsize == 4 ? *(const int32_t *)at
+         : itemsize == 2 ? *(const int16_t *)at
+                         : *(const int8_t *)at;
+}

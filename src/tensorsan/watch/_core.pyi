@@ -82,7 +82,7 @@ def note(type: str, details: str, /) -> None:
 
 def unchecked(what: str, why: str, /) -> None: ...
 def wrap(target: object, hook: str, name: str, /) -> bool:
-    """Puts one of the hooks that native/module.c lists around a native function, in place."""
+    """Puts one of the hooks that native/bindings_hooks.c lists around a native function, in place."""
 
 def wrap_slot(cls: type, slot: str, hook: str, name: str, /) -> bool:
     """The same for a type's `__call__` or `__setitem__`."""
@@ -123,6 +123,9 @@ def first_outside(
 def sandbox_fork(output: int, keep: list[tuple[int, int]], /) -> int: ...
 def sandbox_refused() -> bool: ...
 def sandbox_place(start: int, end: int, at_start: bool, /) -> int: ...
+def sandbox_refill(address: int, element: bytes, /) -> None:
+    """Sets each unwritten element of the block at this address."""
+
 def sandbox_unbox(values: int, index: int, /) -> Any: ...
 def device_core() -> object:
     """The capsule that a device back end starts with. See native/device_api.h."""

@@ -1,7 +1,8 @@
-"""Reads the element types that ctypes and cffi declare for a call's pointers."""
+"""Reads the element types that ctypes, cffi and onnxruntime declare for a call's pointers."""
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import re
 import sys
@@ -22,13 +23,26 @@ def declared_type(call: ForeignCall, argument: Argument) -> Declared | None:
         return next(_ctypes_types(call, argument), None)
     if call.route == "cffi":
         return next(_cffi_types(call, argument), None)
-    return None
+    return _onnxruntime_type(call) if argument.route == "address" else None
 
 
 def lent_view(argument: Argument) -> View | None:
     """The array behind the result of cffi's `from_buffer`, which has no public way to ask for it."""
     lenders = gc.get_referents(argument.object) if "FromBuf" in type(argument.object).__name__ else []
     return next((View.of(found["view"]) for found in _core.arguments_in(lenders) if found["route"] == "array"), None)
+
+
+def _onnxruntime_type(call: ForeignCall) -> Declared | None:
+    """Its IO binding takes an address together with a NumPy type."""
+    numpy = sys.modules.get("numpy")
+    if numpy is None or not call.args or not type(call.args[0]).__module__.startswith("onnxruntime"):
+        return None
+    for value in call.args:
+        if isinstance(value, numpy.dtype) or (isinstance(value, type) and issubclass(value, numpy.generic)):
+            dtype = numpy.dtype(value)
+            if dtype.kind in "iuf" and dtype.itemsize > 1:
+                return Declared(dtype.name, "float" if dtype.kind == "f" else "int", dtype.itemsize)
+    return None
 
 
 def _is_whole_argument(call: ForeignCall, argument: Argument) -> bool:
@@ -80,11 +94,8 @@ def _cffi_types(call: ForeignCall, argument: Argument) -> Iterator[Declared]:
             [f.type for _, f in inner.fields or [] if f.offset == offset] if inner.kind == "struct" else [inner]
         )
     elif _is_whole_argument(call, argument):
-        candidates += (
-            cffi.FFI().typeof(call.function).args[argument.position : argument.position + 1]
-            if isinstance(call.function, cffi._CDataBase)
-            else ()
-        )
+        with contextlib.suppress(TypeError):  # Not every function of a compiled module has a declaration.
+            candidates += cffi.FFI().typeof(call.function).args[argument.position : argument.position + 1]
     for candidate in candidates:
         element = candidate.item if candidate.kind in ("pointer", "array") else None
         if element is not None and element.kind == "primitive" and cffi.sizeof(element) > 1:

@@ -24,6 +24,7 @@ def watch_ctypes(module: Any, light: bool) -> None:
 def watch_cffi(module: Any, light: bool) -> None:
     _core.know("cffi_data", module._CDataBase)
     _core.know("cffi_buffer", module.buffer)
+    _core.know("cffi_owner", type(module.newp(module.new_pointer_type(module.new_primitive_type("int")))))
     _wrap_call(module._CDataBase, "cffi", "cffi")
     libraries.watch_cffi(module)
 

@@ -34,6 +34,7 @@ class Argument:
     object: Any
     generation: int
     from_torch: bool
+    on_device: bool
     # For an address that an earlier call left with a native object: the integers that came with it.
     held_with: list[int] | None = None
 
@@ -76,8 +77,9 @@ class ForeignCall:
         return argument.route == "address" or self.route in BARE_ROUTES
 
     def integers(self) -> list[int]:
-        """The whole numbers that the callee is given, in order, wherever they are."""
-        found = list(_integers((self.args, self.kwargs), 0))
+        """The whole numbers, flags and letters that the callee is given, in order, wherever they are."""
+        addresses = {argument.address for argument in self.arguments}
+        found = [number for number in _integers((self.args, self.kwargs), 0) if number not in addresses]
         for argument in self.arguments:
             view = argument.view
             if view.dtype in ("int32", "int64") and len(view.sizes) == 1 and view.numel <= SHAPE_VECTOR:
@@ -102,9 +104,11 @@ class ForeignCall:
 
 
 def _integers(value: Any, depth: int) -> Iterator[int]:
-    if depth > MAX_DEPTH or isinstance(value, bool):
+    if depth > MAX_DEPTH or value is False:
         return
-    if isinstance(value, int) or (type(value).__module__ == "numpy" and hasattr(type(value), "bit_count")):
+    if isinstance(value, (bytes, str)) and len(value) == 1:
+        yield ord(value)
+    elif isinstance(value, int) or (type(value).__module__ == "numpy" and hasattr(type(value), "bit_count")):
         yield int(value)
     elif isinstance(value, dict):
         if "storage_bytes" not in value:  # Not an operator's tensor.
@@ -119,7 +123,7 @@ def _parts(value: Any) -> Any:
         return value
     if ctypes := sys.modules.get("_ctypes"):
         if isinstance(value, ctypes._SimpleCData):
-            return [value.value] if getattr(value, "_type_", "") in "bBhHiIlLqQ" else []
+            return [value.value] if getattr(value, "_type_", "") in "?cbBhHiIlLqQ" else []
         if isinstance(value, ctypes.Array):
             return value[:SHAPE_VECTOR] if len(value) <= SHAPE_VECTOR else []
         if isinstance(value, ctypes.Structure):

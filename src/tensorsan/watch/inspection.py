@@ -21,19 +21,22 @@ _held: dict[int, dict[int, Argument]] = {}
 
 def on_foreign_call(
     route: str, origin: tuple[Any, ...], arguments: list[dict[str, Any]], incomplete: bool, others_busy: bool
-) -> None:
+) -> int | None:
+    """Returns the address of an argument whose unwritten elements the call is about to use."""
     call = ForeignCall.of(route, origin, arguments)
     for argument in call.arguments:
         view = lent_view(argument) if argument.vague else argument.view
         declared = view and declared_type(call, argument)
         if view and declared and (claim := dtypes.check(view, argument.name, declared)):
-            claims.record(claim)
-            return
+            claims.record(dataclasses.replace(claim, view=None) if argument.on_device else claim)
+            return None
+    call.arguments = [argument for argument in call.arguments if not argument.on_device]
     if any(argument.broken for argument in call.arguments):
-        return
+        return None
     if route == "extension":
         _track_held(call)
-    schedule.consider(call, incomplete, others_busy)
+    unwritten = schedule.consider(call, incomplete, others_busy)
+    return unwritten.view.data if unwritten else None
 
 
 def _track_held(call: ForeignCall) -> None:

@@ -8,8 +8,21 @@ from typing import Any
 
 from tensorsan.watch import _core
 
-WRITING_METHODS = ("fill", "sort", "partition", "put", "byteswap", "setfield")
-WRITING_FUNCTIONS = ("copyto", "putmask", "_place")
+WRITING_METHODS = (
+    "fill",
+    "sort",
+    "partition",
+    "put",
+    "byteswap",
+    "setfield",
+    "dot",
+    "take",
+    "cumsum",
+    "cumprod",
+    "round",
+)
+WRITING_FUNCTIONS = ("copyto", "putmask", "_place", "dot", "concatenate", "c_einsum")
+RANDOM_METHODS = ("shuffle", "permuted", "random", "standard_normal")
 
 
 def watch(numpy: Any, light: bool) -> None:
@@ -34,3 +47,9 @@ def watch(numpy: Any, light: bool) -> None:
         hook = "ufunc" if isinstance(function, numpy.ufunc) else "array_write"
         _core.wrap(function, hook, f"NumPy's {name.lstrip('_')}")
     _core.wrap(vars(numpy.ufunc)["reduce"], "ufunc", "a reduction in NumPy")
+
+
+def watch_random(random: Any, light: bool) -> None:
+    for name in () if light else RANDOM_METHODS:
+        for cls in (random.Generator, random.RandomState):
+            _core.wrap(vars(cls).get(name), "array_write", f"NumPy's {name}")

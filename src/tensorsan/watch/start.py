@@ -15,6 +15,7 @@ ON_ERROR = {"stop": _core.ON_ERROR_STOP, "go on": _core.ON_ERROR_GO_ON, "ask": _
 # For each module of the program, the module of ours and the function in it that watch it.
 WATCHERS = {
     "numpy": ("numpy", "watch"),
+    "numpy.random": ("numpy", "watch_random"),
     "_ctypes": ("foreign", "watch_ctypes"),
     "_cffi_backend": ("foreign", "watch_cffi"),
     "numba._dispatcher": ("foreign", "watch_numba"),

@@ -526,4 +526,114 @@ def operator_that_does_not_check():
     return ops.squared(ramp(70), 0, 64 if FIXED else 2048).numel()  # CULPRIT
 
 
+@expect("strides-ignored")
+def transposed_weight_in_a_product():
+    x, weight, out = ramp(3, 4), ramp(5, 4).t(), zeros(3, 5)
+    weight = weight.contiguous() if FIXED else weight
+    lib.product(x.data_ptr(), weight.data_ptr(), out.data_ptr(), 3, 5, 4, stream())  # CULPRIT
+    return out
+
+
+@expect("strides-ignored")
+def transposed_square_in_a_product():
+    x, weight, out = ramp(4, 4), ramp(4, 4).t(), zeros(4, 4)
+    weight = weight.contiguous() if FIXED else weight
+    lib.product(x.data_ptr(), weight.data_ptr(), out.data_ptr(), 4, 4, 4, stream())  # CULPRIT
+    return out
+
+
+@expect("strides-ignored")
+def layout_printed_and_then_ignored():
+    x, weight, out = ramp(4, 3).t(), ramp(4, 5), zeros(3, 5)
+    x = x.contiguous() if FIXED else x
+    print(x.stride())
+    lib.product(x.data_ptr(), weight.data_ptr(), out.data_ptr(), 3, 5, 4, stream())  # CULPRIT
+    return out
+
+
+@expect("uninitialized-read")
+def unwritten_rows_converted_first():
+    out = torch.empty(8, 4, dtype=torch.float16, device="cuda")
+    out[: 8 if FIXED else 6] = 1
+    return out.float().sum()  # CULPRIT
+
+
+@expect("uninitialized-read")
+def unwritten_rows_joined_first():
+    x, out = ramp(32), torch.empty(32, device="cuda")
+    lib.square(x.data_ptr(), out.data_ptr(), 32 if FIXED else 30, stream())  # CULPRIT
+    return torch.cat([out, x]).sum()  # CULPRIT
+
+
+@expect("uninitialized-read")
+def tail_of_a_mask_unwritten():
+    x, mask = ramp(70), torch.empty(70, dtype=torch.bool, device="cuda")
+    lib.threshold(x.data_ptr(), mask.data_ptr(), 70 if FIXED else 64, stream())  # CULPRIT
+    return mask.sum()  # CULPRIT
+
+
+@expect("uninitialized-read")
+def unwritten_at_a_late_step():
+    x = ramp(32)
+    for step in range(30):
+        out = torch.empty(32, device="cuda")
+        lib.square(x.data_ptr(), out.data_ptr(), 32 if FIXED or step != 21 else 30, stream())  # CULPRIT
+        total = out.sum()  # CULPRIT
+    return total
+
+
+@expect("use-after-free")
+def moved_by_a_conversion_of_the_module():
+    layer, out = torch.nn.Linear(8, 8, device="cuda"), zeros(64)
+    lib.remember(layer.weight.data_ptr())
+    if not FIXED:
+        layer.double()
+    lib.square_remembered(out.data_ptr(), 64, stream())  # CULPRIT
+    return out.shape
+
+
+@expect("undeclared-mutation")
+def saved_input_changed_through_data():
+    x, weight = ramp(8), ramp(8).requires_grad_()
+    loss = (x * weight).sum()
+    (x.clone() if FIXED else x).data.mul_(2)  # CULPRIT
+    loss.backward()
+    return weight.grad
+
+
+@expect("index-out-of-range")
+def class_beyond_one_hot():
+    return torch.nn.functional.one_hot(torch.tensor([0, 3 if FIXED else 4], device="cuda"), 4)  # CULPRIT
+
+
+@expect("index-out-of-range")
+def bad_token_at_a_late_step():
+    table = ramp(10, 4)
+    for step in range(100):
+        rows = table[torch.tensor([1, 10 if step == 77 and not FIXED else 9], device="cuda")]  # CULPRIT
+    return rows
+
+
+@expect("lost-write")
+def write_to_an_indexed_copy():
+    x = zeros(6, 4)
+    x[slice(0, 2) if FIXED else torch.tensor([0, 1], device="cuda")].fill_(1)  # CULPRIT
+    return x.sum()
+
+
+@expect("lost-write")
+def chained_assignment():
+    x = ramp(6)
+    (x if FIXED else x[x > 2])[0] = 7  # CULPRIT
+    return x
+
+
+@expect("dtype-mismatch")
+def doubles_declared_as_floats():
+    x, out = ramp(8, dtype=torch.float32 if FIXED else torch.float64), zeros(8)
+    floats = ctypes.POINTER(ctypes.c_float)
+    lib.square(ctypes.cast(x.data_ptr(), floats), out.data_ptr(), 8, stream())  # CULPRIT
+    return out
+
+
 kit.main(globals())

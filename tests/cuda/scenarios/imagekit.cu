@@ -106,6 +106,18 @@ KERNEL(decay_many, (Many many), (many)) {
   if (at.y < many.count && at.x < many.sizes[at.y]) many.tensors[at.y][at.x] *= 0.5f;
 }
 
+KERNEL(product, (const float *a, const float *b, float *c, int m, int n, int k), (a, b, c, m, n, k)) {
+  if (at.y >= m || at.x >= n) return;
+  float sum = 0;
+  for (int i = 0; i < k; ++i) sum += a[at.y * k + i] * b[i * n + at.x];
+  c[at.y * n + at.x] = sum;
+}
+KERNEL(sums_across, (const float *by_columns, float *out, int height, int width), (by_columns, out, height, width)) {
+  if (at.x >= height) return;
+  out[at.x] = 0;
+  for (int i = 0; i < width; ++i) out[at.x] += by_columns[i * height + at.x];
+}
+
 KERNEL(peek, (const volatile float *in, int64_t n), (in, n)) {
   if (at.x < n && in[at.x] == -1) return;
 }
@@ -167,6 +179,13 @@ void decay_many(float *const *tensors, int64_t count, int64_t size, cudaStream_t
   for (many.count = 0; many.count < count; ++many.count)
     many.tensors[many.count] = tensors[many.count], many.sizes[many.count] = size;
   decay_many_kernel<<<tiles(size, count), kTile, 0, stream>>>(many);
+}
+
+void product(const float *a, const float *b, float *c, int64_t m, int64_t n, int64_t k, cudaStream_t stream) {
+  product_kernel<<<tiles(n, m), kTile, 0, stream>>>(a, b, c, m, n, k);
+}
+void sums_across(const float *by_columns, float *out, int64_t height, int64_t width, cudaStream_t stream) {
+  sums_across_kernel<<<blocks(height), 64, 0, stream>>>(by_columns, out, height, width);
 }
 
 void remember(float *data) { remembered = data; }

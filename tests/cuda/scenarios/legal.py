@@ -340,4 +340,24 @@ def loader_with_forked_workers():
     return total
 
 
+def kernel_for_matrices_stored_by_column():
+    x, out = ramp(5, 3).t(), zeros(3)
+    lib.sums_across(x.data_ptr(), out.data_ptr(), 3, 5, stream())
+    assert torch.equal(out, x.sum(1))
+
+
+def copies_that_are_changed_and_used():
+    x, rows = ramp(4, 3), torch.tensor([0, 2], device="cuda")
+    x[rows] += 1
+    x[rows] = x[rows].mul_(2)
+    x.reshape(-1).add_(1)
+    return x[rows].clamp_(0, 5).sum() + x.t().contiguous().neg_().sum().item()
+
+
+def written_rows_taken_after_a_conversion():
+    cache = torch.empty(8, 4, dtype=torch.float16, device="cuda")
+    cache[:5] = 1
+    return cache.float()[:5].sum()
+
+
 kit.main(globals())

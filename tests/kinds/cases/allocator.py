@@ -151,3 +151,27 @@ def impossible_sizes_raise_the_usual_errors():
                 assert "allocate" in str(raised)
             else:
                 raise AssertionError("it was allocated")
+
+
+@faulty("out-of-bounds-write", "just past the end of a float32[16] tensor")
+def addition_that_reads_the_guard_page_first(fixed):
+    x, out = torch.ones(17), torch.ones(17 if fixed else 16)
+    lib.add_into(x.data_ptr(), out.data_ptr(), 17)  # CULPRIT
+
+
+@faulty("use-after-free")
+def kept_address_freed_by_a_new_line_late_in_a_loop(fixed):
+    for step in range(2000):
+        x = torch.zeros(5000)
+        lib.keep(x.data_ptr())
+        if step == 1900 and not fixed:
+            del x
+        lib.fill_kept(10)  # CULPRIT
+
+
+@faulty("use-after-free", "NumPy array")
+def array_resized_under_a_tensor(fixed):
+    array = np.ones(100, np.float32)
+    x = torch.tensor(array) if fixed else torch.from_numpy(array)
+    array.resize(100_000, refcheck=False)
+    x.sum()  # CULPRIT

@@ -5,6 +5,8 @@ import ctypes
 import mmap
 import tempfile
 
+import cffi
+import numpy as np
 import torch
 from support import build
 from support.cases import faulty, legal
@@ -132,3 +134,54 @@ def shortened_file(fixed):
         x = torch.from_file(file.name, shared=True, size=10_000)
         file.truncate(40_000 if fixed else 0)
         x.sum()  # CULPRIT
+
+
+@faulty("use-after-free")
+def memory_of_cffi(fixed):
+    ffi = cffi.FFI()
+    owner = ffi.new("float[]", 300)
+    x = torch.frombuffer(ffi.buffer(ffi.cast("float *", owner), 1200), dtype=torch.float32)
+    if not fixed:
+        del owner
+    x.sum()  # CULPRIT
+
+
+@faulty("use-after-free")
+def memory_of_a_ctypes_array(fixed):
+    owner = (ctypes.c_float * 400)()
+    x = torch.frombuffer(type(owner).from_address(ctypes.addressof(owner)), dtype=torch.float32)
+    if not fixed:
+        del owner
+    x.sum()  # CULPRIT
+
+
+@faulty("use-after-free")
+def freed_from_python(fixed):
+    pointer = ctypes.cast(lib.make_buffer(400), ctypes.POINTER(ctypes.c_float))
+    x = torch.from_numpy(np.ctypeslib.as_array(pointer, (400,)))
+    x = x.clone() if fixed else x
+    ctypes.CDLL(None).free(pointer)
+    x.sum()  # CULPRIT
+
+
+@faulty("use-after-free", "unmapped")
+def address_of_shared_memory(fixed):
+    x = torch.ones(100).share_memory_()
+    address = x.data_ptr()
+    if not fixed:
+        del x
+    lib.total(address, 0, 100)  # CULPRIT
+
+
+@faulty("bad-metadata", "released")
+def address_of_a_released_storage(fixed):
+    x = torch.ones(8)
+    x.untyped_storage().resize_(32 if fixed else 0)
+    lib.total(x.data_ptr(), 0, 8)  # CULPRIT
+
+
+@faulty("bad-metadata", "numpy()")
+def array_of_a_released_storage(fixed):
+    x = torch.ones(8)
+    x.untyped_storage().resize_(32 if fixed else 0)
+    x.numpy()  # CULPRIT

@@ -105,3 +105,42 @@ def table_of_pointers_in_a_tensor():
     table = torch.tensor([out.data_ptr() for out in outs])
     lib.fill_each(table.data_ptr(), 3, 5)
     assert all((out == 4).all() for out in outs)
+
+
+@faulty("out-of-bounds-write", "just past the end")
+def addition_that_changes_no_byte(fixed):
+    x, out = torch.zeros(11), torch.ones(11 if fixed else 10)
+    lib.add_into(x.data_ptr(), out.data_ptr(), 11)  # CULPRIT
+
+
+@faulty("out-of-bounds-write", "(argument 2)")
+def count_too_large_for_input_and_output(fixed):
+    x, out = torch.ones(10), torch.zeros(10)
+    lib.twice(x.data_ptr(), out.data_ptr(), 10 if fixed else 11)  # CULPRIT
+
+
+@faulty("out-of-bounds-read", "before the start")
+def index_of_minus_one_at_a_late_step(fixed):
+    table, out = torch.ones(10), torch.zeros(3)
+    for step in range(40):
+        rows = torch.tensor([1, 2, -1 if step == 21 and not fixed else 9])
+        lib.pick(table.data_ptr(), rows.data_ptr(), out.data_ptr(), 3)  # CULPRIT
+
+
+@faulty("out-of-bounds-read", "just past the end")
+def count_that_grows_until_it_is_too_large(fixed):
+    x = torch.ones(41)
+    for end in range(1, 42 if fixed else 43):
+        lib.total(x.data_ptr(), 0, end)  # CULPRIT
+
+
+@faulty("out-of-bounds-read", "just past the end")
+def windows_laid_over_an_array(fixed):
+    windows = np.lib.stride_tricks.as_strided(torch.ones(20).numpy(), (17 if fixed else 18, 4), (4, 4))
+    torch.from_numpy(windows).sum()  # CULPRIT
+
+
+@legal
+def surplus_windows_that_are_cut_off():
+    windows = torch.from_numpy(np.lib.stride_tricks.as_strided(torch.ones(20).numpy(), (18, 4), (4, 4)))
+    assert windows[:17].sum() + windows[torch.tensor([0])].sum() == 72

@@ -51,3 +51,11 @@ def output_argument_of_an_inferred_schema():
 def gradcheck_nudges_and_restores_a_saved_input():
     for size in (3, 12, 40):
         assert torch.autograd.gradcheck(torch.sin, torch.rand(size, dtype=torch.float64, requires_grad=True))
+
+
+@faulty("undeclared-mutation")
+def input_of_an_inferred_schema(fixed):
+    library = torch.library.Library("inferred", "DEF")
+    library.define("doubled(Tensor _0) -> Tensor")
+    library.impl("doubled", lambda x: (x.clone() if fixed else x).mul_(2).clone(), "CPU")
+    torch.ops.inferred.doubled(torch.ones(3))  # CULPRIT

@@ -124,3 +124,30 @@ def copy_used_as_scratch_space():
     column = x[:, 0].contiguous()
     assert lib.median(column.data_ptr(), 3) == 2
     del column
+
+
+@faulty("lost-write", "NumPy")
+def assignment_to_the_array_of_a_copy(fixed):
+    x = torch.ones(4, 5).t()
+    (x if fixed else x.contiguous()).numpy()[0] = 0  # CULPRIT
+
+
+@faulty("lost-write")
+def original_read_and_then_dropped_first(fixed):
+    def step():
+        x = torch.ones(4, 5).t()
+        flat = x if fixed else x.flatten()
+        flat += 1  # CULPRIT
+        return x.sum()
+
+    step()
+
+
+@legal
+def array_of_a_copy_that_is_changed_and_used():
+    x = torch.ones(4, 5)
+    for _ in range(2):
+        array = x[ROWS].numpy()
+        array[0] = 0
+        array.sort()
+        assert array.sum() == 5

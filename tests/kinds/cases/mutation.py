@@ -127,3 +127,29 @@ def workspace_filled_in_each_forward():
         y = Scale.apply(torch.full((4,), float(step), requires_grad=True)).sum()
         if step % 2:
             y.backward()
+
+
+@faulty("undeclared-mutation", "shuffle")
+def shuffled_by_numpy(fixed):
+    x = torch.arange(9.0)
+    loss = (x * torch.ones(9, requires_grad=True)).sum()
+    array = (x.clone() if fixed else x).numpy()
+    np.random.default_rng(0).shuffle(array)  # CULPRIT
+    loss.backward()
+
+
+@faulty("undeclared-mutation", "something changed")
+def unseen_write_to_a_lent_array(fixed):
+    array = np.ones(4, np.float32)
+    x = torch.tensor(array) if fixed else torch.from_numpy(array)  # CULPRIT
+    loss = (x * torch.ones(4, requires_grad=True)).sum()
+    memoryview(array)[0] = 5
+    loss.backward()
+
+
+@faulty("undeclared-mutation")
+def end_of_a_large_saved_tensor(fixed):
+    x = torch.ones(3_000_000)
+    loss = (x * torch.ones(1, requires_grad=True)).sum()
+    (x.clone() if fixed else x).numpy()[-5:] = 7  # CULPRIT
+    loss.backward()

@@ -152,3 +152,78 @@ def data_that_looks_like_anything():
     missing = torch.empty(8, dtype=torch.bfloat16)
     missing[:4], missing[4:] = float("nan"), -float("nan")
     assert missing.sum().isnan()
+
+
+@faulty("uninitialized-read", "count_positive")
+def only_compared_by_native_code(fixed):
+    x = allocate(fixed, 64)
+    x[:60] = 1
+    lib.count_positive(x.data_ptr(), 64)  # CULPRIT
+
+
+@faulty("uninitialized-read", "keep_greatest")
+def maximum_never_started(fixed):
+    x, greatest = torch.rand(16), allocate(fixed, 1)
+    lib.keep_greatest(x.data_ptr(), greatest.data_ptr(), 16)  # CULPRIT
+
+
+@faulty("uninitialized-read")
+def mask_set_but_never_cleared(fixed):
+    x, mask = torch.tensor([1.0, -1.0]).repeat(5), torch.empty(10, dtype=torch.bool)
+    lib.mark_positive(x.data_ptr(), mask.data_ptr(), 10, fixed)
+    x[mask]  # CULPRIT
+
+
+@faulty("uninitialized-read")
+def bytes_set_but_never_cleared(fixed):
+    x, mask = torch.tensor([1.0, -1.0, 1.0]).repeat(12), torch.empty(36, dtype=torch.uint8)
+    lib.mark_positive(x.data_ptr(), mask.data_ptr(), 36, fixed)
+    mask.float().mean()  # CULPRIT
+
+
+@faulty("uninitialized-read", "1 element")
+def last_short_left_out(fixed):
+    counts = allocate(fixed, 100, dtype=torch.int16)
+    counts[:99] = 1
+    counts.sum()  # CULPRIT
+
+
+@faulty("uninitialized-read", "8 elements")
+def rows_left_out_and_then_converted(fixed):
+    x = allocate(fixed, 8, 4, dtype=torch.float16)
+    x[:6] = 1
+    x.t().float().bfloat16().sum()  # CULPRIT
+
+
+@faulty("uninitialized-read")
+def imaginary_parts_left_out(fixed):
+    z = allocate(fixed, 6, dtype=torch.complex64)
+    z.real.fill_(1)
+    z.abs()  # CULPRIT
+
+
+@legal
+def unwritten_parts_converted_and_left_out():
+    for dtype in (torch.float16, torch.float32, torch.int64, torch.uint8):
+        cache = torch.empty(8, 16, dtype=dtype)
+        cache[:, :5] = 1
+        assert cache.double()[:, :5].sum() == 40
+
+
+@legal
+def unwritten_parts_copied_by_native_code():
+    x, same, wide = torch.empty(16), torch.empty(16), torch.zeros(16, dtype=torch.float64)
+    x[:9] = 1
+    lib.copy(x.data_ptr(), same.data_ptr(), 16)
+    lib.widen(x.data_ptr(), wide.data_ptr(), 16)
+    assert lib.count_positive(same.data_ptr(), 9) == wide[:9].sum() == 9
+
+
+@legal
+def sparse_bytes_of_any_value():
+    for value in range(256):
+        for step in (1, 3, 4, 8, 64):
+            image = torch.empty(64, dtype=torch.uint8)
+            image[:32], image[32:] = 0, 0
+            image[value % 8 :: step] = value
+            assert image.float().max() == image.max() == value

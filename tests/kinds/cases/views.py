@@ -242,3 +242,45 @@ def kernels_that_look_at_the_layout():
     except RuntimeError:
         return
     raise AssertionError("it was not refused")
+
+
+@faulty("strides-ignored", "transposed float32[4, 5]")
+def transposed_weight_in_a_product(fixed):
+    x, weight, out = matrix(3, 4), matrix(5, 4).t(), torch.empty(3, 5)
+    weight = weight.contiguous() if fixed else weight
+    lib.product(x.data_ptr(), weight.data_ptr(), out.data_ptr(), 3, 5, 4)  # CULPRIT
+
+
+@faulty("strides-ignored", "(argument 1)")
+def inverse_is_stored_by_column(fixed):
+    inverse, other, out = torch.linalg.inv(matrix(3, 3) + torch.eye(3)), matrix(3, 3), torch.empty(3, 3)
+    inverse = inverse.contiguous() if fixed else inverse
+    lib.product(inverse.data_ptr(), other.data_ptr(), out.data_ptr(), 3, 3, 3)  # CULPRIT
+
+
+@faulty("strides-ignored")
+def flag_for_the_layout_is_wrong(fixed):
+    x, out = matrix(5, 3).t(), torch.empty(3)
+    lib.sums_either_way(fixed, x.data_ptr(), out.data_ptr(), 3, 5)  # CULPRIT
+    assert not fixed or torch.equal(out, x.sum(1))
+
+
+@legal
+def flag_for_the_layout_of_any_shape():
+    for rows, columns in ((2, 7), (7, 2), (4, 6), (4, 4), (16, 64)):
+        x, out = matrix(columns, rows).t(), torch.empty(rows)
+        lib.sums_either_way(1, x.data_ptr(), out.data_ptr(), rows, columns)
+        assert torch.equal(out, x.sum(1))
+
+
+@legal
+def callback_writes_the_neighbour():
+    bucket = torch.zeros(10)
+    array = bucket.numpy()
+    for write in (
+        lambda _: bucket[9].add_(1),
+        lambda _: array[8:].fill(5),
+        lambda _: lib.fill(bucket.data_ptr(), 7, 8, 2),
+    ):
+        lib.call_back(bucket[:5].data_ptr(), ctypes.CFUNCTYPE(None, ctypes.c_float)(write))
+    assert bucket.sum() == 12

@@ -61,6 +61,43 @@ void channel_sums_nhwc(const float *x, float *out, int64_t n, int64_t h, int64_t
   for (int64_t i = 0; i < n * h * w * c; i++) out[i % c] += x[i];
 }
 
+void product(const float *a, const float *b, float *c, int64_t m, int64_t n, int64_t k) {
+  for (int64_t i = 0; i < m * n; i++) {
+    c[i] = 0;
+    for (int64_t j = 0; j < k; j++) c[i] += a[i / n * k + j] * b[j * n + i % n];
+  }
+}
+
+void sums_either_way(int64_t is_by_column, const float *x, float *out, int64_t rows, int64_t columns) {
+  strided_sums(x, out, rows, columns, is_by_column ? 1 : columns, is_by_column ? rows : 1);
+}
+
+void pick(const float *table, const int64_t *rows, float *out, int64_t n) {
+  for (int64_t i = 0; i < n; i++) out[i] = table[rows[i]];
+}
+
+int64_t count_positive(const float *x, int64_t n) {
+  int64_t count = 0;
+  for (int64_t i = 0; i < n; i++) count += x[i] > 0;
+  return count;
+}
+
+void keep_greatest(const float *x, float *greatest, int64_t n) {
+  for (int64_t i = 0; i < n; i++)
+    if (x[i] > *greatest) *greatest = x[i];
+}
+
+void mark_positive(const float *x, uint8_t *mask, int64_t n, int64_t clears_the_rest) {
+  for (int64_t i = 0; i < n; i++)
+    if (x[i] > 0 || clears_the_rest) mask[i] = x[i] > 0;
+}
+
+void widen(const float *x, double *out, int64_t n) {
+  for (int64_t i = 0; i < n; i++) out[i] = x[i];
+}
+
+void call_back(const float *x, void *function) { ((void (*)(float))function)(*x); }
+
 void fill_random(float *out, int64_t n) {
   for (int64_t i = 0; i < n; i++) out[i] = rand() % 1000;
 }

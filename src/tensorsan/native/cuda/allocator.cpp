@@ -179,6 +179,7 @@ void free_block(void* data) {
   const BlockPtr block = block_starting_at(data);
   if (!block) return native_deleter(data);
   charge_data(*block, -1);
+  core->freed(data);
   {
     const StateLock lock;
     block->freed_at = ++state.clock;

@@ -16,6 +16,12 @@ namespace {
 
 // The running operator copies from a block with unwritten parts.
 thread_local const Site* copying_unwritten;
+// If it may convert, what it copies from.
+thread_local struct {
+  std::weak_ptr<Block> block;
+  View view;
+  Handle stream;
+} converted;
 
 struct Tensors {
   const DeviceCall& call;
@@ -66,6 +72,7 @@ void use_tensor(const DeviceCall& call, const DeviceTensor& tensor, Handle handl
                {call.site, call.name},
                nullptr},
               nullptr);
+  if (block->unwritten_from && call.converts && tensor.role == ROLE_MOVE) converted = {block, tensor.view, handle};
   if (block->unwritten_from) follow_unwritten(*block, tensor, handle, call.site);
 }
 
@@ -73,6 +80,7 @@ void operator_start(const DeviceCall* call) {
   report_bad_indices();
   note_activity();
   copying_unwritten = nullptr;
+  converted.block.reset();
   int device = DEVICE_HOST;
   Handle stream = nullptr;
   for (const DeviceTensor& tensor : Tensors{*call}) {
@@ -88,11 +96,22 @@ void operator_start(const DeviceCall* call) {
   check_indices(*call);
 }
 
+void carry_unwritten(const DeviceCall& call, const DeviceTensor& result) {
+  const BlockPtr source = std::exchange(converted.block, {}).lock();
+  const View& view = result.view;
+  if (!source || source->device != result.device || view.dtype == converted.view.dtype || view.dtype->itemsize == 1 ||
+      !view_is_contiguous(&view) || view_numel(&view) != view_numel(&converted.view))
+    return;
+  const Range run = find_unwritten_run(*source, converted.view, converted.stream, call.site);
+  fill_unwritten_run(view, run, converted.stream, result.device);
+}
+
 void note_result(const DeviceCall& call, const DeviceTensor& tensor) {
   const StateLock lock;
   Block* block = block_at(address_of(tensor.view.base)).get();
   if (!block || !block->live()) return;
   if (copying_unwritten && !block->unwritten_from) block->unwritten_from = copying_unwritten;
+  carry_unwritten(call, tensor);
   if (std::exchange(block->returned, true) || !block->data.covers(range_of(tensor.view))) return;
   if (dense_bytes(tensor.view) == block->data.bytes()) block->whole = tensor.view;
   if (call.is_empty && call.is_own && state.may_wait() && block->made.site == call.site) {
@@ -145,6 +164,11 @@ void layout_asked(const View* view) {
   if (const BlockPtr& block = block_at(address_of(view->base))) block->layout_asked_at = ++state.clock;
 }
 
+bool wait(int device) {
+  const std::lock_guard launches(launch_mutex());
+  return wait_for_device(device);
+}
+
 uint64_t digest(const View* view) {
   const StateLock lock;
   const BlockPtr block = block_at(address_of(view->base));
@@ -158,7 +182,7 @@ uint64_t digest(const View* view) {
 
 const DeviceBackend backend = {operator_start, operator_end,       foreign_start, foreign_prepare,
                                foreign_end,    foreign_is_watched, has_failures,  is_unwinding,
-                               exposed,        layout_asked,       digest};
+                               exposed,        layout_asked,       digest,        wait};
 
 void finish() {
   report_ignored_failures(true);

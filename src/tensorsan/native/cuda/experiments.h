@@ -6,9 +6,6 @@
 
 namespace tensorsan {
 
-// Before the launch: does it take a view for dense?
-void test_layouts(const Launch& launch, const Scope& scope);
-
 enum class Rehearsal { kNotDone, kClean, kFaulty };
 // Before the launch, under --exact: does it touch bytes beside its blocks? A fault would not say where or how.
 Rehearsal rehearse(const Launch& launch);

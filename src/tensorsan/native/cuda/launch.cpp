@@ -8,6 +8,7 @@
 #include "failures.h"
 #include "graphs.h"
 #include "indices.h"
+#include "layouts.h"
 #include "pointers.h"
 #include "races.h"
 #include "report.h"

@@ -4,19 +4,23 @@
 
 namespace tensorsan {
 
+bool lists_strides(const std::vector<int64_t>& numbers, const View& view) {
+  std::vector<int64_t> all;
+  for (int dim = 0; dim < view.ndim; ++dim) all.push_back(view.strides[dim] / view.dtype->itemsize);
+  return view.ndim > 1 && std::search(numbers.begin(), numbers.end(), all.begin(), all.end()) != numbers.end();
+}
+
 bool tells_strides(std::vector<int64_t> numbers, const View& view) {
   const int64_t itemsize = view.dtype->itemsize;
-  std::vector<int64_t> all, needed;
+  std::vector<int64_t> needed;
   for (int64_t dim = view.ndim - 1, implied = 1; dim >= 0; --dim) {
     const int64_t stride = view.strides[dim] / itemsize;
-    all.insert(all.begin(), stride);
     if (view.sizes[dim] == 1) continue;
     if (stride != implied && stride != 1) needed.push_back(stride);
     implied = stride * view.sizes[dim];
   }
   // A stride often equals a size, so a whole row of them settles it first.
-  if (view.ndim > 1 && std::search(numbers.begin(), numbers.end(), all.begin(), all.end()) != numbers.end())
-    return true;
+  if (lists_strides(numbers, view)) return true;
   for (int dim = 0; dim < view.ndim; ++dim)
     if (const auto size = std::find(numbers.begin(), numbers.end(), view.sizes[dim]); size != numbers.end())
       numbers.erase(size);

@@ -7,6 +7,9 @@
 
 namespace tensorsan {
 
+// Whether all the view's strides stand side by side in `numbers`.
+bool lists_strides(const std::vector<int64_t>& numbers, const View& view);
+
 // Whether `numbers`, once the view's sizes are taken out, has each stride that does not follow from the sizes.
 bool tells_strides(std::vector<int64_t> numbers, const View& view);
 

@@ -1,6 +1,7 @@
 #include "unwritten.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "report.h"
 
@@ -11,11 +12,11 @@ constexpr kernels::Word kPattern = kernels::Word{kUnwritten} << 32 | kUnwritten;
 constexpr uint64_t kFirstScans = 8;
 constexpr size_t kSmallView = 1 << 16;
 
-struct Scans : std::map<std::pair<const Site*, const Site*>, uint64_t> {};
+struct Scans : std::map<std::tuple<const Site*, const Site*, const Site*>, uint64_t> {};
 
-// Each search makes the host wait, so a pair of lines gets its first few and then ever fewer.
-bool is_scan_due(const Site* origin, const Site* reader) {
-  const uint64_t count = ++immortal<Scans>()[{origin, reader}];
+// Each search makes the host wait, so each path through the program gets its first few and then ever fewer.
+bool is_scan_due(const Block& block, const Site* reader) {
+  const uint64_t count = ++immortal<Scans>()[{block.unwritten_from, block.partly_written, reader}];
   return count <= kFirstScans || !(count & (count - 1));
 }
 
@@ -79,7 +80,7 @@ void report_unwritten(const Block& block, const View& view, Address first, size_
 }
 
 void check_written(Block& block, const View& view, Handle stream, const Site* site, bool only_if_all) {
-  if (!state.may_wait() || !is_scan_due(block.unwritten_from, site)) return;
+  if (!state.may_wait() || !is_scan_due(block, site)) return;
   const OnDevice context(block.device);
   Batch batch(block.device);
   batch.add(kernels::kFindSame, words_of(view), kPattern);
@@ -91,6 +92,28 @@ void check_written(Block& block, const View& view, Handle stream, const Site* si
   if (is_fault)
     report_unwritten(block, view, found.first, found.sum * found.elements.unit / view.dtype->itemsize, nullptr);
   if (is_fault || !batch[1].sum) block.unwritten_from = nullptr;  // One cause is one finding.
+}
+
+Range find_unwritten_run(const Block& block, const View& view, Handle stream, const Site* site) {
+  if (!view_is_contiguous(&view) || !state.may_wait() || !is_scan_due(block, site)) return {};
+  const OnDevice context(block.device);
+  Batch batch(block.device);
+  batch.add(kernels::kFindSame, words_of(view), kPattern);
+  if (driver.cuStreamSynchronize(stream) || !batch.run()) return {};
+  const Job& found = batch[0];
+  const size_t unit = found.elements.unit, itemsize = view.dtype->itemsize;
+  // One word could be data that matches by chance, and data must never be changed.
+  if (found.sum * unit < 8) return {};
+  const size_t bytes = found.last + unit - found.first == found.sum * unit ? found.sum * unit : unit;
+  const size_t offset = found.first - address_of(view.data);
+  return {offset / itemsize, (offset + bytes) / itemsize};
+}
+
+void fill_unwritten_run(const View& view, Range run, Handle stream, int device) {
+  const Address start = round_up(address_of(view.data) + run.start * view.dtype->itemsize, 4);
+  const Address end = (address_of(view.data) + run.end * view.dtype->itemsize) / 4 * 4;
+  const OnDevice context(device);
+  if (start < end) driver.cuMemsetD32Async(start, kUnwritten, (end - start) / 4, stream);
 }
 
 bool has_unwritten(const Block& block, const View& view) {

@@ -17,6 +17,10 @@ void wait_for_fill(Block& block);
 
 // Before an operator computes with the view. With `only_if_all`, some unwritten elements are no fault.
 void check_written(Block& block, const View& view, Handle stream, const Site* site, bool only_if_all);
+// For a conversion, which changes the pattern's bits: the numbers of the first unwritten elements in a row.
+Range find_unwritten_run(const Block& block, const View& view, Handle stream, const Site* site);
+// Puts the pattern in those elements of the result.
+void fill_unwritten_run(const View& view, Range run, Handle stream, int device);
 // Whether it holds any. The device must be idle, as for the next two.
 bool has_unwritten(const Block& block, const View& view);
 // Takes the mark off the blocks that are now complete.

@@ -33,7 +33,7 @@ def examine(call: ForeignCall, deadline: float) -> Claim | None:
             if (block := _core.block_at(storage.start)) and storage.start + offset >= block[1]:
                 return None  # The real call is about to reach a guard page, and will have more to tell.
             # In the arena, the real call shows its own writes, and an unaligned copy might mislead it into one.
-            if not outcome.fault.get("write") or not arguments[0].generation:
+            if not outcome.fault.get("write") or outcome.fault.get("foreseen") or not arguments[0].generation:
                 return bounds.near_miss(arguments[0].view, arguments[0].name, offset, outcome.fault)
     return None
 

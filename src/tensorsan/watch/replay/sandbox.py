@@ -19,7 +19,7 @@ from tensorsan.events import Event, parse_event
 from tensorsan.watch import _core
 
 WAIT_FOR_ANY_CHILD = 0x40000000  # __WALL
-REACHES_OUTSIDE = "the call reaches outside the process, as to a file, so it cannot be repeated"
+REACHES_OUTSIDE = "in a copy of the process the call reaches outside, as to a file or with a signal"
 RESULT_MARK = b"\0result\0"
 
 _output = -1
@@ -89,6 +89,13 @@ class Child:
             last.get("fault"),
             last.get("told", {}).get("value"),
         )
+
+    def value(self, deadline: float) -> Any:
+        """For work that is tensorsan's own, and so is not expected to fail."""
+        outcome = self.outcome(deadline)
+        if outcome.failure:
+            raise Inconclusive(f"the call could not be repeated: {outcome.failure}")
+        return outcome.value
 
     def _read(self, data: bytearray, deadline: float | None) -> bool:
         poll = select.poll()

@@ -8,8 +8,8 @@ import time
 
 from tensorsan.checks.claim import Claim
 from tensorsan.watch import _core, claims
-from tensorsan.watch.foreign_call import ForeignCall
-from tensorsan.watch.replay import edges, strides
+from tensorsan.watch.foreign_call import Argument, ForeignCall
+from tensorsan.watch.replay import edges, strides, unwritten
 from tensorsan.watch.replay.sandbox import Inconclusive
 from tensorsan.watch.torch import schemas
 
@@ -30,34 +30,38 @@ _given_up: set[str] = set()
 _repeats: dict[str, int] = {}
 
 
-def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
+def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> Argument | None:
+    """Records what the repeats find. Returns an argument whose unwritten elements matter, for the core to report."""
     global _spent
     call.arguments = [argument for argument in call.arguments if argument.view.numel]
     name = call.name
     # An operator that is written in Python has its native calls checked one by one.
     if not call.arguments or name in _given_up or (call.operator and schemas.is_defined_in_python(name)):
-        return
+        return None
     has_layouts = tries_layouts and strides.applies_to(call)
     if not has_layouts and _repeats.get(name, 0) >= MAX_REPEATS:
-        return
+        return None
     if reason := _obstacle(call, incomplete, others_busy, has_layouts):
         _skip(name, reason)
-        return
+        return None
     if call.route == "numba" and not _is_compiled(call):
-        return
+        return None
     _repeats[name] = _repeats.get(name, 0) + 1
     start = time.monotonic()
     try:
         claim: Claim | None = strides.examine(call, start + DEADLINE_SECONDS) if has_layouts else None
         claim = claim or edges.examine(call, time.monotonic() + DEADLINE_SECONDS)
+        if not claim and unwritten.applies_to(call):
+            return unwritten.examine(call, time.monotonic() + DEADLINE_SECONDS)
     except Inconclusive as reason:
         _given_up.add(name)
         _skip(name, str(reason))
-        return
+        return None
     finally:
         _spent += time.monotonic() - start
     if claim:
         claims.record(claim)
+    return None
 
 
 def _skip(name: str, why: str) -> None:

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from tensorsan.checks import outside_view, strides
 from tensorsan.checks.claim import Claim
 from tensorsan.watch.foreign_call import Argument, ForeignCall
-from tensorsan.watch.replay import trials
+from tensorsan.watch.replay import axes, trials
 from tensorsan.watch.replay.results import Values
-from tensorsan.watch.replay.sandbox import Child, Inconclusive, Outcome
+from tensorsan.watch.replay.sandbox import Child, Outcome
 from tensorsan.watch.replay.trials import Trial
 
 MAX_SUSPECTS = 6
@@ -27,10 +27,8 @@ def applies_to(call: ForeignCall) -> bool:
 
 
 def examine(call: ForeignCall, deadline: float) -> Claim | None:
-    outcome = Child(lambda: _Examination(call).verdict(), [a.view.storage for a in call.arguments]).outcome(deadline)
-    if outcome.failure:
-        raise Inconclusive(f"the call could not be repeated: {outcome.failure}")
-    claim: Claim | None = outcome.value
+    keep = [argument.view.storage for argument in call.arguments]
+    claim: Claim | None = Child(lambda: _Examination(call).verdict(), keep).value(deadline)
     return claim
 
 
@@ -74,7 +72,12 @@ class _Examination:
         if not suspects or self.writes_through_alias(suspects):
             return None
         dense = self.attempt(trials.with_dense, suspects)
-        if dense.failure or not self.differs(dense):
+        if not dense.failure and not self.differs(dense):
+            return None
+        unaware = [argument for argument in suspects if not self.knows_layout(argument)]
+        if unaware and unaware != suspects:
+            suspects, dense = unaware, self.attempt(trials.with_dense, unaware)
+        if not unaware or dense.failure or not self.differs(dense):
             return None
         guilty = self.narrow(trials.with_dense, suspects)
         if not self.baseline.failure:
@@ -89,16 +92,30 @@ class _Examination:
 
     def can_be_made_dense(self, argument: Argument) -> bool:
         view = argument.view
-        integers = self.integers if argument.held_with is None else argument.held_with
-        if argument.vague or strides.is_told_layout(view, integers):
+        if argument.vague:
             return False
         if self.call.is_bare(argument):
-            return view.is_dense and not view.is_contiguous
-        if self.call.route == "numba":  # It compiles anew for each layout.
+            is_permuted = view.is_dense and not view.is_contiguous
+            return is_permuted and not strides.lists_strides(view, self.integers_for(argument))
+        if self.call.route == "numba" or self.is_told_layout(argument):  # numba compiles anew for each layout.
             return False
         has_offset = argument.route == "tensor" and view.data != view.base
         has_dtype = argument.route == "array" or hasattr(sys.modules["torch"], view.dtype)
         return argument.object is not None and has_dtype and (has_offset or not view.is_contiguous)
+
+    def integers_for(self, argument: Argument) -> list[int]:
+        return self.integers if argument.held_with is None else argument.held_with
+
+    def is_told_layout(self, argument: Argument) -> bool:
+        matrices = sum(len(other.view.sizes) > 1 for other in self.call.arguments)
+        return strides.is_told_layout(argument.view, self.integers_for(argument), matrices)
+
+    def knows_layout(self, argument: Argument) -> bool:
+        """A size often equals a stride, and a flag may stand for one, so an experiment goes before the numbers."""
+        if not self.call.is_bare(argument):
+            return False
+        seen = axes.follows_strides(self.call, argument)
+        return self.is_told_layout(argument) if seen is None else seen
 
     def writes_through_alias(self, suspects: list[Argument]) -> bool:
         """Copies would not see each other's writes."""

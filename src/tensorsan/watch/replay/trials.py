@@ -15,6 +15,7 @@ from tensorsan.watch.replay import memory, results
 from tensorsan.watch.replay.results import Values
 
 PADDING = 4096
+DIRECT_ROUTES = ("ctypes", "cffi", "extension")  # The others have Python code of their own.
 
 
 @dataclass
@@ -39,13 +40,25 @@ def run(call: ForeignCall, views: Sequence[View] | None = None, replacements: di
     images = {view.storage: memory.raw(view.storage).clone() for view in views}
     random_state = torch.get_rng_state()
     args, kwargs = memory.substitute((call.args, call.kwargs), replacements or {})
-    result = call.function(*args, **kwargs)
+    sys.settrace(None)  # A debugger must not stop here.
+    sys.setprofile(None)
+    result, calls_back = sys.call_tracing(_call, (call, args, kwargs))
 
     after = [Values.of(view) for view in views]
     changed = [now if now != then else None for now, then in zip(after, before, strict=True)]
     outputs = [View.of(found["view"]) for found in _core.arguments_in([result, args, kwargs]) if not found["broken"]]
-    outside = next(filter(None, (_changed_outside(s, image, [*views, *outputs]) for s, image in images.items())), None)
+    damage = (_changed_outside(storage, image, [*views, *outputs]) for storage, image in images.items())
+    outside = None if calls_back else next(filter(None, damage), None)  # Python code may write wherever it likes.
     return Trial(results.flatten(result), changed, outside, not torch.equal(random_state, torch.get_rng_state()))
+
+
+def _call(call: ForeignCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, bool]:
+    """The result, and whether the native code called Python."""
+    events: set[str] = set()
+    sys.setprofile((lambda frame, event, _: events.add(event)) if call.route in DIRECT_ROUTES else None)
+    result = call.function(*args, **kwargs)
+    sys.setprofile(None)
+    return result, "call" in events
 
 
 def _changed_outside(storage: range, image: Any, views: Sequence[View]) -> range | None:

@@ -31,10 +31,7 @@ def describe_operator(name: str, overload: str) -> tuple[int, int, bytes, tuple[
     namespace, _, short = name.partition("::")
     names = tuple(argument.name for argument in schema.arguments)
     if namespace not in facts.TORCH_NAMESPACES:
-        # An argument that the result may alias is not promised to stay as it is.
-        # Nor is any in a schema that torch made up from a C++ signature, which has these names and cannot mark one.
-        is_inferred = all(text == f"_{position}" for position, text in enumerate(names))
-        uses = [_core.USE_UPDATE if is_inferred or each.alias_info else _core.USE_READ for each in schema.arguments]
+        uses = [_core.USE_UPDATE if _may_change(short, schema, each) else _core.USE_READ for each in schema.arguments]
         return _core.OPERATOR_FOREIGN, -1, bytes(uses), names
 
     flags = sum(flag for flag, members in facts.FLAGS.items() if namespace == "aten" and short in members)
@@ -48,6 +45,15 @@ def describe_operator(name: str, overload: str) -> tuple[int, int, bytes, tuple[
     else:
         uses = [_core.USE_UNKNOWN] * len(names)
     return flags, names.index("beta") if "beta" in names and short in facts.SCALED_BY_BETA else -1, bytes(uses), names
+
+
+def _may_change(name: str, schema: Any, argument: Any) -> bool:
+    if argument.alias_info:  # What the result may alias is not promised to stay as it is.
+        return True
+    # A schema that torch made up from a C++ signature has these names and cannot mark an output, so other signs count.
+    is_inferred = all(each.name == f"_{position}" for position, each in enumerate(schema.arguments))
+    says_so = name.endswith(("_", "_out")) or "inplace" in name
+    return is_inferred and (says_so or not schema.returns or argument.type.kind() == "OptionalType")
 
 
 def _use(name: str, argument: Any, composite: bool) -> int:

@@ -1,0 +1,85 @@
+"""Finds out whether a call's result depends on unwritten memory in a way that leaves no NaN, as a comparison does."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from tensorsan.watch import _core
+from tensorsan.watch.foreign_call import Argument, ForeignCall
+from tensorsan.watch.replay import results
+from tensorsan.watch.replay.results import Values
+from tensorsan.watch.replay.sandbox import Child
+
+MAX_SUSPECTS = 6
+# The bytes of 8192.0, which is exact in each of these.
+FILLERS = {"float64": bytes(6) + b"\xc0\x40", "float32": b"\0\0\0\x46", "bfloat16": b"\0\x46", "float16": b"\0\x70"}
+SIGN = 0x80
+
+
+def applies_to(call: ForeignCall) -> bool:
+    return any(map(_is_suspect, call.arguments))
+
+
+def _is_suspect(argument: Argument) -> bool:
+    block = _core.block_at(argument.view.base) if argument.view.dtype in FILLERS and argument.from_torch else None
+    return block is not None and block[2]
+
+
+def examine(call: ForeignCall, deadline: float) -> Argument | None:
+    """The argument whose unwritten elements matter, if any."""
+    keep = [argument.view.storage for argument in call.arguments]
+    index = Child(functools.partial(_find_guilty, call), keep).value(deadline)
+    return None if index is None else call.arguments[index]
+
+
+def _find_guilty(call: ForeignCall) -> int | None:
+    """Runs in the sandbox."""
+    call.unbox()
+    suspects = list(filter(_is_suspect, call.arguments))
+
+    def attempt(negative: Sequence[Argument]) -> Any:
+        return Child(functools.partial(_repeat, call, suspects, negative)).outcome().value
+
+    baseline = attempt([])
+    if not _differ(baseline, attempt(suspects)):
+        return None
+    for suspect in suspects[:MAX_SUSPECTS]:
+        other = attempt([suspect])
+        # A kernel that reads the clock, or whose threads race, differs from itself.
+        if _differ(baseline, other) and attempt([]) == baseline and attempt([suspect]) == other:
+            return call.arguments.index(suspect)
+    return None
+
+
+def _repeat(call: ForeignCall, suspects: Sequence[Argument], negative: Sequence[Argument]) -> list[Any]:
+    for suspect in [*negative, *suspects]:
+        filler = FILLERS[suspect.view.dtype]
+        _core.sandbox_refill(suspect.view.base, filler[:-1] + bytes([filler[-1] | SIGN * (suspect in negative)]))
+    result = call.function(*call.args, **call.kwargs)
+    return [*results.flatten(result), *(Values.of(argument.view) for argument in call.arguments)]
+
+
+def _differ(first: list[Any] | None, second: list[Any] | None) -> bool:
+    if first is None or second is None or first == second:
+        return False
+    if len(first) != len(second):
+        return True
+    return not all(results.agree(*_without_fillers(a, b)) for a, b in zip(first, second, strict=True))
+
+
+def _without_fillers(first: Any, second: Any) -> tuple[Any, Any]:
+    """A filler that was left alone, copied or converted differs only in its sign, which is no dependence."""
+    if first == second or not isinstance(first, Values) or not isinstance(second, Values):
+        return first, second
+    if len(first.data) != len(second.data):
+        return first, second
+    torch = sys.modules["torch"]
+    data = bytearray(first.data), bytearray(second.data)
+    a, b = (torch.frombuffer(each, dtype=torch.uint8) for each in data)
+    is_filler = sum(a == filler[-1] for filler in FILLERS.values()).bool() & (b == a | SIGN)
+    a[is_filler] = b[is_filler] = 0
+    return dataclasses.replace(first, data=bytes(data[0])), dataclasses.replace(second, data=bytes(data[1]))
