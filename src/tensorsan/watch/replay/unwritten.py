@@ -80,6 +80,6 @@ def _without_fillers(first: Any, second: Any) -> tuple[Any, Any]:
     torch = sys.modules["torch"]
     data = bytearray(first.data), bytearray(second.data)
     a, b = (torch.frombuffer(each, dtype=torch.uint8) for each in data)
-    is_filler = sum(a == filler[-1] for filler in FILLERS.values()).bool() & (b == a | SIGN)
+    is_filler = torch.isin(a, a.new_tensor([filler[-1] for filler in FILLERS.values()])) & (b == a | SIGN)
     a[is_filler] = b[is_filler] = 0
     return dataclasses.replace(first, data=bytes(data[0])), dataclasses.replace(second, data=bytes(data[1]))
