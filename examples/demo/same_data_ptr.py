@@ -5,14 +5,13 @@ import ctypes
 import torch
 from kernels import lib
 
-x = torch.arange(24.0).reshape(2, 3, 4).transpose(0, 2)
-y = torch.ones_like(x)
-out = torch.zeros(x.shape)
+frames = [torch.full((8, 16, 16), float(number)).transpose(0, 2) for number in range(30)]
+out = torch.zeros(frames[0].shape)
 
 pointers = []
-for item in (x, y, out):
+for item in (*frames, out):
     item = item.contiguous()
     pointers.append(item.data_ptr())
-lib.launch_subtract((ctypes.c_void_p * 3)(*pointers), out.numel())
-print(f"x is at {pointers[0]:#x} and y at {pointers[1]:#x}")
-print(f"x - y sums to {out.sum():g}; the right answer is {(x - y).sum():g}")
+lib.launch_subtract((ctypes.c_void_p * 3)(*pointers[-3:]), out.numel())
+print(f"{len(frames)} frames have only {len(set(pointers[:-1]))} different values of data_ptr()")
+print(f"the last two differ by {out.mean():g}; the right answer is -1")

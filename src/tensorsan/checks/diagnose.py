@@ -23,7 +23,7 @@ from tensorsan.checks.scene import Scene
 from tensorsan.events import Event, read_log
 from tensorsan.finding import Finding, Report, Unchecked, merge
 
-CHECKS: dict[str, Callable[[Scene], Finding]] = {
+CHECKS: dict[str, Callable[[Scene], Finding | None]] = {
     "fault": faults.diagnose,
     "canary": bounds.from_canary,
     "overreach": bounds.from_overreach,
@@ -50,7 +50,8 @@ CHECKS: dict[str, Callable[[Scene], Finding]] = {
 
 def diagnose(event: Event) -> Finding | None:
     check = CHECKS.get(event["type"].partition(":")[0])
-    return launch.add_launch(check(Scene(event)), event) if check else None
+    finding = check(Scene(event)) if check else None
+    return launch.add_launch(finding, event) if finding else None
 
 
 class Diagnosis:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from tensorsan.checks.scene import Scene
+from tensorsan.checks import control_flow
+from tensorsan.checks.scene import Scene, frame_of
 from tensorsan.finding import Finding
 
 INDEXING = ("aten::index", "aten::index_select", "aten::masked_select", "aten::gather", "aten::take")
 
 
-def diagnose(scene: Scene) -> Finding:
+def diagnose(scene: Scene) -> Finding | None:
     block = scene.block
     assert block is not None
+    made = frame_of(block.fields.get("made"))
+    if made and scene.culprit and control_flow.may_skip_use(made, scene.culprit):
+        return None
     maker, writer = block.fields.get("made_by", ""), scene.writer
     if maker in INDEXING:
         how = (

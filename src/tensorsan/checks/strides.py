@@ -19,10 +19,11 @@ def lists_strides(view: View, integers: Sequence[int]) -> bool:
     return view.steps in rows or view.strides in rows
 
 
-def is_told_layout(view: View, integers: Sequence[int], matrices: int) -> bool:
+def is_told_layout(view: View, integers: Sequence[int], views: Sequence[View]) -> bool:
     """Whether the call's other arguments describe the view's layout, so that they would be wrong for a dense copy."""
-    if matrices >= 3 and len(integers) == 3 and set(integers) <= set(view.sizes):  # The three sizes of a product.
-        return False
+    matrices = [other for other in views if len(other.sizes) > 1]
+    if len(matrices) >= 3 and len(integers) == 3 and set(integers) <= set(view.sizes):  # The three sizes of a product.
+        return not any(matrix.is_contiguous for matrix in matrices)  # Where all are transposed, that is meant.
     # A stride often equals a size, so it has to be there besides the sizes.
     beyond_sizes = Counter(integers) - Counter(view.sizes)
     if view.is_contiguous:

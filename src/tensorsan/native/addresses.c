@@ -49,7 +49,9 @@ static void note(Thread *thread, const View *view, PyObject *number, const Site 
                          site,
                          {site_at(frame), site_at(frame_caller(frame))}};
   views[bucket][chosen] = *view;
-  if (ways[chosen].block.block) ways[chosen].block.block->life.address_pending = true;
+  Block *block = ways[chosen].block.block;
+  if (block) block->life.address_pending = true;
+  if (block && view_covers_storage(view)) block->life.address_taken_at = ways[chosen].time;
   Py_XDECREF(old_number);
 }
 
@@ -59,6 +61,12 @@ void address_note(Thread *thread, const View *view, PyObject *number, const Site
 
 void address_note_on_device(Thread *thread, const View *view, PyObject *number) {
   note(thread, view, number, NULL, true);
+}
+
+/* `x.data_ptr() + offset` may equal the address of some view, and mean more than that view. */
+static bool may_be_computed(const Block *block, const Entry *entry, const PyObject *number) {
+  uint64_t whole_taken_at = block->life.address_taken_at;
+  return entry->address != block->data && whole_taken_at && (whole_taken_at > entry->time || (number && entry->number));
 }
 
 AddressKind address_resolve(const Thread *thread, char *address, PyObject *number, View *view) {
@@ -73,6 +81,7 @@ AddressKind address_resolve(const Thread *thread, char *address, PyObject *numbe
     if (entry->address != address || !is_current(entry)) continue;
     kind = entry->on_device ? ADDRESS_ON_DEVICE : ADDRESS_OF_VIEW;
     if (number && entry->number == number) return *view = views[bucket][way], kind;
+    if (block && may_be_computed(block, entry, number)) continue;
     known = &views[bucket][way], known_count++;
     if (entry->thread == thread && entry->foreign_calls == thread->foreign_calls)
       fresh = known, fresh_entry = entry, fresh_count++;

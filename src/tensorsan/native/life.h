@@ -24,8 +24,9 @@ typedef struct {
   uint8_t copy_state;
   uint8_t ndim;
 
-  const DType *poisoned_as; /* Set while it may hold bytes that nothing wrote. */
-  uint64_t last_read;       /* In ticks. */
+  const DType *poisoned_as;  /* Set while it may hold bytes that nothing wrote. */
+  uint64_t address_taken_at; /* When the program last asked for the address of all of it, in ticks. */
+  uint64_t last_read;        /* In ticks. */
 
   const Site *made, *exposed, *freed;
   const Site *lent_at; /* Where a tensor borrowed it from an array. */

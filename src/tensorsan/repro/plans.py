@@ -77,6 +77,7 @@ class _Planner:
     def completed(self, chosen: Iterable[Step]) -> tuple[Step, ...]:
         """In order, and with the steps that make the handles that they use."""
         steps = list(chosen)
+        steps += self.tape.settings if steps else ()
         makers = {result: step for step in self.tape.steps for result in step.results if isinstance(result, Handle)}
         for step in steps:
             steps += {makers[handle] for handle in leaves(step.code, Handle) if handle in makers} - set(steps)

@@ -106,6 +106,7 @@ class Tape:
     steps: list[Step] = field(default_factory=list)  # In order of their starts, with gaps.
     # The latest addresses and arrays that were given out, for faults in code that no step shows.
     borrowed: list[Borrowed] = field(default_factory=list)
+    settings: list[Step] = field(default_factory=list)  # Every plan starts with these.
 
     def save(self, folder: str, name: object) -> None:
         part = os.path.join(folder, f"{os.getpid()}.part")

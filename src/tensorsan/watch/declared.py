@@ -15,6 +15,7 @@ from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 
 CTYPES_FAMILIES = {**dict.fromkeys("hHiIlLqQ", "int"), **dict.fromkeys("fdg", "float")}
+NUMPY_F_CONTIGUOUS = 2
 
 
 def declared_type(call: ForeignCall, argument: Argument) -> Declared | None:
@@ -24,6 +25,14 @@ def declared_type(call: ForeignCall, argument: Argument) -> Declared | None:
     if call.route == "cffi":
         return next(_cffi_types(call, argument), None)
     return _onnxruntime_type(call) if argument.route == "address" else None
+
+
+def asks_for_fortran_order(call: ForeignCall, argument: Argument) -> bool:
+    """As `numpy.ctypeslib.ndpointer(flags="F")` does."""
+    if call.route != "ctypes" or not _is_whole_argument(call, argument):
+        return False
+    declared = (call.function.argtypes or ())[argument.position : argument.position + 1]
+    return any((getattr(kind, "_flags_", None) or 0) & NUMPY_F_CONTIGUOUS for kind in declared)
 
 
 def lent_view(argument: Argument) -> View | None:

@@ -151,3 +151,16 @@ def array_of_a_copy_that_is_changed_and_used():
         array[0] = 0
         array.sort()
         assert array.sum() == 5
+
+
+@legal
+def early_return_before_the_use():
+    def centred_sum(x, gives_up):
+        chosen = x[x > 0]
+        chosen -= 1
+        if gives_up:
+            return 0
+        return chosen.sum()
+
+    x = torch.ones(9)
+    assert centred_sum(x, True) == centred_sum(x, False)

@@ -284,3 +284,43 @@ def callback_writes_the_neighbour():
     ):
         lib.call_back(bucket[:5].data_ptr(), ctypes.CFUNCTYPE(None, ctypes.c_float)(write))
     assert bucket.sum() == 12
+
+
+@legal
+def product_of_transposes_in_reverse_order():
+    for m, k, n in ((3, 4, 5), (4, 4, 4)):
+        a, b, out = matrix(k, m).t(), matrix(n, k).square().t(), torch.empty(n, m).t()
+        lib.product(b.data_ptr(), a.data_ptr(), out.data_ptr(), n, m, k)
+        assert torch.equal(out, a @ b)
+
+
+@legal
+def pixels_of_an_image_taken_as_rows():
+    image, out = torch.rand(6, 8, 3).permute(2, 0, 1), torch.empty(6, 8)
+    lib.row_sums(image.data_ptr(), out.data_ptr(), 48, 3)
+    assert torch.allclose(out, image.sum(0))
+
+
+@legal
+def square_declared_in_fortran_order():
+    column_sums = ctypes.CDLL(build.plain_path())["row_sums"]
+    column_sums.argtypes = [np.ctypeslib.ndpointer(flags="F"), ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
+    x, out = matrix(4, 4).t(), torch.empty(4)
+    column_sums(x.numpy(), out.data_ptr(), 4, 4)
+    assert torch.equal(out, x.sum(0))
+
+
+@legal
+def stencil_that_reads_the_border():
+    inner, out = matrix(6, 6)[1:-1, 1:-1], torch.empty(4)
+    lib.strided_sums(inner.data_ptr(), out.data_ptr(), 4, 5, *inner.stride())
+
+
+@legal
+def computed_address_that_equals_a_rows():
+    x = matrix(4, 8)
+    base = x.data_ptr()
+    for row in x:
+        lib.fill(row.data_ptr(), 0, 8, 1)
+    lib.fill(base + 64, 0, 16, 2)
+    lib.fill(ctypes.c_void_p(x.data_ptr() + 32), 0, 24, 3)

@@ -1,4 +1,5 @@
 // Kernels on tensors, through pybind11 and through the dispatcher. Many are wrong on purpose.
+#include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty.h>
@@ -111,6 +112,7 @@ PYBIND11_MODULE(bound, m) {
   BIND(square_from_storage), BIND(square_or_refuse), BIND(square_backward), BIND(negate_), BIND(negate_copy_);
   BIND(fill_all), BIND(noisy), BIND(view_of), BIND(blob), BIND(stack_blob), BIND(blob_with_deleter);
   m.def("fill", fill, py::arg("out"), py::arg("n"));
+  m.def("fill_badly_split", [](Tensor out) { fill(out, out.numel() + (at::get_num_threads() == 37)); });
   m.def("first_stride", [](const Tensor& x) { return x.stride(0); });
   m.def("crash", [](const Tensor& x) { return x.is_contiguous() ? x : (abort(), x); });
   m.def_submodule("inner").def("fill", fill);

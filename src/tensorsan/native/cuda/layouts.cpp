@@ -139,23 +139,27 @@ std::optional<bool> keeps_apart(const Launch& launch, Replay& replay, const Imag
 // another. No answer where the evidence is even, as for a square.
 std::optional<bool> follows_strides(const Launch& launch, Replay& replay, const Images& baseline,
                                     const Suspect& suspect) {
-  unsigned apart[2] = {0, 0};
+  int apart[2] = {0, 0};
   for (int dim = 0; dim < suspect.view.ndim && suspect.view.ndim <= kDimensionsTried; ++dim)
     for (const bool as_dense : {false, true}) {
       if (suspect.view.sizes[dim] == 1) continue;
       const std::optional<bool> verdict = keeps_apart(launch, replay, baseline, suspect, dim, as_dense);
       if (!verdict) return std::nullopt;
-      apart[as_dense] |= unsigned{*verdict} << dim;
+      apart[as_dense] += *verdict;
     }
-  const bool for_real = apart[0] & ~apart[1], for_dense = apart[1] & ~apart[0];
-  return for_real == for_dense ? std::nullopt : std::optional(for_real);
+  return apart[0] == apart[1] ? std::nullopt : std::optional(apart[0] > apart[1]);
 }
 
-// The three sizes of a product of square matrices look like two sizes and a stride.
+// The three sizes of a product of square matrices look like two sizes and a stride. Where all three
+// matrices are transposed, that is meant.
 bool has_only_sizes_of_product(const Launch& launch, const std::vector<int64_t>& numbers, const View& view) {
   const auto is_matrix = [](const Pointer& pointer) { return pointer.view && pointer.view->ndim > 1; };
+  const auto is_row_major = [&](const Pointer& pointer) {
+    return is_matrix(pointer) && view_is_contiguous(&*pointer.view);
+  };
   const auto is_count = [](int64_t number) { return number >= 0 && number <= INT32_MAX; };
   return std::count_if(launch.pointers.begin(), launch.pointers.end(), is_matrix) >= 3 &&
+         std::any_of(launch.pointers.begin(), launch.pointers.end(), is_row_major) &&
          std::count_if(numbers.begin(), numbers.end(), is_count) == 3 &&
          std::count(numbers.begin(), numbers.end(), view.sizes[0]) == 3;
 }

@@ -16,7 +16,7 @@ import torch
 
 from tensorsan.events import read_log
 from tensorsan.repro import origins
-from tensorsan.repro.code import Call, Code, Unknown
+from tensorsan.repro.code import TORCH, Call, Code, Unknown
 from tensorsan.repro.fault import first_fault
 from tensorsan.repro.tape import Site, Step, Tape
 from tensorsan.watch import _core, handlers
@@ -55,6 +55,7 @@ class Recorder:
         self.latest: dict[object, collections.deque[Step]] = {}
         self.log, self.log_size, self.log_read = log, 0, 0
         self.is_saved = False
+        self.first_threads = torch.get_num_threads()
 
     def _describer(self, site: Site | None, is_native: bool) -> Describer:
         limit = MAX_BYTES if site and site[1] in self.thorough else NATIVE_BYTES if is_native else TORCH_BYTES
@@ -150,6 +151,9 @@ class Recorder:
                 for tensor in step.inputs:
                     room -= self.memories.fill_in(tensor, room)
             tape = Tape(sys.executable, list(sys.path), steps, self.memories.lent(TORCH_BYTES))
+        if (threads := torch.get_num_threads()) != self.first_threads:  # A kernel may split its work by this.
+            code = Code(f"{{}}.set_num_threads({threads})", (TORCH,))
+            tape.settings.append(Step(0, "torch", "set_num_threads", code, None))
         tape.save(self.folder, os.getpid())
 
 

@@ -28,14 +28,14 @@ def follows_strides(call: ForeignCall, argument: Argument) -> bool | None:
         return None
     if not hasattr(sys.modules["torch"], view.dtype) or (baseline := _attempt(call, None)) is None:
         return None
-    apart = []
+    apart: list[int] = []
     for layout in (view, memory.as_dense(view)):
-        verdicts = {d: _keeps_apart(call, layout, d, baseline) for d in dimensions}
-        if None in verdicts.values():
+        verdicts = [_keeps_apart(call, layout, d, baseline) for d in dimensions]
+        if None in verdicts:
             return None
-        apart.append({d for d, verdict in verdicts.items() if verdict})
+        apart.append(verdicts.count(True))
     real, dense = apart
-    return True if real > dense else False if real < dense else None
+    return None if real == dense else real > dense
 
 
 def _keeps_apart(call: ForeignCall, layout: View, dimension: int, baseline: list[Any]) -> bool | None:

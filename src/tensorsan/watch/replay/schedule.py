@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
+from collections import Counter
 
 from tensorsan.checks.claim import Claim
 from tensorsan.watch import _core, claims
@@ -18,6 +19,8 @@ FIRST_SECONDS = 3.0
 SHARE = 0.01
 # Odd layouts are rarer, and more often wrong, so they may go on for longer.
 LAYOUT_SECONDS = 10.0
+# So that the functions which come first do not use up the time for all the others.
+NEWCOMER_SECONDS = 30.0
 DEADLINE_SECONDS = 10.0
 MAX_BYTES = 256 << 20
 MAX_REPEATS = 64
@@ -27,7 +30,7 @@ tries_layouts = True
 _began = time.monotonic()
 _spent = 0.0
 _given_up: set[str] = set()
-_repeats: dict[str, int] = {}
+_repeats: Counter[tuple[str, bool]] = Counter()  # By function, and whether its layouts were odd.
 
 
 def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> Argument | None:
@@ -39,14 +42,14 @@ def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> Argument
     if not call.arguments or name in _given_up or (call.operator and schemas.is_defined_in_python(name)):
         return None
     has_layouts = tries_layouts and strides.applies_to(call)
-    if not has_layouts and _repeats.get(name, 0) >= MAX_REPEATS:
+    if not has_layouts and _repeats[name, False] >= MAX_REPEATS:
         return None
     if reason := _obstacle(call, incomplete, others_busy, has_layouts):
         _skip(name, reason)
         return None
     if call.route == "numba" and not _is_compiled(call):
         return None
-    _repeats[name] = _repeats.get(name, 0) + 1
+    _repeats[name, has_layouts] += 1
     start = time.monotonic()
     try:
         claim: Claim | None = strides.examine(call, start + DEADLINE_SECONDS) if has_layouts else None
@@ -75,10 +78,11 @@ def _obstacle(call: ForeignCall, incomplete: bool, others_busy: bool, has_layout
         return "other threads were inside native code, so the process could not be copied safely"
     if incomplete or sum({a.view.base: a.view.storage_bytes for a in call.arguments}.values()) > MAX_BYTES:
         return "its arguments are too many or too large to repeat the call"
-    allowed = (LAYOUT_SECONDS if has_layouts else FIRST_SECONDS) + SHARE * (time.monotonic() - _began)
-    if _spent > allowed and call.name not in _repeats:
-        return "the time set aside for repeating calls was used up"
-    return "the time set aside for repeating calls ran out after its first calls" if _spent > allowed else None
+    is_newcomer = (call.name, has_layouts) not in _repeats
+    allowed = NEWCOMER_SECONDS if is_newcomer else LAYOUT_SECONDS if has_layouts else FIRST_SECONDS
+    if _spent <= allowed + SHARE * (time.monotonic() - _began):
+        return None
+    return f"the time set aside for repeating calls {'was used up' if is_newcomer else 'ran out after its first calls'}"
 
 
 def _is_compiled(call: ForeignCall) -> bool:

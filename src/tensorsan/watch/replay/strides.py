@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from tensorsan.checks import outside_view, strides
 from tensorsan.checks.claim import Claim
+from tensorsan.watch import declared
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import axes, trials
 from tensorsan.watch.replay.results import Values
@@ -65,6 +66,14 @@ class _Examination:
         if self.differs(self.attempt(trials.run)):  # It reads the clock, or the like.
             return None
         guilty = self.narrow(trials.with_other_gaps, suspects)
+        # A stencil may look beyond the view's edge. Only a kernel that follows the strides gets to the last element.
+        has_gaps = len(guilty.view.span) > guilty.view.numel * guilty.view.itemsize
+        if (
+            has_gaps
+            and self.is_told_layout(guilty)
+            and self.differs(self.attempt(trials.with_other_last_element, guilty))
+        ):
+            return None
         return strides.claim(guilty.view, guilty.name, self.call.is_bare(guilty), reads_gaps=True)
 
     def try_dense(self) -> Claim | None:
@@ -107,13 +116,15 @@ class _Examination:
         return self.integers if argument.held_with is None else argument.held_with
 
     def is_told_layout(self, argument: Argument) -> bool:
-        matrices = sum(len(other.view.sizes) > 1 for other in self.call.arguments)
-        return strides.is_told_layout(argument.view, self.integers_for(argument), matrices)
+        views = [other.view for other in self.call.arguments]
+        return strides.is_told_layout(argument.view, self.integers_for(argument), views)
 
     def knows_layout(self, argument: Argument) -> bool:
         """A size often equals a stride, and a flag may stand for one, so an experiment goes before the numbers."""
         if not self.call.is_bare(argument):
             return False
+        if declared.asks_for_fortran_order(self.call, argument):
+            return True
         seen = axes.follows_strides(self.call, argument)
         return self.is_told_layout(argument) if seen is None else seen
 

@@ -84,27 +84,34 @@ def with_other_values(call: ForeignCall, argument: Argument, byte: int) -> Trial
     return run(call)
 
 
+def with_other_last_element(call: ForeignCall, argument: Argument) -> Trial:
+    view = argument.view
+    _disturb(range(view.span.stop - view.itemsize, view.span.stop), view)
+    return run(call)
+
+
 def with_other_gaps(call: ForeignCall, suspects: Sequence[Argument]) -> Trial:
     """Changes the bytes that are in no view, but that a kernel would read if it took these views for dense."""
-    torch = sys.modules["torch"]
     views = [memory.without_repeats(argument.view) for argument in call.arguments]
     kept = [memory.element_bytes(view).clone() for view in views]
     for view in (suspect.view for suspect in suspects):
         block = _core.block_at(view.base)
         end = min(view.data + view.numel * view.itemsize, block[1] if block else view.storage.stop)
-        flat = memory.raw(range(view.data, end - (end - view.data) % view.itemsize))
-        dtype = getattr(torch, view.dtype, torch.uint8)
-        if dtype.is_floating_point and view.itemsize > 1:  # Both signs, to show in a maximum and in a minimum.
-            flat.view(dtype).copy_(
-                torch.tensor([9e3, -7e3, 5e3]).repeat(len(flat) // view.itemsize)[: len(flat) // view.itemsize]
-            )
-        elif dtype.is_complex:
-            flat.view(dtype).fill_(9e3)
-        else:  # Still a plausible index, flag or count.
-            flat[:: view.itemsize] ^= 1
+        _disturb(range(view.data, end - (end - view.data) % view.itemsize), view)
     for view, elements in zip(views, kept, strict=True):
         memory.element_bytes(view).copy_(elements)
     return run(call)
+
+
+def _disturb(span: range, view: View) -> None:
+    torch = sys.modules["torch"]
+    flat, dtype, count = memory.raw(span), getattr(torch, view.dtype, torch.uint8), len(span) // view.itemsize
+    if dtype.is_floating_point and view.itemsize > 1:  # Both signs, to show in a maximum and in a minimum.
+        flat.view(dtype).copy_(torch.tensor([9e3, -7e3, 5e3]).repeat(count)[:count])
+    elif dtype.is_complex:
+        flat.view(dtype).fill_(9e3)
+    else:  # Still a plausible index, flag or count.
+        flat[:: view.itemsize] ^= 1
 
 
 def with_dense(call: ForeignCall, suspects: Sequence[Argument]) -> Trial:
