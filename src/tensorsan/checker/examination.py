@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,30 +11,17 @@ import torch
 from tensorsan.checker.attempts import Attempt, Plan
 from tensorsan.checker.layouts import GRADIENT_LAYOUTS, LAYOUTS
 from tensorsan.checker.sample import Sample
-from tensorsan.checks import words
 from tensorsan.finding import KINDS, Finding, Frame
-
-# Summing in another order changes the last digits. A wrong element changes far more.
-TOLERANCE = {torch.float64: 1e-4, torch.float32: 1e-3}
-LOW_PRECISION_TOLERANCE = 5e-2
+from tensorsan.grammar import counted
+from tensorsan.watch.replay import results
 
 
 def agree(first: Any, second: Any) -> bool:
     if isinstance(first, list):
         return len(first) == len(second) and all(map(agree, first, second))
-    if isinstance(first, float) and isinstance(second, float):
-        return (math.isnan(first) and math.isnan(second)) or math.isclose(first, second, rel_tol=1e-3, abs_tol=1e-6)
-    if not isinstance(first, torch.Tensor) or not isinstance(second, torch.Tensor):
-        return type(first) is type(second) and bool(first == second)
-    if (first.shape, first.dtype) != (second.shape, second.dtype):
-        return False
-    if not first.numel() or not (first.is_floating_point() or first.is_complex()):
-        return bool(torch.equal(first, second))
-    a, b = (torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in (first, second))
-    tolerance = TOLERANCE.get(a.dtype, LOW_PRECISION_TOLERANCE)
-    a, b = a.double(), b.double()
-    margin = tolerance * (a.nan_to_num(0, 0, 0).abs().max().item() + 1e-6)
-    return bool(torch.isclose(a, b, rtol=0, atol=margin, equal_nan=True).all())
+    if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
+        return (first.shape, first.dtype) == (second.shape, second.dtype) and results.tensors_agree(first, second)
+    return type(first) is type(second) and results.agree(first, second)
 
 
 def _same_forward(first: Attempt, second: Attempt) -> bool:
@@ -113,7 +99,7 @@ class Examination:
         if not found and attempt.ended:
             found = [self.finding("wild-access", f"{name} {attempt.ended}", "run the call below under a debugger")]
         elif not found and attempt.unwritten:
-            part = words.count(attempt.unwritten[1], "element")
+            part = counted(attempt.unwritten[1], "element")
             advice = "write every element of the output, or allocate it with `zeros`"
             found = [
                 self.finding("uninitialized-read", f"{name} leaves {part} of a result or gradient unwritten", advice)

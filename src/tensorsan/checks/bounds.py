@@ -7,6 +7,7 @@ from tensorsan.checks.claim import CALL, Claim
 from tensorsan.checks.scene import Block, Scene
 from tensorsan.events import Event, View
 from tensorsan.finding import Finding
+from tensorsan.grammar import article
 
 
 def overrun(view: View, noun: str, offset: int, writes: bool, size: int | None = None) -> Claim:
@@ -36,7 +37,7 @@ def from_fault(scene: Scene, block: Block) -> Finding:
     claim = overrun(block.view, str(block), offset, writes)
     for view in (View.of(argument["view"]) for argument in event.get("arguments", [])):
         if view.base == block.start and view.data + view.numel * view.itemsize > view.storage.stop and offset > 0:
-            claim.notes.append(f"the call was given {words.article(words.layout(view))} {view} view of it")
+            claim.notes.append(f"the call was given {article(words.layout(view))} {view} view of it")
             claim.help = "the call takes that view for dense data: pass `.contiguous()`"
             break
     return scene.claimed(claim, block.story("made", "exposed"))
@@ -62,14 +63,14 @@ def from_overreach(scene: Scene) -> Finding:
     claim = overrun(
         block.view, str(block), view.span.stop - view.itemsize - block.start, bool(scene.event.get("write"))
     )
-    claim.notes.append(f"it was given {words.article(view)} tensor that is laid over this memory, and is longer")
+    claim.notes.append(f"it was given {article(view)} tensor that is laid over this memory, and is longer")
     claim.help = "correct the sizes or strides with which that tensor was made, as in `as_strided` or `from_blob`"
     return scene.claimed(claim, block.story("made", "exposed"))
 
 
 def near_miss(view: View, name: str, offset: int, fault: Event) -> Claim:
     """An access that faulted in a repeat of the call, where the storage had been moved up against a fence."""
-    claim = overrun(view, words.article(f"{view} tensor ({name})"), offset, bool(fault.get("write")))
+    claim = overrun(view, article(f"{view} tensor ({name})"), offset, bool(fault.get("write")))
     claim.native = fault.get("native", [])
     claim.notes.append("this was seen in a sandboxed repeat of the call, just before the real one")
     return claim

@@ -8,6 +8,7 @@ from typing import Any
 from tensorsan.checks import words
 from tensorsan.checks.claim import CALL, Claim, Memory
 from tensorsan.events import View
+from tensorsan.grammar import article
 
 OPTIMIZER_LISTS = {
     "grads": "gradient",
@@ -45,7 +46,7 @@ def fused_optimizer(name: str, arguments: dict[str, Any], memory: Memory) -> Cla
 
 
 def _mismatch(parameter: View, other: View, role: str) -> Claim | None:
-    pair = f"{words.article(parameter)} parameter"
+    pair = f"{article(parameter)} parameter"
     if other.numel < parameter.numel:
         return Claim(
             "out-of-bounds-read" if role == "gradient" else "out-of-bounds-write",
@@ -90,7 +91,7 @@ def gloo_collective(name: str, arguments: dict[str, Any], memory: Memory) -> Cla
             odd = view if not view.is_contiguous else next(other for other in partners if not other.is_contiguous)
             return Claim(
                 "strides-ignored",
-                f"{CALL} treats {words.article(words.layout(odd))} {odd} tensor as if it were contiguous",
+                f"{CALL} treats {article(words.layout(odd))} {odd} tensor as if it were contiguous",
                 "in this call",
                 "pass a contiguous tensor to the collective, and copy the result into the view afterwards",
                 odd,

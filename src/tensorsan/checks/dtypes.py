@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tensorsan.checks import words
 from tensorsan.checks.claim import CALL, Claim
 from tensorsan.events import View
+from tensorsan.grammar import article
 
 
 class Declared(NamedTuple):
@@ -30,7 +30,7 @@ def check(view: View, name: str, declared: Declared) -> Claim | None:
         return None
     return Claim(
         "dtype-mismatch",
-        f"{CALL} takes {name} as `{declared.name} *`, but is given {words.article(view)} tensor",
+        f"{CALL} takes {name} as `{declared.name} *`, but is given {article(view)} tensor",
         "in this call",
         f"convert it first, with `x = x.to(torch.{declared.family}{8 * declared.size})`, or correct the declaration",
         view,

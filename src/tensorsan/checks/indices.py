@@ -11,6 +11,7 @@ from typing import Any
 from tensorsan.checks import words
 from tensorsan.checks.claim import CALL, Claim, Memory
 from tensorsan.events import View
+from tensorsan.grammar import counted
 
 Arguments = dict[str, Any]
 NO_LIMIT = 2**63 - 1
@@ -87,7 +88,7 @@ def sparse_compressed(name: str, arguments: Arguments, memory: Memory) -> Claim 
     by_rows, has_blocks = COMPRESSED[arguments["layout"]]
     batch, stored = len(starts.sizes) - 1, plain.sizes[-1]
     names = ("crow_indices", "col_indices") if by_rows else ("ccol_indices", "row_indices")
-    why = f"there are {words.count(stored, 'stored value')}"
+    why = f"there are {counted(stored, 'stored value')}"
     if claim := _outside(memory, starts, names[0], range(stored + 1), why, SPARSE_HELP):
         return claim
     size = (arguments.get("size") or [])[batch : batch + 2]
@@ -103,7 +104,7 @@ def sparse_compressed(name: str, arguments: Arguments, memory: Memory) -> Claim 
     used = (
         _row(plain, 0, 0, max(_vector(memory, _row(starts, 0, starts.sizes[-1] - 1)), default=0)) if not batch else None
     )
-    return _outside(memory, plain, names[1], range(extent), f"there are {words.count(extent, noun)}", SPARSE_HELP, used)
+    return _outside(memory, plain, names[1], range(extent), f"there are {counted(extent, noun)}", SPARSE_HELP, used)
 
 
 def ctc_loss(name: str, arguments: Arguments, memory: Memory) -> Claim | None:
@@ -133,7 +134,7 @@ def pooling_backward(name: str, arguments: Arguments, memory: Memory) -> Claim |
     if not isinstance(source, View):
         return None
     plane = math.prod(source.sizes[-3:] if "3d" in name else source.sizes[-2:])
-    why = f"each plane of the input has {words.count(plane, 'element')}"
+    why = f"each plane of the input has {counted(plane, 'element')}"
     return _outside(
         memory, arguments["indices"], "indices", range(-1, plane), why, "use the indices that the forward call returned"
     )
@@ -143,7 +144,7 @@ def embedding_backward(name: str, arguments: Arguments, memory: Memory) -> Claim
     rows, padding = arguments["num_weights"], arguments["padding_idx"]
     if not isinstance(rows, int) or not isinstance(padding, int):
         return None
-    why = f"the table has {words.count(rows, 'row')}"
+    why = f"the table has {counted(rows, 'row')}"
     return _outside(
         memory, arguments["indices"], "indices", range(min(padding, 0), rows), why, "correct the indices or num_weights"
     )
@@ -155,7 +156,7 @@ def segment_reduce(name: str, arguments: Arguments, memory: Memory) -> Claim | N
         return None
     extent = data.sizes[axis]
     why, advice = (
-        f"the data has {words.count(extent, 'element')} along that axis",
+        f"the data has {counted(extent, 'element')} along that axis",
         "make the segments add up to the data's length",
     )
     if arguments["unsafe"] and max(itertools.accumulate(_vector(memory, lengths)), default=0) > extent:
@@ -170,7 +171,7 @@ def pack_sequence(name: str, arguments: Arguments, memory: Memory) -> Claim | No
         return None
     steps = padded.sizes[1 if arguments["batch_first"] else 0]
     why, advice = (
-        f"the input has {words.count(steps, 'time step')}",
+        f"the input has {counted(steps, 'time step')}",
         "clamp the lengths to the input, and check `batch_first`",
     )
     return _outside(memory, arguments["lengths"], "lengths", range(-NO_LIMIT, steps + 1), why, advice)
@@ -183,7 +184,7 @@ def coo_to_csr(name: str, arguments: Arguments, memory: Memory) -> Claim | None:
         arguments["self"],
         "indices",
         range(rows),
-        f"there are {words.count(rows, 'row')}",
+        f"there are {counted(rows, 'row')}",
         "correct the indices or the size",
     )
 
@@ -192,7 +193,7 @@ def csr_to_coo(name: str, arguments: Arguments, memory: Memory) -> Claim | None:
     columns = arguments["col_indices"]
     if not isinstance(columns, View) or not columns.sizes:
         return None
-    why = f"there are {words.count(columns.sizes[-1], 'stored value')}"
+    why = f"there are {counted(columns.sizes[-1], 'stored value')}"
     return _outside(
         memory, arguments["crow_indices"], "crow_indices", range(columns.sizes[-1] + 1), why, "correct the offsets"
     )

@@ -6,6 +6,7 @@ from tensorsan.checks import words
 from tensorsan.checks.scene import Block, Scene, frame_of
 from tensorsan.events import View
 from tensorsan.finding import Access, Finding, Step
+from tensorsan.grammar import article
 
 KIND = "use-after-free"
 BLOB_HELP = "return a tensor that owns its memory: `.clone()` the result of `from_blob`, or give it a deleter"
@@ -49,7 +50,7 @@ def from_unmapped(scene: Scene, view: View) -> Finding:
     verb = "wrote to" if scene.event.get("write") else "read"
     return scene.finding(
         KIND,
-        f"{scene.subject} {verb} {words.article(view)} tensor whose memory has been unmapped",
+        f"{scene.subject} {verb} {article(view)} tensor whose memory has been unmapped",
         label="in this call",
         tensor=view.info,
         help="keep the tensor, and the mapping that it borrows, for as long as its address is used",
@@ -59,7 +60,7 @@ def from_unmapped(scene: Scene, view: View) -> Finding:
 def from_result(scene: Scene) -> Finding:
     return scene.finding(
         KIND,
-        f"{scene.subject} returned {words.article(scene.view)} tensor over the memory of a tensor that is freed",
+        f"{scene.subject} returned {article(scene.view)} tensor over the memory of a tensor that is freed",
         label="returned by this call",
         tensor=scene.view.info,
         story=scene.block.story("made", "freed") if scene.block else [],
@@ -68,7 +69,7 @@ def from_result(scene: Scene) -> Finding:
 
 
 def from_borrowed(scene: Scene) -> Finding:
-    memory, tensor = scene.event["memory"], words.article(f"{scene.view} tensor")
+    memory, tensor = scene.event["memory"], article(f"{scene.view} tensor")
     story: list[Step] = scene.step("borrowed", "the tensor borrowed the memory here") + scene.step(
         "freed", "freed here"
     )
@@ -79,7 +80,7 @@ def from_borrowed(scene: Scene) -> Finding:
         message = f"{scene.subject} used {tensor} over memory that native code has freed"
         advice = "`.clone()` the tensor before the memory's owner is destroyed"
     else:
-        message = f"{scene.subject} used {tensor} over {words.article(memory)} that has since been resized or closed"
+        message = f"{scene.subject} used {tensor} over {article(memory)} that has since been resized or closed"
         advice = "`.clone()` the result of `frombuffer`, or make it again after the buffer has changed"
     label = "returned by this call" if scene.event.get("result") else "used here"
     return scene.finding(KIND, message, label=label, tensor=scene.view.info, story=story, help=advice)

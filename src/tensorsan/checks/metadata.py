@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tensorsan.checks import words
 from tensorsan.checks.scene import Scene
 from tensorsan.events import View
 from tensorsan.finding import Finding
+from tensorsan.grammar import article, counted
 
 
 def diagnose(scene: Scene) -> Finding:
@@ -16,7 +16,7 @@ def diagnose(scene: Scene) -> Finding:
 
 
 def misfit(scene: Scene, view: View, verb: str) -> Finding:
-    tensor = words.article(f"{view} tensor")
+    tensor = article(f"{view} tensor")
     advice = "check the sizes, strides and offset that native code sets, and any status code that it ignores"
     if min(view.sizes, default=0) < 0:
         problem = f"a tensor with a negative size, {view}"
@@ -28,7 +28,7 @@ def misfit(scene: Scene, view: View, verb: str) -> Finding:
     elif view.span.start < view.base:
         problem = f"{tensor} that starts before its storage"
     else:
-        needed = words.count(view.span.stop - view.base, "byte")
+        needed = counted(view.span.stop - view.base, "byte")
         problem = f"{tensor} that needs {needed} of a {view.storage_bytes:,}-byte storage"
         if verb != "returned":
             advice = "make the view again after its storage is resized, or `.clone()` it before"

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tensorsan.checks import words
 from tensorsan.checks.scene import Scene, frame_of
 from tensorsan.events import View
 from tensorsan.finding import Finding, Step
+from tensorsan.grammar import article
 
 KIND = "undeclared-mutation"
 
@@ -14,7 +14,7 @@ def of_argument(scene: Scene) -> Finding:
     view, name = View.of(scene.event["argument"]["view"]), scene.event.get("name", "x")
     return scene.finding(
         KIND,
-        f"{scene.subject} changed `{name}`, {words.article(view)} tensor that its schema calls read-only",
+        f"{scene.subject} changed `{name}`, {article(view)} tensor that its schema calls read-only",
         label="changed in this call",
         tensor=view.info,
         story=scene.block.story("made") if scene.block else [],
@@ -33,7 +33,7 @@ def of_saved(scene: Scene) -> Finding:
         notes.append("the write itself was not seen; it came through the memory that was shared on this line")
     return scene.finding(
         KIND,
-        f"{scene.writer} changed {words.article(scene.view)} tensor that autograd saved{saved}",
+        f"{scene.writer} changed {article(scene.view)} tensor that autograd saved{saved}",
         label="shared here" if event.get("unseen") else "changed here",
         tensor=scene.view.info,
         story=story,

@@ -7,6 +7,7 @@ from tensorsan.checks.claim import CALL, Claim
 from tensorsan.checks.scene import Scene
 from tensorsan.events import View
 from tensorsan.finding import Finding
+from tensorsan.grammar import article, counted
 
 FAR = 1 << 62
 
@@ -29,11 +30,11 @@ def claim(view: View, name: str, damage: range) -> Claim:
         advice = "check the first index, and that the call starts at the view's `data_ptr()` and not at its storage's"
     else:
         where = "past the end of"
-        advice = f"make the call stop at the view's {words.count(view.numel, 'element')}, or give it a padded copy"
+        advice = f"make the call stop at the view's {counted(view.numel, 'element')}, or give it a padded copy"
     elements = f"element {first:,}" if first == last else f"elements from {first:,} to {last:,}"
     return Claim(
         "write-outside-view",
-        f"{CALL} wrote {where} {words.article(view)} view ({name}), into other data in the same storage",
+        f"{CALL} wrote {where} {article(view)} view ({name}), into other data in the same storage",
         "written in this call",
         advice,
         view,

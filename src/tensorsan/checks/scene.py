@@ -6,10 +6,11 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tensorsan.checks import sources, symbols, words
+from tensorsan.checks import sources, symbols
 from tensorsan.checks.claim import CALL, Claim
 from tensorsan.events import Event, View, dense_strides
 from tensorsan.finding import KINDS, Access, Finding, Frame, Step, TensorInfo
+from tensorsan.grammar import article
 from tensorsan.views.picture import draw
 
 
@@ -50,7 +51,7 @@ class Block:
 
     def __str__(self) -> str:
         noun = "NumPy array" if self.fields.get("numpy") else "tensor"
-        return words.article(f"{self.view} {noun}" if "dtype" in self.fields else f"{self.size:,}-byte {noun}")
+        return article(f"{self.view} {noun}" if "dtype" in self.fields else f"{self.size:,}-byte {noun}")
 
     def distance(self, address: int) -> int:
         return max(self.start - address, address - self.start - self.size + 1, 0)

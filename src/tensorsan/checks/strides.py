@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tensorsan.checks import words
 from tensorsan.checks.claim import CALL, Claim
 from tensorsan.events import View
+from tensorsan.grammar import article
 
 # True, BLAS's letter, and CBLAS's CblasColMajor and CblasTrans.
 TRANSPOSE_FLAGS = {1, ord("T"), ord("t"), 102, 112}
@@ -51,10 +52,10 @@ def _follow_each_other(wanted: Sequence[int], integers: Sequence[int]) -> bool:
 
 def claim(view: View, name: str, is_bare: bool, reads_gaps: bool) -> Claim:
     if view.is_contiguous:
-        message = f"{CALL} ignores the storage offset of {words.article(view)} view ({name})"
+        message = f"{CALL} ignores the storage offset of {article(view)} view ({name})"
         advice = "pass `.clone()`, or have the kernel start at `data_ptr()` and not at the storage's"
     else:
-        message = f"{CALL} treats {words.article(words.layout(view))} {view} tensor ({name}) as if it were contiguous"
+        message = f"{CALL} treats {article(words.layout(view))} {view} tensor ({name}) as if it were contiguous"
         advice = "pass `.contiguous()`, or have the kernel use the strides"
         if is_bare:
             advice = "an address has no strides: keep `x = x.contiguous()` in a variable and pass that tensor's address"
@@ -64,7 +65,7 @@ def claim(view: View, name: str, is_bare: bool, reads_gaps: bool) -> Claim:
 
 
 def lost_write(view: View, name: str) -> Claim:
-    tensor = f"{words.article(words.layout(view))} {view} tensor ({name})"
+    tensor = f"{article(words.layout(view))} {view} tensor ({name})"
     return Claim(
         "lost-write",
         f"{CALL} leaves {tensor} unchanged, but writes to a contiguous one",

@@ -5,15 +5,16 @@ from __future__ import annotations
 from tensorsan.checks import words
 from tensorsan.checks.scene import Scene
 from tensorsan.finding import Access, Finding
+from tensorsan.grammar import article, counted
 
 
 def diagnose(scene: Scene) -> Finding:
     event, view = scene.event, scene.view
-    tensor, unwritten = words.article(f"{view} tensor"), event["elements"]
+    tensor, unwritten = article(f"{view} tensor"), event["elements"]
     if unwritten == view.numel:
         what = f"{tensor} that nothing has written"
     elif unwritten:
-        what = f"{tensor} with {words.count(unwritten, 'element')} that nothing has written"
+        what = f"{tensor} with {counted(unwritten, 'element')} that nothing has written"
     else:
         what = f"memory that nothing had written, in or for {tensor}"
     return scene.finding(

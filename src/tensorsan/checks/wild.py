@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tensorsan.checks import words
 from tensorsan.checks.scene import Scene, frame_of
 from tensorsan.events import View
 from tensorsan.finding import Access, Finding, Step
+from tensorsan.grammar import article
 
 NULL_PAGE = 1 << 16
 
@@ -19,7 +19,7 @@ def from_fault(scene: Scene) -> Finding:
         if fields
     ]
     view = next((view for view in views if address in view.storage), None)
-    what = words.article(f"{view} tensor") if view else "memory"
+    what = article(f"{view} tensor") if view else "memory"
     story = []
     if event.get("bus"):
         message = f"{did} {what} whose mapped file no longer has those bytes"
@@ -31,7 +31,7 @@ def from_fault(scene: Scene) -> Finding:
         advice = "look for an index or a pointer that holds garbage, or for a kernel that needs aligned data"
     elif "truncated" in event:
         view = View.of(event["truncated"]["view"])
-        message = f"{did} {words.article(view)} tensor's address cut to 32 bits"
+        message = f"{did} {article(view)} tensor's address cut to 32 bits"
         advice = "declare `argtypes` with `ctypes.c_void_p`, or pass `ctypes.c_void_p(address)`: a bare int is a C int"
         if exposed := frame_of(event["truncated"].get("exposed")):
             story = [Step("exposed", exposed, f"the address was {view.data:#x} here")]

@@ -5,14 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorsan.events import View
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def article(text: object) -> str:
-    return f"{'an' if str(text).startswith(('i', 'a', 'e', '8', '11-', '18-')) else 'a'} {text}"
+from tensorsan.grammar import counted
 
 
 def index(position: Sequence[int]) -> str:
@@ -33,8 +26,8 @@ def layout(view: View) -> str:
 def outside(offset: int, size: int) -> str:
     """Where a byte is that lies outside `size` bytes."""
     if offset < 0:
-        return f"{count(-offset, 'byte')} before the start of"
-    return "just past the end of" if offset == size else f"{count(offset - size, 'byte')} past the end of"
+        return f"{counted(-offset, 'byte')} before the start of"
+    return "just past the end of" if offset == size else f"{counted(offset - size, 'byte')} past the end of"
 
 
 def argument(position: int) -> str:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from tensorsan.explainer.kernels import short_name
 from tensorsan.explainer.results import Agreement, Call, Observation
+from tensorsan.grammar import counted
 from tensorsan.report.wording import printable
-from tensorsan.views.describe import count, traits
+from tensorsan.views.describe import traits
 
 MOST_LINES = 40  # In one cell. The JSON has them all.
 WAITS = "[host waits]"
@@ -69,7 +70,7 @@ def _cells(observation: Observation) -> dict[str, list[str]]:
         "relation": [relation],
         "result": [observation.result],
         "layout": [f"strides {layout.strides}, offset {layout.offset}", ", ".join(traits(layout))] if layout else [],
-        "allocated": [count(observation.bytes_allocated, "byte")],
+        "allocated": [counted(observation.bytes_allocated, "byte")],
         "modifies": _folded([printable(name) for name in observation.modifies]),
         "grad_fn": [observation.grad_fn or "none"],
         "forward": _folded([_call(call) for call in observation.forward_calls]) or ["none"],

@@ -61,9 +61,8 @@ def scan(paths: Sequence[str], progress: Progress = lambda *_: None) -> tuple[Li
             libraries.append(
                 Library(found.path, found.source, facts, package, found.root, found.environment, found.aliases)
             )
-    for (
-        found
-    ) in finder.candidates:  # pip's records lie deeper than the libraries that it puts in an environment's lib/.
+    # pip's records lie deeper than the libraries that it puts in an environment's lib/.
+    for found in finder.candidates:
         found.owner(owners)
     return Libraries(libraries, (entry.what for entry in finder.unchecked)), finder.unchecked
 

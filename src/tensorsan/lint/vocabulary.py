@@ -60,7 +60,7 @@ ONLY_TENSORS = words(
     baddbmm log_softmax repeat_interleave nan_to_num numel is_contiguous data_ptr"""
 )
 # Names that other types use now and then, and that count only in a file that imports torch.
-MOSTLY_TENSORS = words("clamp permute squeeze sigmoid softmax relu tanh rsqrt tril triu mul div")
+MOSTLY_TENSORS = words("clamp permute sigmoid softmax relu tanh rsqrt tril triu mul div")
 
 # In-place methods that change values. `requires_grad_` and the like are absent: modules have them too.
 WRITES = frozenset(name + "_" for name in WITH_TWIN) | words(

@@ -5,11 +5,8 @@
 #include "addresses.h"
 #include "copies.h"
 #include "events.h"
-#include "forward.h"
 #include "metadata.h"
 #include "patch.h"
-#include "pattern.h"
-#include "poison.h"
 #include "saved.h"
 #include "signals.h"
 #include "verdict.h"
@@ -25,6 +22,11 @@ static struct {
   uint64_t required, allowed;
   size_t device; /* The offset of a TensorImpl's optional<Device>. */
 } keys;
+
+bool device_attach(PyObject *backend, uint64_t required_keys, uint64_t allowed_keys, size_t device_offset) {
+  keys.required = required_keys, keys.allowed = allowed_keys, keys.device = device_offset;
+  return (device = PyCapsule_GetPointer(backend, "tensorsan.DeviceBackend"));
+}
 
 int device_read(const TensorImpl *tensor, View *view) {
   if (!device || tensor_read_with_keys(tensor, view, keys.required, keys.allowed) != TENSOR_PLAIN) return DEVICE_HOST;
@@ -44,8 +46,8 @@ typedef struct {
   DeviceTensor tensors[MAX_TENSORS];
   int64_t numbers[MAX_NUMBERS];
   bool on_device, all_plain;
-  void (*deliver)(
-      const DeviceCall *); /* Gets each full batch of tensors. If NULL, those that do not fit are left out. */
+  /* Gets each full batch of tensors. If NULL, those that do not fit are left out. */
+  void (*deliver)(const DeviceCall *);
 } Gathered;
 
 static void begin(Gathered *gathered, Call *call, void (*deliver)(const DeviceCall *)) {
@@ -289,133 +291,4 @@ void device_operator_end(Thread *thread, Call *call, Values outputs) {
     }
   }
   if (!is_foreign) flush(&gathered, call);
-}
-
-/* ---- what the back end may call ---- */
-
-static bool is_exact(void) { return settings.exact; }
-static bool is_light(void) { return settings.light; }
-
-static bool is_sandboxed(void) { return settings.sandboxed; }
-static bool is_asleep(void) { return settings.asleep; }
-
-static Import patches[192];
-static size_t patch_count, patches_applied;
-
-static void add_patch(const char *symbol, void *replacement, void **original, bool (*wanted)(const char *)) {
-  if (patch_count < COUNT(patches)) patches[patch_count++] = (Import){symbol, replacement, original, wanted, 0};
-}
-
-static void apply_patches(void) {
-  patch_imports(patches + patches_applied, patch_count - patches_applied);
-  patches_applied = patch_count;
-}
-
-static bool patch(const char *symbol, void *replacement, void **original, bool (*wanted)(const char *)) {
-  add_patch(symbol, replacement, original, wanted);
-  apply_patches();
-  return patches[patch_count - 1].patched;
-}
-
-static void *python_thread(void) { return frame_current() ? thread_current() : NULL; }
-static bool others_busy(void *thread) { return threads_busy(thread ? thread : thread_if_known()); }
-
-static Call *outermost_call(void) {
-  Thread *thread = thread_if_known();
-  return thread ? call_outermost(thread, frame_current()) : NULL;
-}
-
-static const Site *current_site(const char **name) {
-  Call *call = outermost_call();
-  *name = call ? call->name : NULL;
-  return call ? call_site(call) : site_of_user(frame_current());
-}
-
-static bool in_foreign_call(void) { return outermost_call() && outermost_call()->kind == CALL_FOREIGN; }
-
-static bool begin_event(void *thread, const char *type, const Site *culprit) {
-  /* On a GPU, backward has threads of its own. They run no line of the program, so the forward line stands in. */
-  const Call *node = !thread && thread_if_known() ? call_enclosing(thread_if_known(), CALL_NODE) : NULL;
-  if (node && !culprit) culprit = forward_site(node->sequence);
-  if (!event_begin_for(thread ? thread : thread_if_known(), type, 0, culprit)) return false;
-  json_flag("worker", thread && thread != thread_if_known());
-  return true;
-}
-
-static void verdict(void *thread, bool is_error) {
-  Thread *owner = thread != thread_if_known() ? thread : NULL;
-  if (is_error && settings.on_error == ON_ERROR_STOP) verdict_stop(owner);
-  if (owner && settings.on_error == ON_ERROR_ASK) owner->pending = true;
-  if (!owner) verdict_warning();
-}
-
-static bool is_exposed_on_host(const void *address) {
-  const Block *block = arena_find(address);
-  return block && block->life.exposed_by;
-}
-
-static void event_host_block(const char *key, const void *address) { event_block(key, arena_find_live(address)); }
-
-static void mark_unwritten_on_host(const View *view, uint32_t pattern, const Site *origin) {
-  Block *block = arena_find_live(view->base);
-  if (!block || !view_is_solid(view) || (uintptr_t)view->data % 4) return;
-  Span span = view_span(view);
-  size_t unit = view->dtype->itemsize >= 8 ? 8 : 4;
-  uint64_t wide = pattern * 0x100000001u;
-  bool any = false;
-  for (char *at = span.start; at + unit <= span.end; at += unit)
-    if (!memcmp(at, &wide, unit) && (view->dtype->float_size || unit == 8))
-      pattern_fill((Span){at, at + unit}, view->dtype), any = true;
-  if (any) poison_mark(block, view->dtype, origin);
-}
-
-static void note_freed(const void *address) {
-  copy_freed_on_device(address);
-  saved_forget(address);
-}
-
-static const DeviceCore core = {
-    .exact = is_exact,
-    .light = is_light,
-    .asleep = is_asleep,
-    .sandboxed = is_sandboxed,
-    .symbol = patch_symbol,
-    .patch = patch,
-    .add_patch = add_patch,
-    .apply_patches = apply_patches,
-    .python_thread = python_thread,
-    .others_busy = others_busy,
-    .current_site = current_site,
-    .in_foreign_call = in_foreign_call,
-    .event_begin = begin_event,
-    .event_end = event_end,
-    .verdict = verdict,
-    .unchecked = event_unchecked,
-    .event_site = event_site,
-    .event_view = event_view,
-    .event_code = event_code,
-    .json_open = json_open,
-    .json_close = json_close,
-    .json_text = json_text,
-    .json_number = json_number,
-    .json_numbers = json_numbers,
-    .is_exposed_on_host = is_exposed_on_host,
-    .event_host_block = event_host_block,
-    .mark_unwritten_on_host = mark_unwritten_on_host,
-    .view_numel = view_numel,
-    .view_span = view_span,
-    .view_is_contiguous = view_is_contiguous,
-    .view_is_solid = view_is_solid,
-    .view_equal = view_equal,
-    .view_layout_hash = view_layout_hash,
-    .freed = note_freed,
-    .saved_seal = saved_seal,
-    .saved_recheck = saved_recheck,
-};
-
-PyObject *device_core_capsule(void) { return PyCapsule_New((void *)&core, "tensorsan.DeviceCore", NULL); }
-
-bool device_attach(PyObject *backend, uint64_t required_keys, uint64_t allowed_keys, size_t device_offset) {
-  keys.required = required_keys, keys.allowed = allowed_keys, keys.device = device_offset;
-  return (device = PyCapsule_GetPointer(backend, "tensorsan.DeviceBackend"));
 }

@@ -54,8 +54,8 @@ struct Operator {
 /* `schema` is a c10::FunctionSchema. NULL on a thread that cannot ask Python about one that is new. */
 const Operator *operator_find(Thread *thread, const void *schema);
 
-static inline const char *operator_argument_name(const Operator *operator, int position) {
-  return operator&& position >= 0 && position<operator->count ? operator->argument_names[position] : NULL;
+static inline const char *operator_argument_name(const Operator *known, int position) {
+  return known && position >= 0 && position < known->count ? known->argument_names[position] : NULL;
 }
 
 /* What this call does with one of its arguments. */

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tensorsan.finding import Access, TensorInfo
-from tensorsan.report.wording import counted
+from tensorsan.grammar import counted
 
 # Positions are percentages of the picture's width. The storage lies between two margins for what is outside it.
 _MARGIN = 14.0

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from tensorsan.finding import Finding, Frame, NativeFrame, Report, TensorInfo
+from tensorsan.grammar import counted
 
 MEANINGS = {
     "out-of-bounds-write": "A write before or past a tensor's storage",
@@ -54,10 +55,6 @@ def short_path(path: str) -> str:
         return path.removeprefix(os.path.join(os.getcwd(), ""))
     except OSError:  # The program removed its working folder.
         return path
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def place(frame: Frame) -> str:

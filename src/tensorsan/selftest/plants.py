@@ -91,8 +91,8 @@ def bad_metadata(on: Host | Gpu, fixed: bool) -> None:
     weights.sum().item()  # culprit
 
 
-def lost_write(on: Host, fixed: bool) -> None:
-    weights, chosen = ramp(on), torch.tensor([1, 3])
+def lost_write(on: Host | Gpu, fixed: bool) -> None:
+    weights, chosen = ramp(on), torch.tensor([1, 3], device=on.device)
     if fixed:
         weights[chosen] = 0
     else:

@@ -21,7 +21,7 @@ from tensorsan.report.json_format import read_report
 
 # `doctor` finds these in library files. No program plants them.
 _LIBRARY_KINDS = {"library-clash", "wrong-torch-build", "missing-gpu-code"}
-_ONLY_CPU = {"dtype-mismatch", "lost-write"}
+_ONLY_CPU = {"dtype-mismatch"}
 _ONLY_CUDA = {"wrong-device", "wrong-stream", "launch-error"}
 _EXACT_ON_CUDA = "out-of-bounds-read"
 _TIME_LIMIT_SECONDS = 600

@@ -35,7 +35,3 @@ def traits(info: TensorInfo) -> list[str]:
 
 def summary(info: TensorInfo) -> str:
     return f"{info}, strides {info.strides}, offset {info.offset}: {', '.join(traits(info))}"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

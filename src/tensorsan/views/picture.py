@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorsan.finding import Access, TensorInfo
-from tensorsan.views.describe import count, summary
+from tensorsan.grammar import counted
+from tensorsan.views.describe import summary
 from tensorsan.views.geometry import Region
 
 BAR_MARKS = 64
@@ -63,7 +64,7 @@ def compose(views: Sequence[tuple[str, TensorInfo]], access: Access | None = Non
         raise ValueError("there is no view to draw")
     size = max(0, views[0][1].storage_bytes)
     unit = math.gcd(*(info.itemsize for _, info in views)) or 1
-    captions = [f"storage: {count(size, 'byte')} on {views[0][1].device}"]
+    captions = [f"storage: {counted(size, 'byte')} on {views[0][1].device}"]
     captions += [f"{name}: {summary(info)}" for name, info in views]
     regions = [(name, region) for name, info in views if not (region := Region.of(info)).empty]
     hit = Region(access.offset, max(1, access.size or unit)) if access and access.offset is not None else None
@@ -97,7 +98,7 @@ def compose(views: Sequence[tuple[str, TensorInfo]], access: Access | None = Non
         expected = rows[-1].first + columns if rows else min(0, number * columns)
         rows.append(Row(number * columns, lines, number * columns != expected))
     same = all(info.itemsize == unit for _, info in views)
-    return Picture(captions, overview, "elements" if same else f"cells of {count(unit, 'byte')}", columns, rows)
+    return Picture(captions, overview, "elements" if same else f"cells of {counted(unit, 'byte')}", columns, rows)
 
 
 def _columns(regions: list[Region], unit: int, cells: int, most: int) -> int:

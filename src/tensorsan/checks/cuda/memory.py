@@ -10,6 +10,7 @@ from tensorsan.checks.cuda.launch import subject
 from tensorsan.checks.scene import Block, Scene, frame_of
 from tensorsan.events import View
 from tensorsan.finding import Access, Finding, Step
+from tensorsan.grammar import article, counted
 
 _EVIDENCE = {
     "gaps": "changing only bytes that are not part of the view",
@@ -91,9 +92,9 @@ def bad_index(scene: Scene) -> Finding:
         position.insert(0, index)
     element = f"{event.get('name', 'index')}{words.index(position) if position else ''}"
     offset = indices.data - indices.base + sum(i * stride for i, stride in zip(position, indices.strides, strict=True))
-    tensor = words.article(f"{indexed} tensor")
+    tensor = article(f"{indexed} tensor")
     extent = f"{tensor} has" if event["dim"] < 0 else f"dimension {event['dim']} of {tensor} has"
-    elements = words.count(event["high"] + 1, "element")
+    elements = counted(event["high"] + 1, "element")
     finding = scene.finding(
         "index-out-of-range",
         f"{event['operator']} was given {element} = {event['value']}, but {extent} {elements}",

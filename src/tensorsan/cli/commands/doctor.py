@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterator
 
 from tensorsan.cli.output import Output, add_output_arguments, write
 from tensorsan.errors import UsageError
-from tensorsan.report.wording import counted, printable
+from tensorsan.grammar import counted
+from tensorsan.report.wording import printable
 
 EXAMPLE = "tensorsan doctor .venv open3d-0.13.0-cp38-cp38-manylinux2014_x86_64.whl --gpu sm_86"
 

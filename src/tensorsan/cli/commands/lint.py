@@ -11,6 +11,7 @@ import gc
 import sys
 
 from tensorsan.cli.output import Output, add_output_arguments
+from tensorsan.grammar import counted
 
 EXAMPLE = "tensorsan lint src/ csrc/ analysis.ipynb"
 
@@ -25,11 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from tensorsan.lint.files import lint
-    from tensorsan.views.describe import count
 
     output = Output(args)
-    gc.set_threshold(
-        200_000
-    )  # Syntax trees are many small objects, and the collector would search each again and again.
+    # Syntax trees are many small objects, and the collector would search each again and again.
+    gc.set_threshold(200_000)
     report, checked = lint(args.paths, args.exclude)
-    return output.finish(report, sys.stdout, ending=f"checked {count(checked, 'file')}")
+    return output.finish(report, sys.stdout, ending=f"checked {counted(checked, 'file')}")

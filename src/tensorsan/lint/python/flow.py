@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from tensorsan.lint.python import inference, writes
-from tensorsan.lint.python.expressions import Evaluator
+from tensorsan.lint.python.calls import CallEvaluator
 from tensorsan.lint.python.module import Function, Module, dotted, last_name
 from tensorsan.lint.python.scope import Scope, Variables, keep, merged
 from tensorsan.lint.python.values import OTHER, TENSOR, UNKNOWN, Kind, Value, described, grown, join
@@ -19,7 +19,7 @@ class Flow:
     def __init__(self, module: Module, node: ast.Module | Function, outer: Variables | None = None) -> None:
         self.module = module
         self.scope = Scope(module, node)
-        self.evaluator = Evaluator(self.scope, outer or {})
+        self.evaluator = CallEvaluator(self.scope, outer or {})
         self.evaluate = self.evaluator.evaluate
         self.addresses = self.evaluator.addresses
         self.reachable = True

@@ -162,7 +162,7 @@ def _unused_result(scope: Scope, node: ast.expr, values: Mapping[ast.expr, Value
     if not isinstance(node, ast.Call) or any(word.arg in ("out", "inplace", None) for word in node.keywords):
         return None
     name = last_name(node.func)
-    if name not in PURE:
+    if name not in PURE or (name == "transpose" and len(node.args) + len(node.keywords) < 2):  # That is not torch's.
         return None
     package = module.qualified(node.func).rpartition(".")[0]
     if package in ("torch", "torch.nn.functional") and dotted(node.func).partition(".")[0] not in scope.variables:

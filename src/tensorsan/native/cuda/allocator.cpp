@@ -9,6 +9,7 @@
 #include <string_view>
 #include <utility>
 
+#include "accounting.h"
 #include "fences.h"
 #include "races.h"
 #include "scope.h"
@@ -16,17 +17,12 @@
 namespace tensorsan {
 namespace {
 
-constexpr size_t kRounding = 512, kSmallPool = kMiB;  // As in torch.
-constexpr size_t kExactAlignment = 16;                // Kernels that use vector loads count on this much.
+constexpr size_t kExactAlignment = 16;  // Kernels that use vector loads count on this much.
 constexpr size_t kQuarantineBytes = 256 * kMiB, kQuarantineBlocks = 4096;
 constexpr size_t kLargestGuarded = size_t{1} << 39;
 constexpr int8_t kDeviceTypeCuda = 1;
 
 // ---- Mirrors of c10's types. Those that cannot be moved are returned in their caller's memory, as c10's are.
-
-struct TorchDevice {
-  int8_t type, index;
-};
 
 struct TorchStream {
   TorchDevice device;
@@ -76,7 +72,6 @@ struct {
 } native;
 
 void (*native_deleter)(void*);
-void (*report_usage)(void*, int64_t, size_t, size_t, TorchDevice);
 TorchStream (*get_current_stream)(int8_t);
 Handle (*get_stream_handle)(const TorchStream*);
 void **current_allocator, *wrapped_allocator;
@@ -88,59 +83,6 @@ struct Quarantine : std::deque<BlockPtr> {
 // torch.compile finds the blocks of a private pool by their addresses, so those get no red zones.
 std::atomic<int> open_pools;
 std::atomic<bool> layout_is_wrong;
-
-// ---- Statistics
-
-// The allocation that this thread is making, as the program asked for it and as torch counted it.
-thread_local size_t asked_bytes, charged_bytes;
-
-void charge(int device, int sign, size_t bytes, size_t requested) {
-  if (!bytes) return;
-  Overhead& overhead = overhead_of(device);
-  const bool large = round_up(requested, kRounding) > kSmallPool;
-  overhead.bytes[large] += sign * static_cast<int64_t>(bytes);
-  overhead.requested[large] += sign * static_cast<int64_t>(requested);
-  overhead.blocks[large] += sign;
-}
-
-// torch counts a block with its red zones until we release it. The program should see the data until it frees it.
-void charge_outer(const Block& block, int sign) { charge(block.device, sign, block.charged, block.outer.bytes()); }
-
-void charge_data(const Block& block, int sign) {
-  if (block.charged || block.fenced.start)
-    charge(block.device, -sign, round_up(block.data.bytes(), kRounding), block.data.bytes());
-}
-
-int64_t own_bytes(const Overhead& overhead) {
-  return overhead.total_with_overhead - overhead.bytes[0] - overhead.bytes[1];
-}
-void update_peak(Overhead& overhead) { overhead.peak = std::max<int64_t>(overhead.peak, own_bytes(overhead)); }
-
-// Has a lock of its own, because torch holds its lock while it reports.
-struct Untracked : std::map<Address, size_t> {
-  std::mutex mutex;
-  bool incomplete = false;
-};
-
-void note_untracked(Address start, int64_t bytes) {
-  auto& untracked = immortal<Untracked>();
-  const std::lock_guard lock(untracked.mutex);
-  if (bytes > 0) untracked[start] = bytes;
-  if (bytes < 0) untracked.erase(start);
-}
-
-// torch tells its profiler the size of every block, which no other call gives away cheaply.
-void on_usage(void* data, int64_t bytes, size_t total, size_t reserved, TorchDevice device) {
-  if (device.index >= 0 && device.index < kMaxDevices) {
-    overhead_of(device.index).total_with_overhead = total;
-    if (bytes > 0 && asked_bytes)
-      charged_bytes = bytes;
-    else if (bytes > 0)
-      update_peak(overhead_of(device.index));
-  }
-  if (bytes < 0 || !asked_bytes) note_untracked(address_of(data), bytes);
-  report_usage(data, bytes, total, reserved, device);
-}
 
 // ---- Freeing
 
@@ -399,14 +341,7 @@ bool look_up(T& target, const std::string& symbol) {
   return (target = reinterpret_cast<T>(core->symbol("libtorch_cuda.so", symbol.c_str())));
 }
 
-bool is_c10_cuda(const char* library) { return strstr(library, "libc10_cuda.so"); }
-
 }  // namespace
-
-Overhead& overhead_of(int device) {
-  static Overhead overheads[kMaxDevices];
-  return overheads[device];
-}
 
 Handle current_stream(int device) {
   const TorchStream stream = get_current_stream(static_cast<int8_t>(device));
@@ -418,16 +353,6 @@ void release_quarantine() {
   const StateLock lock;
   fenced_trim();
 }
-
-bool is_free_between_blocks(Range range) {
-  auto& untracked = immortal<Untracked>();
-  const std::lock_guard lock(untracked.mutex);
-  const auto after = untracked.lower_bound(range.end);
-  return !untracked.incomplete &&
-         (after == untracked.begin() || std::prev(after)->first + std::prev(after)->second <= range.start);
-}
-
-void note_older_allocations() { immortal<Untracked>().incomplete = true; }
 
 bool allocator_is_wrapped() { return wrapped_allocator && *current_allocator == wrapped_allocator; }
 
@@ -464,8 +389,7 @@ const char* wrap_allocator() {
     slot = method.replacement;
   }
   native_deleter = reinterpret_cast<void (*)(void*)>(native.raw_deleter(*current_allocator));
-  if (!core->patch("_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE", reinterpret_cast<void*>(on_usage),
-                   reinterpret_cast<void**>(&report_usage), is_c10_cuda))
+  if (!follow_usage())
     return "this torch's CUDA allocator does not report its sizes, so its statistics could not be kept right";
   wrapped_allocator = *current_allocator;
   *static_cast<void***>(wrapped_allocator) = table.release() + kHeader;

@@ -2,6 +2,7 @@
 #include <Python.h>
 #include <pthread.h>
 
+#include "accounting.h"
 #include "allocator.h"
 #include "backend.h"
 #include "fences.h"

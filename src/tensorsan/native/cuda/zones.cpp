@@ -4,7 +4,7 @@
 #include <deque>
 #include <tuple>
 
-#include "allocator.h"
+#include "accounting.h"
 #include "report.h"
 
 namespace tensorsan {

@@ -56,8 +56,16 @@ def _are_close(first: Values, second: Values) -> bool:
     if dtype is None or not (dtype.is_floating_point or dtype.is_complex):
         return False
     a, b = (torch.frombuffer(bytearray(values.data), dtype=dtype) for values in (first, second))
-    if dtype.is_complex:
-        a, b = torch.view_as_real(a), torch.view_as_real(b)
+    return tensors_agree(a, b)
+
+
+def tensors_agree(a: Any, b: Any) -> bool:
+    """For two of the same shape and dtype."""
+    torch = sys.modules["torch"]
+    if not a.numel() or not (a.is_floating_point() or a.is_complex()):
+        return bool(torch.equal(a, b))
+    if a.is_complex():
+        a, b = torch.view_as_real(a.resolve_conj()), torch.view_as_real(b.resolve_conj())
     tolerance = TOLERANCE.get(a.element_size(), TOLERANCE[2])
     a, b = a.double(), b.double()
     scale = a.nan_to_num(0, 0, 0).abs().max().item()

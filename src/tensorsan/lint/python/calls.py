@@ -1,0 +1,165 @@
+"""Evaluates calls, and follows addresses and tensors into them."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from tensorsan.lint import vocabulary as names
+from tensorsan.lint.python import inference
+from tensorsan.lint.python.expressions import Evaluator
+from tensorsan.lint.python.module import dotted, inspects, is_cast, last_name, looks_up
+from tensorsan.lint.python.scope import keep
+from tensorsan.lint.python.values import (
+    NUMBER,
+    OTHER,
+    TENSOR,
+    UNKNOWN,
+    Cause,
+    Kind,
+    Value,
+    container,
+    fresh,
+)
+
+_APPENDS = names.words("append appendleft extend")
+_BINDS = names.words("bind_input bind_output set_tensor_address")  # ONNX Runtime and TensorRT keep the address.
+_BUILTINS = {"range": Value(Kind.LIST, parts=(NUMBER,)), "len": NUMBER, "float": NUMBER, "slice": OTHER, "str": OTHER}
+_TENSOR_SOURCES = ("parameters", "buffers")
+
+
+class CallEvaluator(Evaluator):
+    def _call(self, node: ast.Call) -> Value:
+        name = last_name(node.func)
+        receiver = node.func.value if isinstance(node.func, ast.Attribute) else None
+        base = self.evaluate(receiver or node.func)
+        arguments = [self.evaluate(argument) for argument in node.args]
+        given = container(Kind.OTHER, arguments + [self.evaluate(word.value) for word in node.keywords])
+        qualified = "" if self.lookup(dotted(node.func).partition(".")[0]) else self.module.qualified(node.func)
+
+        if name in self.module.address_helpers and self.module.address_helpers[name] < len(arguments):
+            return self.addresses.take(node, arguments[self.module.address_helpers[name]])
+        if isinstance(node.func, ast.Name) and "function" in base.facts and base.parts:
+            keep(given)
+            self.addresses.use(given, node)
+            return Value(addresses=base.parts[0].addresses)
+        if qualified and (result := inference.function(node, qualified, arguments)):
+            if qualified.startswith("torch.") and node.args and name in names.ARITHMETIC | names.ACTIVATIONS:
+                self.learn(node.args[0], Kind.TENSOR)
+            return result
+        if receiver and not qualified and (result := self._method(node, receiver, base, arguments, given)):
+            return result
+        if name == "from_address":
+            self.addresses.use(given, node)
+            return Value(Kind.OTHER, addresses=given.addresses)
+        is_local = not receiver or dotted(receiver) == "self"
+        if is_local and self.module.gives_a_copy(name):
+            return fresh(node, Cause.CONVERTED, Value(holds=given.holds))
+        if inspects(node) or (is_local and given.addresses and self.module.only_inspects(name)):
+            self.addresses.inspect(given)
+            if name in ("set", "frozenset"):
+                return Value(Kind.OTHER, holds=given.holds)
+            return _BUILTINS.get(name, UNKNOWN)
+        if is_cast(node) or isinstance(node.func, ast.BinOp) or (name == "new" and given.addresses):
+            return Value(Kind.NUMBER if name == "int" else Kind.OTHER, holds=given.holds, addresses=given.addresses)
+        if not receiver and (result := self._builtin(node, name, arguments, given)):
+            return result
+        if name in self.module.classes or (name[:1].isupper() and not (receiver and node.args)):
+            return self._instance(node, name, given)
+        self.addresses.use(given, node)
+        if base.kind is not Kind.LIST:
+            self.addresses.use(base, node)
+        if qualified.startswith(("torch.", "numpy.")) and not qualified.startswith(("torch.ops.", "torch.futures.")):
+            return Value(holds=given.reachable())
+        keep(given)
+        if name in _TENSOR_SOURCES and self.module.uses_torch:
+            return container(Kind.LIST, [TENSOR])
+        functions = self.module.functions.get(name, ())
+        if len(functions) == 1 and is_local:
+            return inference.from_annotation(functions[0].returns, self.module)
+        if dotted(receiver or node) == "self" and not functions and getattr(self.scope.node, "name", "") == "forward":
+            return Value(Kind.TENSOR if self.module.uses_torch else Kind.UNKNOWN, scalar=True)  # A layer's result.
+        return Value(holds=base.holds)
+
+    def _method(
+        self, node: ast.Call, receiver: ast.expr, base: Value, arguments: list[Value], given: Value
+    ) -> Value | None:
+        name = last_name(node.func)
+        if base.strided or (base.kind is Kind.UNKNOWN and name not in self.module.methods):
+            if name in names.ONLY_TENSORS or name in names.WRITES:
+                self.learn(receiver, Kind.TENSOR)
+            if name in names.ADDRESS:
+                return self.addresses.take(node, base)
+            if name == "set_":
+                keep(given)
+            if not given.addresses and (result := inference.method(node, name, base, arguments)):
+                if not base.strided and name not in names.CONVERSIONS:
+                    keep(given)  # `kept.add(t)` is no arithmetic.
+                return result
+        elif base.kind is Kind.OTHER and name in names.CONVERSIONS | {"eval", "train"}:
+            return base
+        is_statement = isinstance(self.scope.statement, ast.Expr)
+        is_container = base.kind is Kind.LIST or any(owner.cause is Cause.CONTAINER for owner in base.owners)
+        if is_container and name == "clear" and dotted(receiver):
+            self.scope.variables[dotted(receiver)] = replace(base, addresses=frozenset(), parts=())
+            return OTHER
+        if (
+            name in _BINDS
+            or (name in _APPENDS and len(arguments) == 1 and is_statement)
+            or (is_container and name in ("insert", "update"))
+        ):
+            for value in given.parts:
+                for part in value.parts if name == "extend" and value.parts else [value]:
+                    self._put(
+                        receiver, self.evaluate(receiver) if dotted(receiver) else base, part, last_name(receiver)
+                    )
+            return OTHER
+        if looks_up(node):
+            self.addresses.inspect(arguments[0])
+            keep(given)
+            return Value(holds=base.holds)
+        if name in ("values", "items") and base.parts:
+            parts = base.parts if name == "values" else [container(Kind.TUPLE, [UNKNOWN, p]) for p in base.parts]
+            return container(Kind.LIST, parts)
+        if name == "register_buffer" and node.args and isinstance(node.args[0], ast.Constant):
+            self.scope.variables[f"{dotted(receiver)}.{node.args[0].value!s}"] = TENSOR
+        return None
+
+    def _builtin(self, node: ast.Call, name: str, arguments: list[Value], given: Value) -> Value | None:
+        if name in ("list", "tuple", "sorted", "reversed"):
+            parts = self.elements(arguments[0], unroll=False) if arguments and not arguments[0].parts else None
+            whole = container(Kind.LIST, parts or (arguments[0].parts if arguments else ()))
+            return fresh(node, Cause.CONTAINER, replace(whole, kind=Kind.TUPLE) if name == "tuple" else whole)
+        if name == "dict":
+            return fresh(node, Cause.CONTAINER, given)
+        if name in ("zip", "enumerate") and arguments:
+            columns = [self.elements(argument) for argument in arguments]
+            columns = [[NUMBER], columns[0]] if name == "enumerate" else columns
+            rows = ([column[at % len(column)] for column in columns] for at in range(max(map(len, columns))))
+            pairs = container(Kind.LIST, (container(Kind.TUPLE, row) for row in rows))
+            return replace(pairs, holds=frozenset().union(*(argument.holds for argument in arguments)))
+        if name in ("max", "min", "next") and arguments and given.addresses:
+            return Value(Kind.NUMBER, addresses=given.addresses)
+        if (
+            name == "map"
+            and node.args
+            and last_name(node.args[0]) in names.CONVERSIONS | {"clone"}
+            and dotted(node.args[0]).startswith(("torch.", "Tensor."))
+        ):
+            return Value(Kind.LIST, parts=tuple(fresh(node, Cause.CONVERTED) for _ in range(2)))
+        if name == "map" and node.args and isinstance(node.args[0], ast.Lambda):
+            turns = [arguments[0].parts[0], self.evaluate(node.args[0]).parts[0]]
+            return replace(container(Kind.LIST, turns), holds=frozenset())
+        return _BUILTINS.get(name)
+
+    def _instance(self, node: ast.Call, name: str, given: Value) -> Value:
+        """A class keeps what it is given. One of this file's without a constructor, such as a struct, does no more."""
+        definition = self.module.classes.get(name)
+        if definition and not any(getattr(item, "name", "") == "__init__" for item in definition.body):
+            made = replace(given, parts=())
+        else:
+            self.addresses.use(given, node)
+            keep(given)
+            made = Value(Kind.OTHER, addresses=frozenset() if node.args else given.addresses)  # Fields, by keyword.
+        is_tensor = name.endswith(("Tensor", "Parameter", "Variable")) and not definition
+        return UNKNOWN if is_tensor else fresh(node, Cause.CONTAINER, made)
