@@ -1,5 +1,7 @@
 """`tensorsan.check` runs each attempt in a child process, so these tests may call faulty kernels directly."""
 
+import concurrent.futures
+
 import pytest
 import torch
 from support import build, programs
@@ -122,3 +124,26 @@ def test_under_run_its_findings_are_the_programs_to_handle(tmp_path, ext):
     """
     run = programs.sanitized(tmp_path, programs.write(tmp_path, source))
     assert (run.code, run.out, run.places) == (0, "before\nout-of-bounds-write\n", [])
+
+
+def test_numba_may_start_its_threads_after_torch_has_started_its_own(tmp_path):
+    source = """
+        import numba, tensorsan, torch
+        torch.set_num_threads(2)
+        torch.ones(1000, 1000).sum()
+
+        @numba.njit(parallel=True)
+        def total(x):
+            return x.sum()
+
+        tensorsan.check(lambda x: total(x.detach().numpy()), torch.tensor(2.0).view(1))
+    """
+    run = programs.plain(tmp_path, programs.write(tmp_path, source), NUMBA_THREADING_LAYER="omp", NUMBA_NUM_THREADS="2")
+    assert run.code == 0, run.err
+
+
+def test_waiting_for_a_thread_of_the_caller_is_no_finding(monkeypatch):
+    monkeypatch.setattr("tensorsan.checker.isolation.IDLE_SECONDS", 0.5)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match="forked process"):
+        pool.submit(int).result()
+        tensorsan.check(lambda x: pool.submit(torch.neg, x).result(), sample())

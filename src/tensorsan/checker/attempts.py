@@ -14,6 +14,8 @@ from tensorsan.checker.layouts import DENSE, Layout
 from tensorsan.checker.sample import Sample, leaves, tensors_in
 from tensorsan.finding import Finding
 
+UNFINISHED = "did not finish"
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tensorsan.checker.attempts import Attempt, Plan
+from tensorsan.checker.attempts import UNFINISHED, Attempt, Plan
 from tensorsan.checker.layouts import GRADIENT_LAYOUTS, LAYOUTS
 from tensorsan.checker.sample import Sample
 from tensorsan.finding import KINDS, Finding, Frame
@@ -41,9 +41,11 @@ class Examination:
         self.outputs: list[Any] = []
 
     def run(self) -> list[Finding] | str:
-        """The findings, or the exception with which the function refuses the sample itself."""
+        """The findings, or why the function does not work on the sample itself."""
         base = Plan(backward=True)
         baseline = self.attempt(base)
+        if baseline.ended == UNFINISHED and not baseline.findings:
+            return "it does not finish in a forked process, as happens when it needs threads that were started earlier"
         if baseline.raised or not (baseline.outputs or _failed(baseline)):  # It is not differentiable.
             base = Plan()
             baseline = self.attempt(base)

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import glob
 import io
 import os
 import signal
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from typing import TypeVar
 
 import torch
 
-from tensorsan.checker.attempts import Attempt, Plan, perform
+from tensorsan.checker.attempts import UNFINISHED, Attempt, Plan, perform
 from tensorsan.checker.sample import Sample
 from tensorsan.checks.diagnose import diagnose
 from tensorsan.events import Log, read_log
@@ -23,6 +26,7 @@ from tensorsan.watch import _core, start
 from tensorsan.watch.replay import schedule
 
 ATTEMPT_SECONDS = 120
+IDLE_SECONDS = 5
 
 Result = TypeVar("Result")
 
@@ -41,7 +45,7 @@ def in_child(work: Callable[[], Result], seconds: float | None = None) -> Result
     writer.close()
     data, has_ended = b"", False
     try:
-        if has_ended := reader.poll(seconds):
+        if has_ended := reader.poll(None) if seconds is None else _wait(reader, child, seconds):
             with contextlib.suppress(EOFError):
                 data = reader.recv_bytes()
     finally:
@@ -53,8 +57,28 @@ def in_child(work: Callable[[], Result], seconds: float | None = None) -> Result
         result: Result = torch.load(io.BytesIO(data), weights_only=False)
         return result
     if not has_ended:
-        return f"did not finish in {seconds:.0f} s"
+        return UNFINISHED
     return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended the process with code {status}"
+
+
+def _wait(reader: Connection, child: int, seconds: float) -> bool:
+    """Gives up early on a child that has stopped using the processor."""
+    deadline, used = time.monotonic() + seconds, None
+    while not reader.poll(IDLE_SECONDS):
+        now = _progress(child)
+        if now == used or time.monotonic() > deadline:
+            return False
+        used = now
+    return True
+
+
+def _progress(pid: int) -> object:
+    """Equal to its last value only if the process has used no time since, and waits for no compiler or other child."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/stat") as status:
+        threads = glob.glob(f"/proc/{pid}/task/*/children")
+        if threads and not any(Path(children).read_text() for children in threads):
+            return status.read().rpartition(")")[2].split()[11:15]
+    return object()
 
 
 def _serve(work: Callable[[], object], writer: Connection) -> None:

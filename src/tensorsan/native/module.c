@@ -80,7 +80,7 @@ FUNCTION(move_log) {
 }
 
 FUNCTION(run_serially) {
-  sandbox_serialise_openmp();
+  sandbox_keep_openmp_serial();
   Py_RETURN_NONE;
 }
 

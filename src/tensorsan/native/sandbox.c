@@ -21,6 +21,7 @@
 #include <unistd.h>
 
 #include "pages.h"
+#include "patch.h"
 
 #if defined(__x86_64__)
 #define ARCHITECTURE AUDIT_ARCH_X86_64
@@ -222,6 +223,16 @@ void sandbox_serialise_openmp(void) {
     void (*set_threads)(int) = library ? dlsym(library, "omp_set_num_threads") : NULL;
     if (set_levels && set_threads) set_levels(0), set_threads(1);
   }
+}
+
+static void do_nothing(void) {}
+
+void sandbox_keep_openmp_serial(void) {
+  static Import imports[] = {{"omp_set_nested", do_nothing, NULL, NULL, 0},
+                             {"omp_set_max_active_levels", do_nothing, NULL, NULL, 0}};
+  static bool is_patched;
+  sandbox_serialise_openmp();
+  if (!is_patched) is_patched = true, patch_imports(imports, COUNT(imports));
 }
 
 static void ignore_programs_signals(void) {

@@ -15,6 +15,8 @@ pid_t sandbox_fork(int output, const Span *keep, size_t keep_count);
 
 /* A child has no worker threads, and an OpenMP region would wait for them for ever. */
 void sandbox_serialise_openmp(void);
+/* The same for a longer life, in which a library such as numba may start up and allow parallel regions again. */
+void sandbox_keep_openmp_serial(void);
 
 /* Whether the sandbox has refused a system call since the last time that this was asked. */
 bool sandbox_take_refusal(void);
