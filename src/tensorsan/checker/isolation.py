@@ -37,6 +37,7 @@ def in_child(work: Callable[[], Result], seconds: float | None = None) -> Result
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):  # The child must not inherit output that is waiting.
             stream.flush()
+    _core.dismiss_workers()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # About forking with threads.
         child = os.fork()

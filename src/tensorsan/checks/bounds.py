@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tensorsan.checks import words
 from tensorsan.checks.claim import CALL, Claim
 from tensorsan.checks.scene import Block, Scene
@@ -70,7 +72,18 @@ def from_overreach(scene: Scene) -> Finding:
 
 def near_miss(view: View, name: str, offset: int, fault: Event) -> Claim:
     """An access that faulted in a repeat of the call, where the storage had been moved up against a fence."""
-    claim = overrun(view, article(f"{view} tensor ({name})"), offset, bool(fault.get("write")))
+    return _seen_in_repeat(overrun(view, article(f"{view} tensor ({name})"), offset, bool(fault.get("write"))), fault)
+
+
+def near_miss_of_own(size: int, offset: int, fault: Event) -> Claim:
+    """The same for a tensor that the call made, of which only the size is known."""
+    noun = article(f"{size:,}-byte tensor that it had made")
+    claim = overrun(View(0, 0, size, "uint8", 1, (size,), (1,)), noun, offset, bool(fault.get("write")))
+    advice = f"check the loops of {CALL} against the sizes of its outputs, scratch tensors and `.contiguous()` copies"
+    return _seen_in_repeat(replace(claim, view=None, access=f"byte {offset:,}", help=advice), fault)
+
+
+def _seen_in_repeat(claim: Claim, fault: Event) -> Claim:
     claim.native = fault.get("native", [])
     claim.notes.append("this was seen in a sandboxed repeat of the call, just before the real one")
     return claim

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from tensorsan.events import Event, View
@@ -31,6 +31,11 @@ class Claim:
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Claim:
         return cls(**{**fields, "view": View.of(fields["view"]) if fields["view"] else None})
+
+    def about(self, call: str) -> Claim:
+        """With the call's name filled in."""
+        message, advice, *notes = (text.replace(CALL, call) for text in (self.message, self.help, *self.notes))
+        return replace(self, message=message, help=advice, notes=notes)
 
 
 class Memory(Protocol):

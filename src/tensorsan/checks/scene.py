@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorsan.checks import sources, symbols
-from tensorsan.checks.claim import CALL, Claim
+from tensorsan.checks.claim import Claim
 from tensorsan.events import Event, View, dense_strides
 from tensorsan.finding import KINDS, Access, Finding, Frame, Step, TensorInfo
 from tensorsan.grammar import article
@@ -165,17 +165,15 @@ class Scene:
             finding.notes.append("the access was made by a worker thread of this call")
 
     def claimed(self, claim: Claim, story: list[Step] | None = None) -> Finding:
-        def named(text: str) -> str:
-            return text.replace(CALL, self.subject)
-
+        claim = claim.about(self.subject)
         tensor = self._on_its_device(claim.view.info) if claim.view else None
         access = Access(claim.access, claim.access_offset, claim.access_bytes) if claim.access else None
         return self.finding(
             claim.kind,
-            named(claim.message),
+            claim.message,
             label=claim.label,
-            help=named(claim.help),
-            notes=[named(note) for note in claim.notes],
+            help=claim.help,
+            notes=claim.notes,
             tensor=tensor,
             access=access,
             story=story or [],

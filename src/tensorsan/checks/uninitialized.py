@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorsan.checks import words
+from tensorsan.checks.claim import CALL, Claim
 from tensorsan.checks.scene import Scene
 from tensorsan.finding import Access, Finding
 from tensorsan.grammar import article, counted
@@ -26,4 +27,14 @@ def diagnose(scene: Scene) -> Finding:
         story=scene.step("origin", "allocated here, with no values")
         + scene.step("partly_written", "only part of it was written here"),
         help="allocate it with `zeros` in place of `empty`, or write every element before this line",
+    )
+
+
+def of_own_tensor() -> Claim:
+    return Claim(
+        "uninitialized-read",
+        f"{CALL} computes with a tensor that it has made and not yet written",
+        "in this call",
+        "in the native code, allocate it with `zeros` or `full` in place of `empty`",
+        notes=["in a sandboxed repeat of the call, other bytes in fresh memory gave another result"],
     )

@@ -27,6 +27,9 @@ typedef struct {
   bool sandboxed; /* This process is a throw-away copy that repeats one call. */
   OnError on_error;
   bool asleep; /* The hooks stay after `tensorsan.check` on a GPU, but nothing is guarded any more. */
+  /* In a sandbox, new blocks start right after their fence, and hold this byte. */
+  bool at_start;
+  unsigned char filler;
 } Settings;
 
 extern Settings settings;

@@ -15,6 +15,8 @@ static Hook hook_named(const char *name) {
     Hook hook;
   } hooks[] = {
       {"extension", route_extension},
+      {"script_method", route_script_method},
+      {"backward", hook_backward},
       {"ctypes", route_ctypes},
       {"cffi", route_cffi},
       {"numba", route_numba},
@@ -94,6 +96,18 @@ FUNCTION(ignore_function) {
   Py_RETURN_NONE;
 }
 
+FUNCTION(inspect) {
+  const char *handler;
+  PyObject *value;
+  PARSE("sO", &handler, &value);
+  Thread *thread = thread_current();
+  if (!thread || thread->muted) Py_RETURN_NONE;
+  thread->muted++;
+  Py_XDECREF(callback(handler, "ON", value, PyBool_FromLong(threads_busy(thread))));
+  thread->muted--;
+  Py_RETURN_NONE;
+}
+
 FUNCTION(know) {
   const char *name;
   PyObject *object;
@@ -110,13 +124,6 @@ FUNCTION(know) {
 }
 
 PyMethodDef hook_functions[] = {
-    ENTRY(wrap),
-    ENTRY(wrap_slot),
-    ENTRY(around),
-    ENTRY(around_load),
-    ENTRY(notice_libraries),
-    ENTRY(gpus),
-    ENTRY(ignore_function),
-    ENTRY(know),
-    {0},
+    ENTRY(wrap), ENTRY(wrap_slot),       ENTRY(around), ENTRY(around_load), ENTRY(notice_libraries),
+    ENTRY(gpus), ENTRY(ignore_function), ENTRY(know),   ENTRY(inspect),     {0},
 };

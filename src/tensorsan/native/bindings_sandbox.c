@@ -58,6 +58,14 @@ FUNCTION(sandbox_refill) {
   Py_RETURN_NONE;
 }
 
+FUNCTION(sandbox_allocate) {
+  int at_start, at_end;
+  unsigned char filler;
+  PARSE("ppb", &at_start, &at_end, &filler);
+  if (settings.sandboxed) settings.at_start = at_start, settings.exact = at_end, settings.filler = filler;
+  Py_RETURN_NONE;
+}
+
 FUNCTION(sandbox_unbox) {
   Address values;
   Py_ssize_t index;
@@ -72,5 +80,11 @@ FUNCTION(sandbox_unbox) {
 }
 
 PyMethodDef sandbox_functions[] = {
-    ENTRY(sandbox_fork), ENTRY(sandbox_refused), ENTRY(sandbox_place), ENTRY(sandbox_refill), ENTRY(sandbox_unbox), {0},
+    ENTRY(sandbox_fork),
+    ENTRY(sandbox_refused),
+    ENTRY(sandbox_place),
+    ENTRY(sandbox_refill),
+    ENTRY(sandbox_allocate),
+    ENTRY(sandbox_unbox),
+    {0},
 };

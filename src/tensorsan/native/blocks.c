@@ -5,6 +5,8 @@
 #include "quarantine.h"
 #include "verdict.h"
 
+#define LARGEST_FILLED (64 * MIB)
+
 static void say_what_is_given_up(const Block *block) {
   if (!block && arena_is_full())
     event_unchecked("some tensors", "more were alive at once than the guarding allocator has room for");
@@ -19,7 +21,12 @@ Block *block_make(size_t size, size_t alignment, bool from_numpy) {
   Block *block = thread && size && !settings.asleep ? arena_allocate(size, settings.exact ? 1 : alignment) : NULL;
   say_what_is_given_up(block);
   if (!block) return NULL;
-  if (settings.sandboxed) arena_zero(block); /* What a kernel leaves unwritten must not differ between repeats. */
+  if (settings.at_start) block->data = block->body.start;
+  /* What a kernel leaves unwritten must not differ between repeats by chance. */
+  if (settings.filler && size <= LARGEST_FILLED)
+    memset(block->data, settings.filler, size), block->zeroed = false;
+  else if (settings.sandboxed)
+    arena_zero(block);
   Frame frame = frame_current();
   Call *call = call_running(thread, frame), *outermost = call_outermost(thread, frame);
   Life *life = &block->life;
@@ -73,8 +80,8 @@ void block_expose(Thread *thread, Block *block, const Site *site, const char *ho
 }
 
 void block_check(Block *block, size_t reach, DamageTime when) {
-  Span damage = arena_take_damage(block, reach);
-  if (!damage.start || settings.sandboxed) return;
+  Span damage = settings.sandboxed ? (Span){0} : arena_take_damage(block, reach);
+  if (!damage.start) return;
   const Life *life = &block->life;
   /* Whoever did it is gone. The best lead is the line that gave the address away. */
   if (event_begin("canary", when == DAMAGE_IN_THIS_CALL ? NULL : life->exposed ? life->exposed : life->made)) {

@@ -46,7 +46,7 @@ static void inspect(Thread *thread, Call *call, Origin origin) {
   if (patch_refresh()) signals_reclaim();
   const char *reads_unwritten = NULL;
   if (!settings.light) {
-    boundary->inspected = true;
+    boundary->inspected = thread->inspected_since_backward = true;
     PyObject *address =
         callback("on_foreign_call", "sNNNN", origin.route, origin_as_python(call, origin),
                  arguments_as_python(&boundary->arguments), PyBool_FromLong(boundary->arguments.incomplete),
@@ -107,6 +107,7 @@ void boundary_before(Thread *thread, Call *call, Origin origin) {
     call_add_block(call, block, !argument->read_only);
     block_check(block, CANARY_ALL, DAMAGE_EARLIER);
     block->life.last_read = tick();
+    thread->handed[mix_pointer(0, block) % HANDED_BLOCKS] = argument->block;
   }
   if (!boundary->arguments.count && !boundary->arguments.holders) return;
   if (sampling_is_due(call)) inspect(thread, call, origin);
@@ -172,6 +173,9 @@ void boundary_after(Thread *thread, Call *call) {
   for (int i = 0; i < RECENT_BLOCKS; i++)
     if (block_if_live(thread->recent[i]) && !threads_busy(thread))
       block_check(thread->recent[i].block, CANARY_NEAR, DAMAGE_IN_THIS_CALL);
+  for (int i = 0; !boundary->arguments.count && i < HANDED_BLOCKS; i++)
+    if (block_if_live(thread->handed[i]) && !threads_busy(thread))
+      block_check(thread->handed[i].block, CANARY_NEAR, DAMAGE_IN_THIS_CALL);
   heap_settle(&boundary->withheld, call);
   if (settings.light) return;
   neighbours_compare(thread, boundary);

@@ -280,7 +280,7 @@ void device_operator_end(Thread *thread, Call *call, Values outputs) {
   begin(&gathered, call, device->operator_end);
   const Call *caller = call > thread->stack && call[-1].frame == call->frame ? call - 1 : NULL;
   gathered.call.is_empty = call->operator->flags & OPERATOR_EMPTY;
-  gathered.call.is_own = !caller || caller->kind == CALL_FOREIGN;
+  gathered.call.is_own = !caller || call_is_foreign(caller);
   gathered.on_device = !is_foreign && call->used_device;
   for (const Value *output = outputs.start; output < outputs.end; output++) {
     Values items = value_items(output);

@@ -122,7 +122,7 @@ static void end_tensor(Thread *thread, Call *call, const TensorImpl *tensor, Blo
     if (!caller) block->life.dtype = NULL; /* The shape that the program sees, and not one from along the way. */
     block_describe(block, &view);
     block_check(block, CANARY_NEAR, DAMAGE_IN_THIS_CALL);
-    if (flags & OPERATOR_EMPTY && (!caller || caller->kind == CALL_FOREIGN))
+    if (flags & OPERATOR_EMPTY && (!caller || call_is_foreign(caller)))
       poison_block(block, view.dtype, call_site(call));
     if (flags & OPERATOR_GROWS && !caller) poison_tail(block, call->kept_bytes, view.dtype, call_site(call));
     if (flags & OPERATOR_MAY_COPY && !caller) copy_made(call, block, call->copy_source, flags & OPERATOR_SEEMS_A_VIEW);

@@ -49,7 +49,7 @@ FUNCTION(start) {
 FUNCTION(configure) {
   int light, exact, on_error;
   PARSE("ppi", &light, &exact, &on_error);
-  settings = (Settings){light, exact, settings.sandboxed, (OnError)on_error, false};
+  settings = (Settings){.light = light, .exact = exact, .sandboxed = settings.sandboxed, .on_error = (OnError)on_error};
   Py_RETURN_NONE;
 }
 
@@ -80,7 +80,12 @@ FUNCTION(move_log) {
 }
 
 FUNCTION(run_serially) {
-  sandbox_keep_openmp_serial();
+  sandbox_serialise_openmp();
+  Py_RETURN_NONE;
+}
+
+FUNCTION(dismiss_workers) {
+  sandbox_dismiss_openmp();
   Py_RETURN_NONE;
 }
 
@@ -155,15 +160,25 @@ FUNCTION(unchecked) {
 }
 
 static PyMethodDef functions[] = {
-    ENTRY(start),          ENTRY(configure),
-    ENTRY(set_last_words), ENTRY(sleep),
-    ENTRY(move_log),       ENTRY(run_serially),
-    ENTRY(stop),           ENTRY(finish),
-    ENTRY(forget),         ENTRY(add_runtime_path),
-    ENTRY(refresh),        ENTRY(mute),
-    ENTRY(record),         ENTRY(is_program),
-    ENTRY(emit),           ENTRY(note),
-    ENTRY(unchecked),      {0},
+    ENTRY(start),
+    ENTRY(configure),
+    ENTRY(set_last_words),
+    ENTRY(sleep),
+    ENTRY(move_log),
+    ENTRY(run_serially),
+    ENTRY(dismiss_workers),
+    ENTRY(stop),
+    ENTRY(finish),
+    ENTRY(forget),
+    ENTRY(add_runtime_path),
+    ENTRY(refresh),
+    ENTRY(mute),
+    ENTRY(record),
+    ENTRY(is_program),
+    ENTRY(emit),
+    ENTRY(note),
+    ENTRY(unchecked),
+    {0},
 };
 
 PyMODINIT_FUNC PyInit__core(void) {

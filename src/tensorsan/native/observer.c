@@ -119,7 +119,9 @@ void observer_node_start(const void *record) {
   Thread *thread = mode == OBSERVER_ON ? thread_current() : NULL;
   Call *call =
       thread && !thread->muted ? call_push(thread, CALL_NODE, record, record_name(record), frame_current()) : NULL;
-  if (call) call->sequence = FIELD_AT(int64_t, record, record_sequence);
+  if (!call) return;
+  call->sequence = FIELD_AT(int64_t, record, record_sequence);
+  call->is_extensions = starts_with(call->name, "torch::autograd::CppNode<");
 }
 
 static bool subscribe(void) {

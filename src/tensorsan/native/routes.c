@@ -1,6 +1,7 @@
 #include "routes.h"
 
 #include "boundary.h"
+#include "callback.h"
 #include "collect.h"
 #include "copies.h"
 #include "device.h"
@@ -81,6 +82,40 @@ PyObject *route_extension(Invocation *invocation) {
   return watch(invocation, "extension", invocation_name(invocation), NULL);
 }
 
+static const char *lasting_text(PyObject *text, const char *fallback) {
+  static PyObject *texts;
+  if (!texts) texts = PyDict_New();
+  PyObject *kept = texts && text && PyUnicode_CheckExact(text) ? PyDict_SetDefault(texts, text, text) : NULL;
+  const char *bytes = kept ? PyUnicode_AsUTF8(kept) : NULL;
+  Py_XDECREF(text);
+  PyErr_Clear();
+  return bytes ? bytes : fallback;
+}
+
+/* An object's `__name__`, as a string that is never freed. */
+static const char *lasting_name(PyObject *object, const char *fallback) {
+  return lasting_text(PyObject_GetAttrString(object, "__name__"), fallback);
+}
+
+PyObject *route_script_method(Invocation *invocation) {
+  invocation->thread->muted++;
+  PyObject *name = invocation->positional ? callback("name_foreign_method", "(O)", invocation->items[0]) : NULL;
+  invocation->thread->muted--;
+  const char *text = lasting_text(name, NULL);
+  return text ? watch(invocation, "extension", text, NULL) : invoke(invocation);
+}
+
+PyObject *hook_backward(Invocation *invocation) {
+  Thread *thread = invocation->thread;
+  if (thread->inspected_since_backward && !settings.light && invocation->positional) {
+    thread->inspected_since_backward = false;
+    thread->muted++;
+    Py_XDECREF(callback("on_backward", "(O)", invocation->items[0]));
+    thread->muted--;
+  }
+  return invoke(invocation);
+}
+
 static PyObject *watch_pointer(Invocation *invocation, const char *route, void **word) {
   void *code = *word;
   for (size_t i = 0; i < ignored_count; i++)
@@ -106,18 +141,6 @@ PyObject *route_ctypes(Invocation *invocation) {
 PyObject *route_cffi(Invocation *invocation) {
   if (invocation->wrapper->style == STYLE_METHOD) return watch(invocation, "cffi", invocation_name(invocation), NULL);
   return watch_pointer(invocation, "cffi", (void **)collect_cffi_word(invocation->self));
-}
-
-/* An object's `__name__`, as a string that is never freed. */
-static const char *lasting_name(PyObject *object, const char *fallback) {
-  static PyObject *names;
-  if (!names) names = PyDict_New();
-  PyObject *name = names ? PyObject_GetAttrString(object, "__name__") : NULL;
-  PyObject *kept = name && PyUnicode_CheckExact(name) ? PyDict_SetDefault(names, name, name) : NULL;
-  const char *text = kept ? PyUnicode_AsUTF8(kept) : NULL;
-  Py_XDECREF(name);
-  PyErr_Clear();
-  return text ? text : fallback;
 }
 
 PyObject *route_numba(Invocation *invocation) {

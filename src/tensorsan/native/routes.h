@@ -4,6 +4,10 @@
 #include "wrappers.h"
 
 PyObject *route_extension(Invocation *invocation);
+/* For `ScriptMethod.__call__`, which also calls the methods of the C++ classes in `torch.classes`. */
+PyObject *route_script_method(Invocation *invocation);
+/* For the start of backward, whose graph may have steps that extensions wrote in C++. */
+PyObject *hook_backward(Invocation *invocation);
 PyObject *route_ctypes(Invocation *invocation);
 PyObject *route_cffi(Invocation *invocation);
 PyObject *route_numba(Invocation *invocation);

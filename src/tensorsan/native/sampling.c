@@ -62,8 +62,8 @@ static bool has_new_shape(History *past, uint64_t shape) {
 
 bool sampling_is_due(Call *call) {
   Boundary *boundary = call->boundary;
-  uint64_t key = mix(mix_pointer(mix_pointer(mix_pointer(1, call_site(call)), call->name), call->code),
-                     boundary->arguments.holders);
+  uint64_t key = mix_pointer(mix_pointer(mix_pointer(1, call_site(call)), call->name), call->code);
+  if (!boundary->arguments.count) key = mix(key, boundary->arguments.holders);
   uint64_t shape = 1;
   FOR_ARGUMENTS (argument, &boundary->arguments) {
     const View *view = &argument->view;

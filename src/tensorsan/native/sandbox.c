@@ -33,6 +33,7 @@
 
 #define PLACEMENT_FENCE (16 * MIB)
 #define CLONE3 435
+#define OMP_PAUSE_SOFT 1
 #define TICK_MICROSECONDS 100000
 #define IDLE_MICROSECONDS 300
 #define IDLE_TICKS 5
@@ -214,26 +215,22 @@ static int note_openmp(struct dl_phdr_info *info, size_t size, void *context) {
   return 0;
 }
 
-void sandbox_serialise_openmp(void) {
+/* Calls a function of one int in each OpenMP runtime that has it. */
+static void call_openmp(const char *name, int argument) {
   const char *paths[16] = {[15] = ""}, **end = paths;
   dl_iterate_phdr(note_openmp, &end);
   for (const char **path = paths; path < end; path++) {
-    void *library = dlopen(*path, RTLD_LAZY | RTLD_NOLOAD);
-    void (*set_levels)(int) = library ? dlsym(library, "omp_set_max_active_levels") : NULL;
-    void (*set_threads)(int) = library ? dlsym(library, "omp_set_num_threads") : NULL;
-    if (set_levels && set_threads) set_levels(0), set_threads(1);
+    void (*function)(int) = patch_symbol(*path, name);
+    if (function) function(argument);
   }
 }
 
-static void do_nothing(void) {}
-
-void sandbox_keep_openmp_serial(void) {
-  static Import imports[] = {{"omp_set_nested", do_nothing, NULL, NULL, 0},
-                             {"omp_set_max_active_levels", do_nothing, NULL, NULL, 0}};
-  static bool is_patched;
-  sandbox_serialise_openmp();
-  if (!is_patched) is_patched = true, patch_imports(imports, COUNT(imports));
+void sandbox_serialise_openmp(void) {
+  call_openmp("omp_set_max_active_levels", 0);
+  call_openmp("omp_set_num_threads", 1);
 }
+
+void sandbox_dismiss_openmp(void) { call_openmp("omp_pause_resource_all", OMP_PAUSE_SOFT); }
 
 static void ignore_programs_signals(void) {
   sigset_t blocked;

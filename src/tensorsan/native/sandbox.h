@@ -15,8 +15,9 @@ pid_t sandbox_fork(int output, const Span *keep, size_t keep_count);
 
 /* A child has no worker threads, and an OpenMP region would wait for them for ever. */
 void sandbox_serialise_openmp(void);
-/* The same for a longer life, in which a library such as numba may start up and allow parallel regions again. */
-void sandbox_keep_openmp_serial(void);
+/* In the parent: ends those threads, which start again when they are needed. This is for a child that lives long enough
+ * for a library such as numba to start up and allow parallel regions again. */
+void sandbox_dismiss_openmp(void);
 
 /* Whether the sandbox has refused a system call since the last time that this was asked. */
 bool sandbox_take_refusal(void);

@@ -45,7 +45,8 @@ Call *call_push(Thread *thread, CallKind kind, const void *key, const char *name
   if (thread->depth == MAX_CALL_DEPTH) return NULL;
   Call *parent = call_top(thread), *call = &thread->stack[thread->depth];
   call->kind = kind;
-  call->opaque = call->interpreted = call->wrote_saved = call->has_outsider = call->copy_source_known = false;
+  call->opaque = call->is_extensions = call->interpreted = call->wrote_saved = call->has_outsider =
+      call->copy_source_known = false;
   call->serial = ++thread->calls;
   call->key = key;
   call->name = name;

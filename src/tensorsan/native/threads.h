@@ -9,6 +9,7 @@
 #define MAX_CALL_DEPTH 48
 #define MAX_CALL_BLOCKS 24
 #define RECENT_BLOCKS 8
+#define HANDED_BLOCKS 64
 
 typedef struct Operator Operator;
 typedef struct Boundary Boundary;
@@ -22,8 +23,9 @@ typedef enum {
 
 typedef struct {
   CallKind kind;
-  bool opaque;      /* The operators that it calls are its own business. */
-  bool interpreted; /* Its body is Python, yet it counts as one native call. */
+  bool is_extensions; /* A step of backward that an extension wrote in C++. */
+  bool opaque;        /* The operators that it calls are its own business. */
+  bool interpreted;   /* Its body is Python, yet it counts as one native call. */
   uint64_t serial;
   const void *key; /* Tells its end from another's. */
   const char *name;
@@ -59,8 +61,9 @@ typedef struct Thread {
   atomic_bool in_use;
   pid_t id;
   PyThreadState *state;
-  int muted;          /* Our own code is running. */
-  bool pending;       /* It recorded something that Python should hear about. */
+  int muted;    /* Our own code is running. */
+  bool pending; /* It recorded something that Python should hear about. */
+  bool inspected_since_backward;
   bool has_news;      /* Its last event was no repeat. */
   uint64_t active_at; /* In ticks. */
   uint64_t calls, foreign_calls;
@@ -68,9 +71,10 @@ typedef struct Thread {
   int depth;
   BlockRef recent[RECENT_BLOCKS]; /* The last blocks whose address it gave out. */
   unsigned recent_count;
-  View misfit;          /* The last tensor without the memory for its shape whose address it gave out, */
-  uint64_t misfit_call; /* and `foreign_calls` during the call after that. */
-  Block device_copy;    /* See copies.h. */
+  BlockRef handed[HANDED_BLOCKS]; /* Some that it gave to foreign code, which may have kept them. */
+  View misfit;                    /* The last tensor without the memory for its shape whose address it gave out, */
+  uint64_t misfit_call;           /* and `foreign_calls` during the call after that. */
+  Block device_copy;              /* See copies.h. */
   int device_of_copy;
   Call stack[MAX_CALL_DEPTH];
 } Thread;
@@ -105,6 +109,8 @@ static inline Call *call_running(Thread *thread, Frame frame) {
   Call *call = call_top(thread);
   return call && (call->frame == frame || call->interpreted) ? call : NULL;
 }
+
+static inline bool call_is_foreign(const Call *call) { return call->kind == CALL_FOREIGN || call->is_extensions; }
 
 static inline const Site *call_site(Call *call) {
   return call->site ? call->site : (call->site = site_of_user(call->frame));

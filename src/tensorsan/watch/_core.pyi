@@ -46,6 +46,9 @@ def configure(light: bool, exact: bool, on_error: int, /) -> None: ...
 def set_last_words(command: list[bytes], streams: tuple[int, int, int], /) -> None:
     """The command that prints the log if the process has to end. Given standard `streams`, it replaces the process."""
 
+def dismiss_workers() -> None:
+    """Ends OpenMP's idle threads, so that a forked child does not wait for them."""
+
 def run_serially() -> None:
     """For a forked child, which has none of the workers that OpenMP would wait for."""
 
@@ -96,6 +99,9 @@ def around_load(function: _F, /) -> _F:
 def notice_libraries(when: str, /) -> None: ...
 def gpus() -> list[int]: ...
 def ignore_function(address: int, /) -> None: ...
+def inspect(handler: str, value: object, /) -> None:
+    """Calls `handler(value, others_busy)` as the core would: unwatched, and with no failure reaching the program."""
+
 def know(name: str, value: object, /) -> None:
     """Hands the core a type or function of a library that it does not import."""
 
@@ -125,6 +131,9 @@ def sandbox_refused() -> bool: ...
 def sandbox_place(start: int, end: int, at_start: bool, /) -> int: ...
 def sandbox_refill(address: int, element: bytes, /) -> None:
     """Sets each unwritten element of the block at this address."""
+
+def sandbox_allocate(at_start: bool, at_end: bool, filler: int, /) -> None:
+    """From now on, new blocks lie against their first or their last fence, and hold this byte."""
 
 def sandbox_unbox(values: int, index: int, /) -> Any: ...
 def device_core() -> object:

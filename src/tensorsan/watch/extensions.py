@@ -51,6 +51,8 @@ def _wrap(member: object, name: str, depth: int, seen: set[int]) -> None:
     cls = type(member)
     if cls.__name__ in ("instancemethod", "staticmethod", "classmethod"):
         _wrap(member.__func__, name, depth, seen)  # type: ignore[attr-defined]
+    elif issubclass(cls, property):  # A setter may keep an address.
+        _wrap(member.fset, name, depth, seen)  # type: ignore[attr-defined]
     elif issubclass(cls, BuiltinFunction):
         owner = type(member.__self__)  # type: ignore[attr-defined]
         is_bound_method = owner.__name__ not in ("NoneType", "module", "PyCapsule") and "pybind11" not in owner.__name__

@@ -58,6 +58,8 @@ class ForeignCall:
     kwargs: dict[str, Any] = field(default_factory=dict)
     # For an operator, whose arguments become Python objects only in the sandbox: its name, overload, and their address.
     operator: tuple[str, str, int] | None = None
+    # The name of a call that the core does not see running.
+    title: str | None = None
 
     @classmethod
     def of(cls, route: str, origin: tuple[Any, ...], arguments: list[dict[str, Any]]) -> ForeignCall:
@@ -69,9 +71,16 @@ class ForeignCall:
 
     @property
     def name(self) -> str:
+        if self.title:
+            return self.title
         if self.operator:
             return self.operator[0]
         return str(getattr(getattr(self.function, "fn", self.function), "__name__", f"a {self.route} function"))
+
+    @property
+    def may_allocate(self) -> bool:
+        """Whether it is likely to make tensors of its own."""
+        return self.route in ("extension", "operator") and any(a.route == "tensor" for a in self.arguments)
 
     def is_bare(self, argument: Argument) -> bool:
         return argument.route == "address" or self.route in BARE_ROUTES

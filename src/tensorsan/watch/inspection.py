@@ -6,6 +6,7 @@ import dataclasses
 from typing import Any
 
 from tensorsan.checks import dtypes
+from tensorsan.events import View
 from tensorsan.watch import _core, claims
 from tensorsan.watch.declared import declared_type, lent_view
 from tensorsan.watch.foreign_call import Argument, ForeignCall
@@ -14,9 +15,9 @@ from tensorsan.watch.replay import schedule
 MAX_HOLDERS = 64
 MAX_HELD = 16
 
-# The addresses that native objects were given, such as an inference session's bindings, by the object's id.
+# The memory that native objects were given, such as an inference session's bindings, by the object's id.
 # An entry that has gone stale is harmless: a repeat of the call shows that it does not depend on that memory.
-_held: dict[int, dict[int, Argument]] = {}
+_held: dict[int, dict[View, Argument]] = {}
 
 
 def on_foreign_call(
@@ -41,18 +42,18 @@ def on_foreign_call(
 
 def _track_held(call: ForeignCall) -> None:
     objects = [getattr(call.function, "__self__", None), *call.args, *call.kwargs.values()]
-    given = [a for a in call.arguments if a.route == "address" and a.generation and not a.vague]
+    given = [a for a in call.arguments if a.route in ("address", "tensor") and a.generation and not a.vague]
     for held in [_held[id(value)] for value in objects if id(value) in _held and not given]:
-        call.arguments += [argument for argument in held.values() if _is_alive(argument)]
+        if len(held) <= MAX_HELD:  # With some left out, a write to one of those would seem to be outside every view.
+            call.arguments += [argument for argument in held.values() if _is_alive(argument)]
     for holder in filter(_is_native_object, objects[:2] if given else ()):
         if len(_held) >= MAX_HOLDERS:
             del _held[next(iter(_held))]
         held = _held.setdefault(id(holder), {})
-        for argument in given:
-            held.pop(argument.address, None)
-            held[argument.address] = dataclasses.replace(argument, object=None, word=0, held_with=call.integers())
-        while len(held) > MAX_HELD:
-            del held[next(iter(held))]
+        for view in [view for view, argument in held.items() if not _is_alive(argument)]:
+            del held[view]
+        for argument in given[: MAX_HELD + 1 - len(held)]:
+            held[argument.view] = dataclasses.replace(argument, object=None, word=0, held_with=call.integers())
         _core.know("holder", type(holder))
 
 

@@ -7,8 +7,12 @@
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/randn_like.h>
 #include <ATen/ops/zeros.h>
+#include <torch/csrc/autograd/custom_function.h>
 #include <torch/csrc/utils/pybind.h>
+#include <torch/custom_class.h>
 #include <torch/library.h>
+
+#include <numeric>
 
 using at::Tensor;
 
@@ -88,6 +92,38 @@ Tensor scaled(const Tensor& x) {
   return x.sum();
 }
 
+Tensor greatest(const Tensor& x, bool starts_from_zero) {
+  Tensor result = starts_from_zero ? at::zeros({1}) : at::empty({1});
+  for (int64_t i = 0; i < x.numel(); ++i) *floats(result) = std::max(floats(x)[i], *floats(result));
+  return result;
+}
+
+double total_of_copy(const Tensor& x, int64_t first, int64_t end) {
+  Tensor copy = x.clone(at::MemoryFormat::Contiguous);
+  return std::accumulate(floats(copy) + first, floats(copy) + end, 0.0);
+}
+
+// `flaw` is 1 for a backward that takes its gradient for dense, and 2 for one that writes half of its result.
+struct Doubled : torch::autograd::Function<Doubled> {
+  static Tensor forward(torch::autograd::AutogradContext* context, const Tensor& x, int64_t flaw) {
+    return context->saved_data["flaw"] = flaw, x.mul(2);
+  }
+  static std::vector<Tensor> backward(torch::autograd::AutogradContext* context, std::vector<Tensor> grads) {
+    int64_t flaw = context->saved_data["flaw"].toInt();
+    Tensor grad = flaw == 1 ? grads[0] : grads[0].contiguous(), result = dense_like(grad);
+    for (int64_t i = 0; i < grad.numel() / (flaw == 2 ? 2 : 1); ++i) floats(result)[i] = 2 * floats(grad)[i];
+    return {result, Tensor()};
+  }
+};
+
+struct Canvas : torch::CustomClassHolder {
+  Tensor owner;
+  float* pixels = nullptr;
+  void point_at(Tensor x) { pixels = floats(x); }
+  void hold(Tensor x) { point_at(owner = x); }
+  void paint(int64_t n) { std::fill_n(pixels, n, 2); }
+};
+
 struct Grid {
   std::vector<float> cells = std::vector<float>(64, 1.0f);
   const float* bound = nullptr;
@@ -104,6 +140,7 @@ TORCH_LIBRARY(bound, m) {
   m.def("scaled(Tensor x) -> Tensor", scaled);
   m.def("scaled_(Tensor(a!) x) -> Tensor", scaled);
   m.def("fill_(Tensor(a!) out, *, int n) -> ()", fill);
+  m.class_<Canvas>("Canvas").def(torch::init<>()).def("point_at", &Canvas::point_at).def("hold", &Canvas::hold).def("paint", &Canvas::paint);
 }
 
 PYBIND11_MODULE(bound, m) {
@@ -113,6 +150,9 @@ PYBIND11_MODULE(bound, m) {
   BIND(fill_all), BIND(noisy), BIND(view_of), BIND(blob), BIND(stack_blob), BIND(blob_with_deleter);
   m.def("fill", fill, py::arg("out"), py::arg("n"));
   m.def("fill_badly_split", [](Tensor out) { fill(out, out.numel() + (at::get_num_threads() == 37)); });
+  BIND(greatest), BIND(total_of_copy);
+  m.def("doubled", [](const Tensor& x, int64_t flaw) { return Doubled::apply(x, flaw); });
+  py::class_<Canvas>(m, "Canvas").def(py::init()).def("hold", &Canvas::hold).def("paint", &Canvas::paint).def_property("target", nullptr, &Canvas::point_at);
   m.def("first_stride", [](const Tensor& x) { return x.stride(0); });
   m.def("crash", [](const Tensor& x) { return x.is_contiguous() ? x : (abort(), x); });
   m.def_submodule("inner").def("fill", fill);

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import functools
 
-from tensorsan.checks import bounds
+from tensorsan.checks import bounds, symbols
 from tensorsan.checks.claim import Claim
+from tensorsan.events import Event
 from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import memory
@@ -16,6 +17,7 @@ from tensorsan.watch.replay.sandbox import Child, tell
 
 # Anything further out reaches a real guard page, or is not about this storage.
 REACH = 1 << 16
+PADDING = 64
 
 
 def examine(call: ForeignCall, deadline: float) -> Claim | None:
@@ -23,8 +25,10 @@ def examine(call: ForeignCall, deadline: float) -> Claim | None:
     if not storages:
         return None
     keep = [argument.view.storage for argument in call.arguments]
-    for at_start in (True, False) if any(map(_has_room_after, storages)) else (True,):
+    for at_start in (True, False) if call.may_allocate or any(map(_has_room_after, storages)) else (True,):
         outcome = Child(functools.partial(_repeat, call, storages, at_start), keep).outcome(deadline)
+        if outcome.fault and (claim := _of_own_tensor(outcome.fault)):
+            return claim
         placed = outcome.told or []
         for (storage, arguments), start in zip(storages.items(), placed, strict=False):
             offset = outcome.fault["address"] - start if outcome.fault else 0
@@ -36,6 +40,20 @@ def examine(call: ForeignCall, deadline: float) -> Claim | None:
             if not outcome.fault.get("write") or outcome.fault.get("foreseen") or not arguments[0].generation:
                 return bounds.near_miss(arguments[0].view, arguments[0].name, offset, outcome.fault)
     return None
+
+
+def _of_own_tensor(fault: Event) -> Claim | None:
+    """A small over-read of a tensor that the call made. The real call shows the rest better."""
+    block = fault.get("block", {})
+    if not block.get("live") or _core.block_at(block["data"]) or (fault.get("write") and not fault.get("foreseen")):
+        return None
+    offset, code = fault["address"] - block["data"], symbols.culprit(fault["native"])
+    # torch's own kernels may count on the padding that they usually have.
+    if not -PADDING <= offset < block["size"] + -block["size"] % PADDING or "/torch/lib/" in (
+        (code and code.library) or ""
+    ):
+        return None
+    return bounds.near_miss_of_own(block["size"], offset, fault)
 
 
 def _has_room_after(storage: range) -> bool:
@@ -78,4 +96,5 @@ def _repeat(call: ForeignCall, storages: dict[range, list[Argument]], at_start: 
         ]
         memory.write_word(moved[0] if moved else word, value)
     tell(placed)
+    _core.sandbox_allocate(at_start, not at_start, 0)
     call.function(*memory.substitute(call.args, numbers), **memory.substitute(call.kwargs, numbers))

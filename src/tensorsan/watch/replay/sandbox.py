@@ -19,7 +19,7 @@ from tensorsan.events import Event, parse_event
 from tensorsan.watch import _core
 
 WAIT_FOR_ANY_CHILD = 0x40000000  # __WALL
-REACHES_OUTSIDE = "in a copy of the process the call reaches outside, as to a file or with a signal"
+REACHES_OUTSIDE = "the call reaches outside the process, as to a file or with a signal, so it cannot be repeated"
 RESULT_MARK = b"\0result\0"
 
 _output = -1

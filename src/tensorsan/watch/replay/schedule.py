@@ -55,7 +55,10 @@ def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> Argument
         claim: Claim | None = strides.examine(call, start + DEADLINE_SECONDS) if has_layouts else None
         claim = claim or edges.examine(call, time.monotonic() + DEADLINE_SECONDS)
         if not claim and unwritten.applies_to(call):
-            return unwritten.examine(call, time.monotonic() + DEADLINE_SECONDS)
+            found = unwritten.examine(call, time.monotonic() + DEADLINE_SECONDS)
+            if isinstance(found, Argument):
+                return found
+            claim = found
     except Inconclusive as reason:
         _given_up.add(name)
         _skip(name, str(reason))
@@ -63,7 +66,7 @@ def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> Argument
     finally:
         _spent += time.monotonic() - start
     if claim:
-        claims.record(claim)
+        claims.record(claim.about(call.title) if call.title else claim)
     return None
 
 

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from tensorsan.checks import uninitialized
+from tensorsan.checks.claim import Claim
 from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import results
@@ -18,10 +20,11 @@ MAX_SUSPECTS = 6
 # The bytes of 8192.0, which is exact in each of these.
 FILLERS = {"float64": bytes(6) + b"\xc0\x40", "float32": b"\0\0\0\x46", "bfloat16": b"\0\x46", "float16": b"\0\x70"}
 SIGN = 0x80
+OWN = -1  # In place of an argument's index: the tensors that the call makes.
 
 
 def applies_to(call: ForeignCall) -> bool:
-    return any(map(_is_suspect, call.arguments))
+    return call.may_allocate or any(map(_is_suspect, call.arguments))
 
 
 def _is_suspect(argument: Argument) -> bool:
@@ -29,19 +32,20 @@ def _is_suspect(argument: Argument) -> bool:
     return block is not None and block[2]
 
 
-def examine(call: ForeignCall, deadline: float) -> Argument | None:
-    """The argument whose unwritten elements matter, if any."""
+def examine(call: ForeignCall, deadline: float) -> Argument | Claim | None:
+    """The argument whose unwritten elements matter, or a claim about a tensor that the call makes itself."""
     keep = [argument.view.storage for argument in call.arguments]
     index = Child(functools.partial(_find_guilty, call), keep).value(deadline)
-    return None if index is None else call.arguments[index]
+    return None if index is None else uninitialized.of_own_tensor() if index == OWN else call.arguments[index]
 
 
 def _find_guilty(call: ForeignCall) -> int | None:
     """Runs in the sandbox."""
     call.unbox()
-    suspects = list(filter(_is_suspect, call.arguments))
+    suspects = [index for index, argument in enumerate(call.arguments) if _is_suspect(argument)]
+    suspects += [OWN] * call.may_allocate
 
-    def attempt(negative: Sequence[Argument]) -> Any:
+    def attempt(negative: Sequence[int]) -> Any:
         return Child(functools.partial(_repeat, call, suspects, negative)).outcome().value
 
     baseline = attempt([])
@@ -51,15 +55,20 @@ def _find_guilty(call: ForeignCall) -> int | None:
         other = attempt([suspect])
         # A kernel that reads the clock, or whose threads race, differs from itself.
         if _differ(baseline, other) and attempt([]) == baseline and attempt([suspect]) == other:
-            return call.arguments.index(suspect)
+            return suspect
     return None
 
 
-def _repeat(call: ForeignCall, suspects: Sequence[Argument], negative: Sequence[Argument]) -> list[Any]:
+def _repeat(call: ForeignCall, suspects: Sequence[int], negative: Sequence[int]) -> list[Any]:
     for suspect in [*negative, *suspects]:
-        filler = FILLERS[suspect.view.dtype]
-        _core.sandbox_refill(suspect.view.base, filler[:-1] + bytes([filler[-1] | SIGN * (suspect in negative)]))
+        sign = SIGN * (suspect in negative)
+        if suspect == OWN:
+            _core.sandbox_allocate(False, False, FILLERS["float32"][-1] | sign)
+        else:
+            view = call.arguments[suspect].view
+            _core.sandbox_refill(view.base, FILLERS[view.dtype][:-1] + bytes([FILLERS[view.dtype][-1] | sign]))
     result = call.function(*call.args, **call.kwargs)
+    _core.sandbox_allocate(False, False, 0)
     return [*results.flatten(result), *(Values.of(argument.view) for argument in call.arguments)]
 
 
@@ -80,6 +89,6 @@ def _without_fillers(first: Any, second: Any) -> tuple[Any, Any]:
     torch = sys.modules["torch"]
     data = bytearray(first.data), bytearray(second.data)
     a, b = (torch.frombuffer(each, dtype=torch.uint8) for each in data)
-    is_filler = torch.isin(a, a.new_tensor([filler[-1] for filler in FILLERS.values()])) & (b == a | SIGN)
+    is_filler = (a < SIGN) & (b == a | SIGN)
     a[is_filler] = b[is_filler] = 0
     return dataclasses.replace(first, data=bytes(data[0])), dataclasses.replace(second, data=bytes(data[1]))

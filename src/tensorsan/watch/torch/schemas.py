@@ -19,6 +19,14 @@ def is_defined_in_python(name: str) -> bool:
     return name in sys.modules["torch"].library._defs
 
 
+def name_foreign_method(method: Any) -> str | None:
+    """Such as "Index.search", for a ScriptMethod of a C++ class that is not torch's own."""
+    path, _, cls = method.raw_owner._type().qualified_name().rpartition(".")
+    home, _, namespace = path.rpartition(".")
+    is_foreign = home == "__torch__.torch.classes" and namespace not in (*facts.TORCH_NAMESPACES, "rnn", "xnnpack")
+    return f"{cls}.{method.name}" if is_foreign else None
+
+
 def describe_operator(name: str, overload: str) -> tuple[int, int, bytes, tuple[str, ...]] | None:
     """The flags, the place of `beta`, and each argument's use and name. See native/operators.h."""
     torch = sys.modules["torch"]

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorsan.watch import _core, handlers, inspection
 from tensorsan.watch.cuda import setup as cuda
-from tensorsan.watch.torch import layouts, schemas
+from tensorsan.watch.torch import backward, layouts, schemas
 
 TENSOR_HOOKS = {
     "data_ptr": "data_ptr",
@@ -80,6 +80,12 @@ def _wrap_functions(torch: Any) -> None:
     if switch := getattr(getattr(torch._C._dynamo, "eval_frame", None), "set_eval_frame", None):
         _core.know("frame_hook_switch", switch)
     handlers.register(inspection.on_foreign_call)
+    _core.wrap(vars(torch._C._ImperativeEngine).get("run_backward"), "backward", "backward")
+    handlers.register(backward.on_backward)
+    handlers.register(backward.on_backward_step)
+    if hasattr(torch._C.ScriptMethod, "raw_owner"):
+        _core.wrap(vars(torch._C.ScriptMethod)["__call__"].__func__, "script_method", "a method of torch.classes")
+        handlers.register(schemas.name_foreign_method)
 
 
 def _keep_custom_operators_in_the_dispatcher(torch: Any) -> None:

@@ -1,0 +1,47 @@
+"""Inspects the steps of backward that extensions wrote in C++, which autograd calls by no route that the core sees."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tensorsan.watch import _core
+from tensorsan.watch.foreign_call import Argument, ForeignCall
+from tensorsan.watch.replay import schedule
+
+PREFIX = "torch::autograd::CppNode<"
+MAX_NODES = 100_000
+FIRST_STEPS = 4  # Of each function in one graph.
+
+
+def on_backward(roots: Iterable[Any]) -> None:
+    """Called before a backward pass, if a foreign call has been inspected since the last."""
+    pending: list[Any] = [getattr(root, "grad_fn", None) or getattr(root, "node", None) for root in roots]
+    seen: set[Any] = {None}
+    hooked: list[str] = []
+    while pending and len(seen) < MAX_NODES:
+        if (node := pending.pop()) in seen:
+            continue
+        seen.add(node)
+        pending += [following for following, _ in node.next_functions]
+        if type(node).__name__ == "CppFunction" and (name := node.name()).startswith(PREFIX):
+            hooked.append(name)
+            if hooked.count(name) <= FIRST_STEPS:
+                node.register_prehook(_before_step)
+
+
+def _before_step(gradients: tuple[Any, ...]) -> None:
+    _core.inspect("on_backward_step", gradients)
+
+
+def on_backward_step(gradients: tuple[Any, ...], others_busy: bool) -> None:
+    node = sys.modules["torch"]._C._current_autograd_node()
+    arguments = [
+        Argument.of({**fields, "position": position})
+        for position, gradient in enumerate(gradients)
+        for fields in _core.arguments_in(gradient)
+    ]
+    if node is not None and not any(argument.broken for argument in arguments):
+        title = f"the backward of {node.name().removeprefix(PREFIX).removesuffix('>').rpartition('::')[2]}"
+        schedule.consider(ForeignCall("extension", arguments, node, gradients, title=title), False, others_busy)
