@@ -25,8 +25,9 @@ def is_told_layout(view: View, integers: Sequence[int], views: Sequence[View]) -
     matrices = [other for other in views if len(other.sizes) > 1]
     if len(matrices) >= 3 and len(integers) == 3 and set(integers) <= set(view.sizes):  # The three sizes of a product.
         return not any(matrix.is_contiguous for matrix in matrices)  # Where all are transposed, that is meant.
-    # A stride often equals a size, so it has to be there besides the sizes.
-    beyond_sizes = Counter(integers) - Counter(view.sizes)
+    # A stride often equals a size, so it has to be there besides the sizes, or the count that stands for them.
+    has_sizes = set(view.sizes) - {1} <= set(integers)
+    beyond_sizes = Counter(integers) - Counter(view.sizes) - Counter([] if has_sizes else [view.numel])
     if view.is_contiguous:
         return view.data != view.base and view.info.offset in beyond_sizes
     moving = [d for d, size in enumerate(view.sizes) if size > 1]

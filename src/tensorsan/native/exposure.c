@@ -205,14 +205,17 @@ PyObject *hook_array_write(Invocation *invocation) {
   if (invocation->thread->depth) boundary_note_callback(invocation->thread, frame_current());
   PyObject *result = invoke(invocation);
   bool is_assignment = invocation->wrapper->style == STYLE_SET_ITEM;
-  if (PyErr_Occurred()) return result;
+  if (PyErr_Occurred() || (!result && !is_assignment)) return result;
   if (invocation->self && (is_assignment || result == Py_None)) note_write_to_copy(invocation, invocation->self);
   if (!saved_shared_with_numpy) return result;
   const char *name = invocation_name(invocation);
   recheck_array(invocation->self, name);
-  /* A function with `out` returns what it wrote to. The others write to their first argument. */
-  bool returns_output = !is_assignment && result != Py_None;
-  recheck_array(returns_output ? result : invocation->count ? invocation->items[0] : NULL, name);
+  /* A function that returns an array returns what it wrote to. The others may write to any argument. */
+  View view;
+  bool returns_output = !is_assignment && (PyTuple_Check(result) || collect_array_view(result, &view));
+  if (returns_output) recheck_array(result, name);
+  for (Py_ssize_t i = 0; !returns_output && invocation->wrapper->hook != hook_ufunc && i < invocation->count; i++)
+    recheck_array(invocation->items[i], name);
   return result;
 }
 

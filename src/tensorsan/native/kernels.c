@@ -83,7 +83,8 @@ static bool start_tensor(Thread *thread, Call *call, const TensorImpl *tensor, U
     if (life->copy_state && !writes_to(call, block)) copy_read(block);
   }
   if (life->poisoned_as) track_poison(call, block, &view, use);
-  call_add_block(call, block, use_writes(use));
+  /* Schemas do not say that running statistics are written. */
+  call_add_block(call, block, use_writes(use) || call->operator->flags & OPERATOR_CHANGES_SAVED);
   return true;
 }
 

@@ -17,6 +17,8 @@ UNWRAPPED = {
     *("greenlet", "gevent", "uvloop", "ray", "grpc", "zmq", "google", "coverage", "pydantic_core", "wrapt"),
     *("yaml", "lxml", "regex", "markupsafe", "charset_normalizer", "psutil", "tokenizers", "safetensors", "mpi4py"),
 }
+# Of those, these write to arrays in place, which matters when autograd has saved one.
+ARRAY_WRITERS = ("cv2", "scipy.ndimage", "scipy.linalg")
 NATIVE_CALLABLES = ("cython_function_or_method", "nb_func", "nb_method")
 MAX_DEPTH = 4
 
@@ -25,7 +27,11 @@ def watch(module: object) -> None:
     members = vars(module) if isinstance(module, ModuleType) and type(module) is ModuleType else {}
     name = members.get("__name__")
     path = members.get("__file__")
-    if not isinstance(name, str) or not isinstance(path, str) or not path.endswith(".so") or not _is_foreign(name):
+    if not isinstance(name, str) or not isinstance(path, str) or not path.endswith(".so"):
+        return
+    if name.startswith(ARRAY_WRITERS):
+        _wrap_array_writers(members, name.partition(".")[0])
+    if not _is_foreign(name):
         return
     if "torchinductor" in path or "_inductor" in name:
         for function in members.values():
@@ -33,6 +39,14 @@ def watch(module: object) -> None:
                 _core.wrap(function, "generated", "a kernel from torch.compile")
         return
     _wrap_members(members, name.rpartition(".")[2], 0, set())
+
+
+def _wrap_array_writers(members: dict[str, object], package: str) -> None:
+    for name, member in members.items():
+        if type(member) is BuiltinFunction and member.__module__ != "builtins":
+            _core.wrap(member, "array_write", f"{package}'s {name}")
+        elif type(member).__name__ == "fortran":
+            _core.wrap_slot(type(member), "__call__", "array_write", f"a routine of {package}")
 
 
 def _is_foreign(module_name: object) -> bool:

@@ -106,3 +106,9 @@ def conversions_between_layouts():
     for sparse in (dense.to_sparse(), dense.to_sparse_csr(), dense.to_sparse_csc(), dense.to_sparse_bsr((2, 3))):
         assert torch.equal(sparse.to_dense(), dense)
     assert torch.sparse_coo_tensor(torch.zeros(2, 0), [], (0, 0)).to_dense().numel() == 0
+
+
+@faulty("out-of-bounds-write", "batch_norm_update_stats wrote")
+def running_statistics_too_short(fixed):
+    mean, variance = torch.ones(2, 5 if fixed else 4).unbind()
+    torch.batch_norm_update_stats(torch.rand(2, 5, 3), mean.clone(), variance.clone(), 0.1)  # CULPRIT

@@ -1,6 +1,8 @@
 """undeclared-mutation."""
 
 import numpy as np
+import scipy.linalg.blas
+import scipy.ndimage
 import torch
 from support import build
 from support.cases import faulty, legal
@@ -152,4 +154,20 @@ def end_of_a_large_saved_tensor(fixed):
     x = torch.ones(3_000_000)
     loss = (x * torch.ones(1, requires_grad=True)).sum()
     (x.clone() if fixed else x).numpy()[-5:] = 7  # CULPRIT
+    loss.backward()
+
+
+@faulty("undeclared-mutation", "scipy's")
+def filtered_in_place_by_scipy(fixed):
+    x = torch.rand(3, 3)
+    loss, image = (x * torch.ones(3, requires_grad=True)).sum(), x.numpy()
+    scipy.ndimage.gaussian_filter(image, 1, output=None if fixed else image)  # CULPRIT
+    loss.backward()
+
+
+@faulty("undeclared-mutation", "a routine of scipy")
+def scaled_in_place_by_blas(fixed):
+    x = torch.rand(9)
+    loss, vector = (x * torch.ones(9, requires_grad=True)).sum(), x.numpy()
+    scipy.linalg.blas.sscal(2, vector.copy() if fixed else vector)  # CULPRIT
     loss.backward()

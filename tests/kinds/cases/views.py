@@ -324,3 +324,10 @@ def computed_address_that_equals_a_rows():
         lib.fill(row.data_ptr(), 0, 8, 1)
     lib.fill(base + 64, 0, 16, 2)
     lib.fill(ctypes.c_void_p(x.data_ptr() + 32), 0, 24, 3)
+
+
+@faulty("strides-ignored")
+def count_that_equals_a_stride_in_bytes(fixed):
+    x, out = matrix(4, 5).t(), torch.empty(5, 4)
+    x = x.contiguous() if fixed else x
+    lib.twice(x.data_ptr(), out.data_ptr(), 20)  # CULPRIT

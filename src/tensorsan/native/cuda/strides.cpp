@@ -21,9 +21,15 @@ bool tells_strides(std::vector<int64_t> numbers, const View& view) {
   }
   // A stride often equals a size, so a whole row of them settles it first.
   if (lists_strides(numbers, view)) return true;
+  const auto take_out = [&](int64_t size) {
+    const auto found = std::find(numbers.begin(), numbers.end(), size);
+    return found != numbers.end() && (numbers.erase(found), true);
+  };
+  bool has_sizes = true;
+  int64_t count = 1;
   for (int dim = 0; dim < view.ndim; ++dim)
-    if (const auto size = std::find(numbers.begin(), numbers.end(), view.sizes[dim]); size != numbers.end())
-      numbers.erase(size);
+    has_sizes &= take_out(view.sizes[dim]) || view.sizes[dim] == 1, count *= view.sizes[dim];
+  if (!has_sizes) take_out(count);
   const auto is_given = [&](int64_t stride) {
     return std::count(numbers.begin(), numbers.end(), stride) ||
            std::count(numbers.begin(), numbers.end(), stride * itemsize);
