@@ -15,6 +15,7 @@
 #define MAX_NUMBERS 128
 #define MAX_DEPTH 3
 #define GENERATED_FRAMES 8
+#define FIRST_CALLS 64
 
 const DeviceBackend *device;
 
@@ -146,6 +147,14 @@ static bool add_inputs(Gathered *gathered, Call *call, Values inputs) {
 
 /* ---- foreign calls ---- */
 
+/* After the first of them, and then ever more rarely, backward is searched for an extension's steps. */
+static void note_foreign_call(const Gathered *gathered) {
+  static _Atomic uint64_t calls;
+  if (!gathered->on_device) return;
+  uint64_t count = ++calls;
+  if (count <= FIRST_CALLS || !(count & (count - 1))) thread_current()->inspected_since_backward = true;
+}
+
 /* The ints that data_ptr() returned last. Their identity tells `x.data_ptr()` from `x[0].data_ptr()`. Needs the GIL. */
 static struct {
   PyObject *number;
@@ -224,6 +233,7 @@ void device_foreign_start(Call *call, const Invocation *invocation) {
   for (Py_ssize_t at = 0; invocation->keywords && PyDict_Next(invocation->keywords, &at, &name, &value);)
     broken |= add_object(&gathered, call, value, position++, 0) != NULL;
   call->given_broken_on_device = broken;
+  note_foreign_call(&gathered);
   gathered.call.site = call_site(call);
   gathered.call.is_generated = is_called_by_generated_code(call->frame);
   if (!device->foreign_start(call, &gathered.call)) return;
@@ -262,6 +272,7 @@ void device_operator_start(Call *call, Values inputs) {
   gathered.call.converts = call->operator->flags & OPERATOR_CONVERTS;
   call->given_broken_on_device = add_inputs(&gathered, call, inputs);
   if (call->kind == CALL_FOREIGN) {
+    note_foreign_call(&gathered);
     gathered.call.site = call_site(call);
     if (device->foreign_start(call, &gathered.call)) device->foreign_prepare();
     return;

@@ -636,4 +636,12 @@ def doubles_declared_as_floats():
     return out
 
 
+@expect("strides-ignored")
+def backward_in_cpp_after_a_sum():
+    x = ramp(40).requires_grad_()
+    passed = ops.passed(x, FIXED)  # CULPRIT
+    passed.sum().backward()  # CULPRIT
+    return x.grad.shape
+
+
 kit.main(globals())

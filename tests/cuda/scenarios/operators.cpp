@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <c10/cuda/CUDAStream.h>
+#include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
 extern "C" {
@@ -49,6 +50,19 @@ Tensor squared_via_scratch(const Tensor &x, bool strict) {
   return scratch.clone();
 }
 
+// Its backward squares the gradient, which is enough to show how it reads it.
+struct Passed : torch::autograd::Function<Passed> {
+  static Tensor forward(torch::autograd::AutogradContext *context, const Tensor &x, bool strict) {
+    return context->saved_data["strict"] = strict, x.clone();
+  }
+  static std::vector<Tensor> backward(torch::autograd::AutogradContext *context, std::vector<Tensor> grads) {
+    const Tensor grad = context->saved_data["strict"].toBool() ? grads[0].contiguous() : grads[0];
+    Tensor out = at::empty(grad.sizes(), grad.options());
+    square(data(grad), data(out), grad.numel(), stream());
+    return {out, Tensor()};
+  }
+};
+
 Tensor shortened(const Tensor &x, int64_t length) {
   Tensor out = x.clone();
   const int64_t sizes[] = {length};
@@ -64,5 +78,6 @@ TORCH_LIBRARY(imagekit, library) {
   library.def("squared_checked", squared_checked);
   library.def("squared_from_storage", squared_from_storage);
   library.def("squared_via_scratch", squared_via_scratch);
+  library.def("passed", [](const Tensor &x, bool strict) { return Passed::apply(x, strict); });
   library.def("shortened", shortened);
 }

@@ -32,7 +32,14 @@ def on_backward(roots: Iterable[Any]) -> None:
 
 
 def _before_step(gradients: tuple[Any, ...]) -> None:
+    for gradient in gradients:
+        if type(gradient) is sys.modules["torch"].Tensor and gradient.is_cuda and _is_strided(gradient):
+            gradient.data_ptr()  # Tells the CUDA back end which view this address stands for in a launch.
     _core.inspect("on_backward_step", gradients)
+
+
+def _is_strided(tensor: Any) -> bool:
+    return bool(tensor.layout == sys.modules["torch"].strided and not tensor.is_nested)
 
 
 def on_backward_step(gradients: tuple[Any, ...], others_busy: bool) -> None:
