@@ -13,7 +13,7 @@ from tensorsan.report.json_format import render_json
 
 
 def finding(line: int, rank: int) -> Finding:
-    frame = Frame("/work/train.py", line, "step", 4, line, 30, "    lib.fill(x.data_ptr(), 97)")
+    frame = Frame("/project/train.py", line, "step", 4, line, 30, "    lib.fill(x.data_ptr(), 97)")
     return Finding(
         "use-after-free",
         "error",
