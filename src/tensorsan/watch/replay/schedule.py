@@ -21,6 +21,8 @@ SHARE = 0.01
 LAYOUT_SECONDS = 10.0
 # So that the functions which come first do not use up the time for all the others.
 NEWCOMER_SECONDS = 30.0
+# A DataLoader starts several workers in each epoch, so each gets only a part of the first two.
+WORKER_PART = 0.1
 DEADLINE_SECONDS = 10.0
 MAX_BYTES = 256 << 20
 MAX_REPEATS = 64
@@ -82,7 +84,8 @@ def _obstacle(call: ForeignCall, incomplete: bool, others_busy: bool, has_layout
     if incomplete or sum({a.view.base: a.view.storage_bytes for a in call.arguments}.values()) > MAX_BYTES:
         return "its arguments are too many or too large to repeat the call"
     is_newcomer = (call.name, has_layouts) not in _repeats
-    allowed = NEWCOMER_SECONDS if is_newcomer else LAYOUT_SECONDS if has_layouts else FIRST_SECONDS
+    part = WORKER_PART if sys.modules["torch"].utils.data.get_worker_info() else 1
+    allowed = NEWCOMER_SECONDS if is_newcomer else part * (LAYOUT_SECONDS if has_layouts else FIRST_SECONDS)
     if _spent <= allowed + SHARE * (time.monotonic() - _began):
         return None
     return f"the time set aside for repeating calls {'was used up' if is_newcomer else 'ran out after its first calls'}"
