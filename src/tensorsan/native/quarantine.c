@@ -5,8 +5,10 @@
 #include "events.h"
 
 #define FIRST_BLOCKS 256 /* Of each pair of lines, one that exposes and one that frees. */
-#define SHARE 64         /* Protection may take one part in this many of the time, */
-#define SAVINGS 20000000 /* and this many nanoseconds may be saved up. */
+/* Protection may take one part in SHARE of the time, and SAVINGS nanoseconds may be saved up. The program pays several
+ * times that, because the blocks that it gets in their place are not in the processor's cache. */
+#define SHARE 320
+#define SAVINGS 20000000
 
 static _Atomic uint32_t protected_by_lines[4096];
 static _Atomic int64_t paid_until;
