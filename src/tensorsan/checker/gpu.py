@@ -12,8 +12,8 @@ import torch
 from tensorsan.checker.attempts import Attempt, Plan, perform
 from tensorsan.checker.sample import Sample
 from tensorsan.checks.cuda.launches import CONTEXT_LOST
-from tensorsan.checks.diagnose import diagnose
-from tensorsan.events import Log, read_log
+from tensorsan.checks.diagnose import findings_since
+from tensorsan.events import Log
 from tensorsan.watch import _core, start
 from tensorsan.watch.cuda import setup
 
@@ -59,8 +59,7 @@ class _Attempts:
         except RuntimeError:
             if not self.backend.context_is_lost():
                 raise
-        events = read_log(self.log, offset)[0].values()
-        findings = [finding for event in events if event["count"] and (finding := diagnose(event))]
+        findings = findings_since(self.log, offset)
         if self.backend.context_is_lost():
             attempt = Attempt(ended=f"stopped the GPU with an assert or a trap, so {CONTEXT_LOST}")
             for finding in findings:

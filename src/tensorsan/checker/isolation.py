@@ -20,8 +20,8 @@ import torch
 
 from tensorsan.checker.attempts import UNFINISHED, Attempt, Plan, perform
 from tensorsan.checker.sample import Sample
-from tensorsan.checks.diagnose import diagnose
-from tensorsan.events import Log, read_log
+from tensorsan.checks.diagnose import findings_since
+from tensorsan.events import Log
 from tensorsan.watch import _core, start
 from tensorsan.watch.replay import schedule
 
@@ -111,8 +111,7 @@ class Laboratory:
         offset = os.stat(self.log.path).st_size
         outcome = in_child(lambda: perform(self.sample, plan, _watched, _core.count_unwritten), ATTEMPT_SECONDS)
         attempt = Attempt(ended=outcome) if isinstance(outcome, str) else outcome
-        events = read_log(self.log.path, offset)[0].values()
-        attempt.findings = [finding for event in events if event["count"] and (finding := diagnose(event))]
+        attempt.findings = findings_since(self.log.path, offset)
         return attempt
 
 

@@ -54,6 +54,12 @@ def diagnose(event: Event) -> Finding | None:
     return launch.add_launch(finding, event) if finding else None
 
 
+def findings_since(log: str, offset: int) -> list[Finding]:
+    """One for each event that has a finding of its own, so none about libraries."""
+    events = read_log(log, offset)[0].values()
+    return [finding for event in events if event["count"] and (finding := diagnose(event))]
+
+
 class Diagnosis:
     """Follows one log. Each event is worded once; its count is read anew each time."""
 

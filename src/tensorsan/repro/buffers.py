@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tensorsan.events import dense_strides
+
 Number = Any  # bool, int, float or complex
 
 
@@ -101,7 +103,7 @@ class Buffer:
     def compact(self) -> Buffer:
         """A contiguous tensor with the view's values."""
         tight = self.trimmed(0, 0)
-        strides = dense_strides(self.sizes)
+        strides = dense_strides(self.sizes, 1)
         dims = [dim for dim, pick in enumerate(self.window) if isinstance(pick, tuple)]
         values = {}
         for flat, value in tight.values.items():
@@ -112,10 +114,6 @@ class Buffer:
                 values = {flat + copy * stride: value for flat, value in values.items() for copy in range(size)}
         fields = {"fill": self.fill, "values": values, "device": self.device, "requires_grad": self.requires_grad}
         return Buffer.dense(self.dtype, self.sizes, **fields)
-
-
-def dense_strides(sizes: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(sizes[dim + 1 :]) for dim in range(len(sizes)))
 
 
 def with_layout(dtype: str, sizes: Sequence[int], strides: Sequence[int], offset: int, total: int) -> Buffer | None:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tensorsan.repro.buffers import Buffer, Random, dense_strides, with_layout
+from tensorsan.events import dense_strides
+from tensorsan.repro.buffers import Buffer, Random, with_layout
 from tensorsan.repro.code import TORCH, Call, Code, Module, Shared, Unknown, dotted, leaves, transform
 from tensorsan.repro.contents import contents
 from tensorsan.repro.program import Delete, Program, Statement, Variable, used
@@ -198,7 +199,7 @@ def _view(source: Any, known: Tensor, wanted: Tensor) -> Code:
     is_flat = known.strides == (1,) and not known.offset and wanted.end * wanted.itemsize <= known.end * known.itemsize
     if known.dtype != wanted.dtype:
         source = Code("{}.view({})", (source, dotted(TORCH, wanted.dtype)))
-    if is_flat and wanted.sizes and wanted.strides == dense_strides(wanted.sizes):
+    if is_flat and wanted.sizes and wanted.strides == dense_strides(wanted.sizes, 1):
         shape = "" if len(wanted.sizes) == 1 else f".view({', '.join(map(str, wanted.sizes))})"
         return Code(f"{{}}[{wanted.offset or ''}:{wanted.offset + math.prod(wanted.sizes)}]{shape}", (source,))
     return Code(f"{{}}.as_strided({wanted.sizes}, {wanted.strides}, {wanted.offset})", (source,))

@@ -29,9 +29,7 @@ def declared_type(call: ForeignCall, argument: Argument) -> Declared | None:
 
 def asks_for_fortran_order(call: ForeignCall, argument: Argument) -> bool:
     """As `numpy.ctypeslib.ndpointer(flags="F")` does."""
-    if call.route != "ctypes" or not _is_whole_argument(call, argument):
-        return False
-    declared = (call.function.argtypes or ())[argument.position : argument.position + 1]
+    declared = _ctypes_argtype(call, argument) if call.route == "ctypes" else ()
     return any((getattr(kind, "_flags_", None) or 0) & NUMPY_F_CONTIGUOUS for kind in declared)
 
 
@@ -58,13 +56,18 @@ def _is_whole_argument(call: ForeignCall, argument: Argument) -> bool:
     return 0 <= argument.position < len(call.args) and call.args[argument.position] is argument.object
 
 
+def _ctypes_argtype(call: ForeignCall, argument: Argument) -> tuple[Any, ...]:
+    """The argument's entry in `argtypes`, if it has one."""
+    if not _is_whole_argument(call, argument):
+        return ()
+    return tuple((call.function.argtypes or ())[argument.position : argument.position + 1])
+
+
 def _ctypes_types(call: ForeignCall, argument: Argument) -> Iterator[Declared]:
     ctypes = sys.modules["_ctypes"]
     holder = argument.object
     candidates = [_ctypes_field(ctypes, holder, argument.word) if argument.word else type(holder)]
-    if _is_whole_argument(call, argument):
-        candidates += (call.function.argtypes or ())[argument.position : argument.position + 1]
-    for candidate in candidates:
+    for candidate in [*candidates, *_ctypes_argtype(call, argument)]:
         if isinstance(candidate, type) and issubclass(candidate, (ctypes._Pointer, ctypes.Array)):
             element = candidate._type_  # type: ignore[attr-defined]
             while issubclass(element, ctypes.Array):

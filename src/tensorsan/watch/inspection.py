@@ -52,8 +52,9 @@ def _track_held(call: ForeignCall) -> None:
         held = _held.setdefault(id(holder), {})
         for view in [view for view, argument in held.items() if not _is_alive(argument)]:
             del held[view]
+        integers = call.integers()
         for argument in given[: MAX_HELD + 1 - len(held)]:
-            held[argument.view] = dataclasses.replace(argument, object=None, word=0, held_with=call.integers())
+            held[argument.view] = dataclasses.replace(argument, object=None, word=0, held_with=integers)
         _core.know("holder", type(holder))
 
 

@@ -99,9 +99,7 @@ def of_cffi(function: Any) -> Callee:
 def _extensions() -> Iterator[types.ModuleType]:
     """Those that were built on the fly are in no table, and take longer to find."""
     for search in (lambda: list(sys.modules.values()), gc.get_objects):
-        for module in search():
-            if type(module) is types.ModuleType and str(vars(module).get("__file__")).endswith(".so"):
-                yield module
+        yield from filter(_is_extension, search())
 
 
 def _search(owner: Any, label: str, name: str, depth: int = 0) -> str | None:

@@ -68,7 +68,7 @@ def _repeat(call: ForeignCall, change: tuple[View, int, bool] | None) -> list[An
     if change:
         _disturb(*change)
     result = call.function(*call.args, **call.kwargs)
-    return [*results.flatten(result), *(Values.of(argument.view) for argument in call.arguments)]
+    return results.with_arguments(result, call)
 
 
 def _disturb(layout: View, dimension: int, inverts: bool) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from tensorsan.events import View
 from tensorsan.watch import _core
+from tensorsan.watch.foreign_call import ForeignCall
 from tensorsan.watch.replay import memory
 
 MAX_DEPTH = 4
@@ -26,6 +27,11 @@ class Values:
     @classmethod
     def of(cls, view: View) -> Values:
         return cls(view.dtype, view.sizes, memory.contents(view))
+
+
+def with_arguments(result: Any, call: ForeignCall) -> list[Any]:
+    """All that a call has produced: its result, and what its arguments hold afterwards."""
+    return [*flatten(result), *(Values.of(argument.view) for argument in call.arguments)]
 
 
 def flatten(result: Any, depth: int = 0) -> list[Values | float | int]:

@@ -69,7 +69,7 @@ def _repeat(call: ForeignCall, suspects: Sequence[int], negative: Sequence[int])
             _core.sandbox_refill(view.base, FILLERS[view.dtype][:-1] + bytes([FILLERS[view.dtype][-1] | sign]))
     result = call.function(*call.args, **call.kwargs)
     _core.sandbox_allocate(False, False, 0)
-    return [*results.flatten(result), *(Values.of(argument.view) for argument in call.arguments)]
+    return results.with_arguments(result, call)
 
 
 def _differ(first: list[Any] | None, second: list[Any] | None) -> bool:
