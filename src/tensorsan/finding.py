@@ -137,6 +137,18 @@ class Unchecked:
 
     what: str
     why: str
+    count: int | None = field(default=None, compare=False)  # How many checks were skipped, where there were several.
+
+    def __str__(self) -> str:
+        return f"{self.what}: {self.why}" + (f" ({self.count:,} times)" if self.count else "")
+
+
+def merge_unchecked(entries: Iterable[Unchecked]) -> list[Unchecked]:
+    """One for each reason. What each process said only once is a state, such as a mode, and gets no count."""
+    counts: dict[Unchecked, list[int]] = {}
+    for entry in entries:
+        counts.setdefault(entry, []).append(entry.count or 1)
+    return [Unchecked(e.what, e.why, sum(each) if max(each) > 1 else None) for e, each in counts.items()]
 
 
 @dataclass

@@ -21,7 +21,7 @@ from tensorsan.checks.cuda import launch, launches, memory, streams
 from tensorsan.checks.loads import Loads
 from tensorsan.checks.scene import Scene
 from tensorsan.events import Event, read_log
-from tensorsan.finding import Finding, Report, Unchecked, merge
+from tensorsan.finding import Finding, Report, Unchecked, merge, merge_unchecked
 
 CHECKS: dict[str, Callable[[Scene], Finding | None]] = {
     "fault": faults.diagnose,
@@ -96,5 +96,9 @@ class Diagnosis:
 
     def report(self) -> Report:
         findings = merge(self.by_offset(is_final=True).values())
-        unchecked = [Unchecked(e["what"], e["why"]) for e in self.events.values() if e["type"] == "unchecked"]
-        return Report(findings, list(dict.fromkeys(unchecked + self._loads.unchecked())))
+        unchecked = [
+            Unchecked(event["what"], event["why"], int(event.get("times", "").strip() or 1))
+            for event in self.events.values()
+            if event["type"] == "unchecked"
+        ]
+        return Report(findings, merge_unchecked(unchecked + self._loads.unchecked()))

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from typing import TextIO
 
 from tensorsan.errors import EXIT_FINDINGS, UsageError
-from tensorsan.finding import Finding, Report, merge
+from tensorsan.finding import Finding, Report, merge, merge_unchecked
 from tensorsan.report import text
 from tensorsan.report.files import Destination
 from tensorsan.report.formats import FORMATS, destinations, write_reports
@@ -57,7 +57,7 @@ class Output:
         dropped: list[Finding] = []
         for finding in report.findings:
             (kept if self.keeps(finding) else dropped).append(finding)
-        unchecked = list(dict.fromkeys(report.unchecked))
+        unchecked = merge_unchecked(report.unchecked)
         suppressed = report.suppressed + len(merge(dropped))
         report = dataclasses.replace(report, findings=kept, unchecked=unchecked, suppressed=suppressed)
         if report.failed and ending:

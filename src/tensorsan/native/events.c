@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <link.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "forward.h"
@@ -12,6 +13,7 @@
 #define COUNT_AT 9
 #define COUNT_WIDTH 12
 #define RECORD_START "{\"count\":           1"
+#define TIMES_BLANKS "               "
 #define MAX_FRAMES 40
 
 typedef struct {
@@ -19,12 +21,23 @@ typedef struct {
   off_t offset;
 } Seen;
 
+typedef struct {
+  _Atomic uint64_t key, *times;
+} Gap;
+
+static Gap gaps[2048];
+static size_t gap_count;
+static uint64_t log_number;
 static Lock event_lock;
 static char log_path[PATH_MAX];
 static int pipe_descriptor = -1;
 static Seen seen[4096], *current;
 
-void events_open(const char *path) { strncpy(log_path, path, sizeof log_path - 1); }
+void events_open(const char *path) {
+  strncpy(log_path, path, sizeof log_path - 1);
+  log_number++;
+}
+
 void events_redirect(int descriptor) { pipe_descriptor = descriptor; }
 
 void events_close_pipe(void) {
@@ -214,12 +227,66 @@ void event_code(const char *key, const void *address) {
   json_close('}');
 }
 
+/* The digits in a record's "times": an aligned word within its blanks, mapped from the log. */
+static _Atomic uint64_t *map_times(off_t field) {
+  off_t word = (off_t)round_up((size_t)field, sizeof(uint64_t)), page = word & -(off_t)getpagesize();
+  int file = open(log_path, O_RDWR | O_CLOEXEC);
+  char *mapped =
+      file < 0 ? MAP_FAILED : mmap(NULL, (size_t)getpagesize(), PROT_READ | PROT_WRITE, MAP_SHARED, file, page);
+  if (file >= 0) close(file);
+  return mapped == MAP_FAILED ? NULL : (_Atomic uint64_t *)(mapped + (word - page));
+}
+
+static void count_up(_Atomic uint64_t *times) {
+  uint64_t before = *times, after;
+  do {
+    char digits[sizeof before];
+    memcpy(digits, &before, sizeof digits);
+    int at = sizeof digits - 1;
+    while (at >= 0 && digits[at] == '9') digits[at--] = '0';
+    if (at < 0) return;
+    digits[at] = digits[at] == ' ' ? '1' : (char)(digits[at] + 1);
+    memcpy(&after, digits, sizeof after);
+  } while (!atomic_compare_exchange_weak(times, &before, after));
+}
+
+static uint64_t mix_words(uint64_t hash, const char *text) {
+  size_t length = strlen(text);
+  for (uint64_t word; length >= sizeof word; text += sizeof word, length -= sizeof word)
+    memcpy(&word, text, sizeof word), hash = mix(hash, word);
+  return mix_text(hash, text);
+}
+
+static Gap *find_gap(uint64_t key) {
+  Gap *gap = &gaps[key % COUNT(gaps)];
+  while (gap->key && gap->key != key) gap = &gaps[(size_t)(gap - gaps + 1) % COUNT(gaps)];
+  return gap;
+}
+
 void event_unchecked(const char *what, const char *why) {
-  /* One serial number for all repeats, so that they are not counted. */
-  if (settings.sandboxed || !begin("unchecked", mix_text(0, what) | 1, 1)) return;
-  json_text("what", what);
-  json_text("why", why);
-  event_end();
+  if (settings.sandboxed) return;
+  uint64_t key = mix_words(mix_words(log_number, what), why) | 1;
+  Gap *gap = find_gap(key);
+  if (gap->key != key) {
+    static const char others[] = "other checks";
+    if (gap_count >= COUNT(gaps) / 2 && what != others) return event_unchecked(others, "too many reasons to list");
+    int saved_errno = errno;
+    begin("unchecked", 0, 0);
+    if (!(gap = find_gap(key))->key && gap_count + 1 < COUNT(gaps)) {
+      json_text("what", what);
+      json_text("why", why);
+      json_text("times", TIMES_BLANKS);
+      size_t length;
+      const char *line = json_finish(&length);
+      off_t start = append(line, length);
+      gap->times = start < 0 ? NULL : map_times(start + (off_t)(length - strlen(TIMES_BLANKS "\"}\n")));
+      gap->key = key;
+      gap_count++;
+    }
+    unlock(&event_lock);
+    errno = saved_errno;
+  }
+  if (gap->times) count_up(gap->times);
 }
 
 void event_plain(const char *type, const char *fields) {

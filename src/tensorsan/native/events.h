@@ -30,7 +30,8 @@ void event_view(const char *key, const View *view);
 void event_block(const char *key, const Block *block);
 void event_code(const char *key, const void *address);
 
-/* Says once for each `what` that something is not being checked. */
+/* Counts one skipped check. Each `what` and `why` becomes one line of the report, with its count, however the process
+ * ends. After the first time it takes no lock and makes no system call. Not between `event_begin` and `event_end`. */
 void event_unchecked(const char *what, const char *why);
 /* An event that is neither about a line nor ever a repeat. `fields` is a JSON object. */
 void event_plain(const char *type, const char *fields);

@@ -89,7 +89,7 @@ Reader = Callable[[Any], Any]
 
 # What the types alone do not say.
 _LIMITS: dict[str, tuple[Callable[[Any], object], str]] = {
-    "count": (lambda value: value >= 1, "should be at least 1"),
+    "count": (lambda value: value is None or value >= 1, "should be at least 1"),
     "suppressed": (lambda value: value >= 0, "should not be negative"),
     "kind": (_KIND.fullmatch, "is not the name of a kind"),
 }

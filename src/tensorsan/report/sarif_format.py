@@ -19,9 +19,7 @@ _ROOT = "%SRCROOT%"
 
 def render_sarif(report: Report) -> str:
     kinds = list(dict.fromkeys(finding.kind for finding in report.findings))
-    notifications = [
-        {"level": "note", "message": _message(f"unchecked: {item.what}: {item.why}")} for item in report.unchecked
-    ]
+    notifications = [{"level": "note", "message": _message(f"unchecked: {item}")} for item in report.unchecked]
     run = {
         "tool": {"driver": {"name": "tensorsan", "version": tensorsan.__version__, "rules": list(map(_rule, kinds))}},
         "columnKind": "unicodeCodePoints",

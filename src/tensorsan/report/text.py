@@ -130,7 +130,7 @@ def render_summary(report: Report, colour: bool = False, ending: str = "") -> st
     """What went unchecked, and the last line."""
     page = _Page(colour)
     for unchecked in report.unchecked:
-        page.entry("unchecked", f"{unchecked.what}: {unchecked.why}", "warning")
+        page.entry("unchecked", str(unchecked), "warning")
     summary = wording.tally(report) + (f"; {ending}" if ending else "")
     page.entry("tensorsan", summary, "error" if report.failed else "clean")
     return str(page)
