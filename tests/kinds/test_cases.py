@@ -4,9 +4,7 @@ import functools
 from pathlib import Path
 
 import pytest
-from support.cases import read_cases, run_cases
-
-from tensorsan.finding import KINDS
+from support.cases import judge, read_cases, run_cases
 
 FILES = {path.stem: path for path in sorted(Path(__file__).with_name("cases").glob("*.py"))}
 SETUPS = {
@@ -45,13 +43,4 @@ def kernel_has_markers():
 def test_case(file, setup, case):
     if setup == "markers" and (not kernel_has_markers() or "far" in case.name):
         pytest.skip("needs MADV_GUARD_INSTALL, whose fences are narrow")
-    assert outcomes(file, setup)[case.name, True] == (0, [])
-    if case.kind:
-        code, findings = outcomes(file, setup)[case.name, False]
-        assert findings, f"missed, with exit code {code}"
-        first = findings[0]
-        assert first.kind == case.kind, first
-        assert first.culprit.line in case.culprit_lines, first
-        assert case.says in first.message
-        assert first.help
-        assert code == (66 if KINDS[case.kind] == "error" and setup != "keep-going" else 0)
+    judge(case, outcomes(file, setup), stops=setup != "keep-going")

@@ -1,12 +1,18 @@
 """Many small programs for the price of one `import torch`: each case is a function that runs in a forked child.
 
-`@faulty("kind")` takes `fixed`, and must be named at a line that ends in `# CULPRIT` unless it is fixed.
-`@legal` must be clean. Both kinds of correct run must also finish, so they may assert their results.
+| Decorator | The function | Its run |
+|---|---|---|
+| `@faulty(kind, says, also=kinds)` | takes `fixed` | is named at a `# CULPRIT` line, and has no other fault |
+| `@noted(kind, says)` | may take `fixed` | finishes, with only notes, one of them at such a line |
+| `@legal` | takes nothing | finishes, with no finding at all. So does every fixed run. |
+
+`@unchecked(says)` beside one of these asks for an entry under `unchecked`. Runs that finish may assert their results.
 """
 
 import ast
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -17,7 +23,11 @@ from pathlib import Path
 CASE_SECONDS = 120
 
 
-def faulty(kind, says=""):
+def faulty(kind, says="", also=()):
+    return lambda function: function
+
+
+def noted(kind, says=""):
     return lambda function: function
 
 
@@ -25,43 +35,93 @@ def legal(function):
     return function
 
 
+def unchecked(says):
+    return lambda function: function
+
+
 @dataclass
 class Case:
     name: str
-    kind: str | None
-    says: str
     culprit_lines: set
+    runs: tuple  # The values of `fixed`. A case that does not take it counts as fixed if it is legal.
+    kind: str | None = None
+    says: str = ""
+    also: tuple = ()
+    is_note: bool = False
+    gap: str | None = None
+
+
+class Outcome(tuple):
+    """A run's exit code and its findings. `unchecked` has a line for each thing that it did not check."""
+
+    unchecked = ()
 
 
 def read_cases(path):
     source = Path(path).read_text()
     marked = {number for number, line in enumerate(source.splitlines(), 1) if line.endswith("# CULPRIT")}
     for node in ast.parse(source).body:
-        for decorator in getattr(node, "decorator_list", []):
-            if ast.unparse(decorator).startswith(("faulty(", "legal")):
-                kind, says, *_ = [*(argument.value for argument in getattr(decorator, "args", [])), "", ""]
-                own = {line for line in marked if node.lineno <= line <= node.end_lineno}
-                yield Case(node.name, kind or None, says, own)
+        marks = {ast.unparse(getattr(mark, "func", mark)): mark for mark in getattr(node, "decorator_list", [])}
+        if not marks.keys() & {"faulty", "noted", "legal"}:
+            continue
+        own = {line for line in marked if node.lineno <= line <= node.end_lineno}
+        runs = (False, True) if node.args.args else ("legal" in marks,)
+        mark = marks.get("faulty") or marks.get("noted")
+        args = map(ast.literal_eval, mark.args if mark else [])
+        kwargs = {keyword.arg: ast.literal_eval(keyword.value) for keyword in (mark.keywords if mark else [])}
+        gap = ast.literal_eval(marks["unchecked"].args[0]) if "unchecked" in marks else None
+        yield Case(node.name, own, runs, *args, **kwargs, is_note="noted" in marks, gap=gap)
 
 
 def run_cases(path, modes=(), environment=None):
-    """For each (name, fixed): its exit code and its findings."""
-    from tensorsan.checks.diagnose import diagnose
-    from tensorsan.events import Log, read_log
+    """The `Outcome` of each (name, fixed). `TENSORSAN_CASES`, a regular expression, picks cases by name."""
+    from tensorsan.checks.diagnose import Diagnosis
+    from tensorsan.events import Log
+    from tensorsan.finding import merge
     from tensorsan.runner.command import program_environment
 
     log = Log()
     env = {**program_environment(log.path, set(modes)), **(environment or {})}
     env["PYTHONPATH"] += os.pathsep + str(Path(__file__).parents[1])
     done = subprocess.run([sys.executable, "-m", "support.cases", path], env=env, stdout=subprocess.PIPE, check=True)
-    events = read_log(log.path)[0]
+    diagnosis = Diagnosis(log.path)
+    findings = diagnosis.by_offset(is_final=True)
     outcomes = {}
     for name, fixed, code, start, end in map(json.loads, done.stdout.splitlines()):
-        own = [event for offset, event in events.items() if start <= offset < end and event["count"]]
-        failures = [event["why"] for event in own if event["type"] == "unchecked" and "tensorsan's" in event["what"]]
+        own = [event for offset, event in diagnosis.events.items() if start <= offset < end and event["count"]]
+        gaps = [event for event in own if event["type"] == "unchecked"]
+        failures = [event["why"] for event in gaps if "tensorsan's" in event["what"]]
         assert not failures, (name, failures)
-        outcomes[name, fixed] = code, [finding for finding in map(diagnose, own) if finding]
+        outcome = Outcome((code, merge(finding for offset, finding in findings.items() if start <= offset < end)))
+        outcome.unchecked = [f"{event['what']}: {event['why']}" for event in gaps]
+        outcomes[name, fixed] = outcome
     return outcomes
+
+
+def judge(case, outcomes, stops=True):
+    """Asserts that a case's runs came out as its decorators say."""
+    from tensorsan.finding import KINDS
+
+    if True in case.runs:
+        assert outcomes[case.name, True] == (0, [])
+    if case.gap:
+        gaps = outcomes[case.name, case.runs[0]].unchecked
+        assert any(case.gap in gap for gap in gaps), gaps
+    if not case.kind:
+        return
+    code, findings = outcomes[case.name, False]
+    serious = [finding for finding in findings if finding.severity != "note"]
+    assert not (case.is_note and serious), serious
+    assert findings if case.is_note else serious, f"missed, with exit code {code} and {findings}"
+    first, *others = serious or findings
+    assert first.kind == case.kind, first
+    assert first.culprit.line in case.culprit_lines, first
+    assert case.says in first.message, first
+    assert first.help
+    for other in others:
+        assert other.kind in case.also or (other.kind == case.kind and other.culprit.line in case.culprit_lines), other
+    is_error = not case.is_note and any(KINDS[finding.kind] == "error" for finding in serious)
+    assert code == (66 if is_error and stops else 0)
 
 
 def _main(path):
@@ -69,13 +129,13 @@ def _main(path):
 
     functions = runpy.run_path(path)
     for case in read_cases(path):
-        for fixed in (False, True) if case.kind else (True,):
+        for fixed in case.runs if re.search(os.environ.get("TENSORSAN_CASES", ""), case.name) else ():
             before = os.stat(start.log_path()).st_size
             if (child := os.fork()) == 0:
                 __import__("signal").alarm(CASE_SECONDS)
                 os.dup2(2, 1)
                 try:
-                    functions[case.name](*([fixed] if case.kind else []))
+                    functions[case.name](*([fixed] if len(case.runs) == 2 else []))
                 except BaseException:
                     traceback.print_exc()
                     os._exit(1)

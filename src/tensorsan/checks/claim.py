@@ -27,6 +27,7 @@ class Claim:
     access_bytes: int | None = None
     draws: bool = False
     native: list[Event] = field(default_factory=list)
+    is_note: bool = False  # A correct program could have left the same evidence. `help` says what would settle it.
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Claim:

@@ -9,7 +9,7 @@ from typing import Any
 from tensorsan.checks import sources, symbols
 from tensorsan.checks.claim import Claim
 from tensorsan.events import Event, View, dense_strides
-from tensorsan.finding import KINDS, Access, Finding, Frame, Step, TensorInfo
+from tensorsan.finding import KINDS, Access, Finding, Frame, Severity, Step, TensorInfo
 from tensorsan.grammar import article
 from tensorsan.views.picture import draw
 
@@ -132,9 +132,15 @@ class Scene:
         frame = frame_of(self.event.get(key))
         return [Step(key, frame, label)] if frame else []
 
-    def finding(self, kind: str, message: str, **fields: Any) -> Finding:
+    @property
+    def is_note(self) -> bool:
+        """A suspicion without proof. Its type ends in ":note", so that proof at the same line is not its repeat."""
+        return bool(self.event["type"].endswith(":note"))
+
+    def finding(self, kind: str, message: str, *, is_note: bool = False, **fields: Any) -> Finding:
         rank = self.event.get("rank", "")
-        finding = Finding(kind, KINDS[kind], message, culprit=self.culprit, pid=self.event["pid"], **fields)
+        severity: Severity = "note" if is_note or self.is_note else KINDS[kind]
+        finding = Finding(kind, severity, message, culprit=self.culprit, pid=self.event["pid"], **fields)
         finding.rank = int(rank) if rank.isascii() and rank.isdecimal() else None
         finding.tensor = finding.tensor and self._on_its_device(finding.tensor)
         finding.host = None if finding.rank is None else os.uname().nodename
@@ -171,6 +177,7 @@ class Scene:
         return self.finding(
             claim.kind,
             claim.message,
+            is_note=claim.is_note,
             label=claim.label,
             help=claim.help,
             notes=claim.notes,

@@ -13,7 +13,8 @@ from tensorsan.watch import _core
 
 def record(claim: Claim) -> None:
     # The kind is part of the type, so that two kinds on one line are not taken for repeats.
-    _core.emit(f"claim:{claim.kind}", json.dumps(dataclasses.asdict(claim)), KINDS[claim.kind] == "error")
+    event_type = f"claim:{claim.kind}:note" if claim.is_note else f"claim:{claim.kind}"
+    _core.emit(event_type, json.dumps(dataclasses.asdict(claim)), KINDS[claim.kind] == "error" and not claim.is_note)
 
 
 class LiveMemory:
