@@ -31,6 +31,7 @@ FUNCTION(set_torch_layout) {
     if (index < COUNT(torch_layout.dtypes)) torch_layout.dtypes[index] = dtype_named(name, itemsize);
   }
   if (PyErr_Occurred()) return NULL;
+  if (!tensors_bind()) return PyErr_Format(PyExc_LookupError, "the dispatcher's state");
   torch_layout.tensor_type = (PyTypeObject *)Py_NewRef(type);
   Py_RETURN_NONE;
 }

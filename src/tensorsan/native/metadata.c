@@ -18,6 +18,11 @@ static struct {
 } stand_ins[16];
 static atomic_int stand_in_count;
 
+/* The thread that held the lock may not exist in a child. */
+static void after_fork(void) { unlock(&stand_in_lock); }
+
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, after_fork); }
+
 void metadata_note_resize(const void *storage, const Site *site) {
   resizes[mix_pointer(0, storage) % COUNT(resizes)] = (typeof(*resizes)){storage, site};
 }

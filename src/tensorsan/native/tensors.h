@@ -13,12 +13,17 @@
   FIELD(tensor_sizes)       \
   FIELD(tensor_offset)      \
   FIELD(tensor_dtype)       \
+  FIELD(tensor_device)      \
   FIELD(tensor_keys)        \
+  FIELD(keys_python)        \
+  FIELD(key_python)         \
   FIELD(keys_required)      \
   FIELD(keys_allowed)       \
   FIELD(version_value)      \
   FIELD(storage_data)       \
   FIELD(storage_bytes)      \
+  FIELD(storage_allocator)  \
+  FIELD(meta_allocator)     \
   FIELD(record_sequence)    \
   FIELD(record_inputs)      \
   FIELD(record_outputs)     \
@@ -63,6 +68,11 @@ static inline Values value_items(const Value *value) {
                                              : (Values){value, value + 1};
 }
 
+/* Finds the functions of torch that `values_go_to_python` needs. */
+bool tensors_bind(void);
+/* Whether a `__torch_dispatch__`, of an argument or of a mode, takes the place of the kernel for these arguments. */
+bool values_go_to_python(Values inputs);
+
 static inline TensorImpl *tensor_of(PyObject *object) {
   bool is_tensor = torch_layout.tensor_type && PyObject_TypeCheck(object, torch_layout.tensor_type);
   return is_tensor ? FIELD_AT(TensorImpl *, object, tensor_object) : NULL;
@@ -70,7 +80,7 @@ static inline TensorImpl *tensor_of(PyObject *object) {
 
 typedef enum {
   TENSOR_UNDEFINED,
-  TENSOR_PLAIN, /* Strided, in host memory, and not a wrapper. */
+  TENSOR_PLAIN, /* Strided, in host memory, and not a stand-in for another tensor. */
   TENSOR_OTHER,
 } TensorKind;
 

@@ -13,6 +13,7 @@ from tensorsan.watch import _core, handlers
 WORD = 8
 INLINE_DIMS = 5
 VALUE_BYTES = 16  # c10::IValue: a payload and a tag.
+META_DEVICE = b"\x0e\xff"  # c10::Device: a type, and no index.
 
 
 class UnknownLayout(Exception):
@@ -57,7 +58,8 @@ def plain_torch(torch: Any) -> Iterator[None]:
 def measure_tensors(torch: Any) -> tuple[dict[str, int], list[tuple[int, str, int]]]:
     with plain_torch(torch):
         fields = _measure_fields(torch)
-        return fields | _measure_keys(torch, fields["tensor_keys"]), _measure_dtypes(torch, fields["tensor_dtype"])
+        fields |= _measure_keys(torch, fields["tensor_keys"]) | _measure_meta(torch, fields["tensor_dtype"])
+        return fields, _measure_dtypes(torch, fields["tensor_dtype"])
 
 
 def _measure_fields(torch: Any) -> dict[str, int]:
@@ -73,7 +75,7 @@ def _measure_fields(torch: Any) -> dict[str, int]:
 
     for _ in range(7):
         known.zero_()
-    version = find("version", tensor, lambda at: any(word(pointer(at) + i, 4) == 7 for i in (12, 16)), limit=sizes)
+    version = find("version", tensor, lambda at: any(word(pointer(at) + i, 4) == 7 for i in (12, 16, 24)), limit=sizes)
     return {
         "tensor_object": find("tensor", id(known), holds(tensor), limit=48),
         "storage_object": find("storage", id(storage), holds(storage._cdata), limit=48),
@@ -81,7 +83,7 @@ def _measure_fields(torch: Any) -> dict[str, int]:
         "storage_data": find("data", storage._cdata, holds(storage.data_ptr())),
         "storage_bytes": find("storage size", storage._cdata, holds(202)),
         "tensor_version": version,
-        "version_value": find("version", pointer(tensor + version), lambda at: word(at, 4) == 7, limit=24, step=4),
+        "version_value": find("version", pointer(tensor + version), lambda at: word(at, 4) == 7, limit=28, step=4),
         "tensor_sizes": sizes,
         "tensor_offset": offset,
         "tensor_dtype": offset + 2 * WORD,
@@ -101,7 +103,33 @@ def _measure_keys(torch: Any, offset: int) -> dict[str, int]:
     allowed = keys(ordinary) | keys(ordinary.conj()) | keys(torch._neg_view(ordinary))
     if not required or required & ~keys(ordinary) or not keys(torch.empty(1, device="meta")) & ~allowed:
         raise UnknownLayout("dispatch keys")
-    return {"keys_required": required, "keys_allowed": allowed}
+
+    class Dispatching(torch.Tensor):  # type: ignore[misc]
+        __torch_dispatch__ = classmethod(lambda *args: NotImplemented)
+
+    python = keys(torch.Tensor._make_subclass(Dispatching, ordinary)) & ~allowed
+    if not python:
+        raise UnknownLayout("the Python dispatch key")
+    python_key = int(torch._C.DispatchKey.Python)
+    return {"keys_required": required, "keys_allowed": allowed, "keys_python": python, "key_python": python_key}
+
+
+def _measure_meta(torch: Any, dtype_offset: int) -> dict[str, int]:
+    """Where a tensor names its device and a storage its allocator, and the allocator that hands out no memory."""
+    meta = torch.empty(1, device="meta")
+    storage = meta.untyped_storage()._cdata
+
+    def is_allocator(at: int) -> bool:
+        type_info = pointer(pointer(pointer(at)) - WORD)  # The word before a C++ object's virtual functions.
+        return text_at(pointer(type_info + WORD), "N2at6detail13MetaAllocatorE")
+
+    allocator = find("allocator", storage, is_allocator, limit=128)
+    device = find("device", meta._cdata + dtype_offset, lambda at: _core.peek(at, 2) == META_DEVICE, limit=6, step=1)
+    return {
+        "tensor_device": dtype_offset + device,
+        "storage_allocator": allocator,
+        "meta_allocator": pointer(storage + allocator),
+    }
 
 
 def _measure_dtypes(torch: Any, offset: int) -> list[tuple[int, str, int]]:
