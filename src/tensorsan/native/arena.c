@@ -35,6 +35,12 @@ static List quarantined;
 static size_t live_bytes, peak_live_bytes, pooled_bytes;
 static size_t quarantined_blocks, quarantined_bytes, quarantined_addresses;
 
+static struct {
+  Block *block;
+  char *page;
+} open_guards[64];
+static atomic_size_t open_guard_count;
+
 #define LINKS(block, offset) ((Links *)((char *)(block) + (offset)))
 #define BY_SIZE offsetof(Block, by_size)
 #define BY_AGE offsetof(Block, by_age)
@@ -272,7 +278,45 @@ void arena_zero(Block *block) {
   memset(span.start, 0, span_bytes(span));
 }
 
+/* Closes those of one block, or all. */
+static void close_guards(const Block *only) {
+  size_t kept = 0;
+  for (size_t i = 0; i < open_guard_count; i++) {
+    if (only && open_guards[i].block != only)
+      open_guards[kept++] = open_guards[i];
+    else
+      pages_close_for_reading(open_guards[i].block->fence, open_guards[i].page, page_size);
+  }
+  open_guard_count = kept;
+}
+
+static void close_guards_if_any(const Block *only) {
+  if (!atomic_load_explicit(&open_guard_count, memory_order_relaxed)) return;
+  lock(&arena_lock);
+  close_guards(only);
+  unlock(&arena_lock);
+}
+
+void arena_close_guards(void) { close_guards_if_any(NULL); }
+
+bool arena_open_guard(Block *block, const void *address) {
+  char *page = page_start(address);
+  bool is_open = false;
+  lock(&arena_lock);
+  for (size_t i = 0; i < open_guard_count; i++) is_open |= open_guards[i].page == page; /* By another worker. */
+  if (!is_open && block->state == BLOCK_LIVE && !span_holds(block->body, page)) {
+    if (open_guard_count == COUNT(open_guards)) close_guards(NULL);
+    is_open = pages_open_for_reading(block->fence, page, page_size);
+    open_guards[open_guard_count].block = block;
+    open_guards[open_guard_count].page = page;
+    open_guard_count += is_open;
+  }
+  unlock(&arena_lock);
+  return is_open;
+}
+
 void arena_free(Block *block, bool quarantine) {
+  close_guards_if_any(block);
   size_t bytes = span_bytes(block->body);
   quarantine &= block->fence != FENCE_NONE;
   if (quarantine) {
@@ -325,6 +369,18 @@ static Span take_damage(Span canary) {
 Span arena_take_damage(Block *block, size_t reach) {
   Span damage = take_damage(canary_after(block));
   return damage.start ? damage : take_damage(canary_before(block, reach));
+}
+
+Span arena_take_damage_if_live(BlockRef ref, size_t reach, Block *copy) {
+  if (!ref.block) return (Span){NULL, NULL};
+  /* A block stops being live only under the lock, and becomes live only once it is set up. */
+  lock(&arena_lock);
+  bool is_live =
+      __atomic_load_n(&ref.block->state, __ATOMIC_ACQUIRE) == BLOCK_LIVE && ref.block->generation == ref.generation;
+  Span damage = is_live ? arena_take_damage(ref.block, reach) : (Span){NULL, NULL};
+  if (damage.start) *copy = *ref.block;
+  unlock(&arena_lock);
+  return damage;
 }
 
 void arena_pause(void) { lock(&arena_lock); }

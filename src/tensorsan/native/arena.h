@@ -71,6 +71,13 @@ static inline Block *arena_find_live(const void *address) {
 #define CANARY_ALL 4096
 Span arena_take_damage(Block *block, size_t reach);
 bool arena_has_damage(const Block *block);
+/* The same for a block that another thread may be freeing. If there is damage, `copy` is the block as it was. */
+Span arena_take_damage_if_live(BlockRef ref, size_t reach, Block *copy);
+
+/* Lets reads, but not writes, through the guard page at `address`, until `arena_close_guards` or the block's free.
+ * False if the system refuses. Both may be called from the fault handler, and closing is free when none is open. */
+bool arena_open_guard(Block *block, const void *address);
+void arena_close_guards(void);
 
 /* Holds off every allocation and free, as a fork needs. */
 void arena_pause(void);

@@ -79,9 +79,7 @@ void block_expose(Thread *thread, Block *block, const Site *site, const char *ho
   thread->recent[thread->recent_count++ % RECENT_BLOCKS] = block_ref(block);
 }
 
-void block_check(Block *block, size_t reach, DamageTime when) {
-  Span damage = settings.sandboxed ? (Span){0} : arena_take_damage(block, reach);
-  if (!damage.start) return;
+static void report_damage(const Block *block, Span damage, DamageTime when) {
   const Life *life = &block->life;
   /* Whoever did it is gone. The best lead is the line that gave the address away. */
   if (event_begin("canary", when == DAMAGE_IN_THIS_CALL ? NULL : life->exposed ? life->exposed : life->made)) {
@@ -92,6 +90,18 @@ void block_check(Block *block, size_t reach, DamageTime when) {
     event_end();
   }
   verdict_error();
+}
+
+void block_check(Block *block, size_t reach, DamageTime when) {
+  Span damage = settings.sandboxed ? (Span){0} : arena_take_damage(block, reach);
+  if (damage.start) report_damage(block, damage, when);
+}
+
+void block_check_if_live(BlockRef ref, size_t reach, DamageTime when) {
+  if (settings.sandboxed || !block_if_live(ref)) return;
+  Block copy;
+  Span damage = arena_take_damage_if_live(ref, reach, &copy);
+  if (damage.start) report_damage(&copy, damage, when);
 }
 
 void block_report_overreach(const Block *block, const View *view, bool written) {
@@ -108,10 +118,7 @@ void block_report_overreach(const Block *block, const View *view, bool written) 
 void blocks_check_all(void) {
   Block *block;
   for (size_t i = 0; (block = arena_block(i)); i++) {
-    arena_pause(); /* A daemon thread may be freeing it, or setting it up. */
-    bool damaged = block->state == BLOCK_LIVE && arena_has_damage(block);
-    arena_resume();
-    if (damaged) block_check(block, CANARY_ALL, DAMAGE_EARLIER);
+    block_check_if_live(block_ref(block), CANARY_ALL, DAMAGE_EARLIER); /* Daemon threads are still running. */
     if (block->state == BLOCK_LIVE && block->life.copy_state == COPY_WRITTEN) copy_outlived_program(block);
   }
 }

@@ -14,6 +14,8 @@ void block_expose(Thread *thread, Block *block, const Site *site, const char *ho
 typedef enum { DAMAGE_IN_THIS_CALL, DAMAGE_EARLIER } DamageTime;
 /* Records an error if the canaries around it have changed. */
 void block_check(Block *block, size_t reach, DamageTime when);
+/* The same for a block that the calling thread does not hold, so that another may be freeing it. */
+void block_check_if_live(BlockRef ref, size_t reach, DamageTime when);
 /* The same for every block, as the program ends. */
 void blocks_check_all(void);
 /* An operator is about to use all of a view that runs past its block's end. */

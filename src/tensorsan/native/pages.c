@@ -38,8 +38,8 @@ size_t pages_mapping_limit(void) {
   return known ? strtoul(text, NULL, 10) : 65530;
 }
 
-bool pages_map(char *start, size_t bytes) {
-  char *mapped = mmap(start, bytes, READ_WRITE, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+static bool map_exactly(char *start, size_t bytes, int protection, int flags) {
+  char *mapped = mmap(start, bytes, protection, ANONYMOUS | MAP_FIXED_NOREPLACE | flags, -1, 0);
   if (mapped == start) return true;
   if (mapped != MAP_FAILED) { /* Before Linux 4.17 the address is only a hint. */
     munmap(mapped, bytes);
@@ -47,6 +47,8 @@ bool pages_map(char *start, size_t bytes) {
   }
   return false;
 }
+
+bool pages_map(char *start, size_t bytes) { return map_exactly(start, bytes, READ_WRITE, 0); }
 
 void *pages_table(size_t bytes) {
   void *table = mmap(NULL, bytes, READ_WRITE, ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -74,6 +76,16 @@ void pages_protect(Fence fence, char *start, size_t bytes) {
 
 bool pages_unprotect(Fence fence, char *start, size_t bytes) {
   return fence == FENCE_HOLE ? !mprotect(start, bytes, READ_WRITE) : pages_open(fence, start, bytes);
+}
+
+bool pages_open_for_reading(Fence fence, char *start, size_t bytes) {
+  if (fence == FENCE_HOLE) return map_exactly(start, bytes, PROT_READ, 0);
+  return fence == FENCE_MARKER && !mprotect(start, bytes, PROT_READ) && pages_open(fence, start, bytes);
+}
+
+void pages_close_for_reading(Fence fence, char *start, size_t bytes) {
+  pages_close(fence, start, bytes);
+  if (fence == FENCE_MARKER) mprotect(start, bytes, READ_WRITE);
 }
 
 void pages_zero(char *start, size_t bytes) {

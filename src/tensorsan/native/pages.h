@@ -31,6 +31,10 @@ void pages_close(Fence fence, char *start, size_t bytes);
 void pages_protect(Fence fence, char *start, size_t bytes);
 bool pages_unprotect(Fence fence, char *start, size_t bytes);
 
+/* Lets reads through a closed range, which then holds zeros, and closes it again. */
+bool pages_open_for_reading(Fence fence, char *start, size_t bytes);
+void pages_close_for_reading(Fence fence, char *start, size_t bytes);
+
 void pages_zero(char *start, size_t bytes);
 bool pages_are_mapped(const char *start, size_t bytes);
 /* Whether another process may be able to write there. Slow. */
