@@ -26,6 +26,7 @@ typedef struct {
 
   /* For the checks. */
   bool hashed, poisoned;
+  bool raced; /* See writers.h. */
   uint64_t hash;
 } Argument;
 
