@@ -86,12 +86,16 @@ void observer_start(const void *record) {
     top->boundary->disturbed = true;
   /* An extension's operator that calls itself again, below autograd, is still one call. */
   if (parent && parent->operator == operator && parent->kind == CALL_FOREIGN) return;
-  Call *call = call_push(thread, operator->flags & OPERATOR_FOREIGN ? CALL_FOREIGN : CALL_OPERATOR, record,
-                         operator->name, frame);
+  /* A __torch_dispatch__ may do anything or nothing with the arguments. What it does run is observed in turn. */
+  Values inputs = inputs_of(record);
+  CallKind kind = values_go_to_python(inputs)          ? CALL_QUIET
+                  : operator->flags & OPERATOR_FOREIGN ? CALL_FOREIGN
+                                                       : CALL_OPERATOR;
+  Call *call = call_push(thread, kind, record, operator->name, frame);
   if (!call) return;
   call->operator = operator;
   if (sequence >= 0) forward_note(thread, sequence, call_site(call));
-  Values inputs = inputs_of(record);
+  if (kind == CALL_QUIET) return;
   (call->kind == CALL_FOREIGN ? foreign_start : kernel_start)(thread, call, inputs);
   if (device) device_operator_start(call, inputs);
 }
@@ -103,7 +107,7 @@ static void observer_end(const void *record, void *context) {
   if (mode == OBSERVER_PROBING) return probe(thread, "end", record);
   Call *call = call_reopen(thread, record);
   if (!call) return;
-  if (call->operator) {
+  if (call->operator && call->kind != CALL_QUIET) {
     Values outputs = FIELD_AT(Values, record, record_outputs);
     /* Even a view of a released storage may be refused, with an error that says nothing of the cause. */
     if (call->misfit_storage && is_raising())

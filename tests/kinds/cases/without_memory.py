@@ -12,6 +12,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 warnings.simplefilter("ignore")
@@ -123,6 +124,31 @@ def sharded_and_clipped():
         model(torch.ones(2, 4)).sum().backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         torch.optim.AdamW(model.parameters()).step()
+
+
+@legal
+def released_weight_in_a_dry_run():
+    weight = torch.ones(4, 4)
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        fake = mode.from_tensor(weight)
+        weight.untyped_storage().resize_(0)
+        assert (weight @ fake).shape == (4, 4)
+
+
+@faulty("bad-metadata", "released")
+def mode_that_brings_a_weight_back(fixed):
+    weight = torch.ones(4)
+
+    class Offloaded(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if fixed:
+                weight.untyped_storage().resize_(16)
+                weight.fill_(1)
+            return func(*args, **kwargs or {})  # CULPRIT
+
+    weight.untyped_storage().resize_(0)
+    with Offloaded():
+        weight * 2
 
 
 @faulty("out-of-bounds-write")
