@@ -25,6 +25,7 @@ typedef struct {
   uint8_t ndim;
 
   const DType *poisoned_as;  /* Set while it may hold bytes that nothing wrote. */
+  Span handed;               /* Holds every view of it that foreign code has been given or has returned. */
   uint64_t address_taken_at; /* When the program last asked for the address of all of it, in ticks. */
   uint64_t last_read;        /* In ticks. */
 

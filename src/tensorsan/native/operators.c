@@ -2,6 +2,7 @@
 
 #include "arguments.h"
 #include "callback.h"
+#include "events.h"
 
 #define TABLE_SIZE 16384
 #define WAYS 16
@@ -51,8 +52,10 @@ const Operator *operator_find(Thread *thread, const void *schema) {
     if (operator && operator->schema != schema) continue;
     if ((!operator || is_stale(operator, name, overload)) && (operator = describe(thread, schema, name, overload)))
       *slot = operator;
+    if (!operator) event_unchecked("some operators", "their first calls came from a thread that Python does not know");
     return operator && operator->exists ? operator : NULL;
   }
+  event_unchecked("some operators", "the program uses more than the table of operators holds");
   return NULL;
 }
 

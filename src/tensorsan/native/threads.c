@@ -4,6 +4,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "events.h"
+#include "writers.h"
+
 pthread_key_t thread_key;
 _Atomic uint64_t ticks;
 static Thread *_Atomic all_threads; /* Records are reused and never freed, so anyone may walk the list. */
@@ -42,7 +45,10 @@ void threads_after_fork(void) {
 }
 
 Call *call_push(Thread *thread, CallKind kind, const void *key, const char *name, Frame frame) {
-  if (thread->depth == MAX_CALL_DEPTH) return NULL;
+  if (thread->depth == MAX_CALL_DEPTH) {
+    event_unchecked("some operators and native calls", "they were nested more than 48 deep");
+    return NULL;
+  }
   Call *parent = call_top(thread), *call = &thread->stack[thread->depth];
   call->kind = kind;
   call->opaque = call->is_extensions = call->interpreted = call->wrote_saved = call->has_outsider =
@@ -72,9 +78,11 @@ Call *call_reopen(Thread *thread, const void *key) {
 }
 
 void call_add_block(Call *call, Block *block, bool written) {
-  if (call->block_count == MAX_CALL_BLOCKS) return;
-  call->written |= (uint32_t)written << call->block_count;
-  call->blocks[call->block_count++] = block_ref(block);
+  if (call->block_count < MAX_CALL_BLOCKS) {
+    call->written |= (uint32_t)written << call->block_count;
+    call->blocks[call->block_count++] = block_ref(block);
+  }
+  if (written) writers_note(block);
 }
 
 Call *call_enclosing(Thread *thread, CallKind kind) {

@@ -95,12 +95,8 @@ static inline Thread *thread_current(void) {
   return thread ? thread : thread_create();
 }
 
-/* Orders events between threads, closely enough: two threads may now and then read the same time. */
-static inline uint64_t tick(void) {
-  uint64_t now = atomic_load_explicit(&ticks, memory_order_relaxed) + 1;
-  atomic_store_explicit(&ticks, now, memory_order_relaxed);
-  return now;
-}
+/* Orders events between threads. */
+static inline uint64_t tick(void) { return atomic_fetch_add_explicit(&ticks, 1, memory_order_relaxed) + 1; }
 
 static inline Call *call_top(Thread *thread) { return thread->depth ? &thread->stack[thread->depth - 1] : NULL; }
 
