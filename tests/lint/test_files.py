@@ -78,7 +78,7 @@ def test_one_bad_file_does_not_stop_the_rest(lint):
     bad = {
         "syntax.py": ("def f(:\n", "syntax error on line 1"),
         "binary.py": (b"\0\1\2", "not a text file"),
-        "deep.py": ("x.contiguous()" + ".t()" * 5000, "nested too deeply"),
+        "deep.py": ("x.contiguous()" + ".t()" * 5000, "nested more than 500"),
         "deep.cpp": ("at::Tensor x = " + "(" * 5000 + "1" + ")" * 5000 + ";", "nested more than"),
         "huge.cu": (" " * (MOST_SOURCE_BYTES + 1), "larger than 8 MiB"),
         "cut.ipynb": ('{"cells": [', "not valid JSON"),

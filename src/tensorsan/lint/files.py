@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,10 +13,11 @@ from tensorsan.finding import Report, Unchecked, merge
 from tensorsan.lint.cpp import check_cpp
 from tensorsan.lint.notebook import check_notebook
 from tensorsan.lint.python import check_python
-from tensorsan.lint.source import Source, Unreadable
+from tensorsan.lint.source import MOST_DEPTH, Source, TooDeep, Unreadable
 
 MOST_SOURCE_BYTES = 8 << 20
 MOST_NOTEBOOK_BYTES = 256 << 20  # Their outputs are large, and are not parsed as code.
+CALLS_PER_LEVEL = 8  # That the rules make to follow one level of nesting.
 
 CHECKERS = {
     ".py": check_python,
@@ -50,6 +52,8 @@ def lint(paths: Sequence[str], exclude: Sequence[str] = ()) -> tuple[Report, int
 
 
 def check_file(file: Path) -> Source:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, CALLS_PER_LEVEL * MOST_DEPTH))
     try:
         if not file.is_file():
             raise Unreadable("it is not a regular file")
@@ -66,7 +70,9 @@ def check_file(file: Path) -> Source:
     except OSError as error:
         raise Unreadable(f"it cannot be read: {error.strerror}") from None
     except (RecursionError, MemoryError):
-        raise Unreadable("its code is nested too deeply") from None
+        raise TooDeep from None
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def _shown(file: Path) -> str:

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import ast
+import bisect
+import contextlib
+import itertools
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from tensorsan.finding import Unchecked
@@ -13,24 +17,31 @@ from tensorsan.lint.source import Source, Unreadable, decode
 
 PYTHON_CELL_MAGICS = {"time", "capture", "prun", "debug"}
 _TIMED = re.compile(r"(\s*)%time\s+(\S.*)")
-_CAPTURED = re.compile(r"(\s*[\w., ]+=\s*)[%!]")
-_MAGIC = re.compile(r"\s*(?:[%!?]|(?:pip|conda|cd|ls|pwd|cat|mkdir|rm|cp|mv|env|run)\s)|[^#]*\?\s*$")
+_CAPTURED = re.compile(r"(\s*\w[\w., ]*=\s*)[%!]")
+_STRING = re.compile(r'\s*(?:"source":\s*\[?)?(".*")\]?,?')
+# Strings and comments, in which nothing counts, then brackets, and line ends that end a statement.
+_TOKEN = re.compile(
+    r"""\'\'\'(?:\\.|[^\\])*?(?:\'\'\'|\Z) | \"\"\"(?:\\.|[^\\])*?(?:\"\"\"|\Z)
+    | '(?:\\.|[^\\'\n])*'? | "(?:\\.|[^\\"\n])*"?
+    | \#[^\n]* | \\\n | [][(){}\n]""",
+    re.VERBOSE | re.DOTALL,
+)
+_MAGIC = re.compile(r"\s*(?:[%!?]|(?:pip|conda|cd|ls|pwd|cat|mkdir|rm|cp|mv|env|run) +[\w~/.$-])|[^#'\"]*\?\s*$")
 
 
 def check_notebook(path: str, data: bytes) -> Source:
     text = decode(data)
     source = Source(path, [])
     body: list[ast.stmt] = []
-    cursor, file_line = 0, 1
+    file_line, places = 1, _places(text)
     for number, pieces in _code_cells(text):
         lines = "".join(pieces).encode(errors="replace").decode().replace("\r\n", "\n").replace("\r", "\n").split("\n")
         before = len(source.lines)
         source.lines += lines
         for at in range(len(lines)):
-            found = _find(text, pieces[at], cursor) if at < len(pieces) else -1
-            if found >= 0:
-                file_line += text.count("\n", cursor, found)
-                cursor = found + 1
+            found = places.get(pieces[at], []) if at < len(pieces) else []
+            if (later := bisect.bisect_right(found, file_line)) < len(found):
+                file_line = found[later]
             # Jupyter gives each line of code a line of the file. Where a tool did not, count the lines of code.
             source.origins[before + at + 1] = (max(file_line, before + at + 1), f"cell {number}, line {at + 1}")
         try:
@@ -65,16 +76,18 @@ def _code_cells(text: str) -> Iterator[tuple[int, list[str]]]:
         raise Unreadable("it is not a Jupyter notebook of format 4") from None
 
 
-def _find(text: str, line: str, start: int) -> int:
-    """Where a line of code stands in the notebook's JSON, or -1."""
-    if text.count("\n", 0, 4096) == 0:
-        return -1
-    found = text.find(json.dumps(line, ensure_ascii=False), start)
-    return found if found >= 0 or line.isascii() else text.find(json.dumps(line), start)
+def _places(text: str) -> dict[str, list[int]]:
+    """The numbers of the file's lines that hold one string each, by the string."""
+    places = defaultdict(list)
+    for number, line in enumerate(text.split("\n"), 1):
+        if string := _STRING.fullmatch(line):
+            with contextlib.suppress(ValueError):
+                places[json.loads(string[1])].append(number)
+    return places
 
 
 def _parse_cell(lines: list[str], before: int) -> list[ast.stmt]:
-    """Rewrites, in `lines`, each line that Python refuses and IPython would not. Strings are thus left alone."""
+    """Rewrites, in `lines`, the statements that are IPython's own, if Python refuses the cell."""
     first = next((at for at, line in enumerate(lines) if line.strip()), 0)
     if magic := re.match(r"\s*%%(\w+)", lines[first]):
         if magic[1] == "timeit":
@@ -82,29 +95,44 @@ def _parse_cell(lines: list[str], before: int) -> list[ast.stmt]:
         if magic[1] not in PYTHON_CELL_MAGICS:
             raise Unreadable(f"%%{magic[1]} cells are not Python")
         lines[first] = ""
-    while True:
-        try:
-            module = parse("\n".join(lines))
-        except Unreadable as error:
-            at = getattr(error.__cause__, "lineno", None) or 0
-            if not 0 < at <= len(lines) or not _rewrite(lines, at - 1):
-                raise
-        else:
-            return ast.increment_lineno(module, before).body
+    try:
+        module = parse("\n".join(lines))
+    except Unreadable:
+        _rewrite_statements(lines)
+        module = parse("\n".join(lines))
+    return ast.increment_lineno(module, before).body
 
 
-def _rewrite(lines: list[str], at: int) -> bool:
-    line = lines[at]
+def _rewrite_statements(lines: list[str]) -> None:
+    code = "\n".join(lines) + "\n"
+    starts = [0, *itertools.accumulate(len(line) + 1 for line in lines)]
+    at = 0
+    while at < len(lines):
+        if taken := _rewrite(lines, at):
+            at += taken
+            continue
+        depth, end = 0, len(code)
+        for token in _TOKEN.finditer(code, starts[at]):
+            depth += (token[0] in "([{") - (token[0] in ")]}")
+            if token[0] == "\n" and depth <= 0:
+                end = token.end()
+                break
+        at = bisect.bisect_left(starts, end)
+
+
+def _rewrite(lines: list[str], at: int) -> int:
+    """Returns how many lines it has made Python."""
+    line, first = lines[at], at
     if timed := _TIMED.match(line):
         lines[at] = timed[1] + timed[2]
-        return True
+        return 1
     if captured := _CAPTURED.match(line):
         lines[at] = captured[1] + "None"
     elif _MAGIC.match(line):
         lines[at] = line[: len(line) - len(line.lstrip())] + "pass"
     else:
-        return False
+        return 0
     while line.endswith("\\") and at + 1 < len(lines):
         at += 1
         line, lines[at] = lines[at], ""
-    return True
+    return at + 1 - first

@@ -6,6 +6,7 @@ import codecs
 import io
 import re
 import tokenize
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -13,6 +14,8 @@ from tensorsan.finding import Finding, Frame, Step, Unchecked
 from tensorsan.lint.rules import Rule
 
 IGNORE = re.compile(r"tensorsan:\s*ignore\b(?:\s*\[([^\]]*)\])?")
+MOST_DEPTH = 500
+MOST_PER_LINE = 8  # Findings. Each holds its whole line.
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -23,6 +26,11 @@ _BOMS = (
 
 class Unreadable(Exception):
     """The file cannot be checked. The message says why."""
+
+
+class TooDeep(Unreadable):
+    def __init__(self) -> None:
+        super().__init__(f"its code is nested more than {MOST_DEPTH} deep, or more than Python's parser allows")
 
 
 def decode(data: bytes, python: bool = False) -> str:
@@ -60,6 +68,8 @@ class Source:
     ignored: int = 0
     _ignores: dict[int, set[str]] = field(default_factory=dict)
     _seen: set[tuple[str, Span]] = field(default_factory=set)
+    _per_line: Counter[int] = field(default_factory=Counter)
+    _encoded: dict[int, bytes] = field(default_factory=dict)
 
     def read_comments(self, comments: Iterable[tuple[int, int, str]]) -> None:
         """Takes the line, column and text of comments. One that has a line to itself is about the next line."""
@@ -71,11 +81,17 @@ class Source:
 
     def quote(self, span: Span, most: int = 48) -> str:
         """The code on one line, shortened in the middle."""
-        lines = [line.encode() for line in self.lines[span.line - 1 : span.end_line]]
-        lines[-1] = lines[-1][: span.end_column]
-        lines[0] = lines[0][span.column :]
+        lines = [
+            self._bytes(line)[span.column * (line == span.line) : span.end_column if line == span.end_line else None]
+            for line in range(span.line, span.end_line + 1)
+        ]
         text = " ".join(b" ".join(lines).decode(errors="replace").split())
         return text if len(text) <= most else f"{text[: most // 2 - 2]}...{text[-most // 2 + 1 :]}"
+
+    def _bytes(self, line: int) -> bytes:
+        if line not in self._encoded:
+            self._encoded[line] = self.lines[line - 1].encode()
+        return self._encoded[line]
 
     def report(
         self,
@@ -88,7 +104,9 @@ class Source:
         label: str,
         fix: str,
         story: Sequence[tuple[str, Span, str]] = (),
+        doubt: str = "",
     ) -> None:
+        """A `doubt` makes it a note, and says what would settle it."""
         if (rule.kind, span) in self._seen:
             return
         self._seen.add((rule.kind, span))
@@ -96,22 +114,25 @@ class Source:
         if any(self._ignores.get(line, set()) & {"*", rule.kind, rule.name} for line in lines):
             self.ignored += 1
             return
+        self._per_line[span.line] += 1
+        if self._per_line[span.line] > MOST_PER_LINE:
+            return
         self.findings.append(
             Finding(
                 rule.kind,
-                "warning",
+                "note" if doubt else "warning",
                 message,
                 culprit=self._frame(span, function),
                 label=label,
                 story=[Step(role, self._frame(where, function), text) for role, where, text in story],
-                help=fix,
+                help=f"{fix}. But {doubt}" if doubt else fix,
                 rule=rule.name,
             )
         )
 
     def _frame(self, span: Span, function: str) -> Frame:
         def characters(line: int, column: int) -> int:
-            return len(self.lines[line - 1].encode()[:column].decode(errors="ignore"))
+            return len(self._bytes(line)[:column].decode(errors="ignore"))
 
         line, place = self.origins.get(span.line, (span.line, function))
         return Frame(

@@ -59,8 +59,8 @@ ONLY_TENSORS = words(
     index_add index_copy index_fill index_put scatter_add scatter_reduce clamp_min clamp_max addcmul addcdiv addmm
     baddbmm log_softmax repeat_interleave nan_to_num numel is_contiguous data_ptr"""
 )
-# Names that other types use now and then, and that count only in a file that imports torch.
-MOSTLY_TENSORS = words("clamp permute sigmoid softmax relu tanh rsqrt tril triu mul div")
+# Other types have these now and then, so they count only with a tensor's arguments, in a file that imports torch.
+MOSTLY_TENSORS = words("clamp permute sigmoid softmax relu tanh rsqrt tril triu mul div reshape view squeeze transpose")
 
 # In-place methods that change values. `requires_grad_` and the like are absent: modules have them too.
 WRITES = frozenset(name + "_" for name in WITH_TWIN) | words(

@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import re
-
-import tree_sitter
-import tree_sitter_cuda
 
 from tensorsan.finding import Unchecked
 from tensorsan.lint.cpp import lifetimes, streams, writes
-from tensorsan.lint.cpp.syntax import Unit, text, walk
-from tensorsan.lint.source import IGNORE, Source, Unreadable, decode
+from tensorsan.lint.cpp.syntax import Unit
+from tensorsan.lint.cpp.tree import Node, parse, text
+from tensorsan.lint.source import IGNORE, Source, decode
 
-MOST_DEPTH = 500
 _CHECKED = re.compile(r"\)\s*\.\s*\w*data_ptr|from_blob")
 _WORTH_PARSING = re.compile(r"data_ptr|from_blob|<<\s*<|cudaLaunchKernel|Tensor|torch|\.contiguous\(")
 _MACRO = re.compile(rb"^([ \t]*#[ \t]*define[ \t]+\w+(?:\([^)]*\))?)((?:.*\\\n)*.*)", re.M)
-
-
-@functools.cache
-def _parser() -> tree_sitter.Parser:
-    # CUDA's grammar is C++'s with additions, and launches also stand in files named .h and .cpp.
-    return tree_sitter.Parser(tree_sitter.Language(tree_sitter_cuda.language()))
 
 
 def check_cpp(path: str, data: bytes) -> Source:
@@ -30,8 +20,8 @@ def check_cpp(path: str, data: bytes) -> Source:
     source = Source(path, code.split("\n"))
     if not _WORTH_PARSING.search(code):
         return source
-    nodes = _parse(code.encode())
-    launching_macros = _parse(_launching_macros(code.encode()))
+    nodes = parse(code.encode())
+    launching_macros = parse(_launching_macros(code.encode()))
     if IGNORE.search(code):
         comments = (node for node in nodes + launching_macros if node.type == "comment")
         source.read_comments((c.start_point[0] + 1, c.start_point[1], text(c)) for c in comments)
@@ -46,16 +36,10 @@ def check_cpp(path: str, data: bytes) -> Source:
     if unread := sorted({node.start_point[0] + 1 for node in nodes if _is_unread(node)}):
         why = "the code there is a macro's body, or does not parse without its macros"
         source.unchecked.append(Unchecked(f"line {', '.join(map(str, unread[:5]))}", why))
+    if unit.given_up:
+        why = f"a pointer from there is used in more than {lifetimes.MOST_STEPS} places"
+        source.unchecked.append(Unchecked(f"line {', '.join(map(str, sorted(unit.given_up)[:5]))}", why))
     return source
-
-
-def _parse(code: bytes) -> list[tree_sitter.Node]:
-    nodes = []
-    for node, depth in walk(_parser().parse(code).root_node):
-        if depth > MOST_DEPTH:
-            raise Unreadable(f"its code is nested more than {MOST_DEPTH} deep")
-        nodes.append(node)
-    return nodes
 
 
 def _launching_macros(code: bytes) -> bytes:
@@ -71,7 +55,7 @@ def _launching_macros(code: bytes) -> bytes:
     return b"".join(parts)
 
 
-def _is_unread(node: tree_sitter.Node) -> bool:
+def _is_unread(node: Node) -> bool:
     if node.type == "preproc_arg":
         return bool(_CHECKED.search(text(node)))
-    return node.is_error and any(text(child) in ("<<<", "from_blob", "data_ptr") for child in node.children)
+    return node.type == "ERROR" and any(text(child) in ("<<<", "from_blob", "data_ptr") for child in node.children)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-
-from tree_sitter import Node
 
 from tensorsan.lint import rules
 from tensorsan.lint import vocabulary as names
 from tensorsan.lint.cpp import tensors
 from tensorsan.lint.cpp.syntax import (
-    FUNCTIONS,
     Unit,
     Variable,
     arguments,
@@ -27,15 +25,27 @@ from tensorsan.lint.cpp.syntax import (
     operands,
     receiver,
     root_name,
-    text,
 )
+from tensorsan.lint.cpp.tensors import MOST_HOPS
+from tensorsan.lint.cpp.tree import FUNCTIONS, Node, text
+from tensorsan.lint.memo import remembered
 
-MOST_HOPS = 6  # Variables that a pointer is followed through.
+MOST_STEPS = 200  # Uses that one pointer is followed through.
 
 _BUNDLES = ("make_tuple", "make_pair", "make_optional", "move")
 _ADDS = ("push_back", "emplace_back", "insert", "emplace", "push")
-_OWNING_TYPES = re.compile(r"vector|array|string|unique_ptr|shared_ptr|Vector|\bMat\w*|valarray")
-_BORROWING_TYPES = re.compile(r"ptr|[sS]pan|Map|Ref|_view|Accessor|^auto$|cv::Mat")
+_OWNING_TYPES = re.compile(
+    r"""(std::)?(vector|array|valarray|unique_ptr|unique)\s*<.* | (std::)?string | (c10|at)::SmallVector<.*
+    | thrust::(host|device)_vector<.* | (Eigen::)?((Row)?Vector|Matrix|Array)([X2-4]{1,2}c?[dfi]|<.*)""",
+    re.VERBOSE | re.DOTALL,
+)
+_SHARING_TYPES = re.compile(r"(std::)?shared(_ptr)?\s*<.*|(cv::)?Mat([1-4][bwsifd]|_<.*)?", re.DOTALL)
+_BORROWING_TYPES = re.compile(
+    r"""auto | (std|gsl|c10)::(span|string_view)\b.* | (\w+::)?(\w*ArrayRef|(Generic|Packed)*TensorAccessor\d*)\b.*
+    | (Eigen::)?(Map|TensorMap|Ref)<.* | thrust::device_ptr<.* | (cv::)?Mat | (std::)?u?intptr_t""",
+    re.VERBOSE | re.DOTALL,
+)
+_OPTIONS = re.compile(r"(::)?(at|torch|c10)::")
 _SCALAR_TYPES = re.compile(r"(unsigned )?(float|double|bool|char|int|long|u?int\d+_t|size_t|scalar_t)")
 _INSPECTS = re.compile(r".*(printf|CHECK|ASSERT|EXPECT|assert|aligned|LOG).*|print|format|to_string")
 
@@ -71,7 +81,7 @@ def _check_pointer(unit: Unit, call: Node, tensor: Node) -> None:
                 "the pointer dangles from the next statement on",
                 "keep the tensor in a variable for as long as the pointer is in use",
             )
-    elif (owner := _local_tensor(unit, tensor)) and (fate := _escape(unit, call, owner, _around_pointer)):
+    elif (owner := _local_tensor(unit, tensor)) and (fate := _Trace(unit, owner, _around_pointer).escape(call)):
         unit.report(
             rules.DANGLING_ADDRESS,
             call,
@@ -88,7 +98,7 @@ def _check_blob(unit: Unit, call: Node) -> None:
         return
     owner = _pointee(unit, given[0], MOST_HOPS)
     if isinstance(owner, Variable):
-        fate = _escape(unit, call, owner, _around_tensor)
+        fate = _Trace(unit, owner, _around_tensor).escape(call)
     else:
         fate = _fate(unit, call, _around_tensor) if owner else None
     if owner and fate:
@@ -109,11 +119,18 @@ def _story(owner: Variable, call: Node, fate: Fate) -> list[tuple[str, Node, str
 
 
 def _has_deleter(unit: Unit, given: list[Node]) -> bool:
-    for argument in given[2:]:
-        value = unit.value_at(argument) or argument
-        if value.type == "lambda_expression" or re.search(r"delet|free|release|destr|keep", text(argument), re.I):
-            return True
-    return len(given) > 4
+    return len(given) > 4 or any(_may_be_function(unit, argument) for argument in given[2:])
+
+
+def _may_be_function(unit: Unit, argument: Node) -> bool:
+    """Whatever is not shown to be strides or options."""
+    variable = unit.variable(argument)
+    if variable and variable.type != "auto":
+        return not re.search(r"\b(TensorOptions|ScalarType|Device|IntArrayRef|vector|array|int64_t)\b", variable.type)
+    value = unit.value_at(argument) or argument
+    if value.type == "initializer_list" or receiver(value):
+        return False
+    return not _OPTIONS.match(text(value))
 
 
 def _pointee(unit: Unit, pointer: Node, hops: int) -> Variable | Node | None:
@@ -143,15 +160,14 @@ def _pointee(unit: Unit, pointer: Node, hops: int) -> Variable | Node | None:
     return variable if variable and _owns_buffer(unit, variable, is_scalar) else None
 
 
+@remembered
 def _owns_buffer(unit: Unit, variable: Variable, is_scalar: bool) -> bool:
-    if variable.is_static or re.search(r"[*&]", variable.marks) or _BORROWING_TYPES.fullmatch(variable.type[-3:]):
+    if variable.is_static or re.search(r"[*&]", variable.marks):
         return False
     if variable.is_array:
         return not variable.is_parameter
     kind = text(variable.value).partition("(")[0].replace("make_", "") if variable.type == "auto" else variable.type
-    if re.search(r"Map<|Ref\b|span|_view|py::|pybind11::|nb::", kind):
-        return False
-    if re.search(r"shared|\bMat\b", kind):
+    if _SHARING_TYPES.fullmatch(kind):
         # Others may share these, unless they were made here and go nowhere else.
         if variable.declarator == variable.name and not variable.is_parameter and "Mat" in kind:
             return all(_is_member_access(use) or _is_opencv_argument(use) for use in unit.uses(variable))
@@ -161,7 +177,7 @@ def _owns_buffer(unit: Unit, variable: Variable, is_scalar: bool) -> bool:
         )
     if any(_gives_away(use) for use in unit.uses(variable)):
         return False
-    return bool(_OWNING_TYPES.search(kind) or "unique" in kind or (is_scalar and _SCALAR_TYPES.fullmatch(kind)))
+    return bool(_OWNING_TYPES.fullmatch(kind) or (is_scalar and _SCALAR_TYPES.fullmatch(kind)))
 
 
 def _is_member_access(use: Node) -> bool:
@@ -190,22 +206,30 @@ def _local_tensor(unit: Unit, tensor: Node) -> Variable | None:
         return None
     if variable.is_parameter and "&" in variable.marks:
         return None
+    return variable if all(contains(value, use) for use in _sharing_uses(unit, variable)) else None
+
+
+@remembered
+def _sharing_uses(unit: Unit, variable: Variable) -> list[Node]:
+    """The first and the last of those that may give the tensor another owner."""
+    found = []
     for use in unit.uses(variable):
-        while (view := method_on(use)) and callee(view) in tensors.VIEWS | {"contiguous", "to"}:
+        while (view := method_on(use)) and (callee(view) in tensors.VIEWS or callee(view) in ("contiguous", "to")):
             use = view
         call = _call_with(use)
         harmless = call is not None and (is_torch_call(call) or bool(_INSPECTS.fullmatch(callee(call))))
         in_arithmetic = use.parent is not None and use.parent.type in ("binary_expression", "subscript_expression")
-        if not (method_on(use) or is_assigned(use) or harmless or in_arithmetic or contains(value, use)):
-            return None
-    return variable
+        if not (method_on(use) or is_assigned(use) or harmless or in_arithmetic):
+            found.append(use)
+    return found[:1] + found[-1:]
 
 
 def _around_either(node: Node) -> Node | None:
     parent = node.parent
     if parent is None:
         return None
-    items = [text(item) for item in operands(parent)] if parent.type == "initializer_list" else []
+    is_short_list = parent.type == "initializer_list" and len(parent.named_children) < 4
+    items = [text(item) for item in operands(parent)] if is_short_list else []
     if len(items) == 2 and items[1].startswith(items[0]):
         return None  # `{p, p + n}` is a range that a container copies.
     if parent.type in (
@@ -275,7 +299,9 @@ def _fate(unit: Unit, node: Node, carrier: Carrier) -> Fate | None:
     if holder.type == "init_declarator":
         variable = unit.variable(declared_name(holder))
         if variable and parent.type == "argument_list":  # Any other constructor may copy the data.
-            borrows = "*" in variable.marks or _BORROWING_TYPES.search(variable.type) or "Tensor" in variable.type
+            borrows = "*" in variable.marks or any(
+                kind.fullmatch(variable.type) for kind in (_BORROWING_TYPES, tensors.TYPES)
+            )
             return Fate("stored", holder, variable.name) if borrows else None
         return Fate("stored", holder, declared_name(holder))
     if holder.type == "field_initializer" and len(operands(parent)) == 1:
@@ -299,44 +325,86 @@ def _is_inspection(use: Node) -> bool:
 
 def _only_inspected(unit: Unit, fate: Fate) -> bool:
     variable = unit.variable(fate.target)
-    uses = [use for use in unit.uses(variable) if not is_assigned(use)] if variable else []
+    return variable is not None and _is_only_inspected(unit, variable)
+
+
+@remembered
+def _is_only_inspected(unit: Unit, variable: Variable) -> bool:
+    uses = [use for use in unit.uses(variable) if not is_assigned(use)]
     return bool(uses) and all(map(_is_inspection, uses))
 
 
-def _escape(unit: Unit, node: Node, owner: Variable, carrier: Carrier, hops: int = MOST_HOPS) -> Fate | None:
-    """How the value of `node` comes to be used after the end of `owner`'s block, if it does."""
-    fate = _fate(unit, node, carrier)
-    if fate is None:
-        return None
-    if fate.target is None:
-        function = enclosing(fate.node, FUNCTIONS)
-        return fate if function and contains(function, owner.name) else None
-    root = root_name(fate.target)
-    variable = unit.variable(root)
-    mentions = unit.uses(variable) if variable else unit.mentions[text(root)]
-    later = [use for use in mentions if use.start_byte >= fate.node.end_byte and not _is_inspection(use)]
-    if root == fate.target and (cut := _overwritten_at(unit, later, fate, carrier)) is not None:
-        later, variable = later[:cut], variable or owner
-    # A struct or a list may be no more than a way to pass the value to a call.
-    passed = any(contains(owner.block, use) and _call_with(_whole(use)) for use in later)
-    if variable is None or variable.is_static or (variable.is_parameter and re.search(r"[*&]", variable.marks)):
-        return None if passed else fate  # A member, a global or the caller's.
-    afterwards = next((use for use in later if not contains(owner.block, use)), None)
-    is_whole = root == fate.target and fate.node.type != "call_expression"
-    if afterwards and not is_assigned(afterwards) and variable is not owner and (is_whole or not passed):
-        return fate
-    onward = (_escape(unit, use, owner, carrier, hops - 1) for use in later if hops)
-    return next(filter(None, onward), None)
+class _TooFar(Exception):
+    pass
 
 
-def _overwritten_at(unit: Unit, later: list[Node], fate: Fate, carrier: Carrier) -> int | None:
-    """The first use that gives the variable another value, such as its own clone, on the same path as `fate`."""
-    arm = enclosing(fate.node, ["compound_statement"])
-    onward = [found.node for use in later if (found := _fate(unit, use, carrier))]
-    for at, use in enumerate(later):
-        if is_assigned(use) and arm and contains(arm, use) and use.parent not in onward:
-            return at
-    return None
+class _Trace:
+    """Follows one pointer into `owner`, or one tensor over it."""
+
+    def __init__(self, unit: Unit, owner: Variable, carrier: Carrier) -> None:
+        self.unit, self.owner, self.carrier = unit, owner, carrier
+        self.followed: set[Node] = set()
+        self.steps = 0
+
+    def escape(self, node: Node) -> Fate | None:
+        """How the value of `node` comes to be used after the end of the owner's block, if it does."""
+        try:
+            return self._follow(node, MOST_HOPS)
+        except _TooFar:
+            self.unit.given_up.add(node.start_point[0] + 1)
+            return None
+
+    def _follow(self, node: Node, hops: int) -> Fate | None:
+        unit, owner = self.unit, self.owner
+        fate = _fate(unit, node, self.carrier)
+        if fate is None or fate.node in self.followed:
+            return None
+        self.followed.add(fate.node)
+        if fate.target is None:
+            function = enclosing(fate.node, FUNCTIONS)
+            return fate if function and contains(function, owner.name) else None
+        root = root_name(fate.target)
+        variable = unit.variable(root)
+        is_outside = not variable or variable.is_static or (variable.is_parameter and re.search("[*&]", variable.marks))
+        later = []
+        for use in self._uses_after(fate, root, owner.block.end_byte if is_outside else len(root.code)):
+            if root == fate.target and self._overwrites(use, fate):
+                variable, is_outside = variable or owner, is_outside and variable is not None
+                break
+            later.append(use)
+        # A struct or a list may be no more than a way to pass the value to a call.
+        passed = any(contains(owner.block, use) and _call_with(_whole(use)) for use in later)
+        if is_outside:
+            return None if passed else fate  # A member, a global or the caller's.
+        afterwards = next((use for use in later if not contains(owner.block, use)), None)
+        is_whole = root == fate.target and fate.node.type != "call_expression"
+        if afterwards and not is_assigned(afterwards) and variable is not owner and (is_whole or not passed):
+            return fate
+        return next(filter(None, (self._follow(use, hops - 1) for use in later if hops)), None)
+
+    def _uses_after(self, fate: Fate, name: Node, end: int) -> Iterator[Node]:
+        variable = self.unit.variable(name)
+        uses = self.unit.uses(variable) if variable else self.unit.mentions[text(name)]
+        for at in range(*(bisect.bisect_left(uses, byte, key=_start) for byte in (fate.node.end_byte, end))):
+            self.steps += 1
+            if self.steps > MOST_STEPS:
+                raise _TooFar
+            if not _is_inspection(uses[at]):
+                yield uses[at]
+
+    def _overwrites(self, use: Node, fate: Fate) -> bool:
+        """Whether it gives the variable another value, such as its own clone, on the same path as `fate`."""
+        arm = is_assigned(use) and enclosing(fate.node, ["compound_statement"])
+        if not arm or not use.parent or not contains(arm, use):
+            return False
+        named = self.unit.mentions[text(use)]
+        first, last = (bisect.bisect_left(named, byte, key=_start) for byte in (use.end_byte, use.parent.end_byte))
+        onward = (_fate(self.unit, read, self.carrier) for read in named[first:last])
+        return not any(found and found.node is use.parent for found in onward)
+
+
+def _start(node: Node) -> int:
+    return node.start_byte
 
 
 def _whole(use: Node) -> Node:

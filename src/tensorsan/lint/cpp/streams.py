@@ -5,25 +5,30 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from tree_sitter import Node
-
 from tensorsan.lint import rules
-from tensorsan.lint.cpp.syntax import Unit, arguments, callee, enclosing, operands, text
+from tensorsan.lint.cpp.syntax import Unit, arguments, callee, function_of, operands
+from tensorsan.lint.cpp.tree import Node, text
+from tensorsan.lint.memo import remembered
 
 MOST_HEADER_BYTES = 1 << 20
 _TORCH_HEADER = re.compile(r"""[<"](torch|ATen|c10|THC)/""")
-_INCLUDE = re.compile(r"""^\s*#\s*include\s*([<"][^\n]*)""", re.M)
+_WAIT = re.compile(rb"cudaDeviceSynchronize|cuda::synchronize")
+_INCLUDE = re.compile(r"""^[ \t]*#[ \t]*include[ \t]*([<"][^\n]*)""", re.M)
 
 
 def check_call(unit: Unit, call: Node) -> None:
-    launch = next((child for child in call.children if child.type == "kernel_call_syntax"), None)
+    launch = next((child for child in call.named_children if child.type == "kernel_call_syntax"), None)
     if launch:
         stream = operands(launch)[3:]
     elif callee(call) == "cudaLaunchKernel":
         stream = arguments(call)[5:]
     else:
         return
-    if (stream and text(stream[0]) not in ("0", "NULL", "nullptr")) or not _is_extension(unit) or _is_ordered(call):
+    if (
+        (stream and text(stream[0]) not in ("0", "NULL", "nullptr"))
+        or not _is_extension(unit)
+        or _is_ordered(unit, call)
+    ):
         return
     unit.report(
         rules.DEFAULT_STREAM,
@@ -35,18 +40,23 @@ def check_call(unit: Unit, call: Node) -> None:
     )
 
 
-def _is_ordered(call: Node) -> bool:
+def _is_ordered(unit: Unit, call: Node) -> bool:
     """A launch from device code has its parent's order, and one between two waits for the device needs none."""
-    function = enclosing(call, ["function_definition"])
-    if function is None:
-        return False
-    code = function.text or b""
-    before, after = code[: call.start_byte - function.start_byte], code[call.end_byte - function.start_byte :]
-    if re.search(rb"__global__|__device__", before.partition(b"{")[0]):
-        return True
-    return all(re.search(rb"cudaDeviceSynchronize|cuda::synchronize", part) for part in (before, after))
+    function = function_of(call)
+    first, last = _ordered_part(unit, function) if function else (0, 0)
+    return first <= call.start_byte and call.end_byte <= last
 
 
+@remembered
+def _ordered_part(_: Unit, function: Node) -> tuple[int, int]:
+    first, last = function.start_byte, function.end_byte
+    if re.search(rb"__global__|__device__", function.code[first:last].partition(b"{")[0]):
+        return first, last
+    waits = [wait.start() for wait in _WAIT.finditer(function.code, first, last)]
+    return (waits[0], waits[-1]) if waits else (0, 0)
+
+
+@remembered
 def _is_extension(unit: Unit) -> bool:
     """Whether the file uses torch, itself or through a header beside it."""
     if unit.namespaces & {"at", "torch", "c10"} or any(map(_TORCH_HEADER.match, unit.includes)):

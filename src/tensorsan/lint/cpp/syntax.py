@@ -7,33 +7,20 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-from tree_sitter import Node
-
+from tensorsan.lint.cpp.tree import Node, text
+from tensorsan.lint.memo import remembered
 from tensorsan.lint.rules import Rule
 from tensorsan.lint.source import Source, Span
 
-FUNCTIONS = ("function_definition", "lambda_expression")
-_BLOCKS = ("compound_statement", "for_statement", "for_range_loop", "if_statement", *FUNCTIONS)
 _DECLARATIONS = ("declaration", "parameter_declaration", "optional_parameter_declaration", "for_range_loop")
 _CASTS = re.compile(r"(?:static|reinterpret|const|bit)_cast|(?:device|raw)_pointer_cast|move|u?int(?:ptr|64)_t")
 
 
-def text(node: Node | None) -> str:
-    return (node.text or b"").decode() if node else ""
-
-
 def span(node: Node) -> Span:
     return Span(node.start_point[0] + 1, node.start_point[1], node.end_point[0] + 1, node.end_point[1])
-
-
-def walk(root: Node) -> Iterator[tuple[Node, int]]:
-    """The named nodes in source order, with their depths."""
-    pending = [(root, 0)]
-    while pending:
-        node, depth = pending.pop()
-        yield node, depth
-        pending += [(child, depth + 1) for child in reversed(node.named_children)]
 
 
 def ancestors(node: Node) -> Iterator[Node]:
@@ -45,6 +32,13 @@ def enclosing(node: Node, types: Sequence[str]) -> Node | None:
     return next((parent for parent in ancestors(node) if parent.type in types), None)
 
 
+def function_of(node: Node) -> Node | None:
+    block = node.block
+    while block and block.type != "function_definition":
+        block = block.block
+    return block
+
+
 def contains(outer: Node, inner: Node) -> bool:
     return outer.start_byte <= inner.start_byte and inner.end_byte <= outer.end_byte
 
@@ -53,13 +47,17 @@ def operands(node: Node | None) -> list[Node]:
     return [child for child in node.named_children if child.type != "comment"] if node else []
 
 
+def first_operand(node: Node | None) -> Node | None:
+    return next((child for child in node.named_children if child.type != "comment"), None) if node else None
+
+
 def arguments(call: Node) -> list[Node]:
     return operands(call.child_by_field_name("arguments"))
 
 
 def last_name(node: Node | None) -> str:
     """`f` of `f`, `a::f<T>`, `x.f` or `x.template f<T>`."""
-    while node and node.named_child_count:
+    while node and node.named_children:
         named = node.child_by_field_name("field") or node.child_by_field_name("name")
         if not named and node.type != "dependent_name":
             return ""
@@ -84,18 +82,18 @@ def method_on(node: Node) -> Node | None:
 
 
 def is_torch_call(call: Node) -> bool:
-    return bool(re.match(r"(::)?(at|torch)::", text(call.child_by_field_name("function")))) and not receiver(call)
+    return not receiver(call) and bool(re.match(r"(::)?(at|torch)::", text(call.child_by_field_name("function"))))
 
 
 def inner_pointer(node: Node) -> Node | None:
     """The operand that this expression only casts, brackets or moves along."""
     if node.type == "parenthesized_expression":
-        return next(iter(operands(node)), None)
+        return first_operand(node)
     if node.type == "cast_expression":
         return node.child_by_field_name("value")
     if node.type == "binary_expression" and text(node.child_by_field_name("operator")) == "+":
         return node.child_by_field_name("left")
-    return next(iter(arguments(node)), None) if _CASTS.fullmatch(callee(node)) else None
+    return first_operand(node.child_by_field_name("arguments")) if _CASTS.fullmatch(callee(node)) else None
 
 
 def root_name(node: Node) -> Node:
@@ -107,11 +105,11 @@ def root_name(node: Node) -> Node:
 
 def declared_name(declarator: Node | None) -> Node | None:
     while declarator and declarator.type.endswith("_declarator"):
-        declarator = declarator.child_by_field_name("declarator") or next(iter(operands(declarator)), None)
+        declarator = declarator.child_by_field_name("declarator") or first_operand(declarator)
     return declarator
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Variable:
     """A function's local variable or parameter."""
 
@@ -119,12 +117,13 @@ class Variable:
     declarator: Node
     declaration: Node
     block: Node
+    is_static: bool
 
-    @property
+    @cached_property
     def type(self) -> str:
         return text(self.declaration.child_by_field_name("type"))
 
-    @property
+    @cached_property
     def marks(self) -> str:
         """What stands between the type and the name, such as `*` or `&`."""
         return text(self.declarator)[: self.name.start_byte - self.declarator.start_byte]
@@ -137,11 +136,7 @@ class Variable:
     def is_array(self) -> bool:
         return self.name.parent is not None and self.name.parent.type == "array_declarator"
 
-    @property
-    def is_static(self) -> bool:
-        return any(text(child) in ("static", "thread_local", "extern") for child in self.declaration.children)
-
-    @property
+    @cached_property
     def value(self) -> Node | None:
         value = self.declarator.child_by_field_name("value")
         if value and value.type in ("argument_list", "initializer_list") and len(operands(value)) == 1:
@@ -155,48 +150,66 @@ class Unit:
     def __init__(self, source: Source, nodes: list[Node]) -> None:
         self.source = source
         self.mentions: dict[str, list[Node]] = defaultdict(list)
-        self.variables: dict[str, list[Variable]] = defaultdict(list)
+        self.variables: dict[tuple[Node, str], list[Variable]] = defaultdict(list)  # By their block and name.
         self.functions: dict[str, list[Node]] = defaultdict(list)  # Their declarators, with or without a body.
         self.includes = [text(node.child_by_field_name("path")) for node in nodes if node.type == "preproc_include"]
         self.namespaces = {text(node) for node in nodes if node.type == "namespace_identifier"}
-        self._uses: dict[int, list[Node]] = {}
+        self.type_parameters: set[str] = set()
+        self.given_up: set[int] = set()  # Lines whose pointers went too far to follow.
+        self.answers: dict[object, Any] = {}
         for node in nodes:
             if node.type == "identifier":
                 self.mentions[text(node)].append(node)
             elif node.type == "function_declarator":
                 self.functions[last_name(node.child_by_field_name("declarator"))].append(node)
+            elif node.type.endswith("type_parameter_declaration"):
+                self.type_parameters.update(map(text, node.named_children[:1]))
             elif node.type in _DECLARATIONS:
                 self._declare(node)
 
     def _declare(self, declaration: Node) -> None:
-        block = declaration if declaration.type == "for_range_loop" else enclosing(declaration, _BLOCKS)
+        block = declaration if declaration.type == "for_range_loop" else declaration.block
+        specifiers = (child for child in declaration.named_children if child.type == "storage_class_specifier")
+        is_static = any(text(child) in ("static", "thread_local", "extern") for child in specifiers)
         for declarator in declaration.children_by_field_name("declarator"):
             if block and (name := declared_name(declarator)):
-                self.variables[text(name)].append(Variable(name, declarator, declaration, block))
+                self.variables[block, text(name)].append(Variable(name, declarator, declaration, block, is_static))
 
+    @remembered
     def variable(self, node: Node | None) -> Variable | None:
         if node is None or node.type != "identifier":
             return None
-        named = self.variables[text(node)]
-        earlier = range(bisect.bisect_right(named, node.start_byte, key=lambda variable: variable.name.start_byte))
-        return next((named[at] for at in reversed(earlier) if contains(named[at].block, node)), None)
+        block, name = node.block, text(node)
+        while block:
+            named = self.variables.get((block, name), ())
+            if earlier := bisect.bisect_right(named, node.start_byte, key=lambda variable: variable.name.start_byte):
+                return named[earlier - 1]
+            block = block.block
+        return None
 
-    def uses(self, variable: Variable) -> list[Node]:
-        if variable.name.id not in self._uses:
-            named = self.mentions[text(variable.name)]
-            ends = (variable.name.end_byte, variable.block.end_byte)
-            first, last = (bisect.bisect_left(named, end, key=lambda node: node.start_byte) for end in ends)
-            self._uses[variable.name.id] = [node for node in named[first:last] if self.variable(node) is variable]
-        return list(self._uses[variable.name.id])
+    @remembered
+    def _uses_by_variable(self, name: str) -> dict[Variable, list[Node]]:
+        found = defaultdict(list)
+        for node in self.mentions[name]:
+            if (variable := self.variable(node)) and node is not variable.name:
+                found[variable].append(node)
+        return dict(found)
+
+    def uses(self, variable: Variable) -> Sequence[Node]:
+        return self._uses_by_variable(text(variable.name)).get(variable, ())
+
+    @remembered
+    def _assignments(self, variable: Variable) -> list[Node]:
+        found = (node.parent for node in self.uses(variable) if node.parent and is_assigned(node))
+        return sorted(found, key=lambda node: node.end_byte)
 
     def value_at(self, use: Node) -> Node | None:
         """What was last put into a local variable before this use."""
         if not (variable := self.variable(use)):
             return None
-        earlier = [node.parent for node in self.uses(variable) if is_assigned(node)]
-        done = [assignment for assignment in earlier if assignment and assignment.end_byte <= use.start_byte]
-        if done:
-            return done[-1].child_by_field_name("right")
+        assignments = self._assignments(variable)
+        if done := bisect.bisect_right(assignments, use.start_byte, key=lambda node: node.end_byte):
+            return assignments[done - 1].child_by_field_name("right")
         return variable.value if not variable.is_parameter and variable.declarator.end_byte <= use.start_byte else None
 
     def quote(self, node: Node) -> str:
@@ -205,7 +218,7 @@ class Unit:
     def report(
         self, rule: Rule, node: Node, message: str, label: str, fix: str, story: Sequence[tuple[str, Node, str]] = ()
     ) -> None:
-        function = enclosing(node, ["function_definition"])
+        function = function_of(node)
         self.source.report(
             rule,
             span(node),

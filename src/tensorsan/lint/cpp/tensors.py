@@ -5,23 +5,30 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from tree_sitter import Node
-
 from tensorsan.lint import vocabulary as names
 from tensorsan.lint.cpp.syntax import (
     Unit,
     arguments,
     callee,
-    enclosing,
+    function_of,
     is_torch_call,
     operands,
     receiver,
-    text,
 )
+from tensorsan.lint.cpp.tree import Node, text
+from tensorsan.lint.memo import remembered
 
 VIEWS = names.VIEWS | names.RESHAPES | {"slice", "alias", "requires_grad_", "set_requires_grad"}
 _CONVERSIONS = names.words("contiguous expect_contiguous to toType type_as cpu cuda pin_memory to_dense")
 _NEW = names.COPIES | names.ARITHMETIC | names.JOINS | names.REDUCTIONS | names.INDEX_LISTS | names.PREDICATES
+_GIVE_TENSORS = VIEWS | _CONVERSIONS | _NEW | names.FACTORIES
+TYPES = re.compile(r"(?:(?:at|torch|torch::autograd)::)?(?:Tensor|TensorBase|Variable)")
+_WRAPPED_TYPES = re.compile(rf"(?:\w+::)?(?:optional|MaybeOwned)<\s*(?:const )?{TYPES.pattern}\s*>|{TYPES.pattern}")
+# The macros are those of torch's tutorial on extensions, and are often defined in a header.
+_MAKES_CONTIGUOUS = re.compile(
+    rb"CHECK_\w*(?:CONTIG|INPUT)\w*\(\s*(\w+)\s*\)|\b(\w+)\.resize_\(|(?:CHECK|ASSERT\w*|assert)\(([^;!|]*)"
+)
+MOST_HOPS = 6  # Variables that a value is followed through.
 _ACCESSORS = re.compile(r"(generic_)?(packed_)?accessor(32|64)?")
 
 
@@ -36,7 +43,8 @@ def takes_address(call: Node) -> bool:
     name = callee(call)
     if receiver(call) is None or arguments(call):
         return False
-    is_template = text(call.child_by_field_name("function")).endswith(">")
+    function = call.child_by_field_name("function")
+    is_template = function is not None and call.code.endswith(b">", 0, function.end_byte)
     return name in names.ADDRESS or (is_template and (name == "data" or bool(_ACCESSORS.fullmatch(name))))
 
 
@@ -60,6 +68,7 @@ def _copies(call: Node) -> bool:
     return callee(call) in names.RESHAPES and source is not None and callee(source) in names.STRIDED_VIEWS
 
 
+@remembered
 def temporary(unit: Unit, node: Node) -> Temporary | None:
     node = beneath_views(node)
     if node.type in ("binary_expression", "unary_expression"):
@@ -87,43 +96,51 @@ def temporary(unit: Unit, node: Node) -> Temporary | None:
 
 def _is_advanced(unit: Unit, call: Node) -> bool:
     items = [item for argument in arguments(call) for item in operands(argument)]
-    return any(is_tensor(unit, item) or re.search(r"mask|indices", text(item)) for item in items if not callee(item))
+    return any(is_tensor(unit, item) for item in items if not callee(item))
 
 
-def is_tensor(unit: Unit, node: Node) -> bool:
+@remembered
+def is_tensor(unit: Unit, node: Node, hops: int = MOST_HOPS) -> bool:
     if node.type == "binary_expression":
-        return any(is_tensor(unit, side) for side in operands(node))
+        return any(is_tensor(unit, side, hops) for side in operands(node))
     if variable := unit.variable(node):
         if variable.type != "auto":
-            return bool(re.fullmatch(r"((at|torch)::)?Tensor", variable.type))
+            return bool(TYPES.fullmatch(variable.type))
         value = unit.value_at(node)
-        return value is not None and is_tensor(unit, value)
+        return value is not None and hops > 0 and is_tensor(unit, value, hops - 1)
     source, name = receiver(node), callee(node)
-    known = name in VIEWS | _CONVERSIONS | _NEW | names.FACTORIES
     if name == "contiguous" and source is not None:
         return may_be_tensor(unit, source)
-    return known and (is_torch_call(node) if source is None else is_tensor(unit, source))
+    return name in _GIVE_TENSORS and (is_torch_call(node) if source is None else is_tensor(unit, source, hops))
 
 
 def may_be_tensor(unit: Unit, node: Node) -> bool:
     variable = unit.variable(node)
-    return variable is None or variable.type == "auto" or bool(re.search(r"Tensor|Variable|^T$", variable.type))
+    kind = variable.type if variable else "auto"
+    return kind == "auto" or kind in unit.type_parameters or bool(_WRAPPED_TYPES.fullmatch(kind))
 
 
-def is_contiguous(unit: Unit, node: Node) -> bool:
+@remembered
+def _first_checks(_: Unit, function: Node) -> dict[str, int]:
+    """Where the function first makes sure that each variable is contiguous."""
+    found: dict[str, int] = {}
+    for check in _MAKES_CONTIGUOUS.finditer(function.code, function.start_byte, function.end_byte):
+        for name in re.findall(rb"\b(\w+)\.is_contiguous\(\)", check[3] or b"") or filter(None, check.group(1, 2)):
+            found.setdefault(name.decode(), check.start())
+    return found
+
+
+def is_contiguous(unit: Unit, node: Node, hops: int = MOST_HOPS) -> bool:
     """Whether the function has made or checked this tensor so, which makes `.contiguous()` return it as it is."""
-    function = enclosing(node, ["function_definition"])
+    function = function_of(node)
     if function is None or node.type != "identifier":
         return False
-    before = (function.text or b"")[: node.start_byte - function.start_byte].decode()
-    name = re.escape(text(node))
-    checks = rf"CHECK_\w*(CONTIG|INPUT)\w*\(\s*{name}\s*\)|(CHECK|ASSERT\w*|assert)\([^;!|]*\b{name}\.is_contiguous\(\)"
-    if re.search(checks, before) or re.search(rf"\b{name}\.resize_\(", before):
+    if _first_checks(unit, function).get(text(node), node.start_byte) < node.start_byte:
         return True
     value = unit.value_at(node)
     if value is None:
         return False
     maker = callee(value)
     if maker.endswith("_like"):
-        return any(is_contiguous(unit, like) for like in arguments(value)[:1])
+        return not hops or any(is_contiguous(unit, like, hops - 1) for like in arguments(value)[:1])
     return (maker == "contiguous" and not arguments(value)) or (maker in names.FACTORIES and maker != "empty_strided")

@@ -4,36 +4,36 @@ from __future__ import annotations
 
 import re
 
-from tree_sitter import Node
-
 from tensorsan.lint import rules
 from tensorsan.lint import vocabulary as names
 from tensorsan.lint.cpp import tensors
 from tensorsan.lint.cpp.syntax import (
     Unit,
-    ancestors,
+    Variable,
     arguments,
     callee,
     declared_name,
-    enclosing,
+    first_operand,
     inner_pointer,
     is_assigned,
     is_torch_call,
-    last_name,
+    method_on,
     operands,
     receiver,
     root_name,
-    text,
 )
+from tensorsan.lint.cpp.tree import Node, text
+from tensorsan.lint.memo import remembered
 
 _PURE = names.VIEWS | names.RESHAPES | names.ARITHMETIC | {"contiguous", "to", "toType", "cuda", "clone"}
 _FILLS_FIRST = re.compile(
-    r"mem(cpy|move|set)|(cuda|hip)Mem(cpy|set)(2D)?(Async)?|atomic[A-Z]\w+|\w*[aA]tomicAdd\w*|fill(_n)?"
+    r"""(std::|::)?mem(cpy|move|set) | (cuda|hip)Mem(cpy|set)(2D)?(Async)? | (std|thrust)::fill(_n)?
+    | atomic(Add|Sub|Exch|Min|Max|Inc|Dec|CAS|And|Or|Xor)(_block|_system)? | (\w+::)*(gpu|fast)AtomicAdd(NoReturn)?""",
+    re.VERBOSE,
 )
-_ONLY_READS = re.compile(r"write|send|save|print|dump|check|compare|cmp|verify|equal|show|log|assign|insert", re.I)
+_BLANKS = names.words("empty empty_like empty_strided new_empty zeros zeros_like new_zeros")
+_LEAVE_ALONE = names.NUMBERS | names.words("contiguous to cpu cuda size sizes stride options scalar_type device")
 _POINTS_TO_CONST = re.compile(r"const\b[^<]*\*|[^*<]*\bconst\b[^*<]*\*")
-# The gradient of an output is an input, and the gradient of an input is an output.
-_OUTPUT_NAME = re.compile(r"(?!.*grad|d_?out)(\w+_)?(out|output|result|dst|dest)s?(_\w+|\d*)|grad_?in(put)?")
 
 
 def check_call(unit: Unit, call: Node) -> None:
@@ -68,19 +68,11 @@ def _output_evidence(unit: Unit, call: Node, position: int, pointer: Node, copy:
     name = callee(call)
     if callee(pointer) == "const_data_ptr" or re.search(r"<\s*const\b", text(pointer)):
         return None
-    if _FILLS_FIRST.fullmatch(name):
+    if _fills_first(call):
         return "this is the destination" if position == 0 else None
     if callee(copy) == "clone":
         return None  # Cloning is how one lets a kernel scribble on its input.
-    verdicts, parameter_names, is_only_writable = [], [], False
-    for declarator in unit.functions.get(name, ()):
-        parameters = operands(declarator.child_by_field_name("parameters"))
-        if len(parameters) >= len(arguments(call)):
-            verdicts.append(_is_written(unit, parameters[position]))
-            pointers = [parameter for parameter in parameters if "*" in text(parameter)]
-            writable = [parameter for parameter in pointers if not _POINTS_TO_CONST.match(text(parameter))]
-            is_only_writable |= len(pointers) > 1 and writable == [parameters[position]]
-            parameter_names.append(text(declared_name(parameters[position].child_by_field_name("declarator"))))
+    verdicts, is_only_writable = _declared_use(unit, name, position, _count(unit, call))
     if False in verdicts:
         return None
     if True in verdicts:
@@ -89,19 +81,52 @@ def _output_evidence(unit: Unit, call: Node, position: int, pointer: Node, copy:
         return f"this is the only pointer that `{name}` can write through"
     if callee(pointer) == "mutable_data_ptr":
         return "`mutable_data_ptr` asks for memory to write to"
-    if _ONLY_READS.search(name):
-        return None
-    while source := receiver(copy):
-        copy = source
-    named = [last_name(copy), *parameter_names]
-    if "backward" in (name + text(_function_name(call))).lower():
-        named = [word for word in named if "grad" in word]  # There the forward's output is an input.
-    return next((f"`{word}` is an output by its name" for word in named if _OUTPUT_NAME.fullmatch(word)), None)
+    source = receiver(copy)
+    made = unit.value_at(source) if source else None
+    variable = unit.variable(source)
+    if made and variable and callee(made) in _BLANKS and _is_only_returned(unit, variable):
+        return "the tensor is made blank and returned, and nothing else writes to it"
+    return None
 
 
-def _function_name(node: Node) -> Node | None:
-    function = enclosing(node, ["function_definition"])
-    return declared_name(function.child_by_field_name("declarator")) if function else None
+def _fills_first(call: Node) -> bool:
+    return not receiver(call) and bool(_FILLS_FIRST.fullmatch(text(call.child_by_field_name("function"))))
+
+
+@remembered
+def _count(_: Unit, call: Node) -> int:
+    return len(arguments(call))
+
+
+@remembered
+def _is_only_returned(unit: Unit, variable: Variable) -> bool:
+    """Whether it is returned, and otherwise used only to make copies and to ask for numbers."""
+    is_returned = False
+    for use in unit.uses(variable):
+        holder = use.parent.parent if use.parent and use.parent.type == "initializer_list" else use.parent
+        if holder and holder.type == "return_statement":
+            is_returned = True
+        elif not (call := method_on(use)) or callee(call) not in _LEAVE_ALONE:
+            return False
+    return is_returned
+
+
+@remembered
+def _signatures(unit: Unit, name: str) -> list[tuple[list[Node], Node | None]]:
+    """The parameters of each declaration of a function, and the only one of its pointers that is not to const."""
+    found = []
+    for declarator in unit.functions.get(name, ()):
+        parameters = operands(declarator.child_by_field_name("parameters"))
+        pointers = [parameter for parameter in parameters if "*" in text(parameter)]
+        writable = [parameter for parameter in pointers if not _POINTS_TO_CONST.match(text(parameter))]
+        found.append((parameters, writable[0] if len(pointers) > 1 and len(writable) == 1 else None))
+    return found
+
+
+@remembered
+def _declared_use(unit: Unit, name: str, position: int, count: int) -> tuple[set[bool | None], bool]:
+    fitting = [(parameters[position], only) for parameters, only in _signatures(unit, name) if len(parameters) >= count]
+    return {_is_written(unit, parameter) for parameter, _ in fitting}, any(own is only for own, only in fitting)
 
 
 def _is_written(unit: Unit, parameter: Node) -> bool | None:
@@ -111,7 +136,8 @@ def _is_written(unit: Unit, parameter: Node) -> bool | None:
     variable = unit.variable(declared_name(parameter.child_by_field_name("declarator")))
     if variable is None:
         return None
-    pending, passed_on = unit.uses(variable), False
+    pending, passed_on = list(unit.uses(variable)), False
+    followed = {variable}
     for use in pending:
         # In `*p++ = v` it is the pointer that steps on.
         node, is_element = use.parent if use.parent and use.parent.type == "update_expression" else use, False
@@ -127,11 +153,12 @@ def _is_written(unit: Unit, parameter: Node) -> bool | None:
         if is_element or changed:
             continue
         if parent.type == "argument_list" and parent.parent:
-            if _FILLS_FIRST.fullmatch(callee(parent.parent)) and operands(parent)[0] == node:
+            if _fills_first(parent.parent) and first_operand(parent) == node:
                 return True
             passed_on = True
         elif alias := unit.variable(declared_name(parent) if parent.type == "init_declarator" else None):
-            pending += [later for later in unit.uses(alias) if later not in pending]
+            pending += unit.uses(alias) if alias not in followed else ()
+            followed.add(alias)
     return None if passed_on else False
 
 
@@ -140,7 +167,7 @@ def _check_statement(unit: Unit, call: Node) -> None:
     if is_torch_call(call) and name.endswith("_out"):
         target = next(iter(arguments(call)), None)
     elif name not in names.WRITES:
-        if target and name in _PURE and tensors.is_tensor(unit, call) and not _expects_error(call):
+        if target and name in _PURE and tensors.is_tensor(unit, call) and not _expects_error(unit, call):
             message = f"the result of `{unit.quote(call)}` is thrown away, and the tensor stays as it was"
             unit.report(rules.DISCARDED_RESULT, call, message, "this does not work in place", "assign the result")
         return
@@ -149,7 +176,7 @@ def _check_statement(unit: Unit, call: Node) -> None:
 
 def _check_write(unit: Unit, call: Node, target: Node | None) -> None:
     made = tensors.temporary(unit, target) if target else None
-    if made and made.is_copy and not _expects_error(call):
+    if made and made.is_copy and not _expects_error(unit, call):
         unit.report(
             rules.WRITE_TO_COPY,
             call,
@@ -159,5 +186,8 @@ def _check_write(unit: Unit, call: Node, target: Node | None) -> None:
         )
 
 
-def _expects_error(call: Node) -> bool:
-    return any(node.type == "try_statement" or "THROW" in callee(node) for node in ancestors(call))
+@remembered
+def _expects_error(unit: Unit, node: Node) -> bool:
+    """The macros are GoogleTest's and Catch2's."""
+    is_caught = node.type == "try_statement" or re.fullmatch(r"(EXPECT|ASSERT|REQUIRE|CHECK)_\w*THROW\w*", callee(node))
+    return bool(is_caught) or (node.parent is not None and _expects_error(unit, node.parent))

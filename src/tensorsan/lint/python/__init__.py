@@ -7,6 +7,7 @@ import contextlib
 import io
 import tokenize
 import warnings
+from collections import ChainMap
 
 from tensorsan.lint.python.flow import Flow
 from tensorsan.lint.python.module import Module
@@ -44,4 +45,4 @@ def read_comments(source: Source, text: str, lines_before: int = 0) -> None:
 def check_module(source: Source, tree: ast.Module) -> None:
     module = Module(source, tree)
     if module.suspects:
-        Flow(module, tree).run()
+        Flow(module, tree, ChainMap()).run()

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 
+from tensorsan.finding import Unchecked
 from tensorsan.lint import rules
 from tensorsan.lint.python.scope import Scope
-from tensorsan.lint.python.values import Address, Cause, Kind, Value
+from tensorsan.lint.python.values import MOST_FOLLOWED, Address, Cause, Kind, Value
 
 _CERTAIN = (Cause.FACTORY, Cause.COMPUTED, Cause.SELECTED)
 
@@ -61,18 +62,21 @@ class Addresses:
 
     def finish(self) -> None:
         module, at_top = self.scope.module, isinstance(self.scope.node, ast.Module)
+        if line := next((address.node.lineno for address in self.taken if address.forgotten), 0):
+            why = f"more than {MOST_FOLLOWED} addresses meet in one value, and only the latest are followed"
+            module.source.unchecked.append(Unchecked(f"line {line}", why))
         for address, name, statement in self.stored:
             allocation = address.allocation
-            if allocation.kept or allocation.returned or (at_top and self.scope.alive(allocation)):
+            if address.forgotten or allocation.kept or allocation.returned or (at_top and self.scope.alive(allocation)):
                 continue
-            read_elsewhere = (self.scope.node not in module.ancestors(load) for load in module.loads.get(name, ()))
-            for_later = getattr(self.scope.node, "name", "") == "__init__" and any(read_elsewhere)
+            is_constructor = getattr(self.scope.node, "name", "") == "__init__"
+            for_later = is_constructor and module.is_read_outside(self.scope.node, name)
             if module.only_inspected(name) or (address.passed and not for_later):
                 address.inspected = True
             else:
                 self._report(address, "stored", statement)
-        inspected = {address.node for address in self.taken if address.inspected}
-        lists = [value for value in self.scope.variables.values() if at_top and value.kind is Kind.LIST]
+        inspected = {address.node for address in self.taken if address.inspected or address.forgotten}
+        lists = [value for _, value in self.scope.variables.items() if at_top and value.kind is Kind.LIST]
         listed = {address for value in lists for address in value.addresses if not address.passed}
         for address in self.taken:
             dangles = address.temporary or (address in listed and not self.scope.alive(address.allocation))

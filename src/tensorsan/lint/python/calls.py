@@ -8,7 +8,8 @@ from dataclasses import replace
 from tensorsan.lint import vocabulary as names
 from tensorsan.lint.python import inference
 from tensorsan.lint.python.expressions import Evaluator
-from tensorsan.lint.python.module import dotted, inspects, is_cast, last_name, looks_up
+from tensorsan.lint.python.index import dotted, last_name
+from tensorsan.lint.python.module import inspects, is_cast, looks_up
 from tensorsan.lint.python.scope import keep
 from tensorsan.lint.python.values import (
     NUMBER,
@@ -36,8 +37,9 @@ class CallEvaluator(Evaluator):
         arguments = [self.evaluate(argument) for argument in node.args]
         given = container(Kind.OTHER, arguments + [self.evaluate(word.value) for word in node.keywords])
         qualified = "" if self.lookup(dotted(node.func).partition(".")[0]) else self.module.qualified(node.func)
+        is_local = not receiver or dotted(receiver) == "self" or dotted(receiver) in self.module.classes
 
-        if name in self.module.address_helpers and self.module.address_helpers[name] < len(arguments):
+        if is_local and self.module.address_helpers.get(name, len(arguments)) < len(arguments):
             return self.addresses.take(node, arguments[self.module.address_helpers[name]])
         if isinstance(node.func, ast.Name) and "function" in base.facts and base.parts:
             keep(given)
@@ -52,7 +54,6 @@ class CallEvaluator(Evaluator):
         if name == "from_address":
             self.addresses.use(given, node)
             return Value(Kind.OTHER, addresses=given.addresses)
-        is_local = not receiver or dotted(receiver) == "self"
         if is_local and self.module.gives_a_copy(name):
             return fresh(node, Cause.CONVERTED, Value(holds=given.holds))
         if inspects(node) or (is_local and given.addresses and self.module.only_inspects(name)):
@@ -64,7 +65,7 @@ class CallEvaluator(Evaluator):
             return Value(Kind.NUMBER if name == "int" else Kind.OTHER, holds=given.holds, addresses=given.addresses)
         if not receiver and (result := self._builtin(node, name, arguments, given)):
             return result
-        if name in self.module.classes or (name[:1].isupper() and not (receiver and node.args)):
+        if name in self.module.classes and not qualified:
             return self._instance(node, name, given)
         self.addresses.use(given, node)
         if base.kind is not Kind.LIST:
@@ -72,14 +73,12 @@ class CallEvaluator(Evaluator):
         if qualified.startswith(("torch.", "numpy.")) and not qualified.startswith(("torch.ops.", "torch.futures.")):
             return Value(holds=given.reachable())
         keep(given)
-        if name in _TENSOR_SOURCES and self.module.uses_torch:
+        if name in _TENSOR_SOURCES and receiver and self.module.uses_torch and name not in self.module.functions:
             return container(Kind.LIST, [TENSOR])
         functions = self.module.functions.get(name, ())
         if len(functions) == 1 and is_local:
             return inference.from_annotation(functions[0].returns, self.module)
-        if dotted(receiver or node) == "self" and not functions and getattr(self.scope.node, "name", "") == "forward":
-            return Value(Kind.TENSOR if self.module.uses_torch else Kind.UNKNOWN, scalar=True)  # A layer's result.
-        return Value(holds=base.holds)
+        return Value(facts=inference.FOREIGN if qualified else frozenset(), holds=base.holds)
 
     def _method(
         self, node: ast.Call, receiver: ast.expr, base: Value, arguments: list[Value], given: Value
@@ -147,19 +146,17 @@ class CallEvaluator(Evaluator):
             and dotted(node.args[0]).startswith(("torch.", "Tensor."))
         ):
             return Value(Kind.LIST, parts=tuple(fresh(node, Cause.CONVERTED) for _ in range(2)))
-        if name == "map" and node.args and isinstance(node.args[0], ast.Lambda):
-            turns = [arguments[0].parts[0], self.evaluate(node.args[0]).parts[0]]
+        if name == "map" and node.args and isinstance(node.args[0], ast.Lambda) and arguments[0].parts:
+            turns = [arguments[0].parts[0], self.again(node.args[0]).parts[0]]
             return replace(container(Kind.LIST, turns), holds=frozenset())
         return _BUILTINS.get(name)
 
     def _instance(self, node: ast.Call, name: str, given: Value) -> Value:
-        """A class keeps what it is given. One of this file's without a constructor, such as a struct, does no more."""
-        definition = self.module.classes.get(name)
-        if definition and not any(getattr(item, "name", "") == "__init__" for item in definition.body):
+        """A class keeps what it is given. One without a constructor, such as a struct, does no more."""
+        if name not in self.module.constructed:
             made = replace(given, parts=())
         else:
             self.addresses.use(given, node)
             keep(given)
             made = Value(Kind.OTHER, addresses=frozenset() if node.args else given.addresses)  # Fields, by keyword.
-        is_tensor = name.endswith(("Tensor", "Parameter", "Variable")) and not definition
-        return UNKNOWN if is_tensor else fresh(node, Cause.CONTAINER, made)
+        return fresh(node, Cause.CONTAINER, made)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import ast
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tensorsan.lint.python import inference, writes
 from tensorsan.lint.python.addresses import Addresses
-from tensorsan.lint.python.module import dotted, last_name
-from tensorsan.lint.python.scope import Scope, Variables, keep
+from tensorsan.lint.python.index import dotted, last_name
+from tensorsan.lint.python.scope import Scope, keep
 from tensorsan.lint.python.values import (
     NUMBER,
     OTHER,
-    TENSOR,
     UNKNOWN,
     Address,
     Cause,
@@ -25,29 +25,38 @@ from tensorsan.lint.python.values import (
     grown,
     join,
 )
+from tensorsan.lint.python.variables import Meeting
+from tensorsan.lint.source import MOST_DEPTH, TooDeep
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+Outer = ChainMap[str, Value]
 
-MOST_UNROLLED = 64  # Turns of nested loops that are followed, in all. Past it each loop is followed once.
+# Of nested loops, the outer ones are followed for more than one turn; and those inside them, on the first turn only.
+MOST_UNROLLED = 4
 
 
 class Evaluator:
-    def __init__(self, scope: Scope, outer: Variables) -> None:
+    def __init__(self, scope: Scope, outer: Outer) -> None:
         self.scope = scope
         self.module = scope.module
         self.outer = outer  # What is known of the names of enclosing scopes.
         self.addresses = Addresses(scope)
         self.values: dict[ast.expr, Value] = {}
-        self.unrolled = 1
+        self.unrolled = 0
+        self.depth = 0
 
     def evaluate(self, node: ast.expr) -> Value:
         visit = getattr(self, f"_{type(node).__name__.lower()}", self._other)
+        self.depth += 1
+        if self.depth > MOST_DEPTH:
+            raise TooDeep
         value: Value = visit(node)
+        self.depth -= 1
         self.values[node] = value
         return value
 
     def lookup(self, name: str) -> Value | None:
-        return self.scope.variables.get(name) or self.outer.get(name)
+        return (self.scope.variables.get(name) or self.outer.get(name)) if name else None
 
     def learn(self, node: ast.expr, kind: Kind, facts: frozenset[str] = frozenset()) -> None:
         """Notes what a use of a variable shows it to be."""
@@ -72,7 +81,9 @@ class Evaluator:
                 self.addresses.name(value)
         elif isinstance(target, ast.Subscript):
             base = self.evaluate(target.value)
-            self.addresses.inspect(self.evaluate(target.slice))
+            self.addresses.inspect(key := self.evaluate(target.slice))
+            if key.kind is Kind.TENSOR and not base.strided:
+                keep(key)  # It may be a key from now on.
             writes.check_store(self.scope, target, base)
             if value.addresses or not base.strided:
                 self._put(target.value, base, value, last_name(target.value))
@@ -83,15 +94,15 @@ class Evaluator:
 
     def unbind(self, target: ast.Name, how: str) -> None:
         variables = self.scope.variables
-        for allocation in variables.pop(target.id, UNKNOWN).holds:
+        for allocation in (variables.get(target.id) or UNKNOWN).holds:
             allocation.dropped = (target, f"`{target.id}` {how}")
-        for name in [name for name in variables if name.startswith(target.id + ".")]:
-            del variables[name]
+        variables[target.id] = None
+        variables.remove_fields(target.id)
 
     def _put(self, node: ast.expr, holder: Value, value: Value, field: str) -> None:
         """`value` goes into the container or object `node`."""
         name = dotted(node)
-        private = bool(holder.owners) and all(not a.kept and self.scope.holders(a) == [name] for a in holder.owners)
+        private = bool(holder.owners) and all(not a.kept and self.scope.holders(a) == {name} for a in holder.owners)
         if private:
             self.addresses.name(value)
         else:
@@ -111,35 +122,39 @@ class Evaluator:
             parts = (replace(iterable, scalar=True, facts=frozenset()),)
         else:
             parts = (Value(holds=iterable.holds),)
-        if not unroll or self.unrolled * max(2, len(parts)) > MOST_UNROLLED:
+        if not unroll or self.unrolled >= MOST_UNROLLED:
             return [join(*parts)]
         return parts * 2 if len(parts) == 1 and iterable.kind is not Kind.TUPLE else parts
 
     def turns(self, target: ast.expr, iterable: ast.expr) -> Iterator[None]:
         """Binds `target` for each turn of a loop."""
         value = self.evaluate(iterable)
-        if "loader" in last_name(iterable).lower() and not value.parts and isinstance(target, ast.Tuple):
-            value = container(Kind.LIST, [container(Kind.TUPLE, [TENSOR])]) if self.module.uses_torch else value
         held = f"<loop {id(target)}>"
         self.scope.variables[held] = Value(holds=value.holds)
         elements = self.elements(value)
-        self.unrolled *= len(elements)
-        for element in elements:
+        outside = self.unrolled
+        for turn, element in enumerate(elements):
+            self.unrolled = MOST_UNROLLED if turn else outside + 1
             self.bind(target, element, "is rebound on the next turn of the loop")
             yield
-        self.unrolled //= len(elements)
-        self.scope.variables.pop(held, None)
+        self.unrolled = outside
+        self.scope.variables[held] = None
+
+    def again(self, node: ast.expr) -> Value:
+        """Its value on a second turn."""
+        if self.unrolled >= MOST_UNROLLED or self.depth > 2 * MOST_UNROLLED:
+            return self.values[node]
+        outside, self.unrolled = self.unrolled, MOST_UNROLLED
+        value = self.evaluate(node)
+        self.unrolled = outside
+        return value
 
     def capture(self, function: ast.AST) -> frozenset[Address]:
         """An inner function keeps the tensors that it mentions, and carries the addresses."""
-        if not any(value.holds or value.addresses for value in self.scope.variables.values()):
-            return frozenset()
-        inner = list(ast.walk(function))
-        own = {node.arg for node in inner if isinstance(node, ast.arg)}
-        mentioned = {node.id for node in inner if isinstance(node, ast.Name)} - own
-        captured = container(Kind.OTHER, (self.scope.variables.get(name, UNKNOWN) for name in mentioned))
-        keep(captured)
-        return captured.addresses
+        captured = list(filter(None, map(self.scope.variables.get, self.module.mentioned(function))))
+        for value in captured:
+            keep(value)
+        return frozenset().union(*(value.addresses for value in captured))
 
     def _other(self, node: ast.expr) -> Value:
         for child in ast.iter_child_nodes(node):
@@ -199,7 +214,7 @@ class Evaluator:
     def _binop(self, node: ast.BinOp) -> Value:
         left, right = self.evaluate(node.left), self.evaluate(node.right)
         if Kind.LIST not in (left.kind, right.kind) and (addresses := left.addresses | right.addresses):
-            distance = isinstance(node.op, ast.Sub) and (right.addresses or "ptr" in self.scope.quote(node.right))
+            distance = isinstance(node.op, ast.Sub) and (right.addresses or not _is_plain_number(node.right, right))
             if isinstance(node.op, ast.Add | ast.Sub) and not distance:
                 return Value(Kind.NUMBER, addresses=addresses)
             self.addresses.inspect(Value(addresses=addresses))
@@ -207,7 +222,7 @@ class Evaluator:
         if isinstance(node.op, ast.LShift) and left.kind is Kind.NUMBER:
             return NUMBER
         if isinstance(node.op, ast.BitAnd | ast.BitOr | ast.BitXor) and right.kind is Kind.NUMBER:
-            self.learn(node.left, Kind.NUMBER)  # A set of bits, although it may be called a mask.
+            self.learn(node.left, Kind.NUMBER)  # A set of bits.
             left = self.evaluate(node.left) if dotted(node.left) else left
         return inference.operation(node, [left, right])
 
@@ -215,21 +230,29 @@ class Evaluator:
         base = self.evaluate(node.value)
         if node.attr == "data" and last_name(node.value) == "ctypes":
             return self.addresses.take(node, base)
-        if node.attr in ("is_cuda", "requires_grad", "grad_fn") and self.module.uses_torch:
+        if node.attr == "grad_fn" and self.module.uses_torch:
             self.learn(node.value, Kind.TENSOR)
         return self.lookup(dotted(node)) or inference.attribute(base, node.attr)
 
     def _subscript(self, node: ast.Subscript) -> Value:
         base, index = self.evaluate(node.value), self.evaluate(node.slice)
         self.addresses.inspect(index)
+        if base.kind is Kind.UNKNOWN and index.kind is not Kind.NUMBER and self._is_used_as_array(node.value, index):
+            base = replace(base, facts=base.facts | {"array"})
         return inference.subscript(node, base, index, self.module)
+
+    def _is_used_as_array(self, node: ast.expr, index: Value) -> bool:
+        may_select = index.strided or "mask" in index.facts
+        return may_select and writes.used_as_tensor(self.module, self.scope.node, dotted(node), True)
 
     def _lambda(self, node: ast.Lambda) -> Value:
         carried = self.capture(node)
-        saved = self.scope.variables
-        self.scope.variables = saved | {arg.arg: UNKNOWN for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
+        outside = Meeting(self.scope.variables).arrive()
+        for argument in ast.iter_child_nodes(node.args):
+            if isinstance(argument, ast.arg):
+                self.scope.variables[argument.arg] = UNKNOWN
         result = self.evaluate(node.body)
-        self.scope.variables = saved
+        outside.go_on()
         return Value(Kind.OTHER, facts=frozenset({"function"}), addresses=carried, parts=(result,))
 
     def _yield(self, node: ast.Yield) -> Value:
@@ -241,12 +264,12 @@ class Evaluator:
     def _comprehension(self, node: Comprehension) -> Value:
         variables = self.scope.variables
         own = {name.id for loop in node.generators for name in ast.walk(loop.target) if isinstance(name, ast.Name)}
-        shadowed = {f"<shadowed {id(node)} {name}>": name for name in own if name in variables}
-        variables.update({alias: variables[name] for alias, name in shadowed.items()})
+        aliases = {name: f"<shadowed {id(node)} {name}>" for name in own}
+        for name, alias in aliases.items():
+            variables[alias] = variables.get(name)
         parts = list(self._results(node, node.generators))
-        for name in own:
-            variables.pop(name, None)
-        variables.update({name: variables.pop(alias) for alias, name in shadowed.items()})
+        for name, alias in aliases.items():
+            variables[name], variables[alias] = variables.get(alias), None
         whole = container(Kind.LIST if isinstance(node, ast.ListComp | ast.GeneratorExp) else Kind.OTHER, parts)
         if isinstance(node, ast.GeneratorExp):
             return replace(whole, holds=frozenset(a for a in whole.holds if self.scope.holders(a)))
@@ -265,3 +288,8 @@ class Evaluator:
             yield replace(item, holds=item.holds | key.holds)
         else:
             yield self._key(node.elt) if isinstance(node, ast.SetComp) else self.evaluate(node.elt)
+
+
+def _is_plain_number(node: ast.expr, value: Value) -> bool:
+    """Whether it is sure to be no address."""
+    return value.kind is Kind.NUMBER and isinstance(node, ast.Constant | ast.BinOp)

@@ -3,51 +3,54 @@
 from __future__ import annotations
 
 import ast
+from collections import ChainMap
 from collections.abc import Iterable
 from dataclasses import replace
 
 from tensorsan.lint.python import inference, writes
 from tensorsan.lint.python.calls import CallEvaluator
-from tensorsan.lint.python.module import Function, Module, dotted, last_name
-from tensorsan.lint.python.scope import Scope, Variables, keep, merged
-from tensorsan.lint.python.values import OTHER, TENSOR, UNKNOWN, Kind, Value, described, grown, join
+from tensorsan.lint.python.expressions import Outer
+from tensorsan.lint.python.index import Function, dotted, last_name
+from tensorsan.lint.python.module import Module
+from tensorsan.lint.python.scope import Scope, keep
+from tensorsan.lint.python.values import OTHER, UNKNOWN, Kind, Value, described, grown, join
+from tensorsan.lint.python.variables import Meeting
 
 _CHECKED_DENSE = frozenset({"dense", "contiguous"})
 
 
 class Flow:
-    def __init__(self, module: Module, node: ast.Module | Function, outer: Variables | None = None) -> None:
+    def __init__(self, module: Module, node: ast.Module | Function, outer: Outer) -> None:
         self.module = module
         self.scope = Scope(module, node)
-        self.evaluator = CallEvaluator(self.scope, outer or {})
+        self.evaluator = CallEvaluator(self.scope, outer)
         self.evaluate = self.evaluator.evaluate
         self.addresses = self.evaluator.addresses
         self.reachable = True
-        self.jumps: dict[type[ast.stmt], list[Variables]] = {ast.Break: [], ast.Continue: []}
+        self.jumps: dict[type[ast.stmt], Meeting] = {}
         self.inner: dict[Function | ast.ClassDef, None] = {}
 
-    def run(self) -> Variables:
+    def run(self) -> dict[str, Value]:
         """Checks the scope and those inside it, and gives the types of its variables."""
         if isinstance(function := self.scope.node, Function):
             self._parameters(function)
         self._block(self.scope.node.body)
         self.addresses.finish()
         own = {name: described(value) for name, value in self.scope.variables.items()}
+        inside = ChainMap(own) if isinstance(self.scope.node, ast.Module) else self.evaluator.outer.new_child(own)
         for definition in self.inner:
-            _check_definition(self.module, definition, self.evaluator.outer | own)
+            _check_definition(self.module, definition, inside)
         return own
 
     def _parameters(self, function: Function) -> None:
         arguments = function.args
         positional = arguments.posonlyargs + arguments.args
         defaults = dict(zip(reversed(positional), reversed(arguments.defaults), strict=False))
-        for at, parameter in enumerate(positional + arguments.kwonlyargs):
+        for parameter in positional + arguments.kwonlyargs:
             value = inference.from_annotation(parameter.annotation, self.module)
             default = defaults.get(parameter)
             if value is UNKNOWN and isinstance(default, ast.Constant) and default.value is not None:
                 value = self.evaluate(default)
-            if value is UNKNOWN and at == 1 and function.name in ("forward", "backward") and self.module.uses_torch:
-                value = TENSOR if parameter.arg in ("x", "input", "grad_output", "grad") else value
             self.scope.variables[parameter.arg] = OTHER if parameter.arg in ("self", "cls") else value
         for rest in filter(None, (arguments.vararg, arguments.kwarg)):
             items = inference.from_annotation(rest.annotation, self.module)
@@ -60,21 +63,22 @@ class Flow:
             self.scope.statement = statement
             getattr(self, f"_{type(statement).__name__.lower()}", self._other)(statement)
 
+    def _meeting(self) -> Meeting:
+        return Meeting(self.scope.variables)
+
+    def _arrive(self, meeting: Meeting) -> Meeting:
+        return meeting.arrive() if self.reachable else meeting
+
     def _branches(self, bodies: Iterable[list[ast.stmt]]) -> None:
-        start, ends = self.scope.variables, []
+        end = self._meeting()
         for body in bodies:
-            self.scope.variables, self.reachable = dict(start), True
+            start, self.reachable = self._meeting().arrive(), True
             self._block(body)
-            if self.reachable:
-                ends.append(self.scope.variables)
-        self._meet(ends)
+            self._arrive(end)
+            start.go_on()
+        self.reachable = end.go_on()
 
-    def _meet(self, paths: list[Variables]) -> None:
-        self.reachable = bool(paths)
-        if paths:
-            self.scope.variables = paths[0] if len(paths) == 1 else merged(paths)
-
-    def _other(self, node: ast.stmt) -> None:
+    def _other(self, node: ast.AST) -> None:
         for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.expr):
                 self.addresses.inspect(self.evaluate(child))
@@ -122,11 +126,13 @@ class Flow:
         self.reachable = False
 
     def _raise(self, node: ast.Raise) -> None:
-        self._other(node)
+        # An exception's arguments are for its message.
+        self._other(node.exc if isinstance(node.exc, ast.Call) else node)
         self.reachable = False
 
     def _break(self, node: ast.Break | ast.Continue) -> None:
-        self.jumps[type(node)].append(self.scope.variables)
+        if meeting := self.jumps.get(type(node)):
+            meeting.arrive()
         self.reachable = False
 
     _continue = _break
@@ -153,20 +159,20 @@ class Flow:
                 self.scope.variables[variable] = replace(self.evaluator.lookup(variable) or UNKNOWN, kind=kind)
 
     def _if(self, node: ast.If) -> None:
-        ends: list[Variables] = []
+        end = self._meeting()
         # A chain of `elif` is followed in a loop, since it can be longer than Python lets calls nest.
         rest: list[ast.stmt] = [node]
         while len(rest) == 1 and isinstance(current := rest[0], ast.If):
             self.scope.statement = current
             self.addresses.inspect(self.evaluate(current.test))
-            otherwise = dict(self.scope.variables)
+            otherwise = self._meeting().arrive()
             self._assume(current.test, True)
             self._block(current.body)
-            ends += [self.scope.variables] * self.reachable
-            self.scope.variables, self.reachable, rest = otherwise, True, current.orelse
+            self._arrive(end)
+            self.reachable, rest = otherwise.go_on(), current.orelse
             self._assume(current.test, False)
         self._block(rest)
-        self._meet(ends + [self.scope.variables] * self.reachable)
+        self.reachable = self._arrive(end).go_on()
 
     def _for(self, node: ast.For | ast.AsyncFor) -> None:
         self._loop(node, self.evaluator.turns(node.target, node.iter))
@@ -179,18 +185,16 @@ class Flow:
         self._loop(node, self.evaluator.turns(counter, ast.Constant(None)))
 
     def _loop(self, node: ast.For | ast.AsyncFor | ast.While, turns: Iterable[None]) -> None:
-        outer_jumps, self.jumps = self.jumps, {ast.Break: [], ast.Continue: []}
-        before = dict(self.scope.variables)
+        outer_jumps, before, end = self.jumps, self._meeting().arrive(), self._meeting()
         for _ in turns:
+            self.jumps = {ast.Break: end, ast.Continue: self._meeting()}
             self._block(node.body)
-            self._meet(self.jumps[ast.Continue] + [self.scope.variables] * self.reachable)
-            self.jumps[ast.Continue] = []
-            self.scope.variables, self.scope.statement = dict(self.scope.variables), node
-        breaks, self.jumps = self.jumps[ast.Break], outer_jumps
-        if not self.reachable:
-            self.scope.variables, self.reachable = before, True  # The loop may have had no turn.
+            self.reachable = self._arrive(self.jumps[ast.Continue]).go_on()
+            self.scope.statement = node
+        self.jumps = outer_jumps
+        self.reachable = self.reachable or before.go_on()  # The loop may have had no turn.
         self._block(node.orelse)
-        self._meet(breaks + [self.scope.variables] * self.reachable)
+        self.reachable = self._arrive(end).go_on()
 
     def _with(self, node: ast.With | ast.AsyncWith) -> None:
         for item in node.items:
@@ -222,21 +226,22 @@ class Flow:
     _asyncfunctiondef = _classdef = _functiondef
 
 
-def _check_definition(module: Module, node: Function | ast.ClassDef, outer: Variables) -> None:
+def _check_definition(module: Module, node: Function | ast.ClassDef, outer: Outer) -> None:
     if not module.has_suspect(node):
         return
     if isinstance(node, Function):
         Flow(module, node, outer).run()
         return
     # What the class declares and its constructor assigns holds in its other methods.
-    fields = {name: value for name, value in outer.items() if not name.startswith("self.")}
+    fields: dict[str, Value] = {}
+    outer = ChainMap(fields, outer.maps[-1])  # Only the globals: in a method, `self` is another object.
     for item in node.body:
         if isinstance(item, ast.AnnAssign):
             fields[f"self.{dotted(item.target)}"] = inference.from_annotation(item.annotation, module)
     definitions = [item for item in node.body if isinstance(item, Function | ast.ClassDef)]
     for item in sorted(definitions, key=lambda item: item.name != "__init__"):
         if isinstance(item, Function) and item.name == "__init__":
-            assigned = Flow(module, item, fields).run()
+            assigned = Flow(module, item, outer).run()
             fields |= {name: value for name, value in assigned.items() if name.startswith("self.")}
         else:
-            _check_definition(module, item, fields)
+            _check_definition(module, item, outer)

@@ -7,19 +7,20 @@ import re
 from dataclasses import replace
 
 from tensorsan.lint import vocabulary as names
-from tensorsan.lint.python.module import Module, last_name
+from tensorsan.lint.python.index import dotted, last_name
+from tensorsan.lint.python.module import Module
 from tensorsan.lint.python.values import NUMBER, OTHER, TENSOR, UNKNOWN, Cause, Kind, Value, container, fresh, join
 
 DENSE = frozenset({"dense"})
 STRIDED = frozenset({"strided"})
+DOUBTFUL = frozenset({"doubtful"})  # Selected by what may be one bool.
+FOREIGN = frozenset({"foreign"})  # Another library made it.
+_MASK = frozenset({"mask", "many"})  # It comes from a method that only tensors and arrays have.
 
-# Where nothing else is known, names that by custom hold tensors. An index must also be unlikely to be an integer.
-_TENSOR_NAME = re.compile(r"(\w+_)?(tensor|mask|logits|labels|targets|images|scores|probs|grad|weight|bias|states|ids)")
-_SHORT_NAME = re.compile(r"[xyt]")
-_DATA_NAME = re.compile(r"[abhwxyzt]|(\w+_)?(inputs?|outputs?|out|img|image|loss|preds?|label|target|features|feats?)")
-_INDEX_NAME = re.compile(r"(\w+_)?(mask|indices|idxs|inds|ids|perm)|mask_\w+")
+_TENSOR_TYPES = re.compile(
+    r"(torch\.(\w+\.)*)?(Float|Double|Half|BFloat16|Long|Int|Short|Char|Byte|Bool)?Tensor|torch\.nn\.(\w+\.)?(Parameter|Buffer)"
+)
 _ANNOTATIONS = {
-    **dict.fromkeys(("Parameter", "Buffer"), TENSOR),
     **dict.fromkeys(("ndarray", "NDArray"), Value(Kind.ARRAY)),
     **dict.fromkeys(("int", "float", "bool"), NUMBER),
     **dict.fromkeys(("Any", "object", "Union"), UNKNOWN),
@@ -28,7 +29,7 @@ _ANNOTATIONS = {
 
 def from_annotation(node: ast.expr | None, module: Module) -> Value:
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        return TENSOR if re.fullmatch(r"(torch\.)?\w*Tensor", node.value) else OTHER
+        return TENSOR if _is_tensor_type(node.value, module) else OTHER
     if isinstance(node, ast.BinOp):
         sides = [side for side in (node.left, node.right) if not isinstance(side, ast.Constant)]
         either = join(*(from_annotation(side, module) for side in sides))
@@ -36,31 +37,24 @@ def from_annotation(node: ast.expr | None, module: Module) -> Value:
     if isinstance(node, ast.Subscript):
         generic = last_name(node.value).lower()
         first = node.slice.elts[0] if isinstance(node.slice, ast.Tuple) and node.slice.elts else node.slice
-        if generic in ("optional", "annotated") or (from_annotation(first, module) == TENSOR and generic == "float"):
-            return from_annotation(first, module)
+        inner = from_annotation(first, module)
+        if generic in ("optional", "annotated") or module.qualified(node.value).startswith("jaxtyping."):
+            return inner
         if generic in ("list", "sequence", "iterable"):
-            return container(Kind.LIST, [from_annotation(first, module)])
+            # A sequence may be a tuple, and so a key.
+            return container(Kind.LIST if generic == "list" else Kind.OTHER, [inner])
         return _ANNOTATIONS.get(last_name(node.value), OTHER)
     if node is None:
         return UNKNOWN
     name = last_name(node)
-    if (
-        name.endswith("Tensor")
-        and module.qualified(node).partition(".")[0] in ("torch", "")
-        and name not in module.classes
-    ):
+    if _is_tensor_type(dotted(node), module):
         return TENSOR
     return Value(Kind.LIST) if name in ("list", "List") else _ANNOTATIONS.get(name, OTHER)
 
 
-def is_tensor_by_name(node: ast.expr, modules_have_it: bool, is_assigned: bool) -> bool:
-    """A name such as `loss` or `target` may be a module's, so it counts only before a method that modules lack."""
-    while isinstance(node, ast.Attribute) and node.attr == "data":
-        node = node.value
-    name = last_name(node)
-    if modules_have_it:
-        return bool(_TENSOR_NAME.fullmatch(name) or (_SHORT_NAME.fullmatch(name) and not is_assigned))
-    return bool(_TENSOR_NAME.fullmatch(name) or _DATA_NAME.fullmatch(name))
+def _is_tensor_type(written: str, module: Module) -> bool:
+    first, dot, rest = written.partition(".")
+    return first not in module.classes and bool(_TENSOR_TYPES.fullmatch(module.imports.get(first, first) + dot + rest))
 
 
 def attribute(base: Value, name: str) -> Value:
@@ -113,10 +107,12 @@ def method(call: ast.Call, name: str, base: Value, arguments: list[Value]) -> Va
 
 
 def _converted(call: ast.Call, name: str, base: Value) -> Value:
-    asked = name if not call.args and not call.keywords else f"{name}({ast.dump(ast.Tuple([*call.args], ast.Load()))})"
+    asked = name if not call.args and not call.keywords else f"{name}({', '.join(map(_spelled, call.args))})"
     if asked in base.facts and not call.keywords:
         return base
     facts = base.facts & {"dense", "strided", "contiguous"} | {asked}
+    if asked == "bool":
+        facts |= _MASK
     if asked == "contiguous":
         facts = base.facts - STRIDED | DENSE | {asked}
     cause = Cause.RESHAPED if name == "contiguous" and "dense" in base.facts else Cause.CONVERTED
@@ -125,10 +121,15 @@ def _converted(call: ast.Call, name: str, base: Value) -> Value:
     return fresh(call, cause, replace(base, facts=facts))
 
 
+def _spelled(argument: ast.expr) -> str:
+    """The same for two arguments only if they are the same name or constant."""
+    return repr(argument.value) if isinstance(argument, ast.Constant) else dotted(argument) or f"<{id(argument)}>"
+
+
 def _computed(call: ast.Call, name: str, base: Value, others: int) -> Value | None:
     """An operation that gives new memory, as a method or a function. `others` counts the arguments after the first."""
     along_dim = bool(others or any(word.arg in ("dim", "axis") for word in call.keywords))
-    like = Value(base.kind, base.scalar)
+    like = Value(base.kind, base.scalar, _MASK if name in names.PREDICATES and not base.strided else frozenset())
     if name in names.FACTORIES and name.startswith("new_"):
         return fresh(call, Cause.FACTORY, Value(Kind.TENSOR, facts=DENSE))
     if name in names.SELECTIONS and (base.strided or name in names.ONLY_TENSORS):
@@ -136,15 +137,25 @@ def _computed(call: ast.Call, name: str, base: Value, others: int) -> Value | No
     if name in names.COPIES or name in names.ARITHMETIC or name in names.PREDICATES:
         return fresh(call, Cause.COMPUTED, like)
     if name == "nonzero" and any(word.arg == "as_tuple" for word in call.keywords):
-        return Value(Kind.TENSOR, parts=(TENSOR,))  # A tuple of index tensors, which selects as they do.
+        return _indices(call, Kind.TENSOR)
     if name in names.INDEX_LISTS:
-        return fresh(call, Cause.COMPUTED, Value(base.kind))
+        return fresh(call, Cause.COMPUTED, Value(base.kind, facts=frozenset() if base.strided else _MASK))
     if name in names.REDUCTIONS:
         # Along the only dimension of a vector, a reduction leaves none.
         return fresh(call, Cause.COMPUTED, Value(base.kind, scalar=not (along_dim and name in ("any", "all"))))
     if name == "topk" or (name == "sort" and base.kind is Kind.TENSOR):
-        return container(Kind.TUPLE, [TENSOR, TENSOR])
+        return container(Kind.TUPLE, [fresh(call, Cause.COMPUTED) for _ in range(2)])
     return None
+
+
+def _has_two_operands(einsum: ast.Call) -> bool:
+    return bool(einsum.args) and isinstance(formula := einsum.args[0], ast.Constant) and "," in str(formula.value)
+
+
+def _indices(call: ast.Call, kind: Kind) -> Value:
+    """A tuple of index tensors, which selects as they do."""
+    each = fresh(call, Cause.COMPUTED, Value(kind))
+    return replace(each, parts=(each,))
 
 
 def function(call: ast.Call, qualified: str, arguments: list[Value]) -> Value | None:
@@ -162,15 +173,18 @@ def function(call: ast.Call, qualified: str, arguments: list[Value]) -> Value | 
     if package not in ("torch", "numpy"):
         return None
     kind = Kind.TENSOR if package == "torch" else Kind.ARRAY
+    is_flip = package == "numpy" and name in ("flip", "fliplr", "flipud", "rot90")
+    may_not_copy = any(word.arg == "copy" and getattr(word.value, "value", None) is not True for word in call.keywords)
+    if is_flip or may_not_copy or (name == "einsum" and not _has_two_operands(call)):
+        return None  # These can give views.
     is_sequence = first.kind in (Kind.LIST, Kind.TUPLE) or bool(first.parts)
-    is_plural = bool(call.args) and last_name(call.args[0]).endswith(("s", "list", "mask"))
-    single = first.scalar if first.strided else not (is_sequence or is_plural or name == "from_numpy")
+    single = first.scalar if first.strided else not (is_sequence or name == "from_numpy")
     if name in ("from_numpy", "as_tensor", "asarray") and not is_sequence:
         same = replace(first, kind=kind, scalar=single)
         return same if len(call.args) + len(call.keywords) == 1 else fresh(call, Cause.CONVERTED, same)
     if name in ("ascontiguousarray", "asfortranarray"):
         return fresh(call, Cause.CONVERTED, replace(first, kind=kind))
-    if name in names.FACTORIES or name in ("array", "as_tensor", "asarray") or name.endswith("Tensor"):
+    if name in names.FACTORIES or name in ("array", "as_tensor", "asarray") or _TENSOR_TYPES.fullmatch(qualified):
         if name in ("tensor", "array"):
             scalar = single
         else:
@@ -180,7 +194,7 @@ def function(call: ast.Call, qualified: str, arguments: list[Value]) -> Value | 
     if name in names.JOINS:
         return fresh(call, Cause.COMPUTED, Value(kind))
     if name == "where" and len(arguments) == 1:
-        return Value(kind, parts=(Value(kind),))  # A tuple of index tensors, which selects as they do.
+        return _indices(call, kind)
     return method(call, name, replace(first, kind=kind), arguments[1:]) if name not in names.CONVERSIONS else None
 
 
@@ -192,8 +206,10 @@ def operation(node: ast.expr, operands: list[Value]) -> Value:
     if kinds == {Kind.NUMBER}:
         return NUMBER
     if kinds <= {Kind.UNKNOWN, Kind.NUMBER}:
-        is_mask = isinstance(node, ast.Compare) or any("mask" in operand.facts for operand in operands)
-        return fresh(node, Cause.COMPUTED, Value(facts=frozenset({"mask"} if is_mask else ())))
+        facts = next((operand.facts for operand in operands if "mask" in operand.facts), frozenset())
+        if isinstance(node, ast.Compare):
+            facts = frozenset({"mask", f"compares {dotted(node.left)}"})
+        return fresh(node, Cause.COMPUTED, Value(facts=facts))
     if isinstance(node, ast.BinOp) and Kind.LIST in kinds:
         return container(Kind.LIST, [part for operand in operands for part in operand.parts])
     return OTHER if isinstance(node, ast.BinOp) else NUMBER
@@ -208,9 +224,14 @@ def subscript(node: ast.Subscript, base: Value, index: Value, module: Module) ->
     values = (
         index.parts if isinstance(node.slice, ast.Tuple) and len(index.parts) == len(items) else [index] * len(items)
     )
-    if any(_selects(item, value, base, module) for item, value in zip(items, values, strict=True)):
-        return fresh(node, Cause.SELECTED, Value(base.kind))
     slices = [item for item in items if isinstance(item, ast.Slice)]
+    is_array = base.strided or "array" in base.facts or bool(slices)
+    is_array = is_array or bool(index.facts & {"many", f"compares {dotted(node.value)}"})
+    if any(_selects(value, is_array) for value in values):
+        return fresh(node, Cause.SELECTED, Value(base.kind))
+    if (module.uses_torch or base.strided or "numpy" in module.packages) and any("mask" in v.facts for v in values):
+        # A comparison of unknown values may give one bool, which is an index into a list or a key.
+        return fresh(node, Cause.SELECTED, Value(base.kind, facts=frozenset() if is_array else DOUBTFUL))
     if not slices and not base.strided:
         # It may be a list, whose element is no view of it.
         return Value(holds=base.holds, owners=base.owners, addresses=base.addresses)
@@ -229,18 +250,10 @@ def _element(node: ast.Subscript, base: Value) -> Value:
     return join(*base.parts)
 
 
-def _selects(node: ast.expr, index: Value, base: Value, module: Module) -> bool:
+def _selects(index: Value, is_array: bool) -> bool:
     """Whether this is an advanced index, whose result is a copy."""
-    if index.strided:
-        return not index.scalar
-    if index.kind is Kind.LIST:
-        return True  # No dict or list takes a list as its index.
-    if index.kind is not Kind.UNKNOWN or not (base.strided or module.uses_torch or "numpy" in module.packages):
-        return False
-    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Invert) and len(last_name(node.operand)) > 3:
-        return True  # `items[~i]` counts from the end, but a longer name is a mask's.
-    while isinstance(node, ast.UnaryOp | ast.BinOp) and isinstance(node.op, ast.Invert | ast.BitAnd | ast.BitOr):
-        node = node.operand if isinstance(node, ast.UnaryOp) else node.left
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-        return node.func.attr in names.PREDICATES | {"bool", "nonzero", "argsort"}
-    return "mask" in index.facts or bool(_INDEX_NAME.fullmatch(last_name(node)))
+    if index.kind is Kind.TENSOR and not is_array:
+        # A dict may have a tensor as a key, but not one that has just been made.
+        is_new = bool(index.owners) and not any(owner.kept for owner in index.owners)
+        return not index.scalar and is_new
+    return (index.strided and not index.scalar) or index.kind is Kind.LIST  # No dict or list takes these.

@@ -8,11 +8,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import Any
 
 from tensorsan.lint import vocabulary as torch_names
+from tensorsan.lint.memo import remembered
+from tensorsan.lint.python.index import Function, Index, dotted, end, last_name, start
 from tensorsan.lint.source import Source, Span
-
-Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 PURE = (
     torch_names.CONVERSIONS
@@ -26,36 +27,35 @@ PURE = (
 ) - torch_names.words("mm bmm matmul addmm baddbmm einsum")  # A bare product warms up or tunes a device.
 COLLECTIVES = torch_names.words("all_reduce recv irecv all_gather_into_tensor reduce_scatter_tensor")
 # Calls that look at an address as a number and never at the memory behind it.
-_INSPECTING_FUNCTIONS = re.compile(
-    r"_?assert.*|p?print(f|_rank_?0)?|log|hex|bin|str|repr|format|len|hash|bool|isinstance|set|frozenset|Counter|divmod"
-    r"|.*(?:Error|Exception)"
+_INSPECTING_FUNCTIONS = torch_names.words(
+    "print pprint hex bin str repr format len hash bool isinstance set frozenset Counter divmod"
 )
-_INSPECTING_METHODS = re.compile(r"_?assert.*|expect[A-Z].*|p?print|format|Counter|echo|debug|info|warn(ing)?|error")
+_INSPECTING_METHODS = torch_names.words(
+    "print pprint format Counter echo debug info warn warning error critical exception"
+)
+_MESSAGE = re.compile(r"%[#\d]*[dsxr]|\w \w|[:=] ?$")
+_CASTS = re.compile(
+    r"int|cast|uintp|u?int64|c_(void_p|char_p|s?size_t|u?(long|longlong|int64))"
+)  # Python's, NumPy's, cffi's and ctypes'.
 _TAKES_ADDRESS = re.compile(r"data_ptr|\.ctypes\.data\b")
 
 
 def span(node: ast.AST) -> Span:
     assert isinstance(node, ast.expr | ast.stmt)
-    return Span(node.lineno, node.col_offset, node.end_lineno or node.lineno, node.end_col_offset or 0)
-
-
-def last_name(node: ast.AST) -> str:
-    """`c` of `c` or `a.b.c`."""
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
-
-
-def dotted(node: ast.AST) -> str:
-    """`a.b.c`, or "" for any other expression."""
-    if isinstance(node, ast.Attribute):
-        return (base := dotted(node.value)) and f"{base}.{node.attr}"
-    return node.id if isinstance(node, ast.Name) else ""
+    return Span(*start(node), *end(node))
 
 
 def inspects(call: ast.Call) -> bool:
-    if not isinstance(call.func, ast.Attribute):
-        return bool(_INSPECTING_FUNCTIONS.fullmatch(last_name(call.func)))
-    is_logger = bool(re.fullmatch(r"_*log(ger|ging)?", last_name(call.func.value), re.I))
-    return is_logger or bool(_INSPECTING_METHODS.fullmatch(call.func.attr))
+    """Whether it asserts, prints or logs. One that is given a message does, whatever it is called."""
+    name = last_name(call.func)
+    if name.startswith("assert") or name in (
+        _INSPECTING_METHODS if isinstance(call.func, ast.Attribute) else _INSPECTING_FUNCTIONS
+    ):
+        return True
+    texts = (getattr(argument, "value", None) for argument in call.args[:2] if isinstance(argument, ast.Constant))
+    return any(isinstance(text, str) and _MESSAGE.search(text) for text in texts) and not (
+        is_cast(call) or name == "new"
+    )
 
 
 def looks_up(call: ast.Call) -> bool:
@@ -78,18 +78,22 @@ class Module:
     def __init__(self, source: Source, tree: ast.Module) -> None:
         self.source = source
         self.tree = tree
-        self.imports = {"torch": "torch", "np": "numpy", "nn": "torch.nn", "F": "torch.nn.functional"}
+        self.imports = {"torch": "torch"}
+        self.answers: dict[object, Any] = {}
         self.packages: set[str] = set()
         self.classes: dict[str, ast.ClassDef] = {}
         self.functions: dict[str, list[Function]] = defaultdict(list)
         self.methods: set[str] = set()
+        self.constructed: set[str] = set()  # The classes that have an `__init__`.
         suspects = []
         for node in statements(tree.body):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 self._read_import(node)
             elif isinstance(node, ast.ClassDef):
                 self.classes[node.name] = node
-                self.methods.update(item.name for item in node.body if isinstance(item, Function))
+                methods = {item.name for item in node.body if isinstance(item, Function)}
+                self.methods |= methods
+                self.constructed |= {node.name} if "__init__" in methods else set()
             elif isinstance(node, Function):
                 self.functions[node.name].append(node)
             elif isinstance(node, ast.stmt) and _may_lose_a_write(node):
@@ -98,8 +102,7 @@ class Module:
         self.address_helpers: dict[str, int] = {}
         if takers := [number for number, line in enumerate(source.lines, 1) if _TAKES_ADDRESS.search(line)]:
             self.address_helpers = dict(self._find_address_helpers())
-            for name in self.address_helpers:
-                takers += [number for number, line in enumerate(source.lines, 1) if name in line]
+            takers += [load.lineno for name in self.address_helpers for load in self.index.loads.get(name, ())]
         self.suspects = sorted(suspects + takers)
 
     def _read_import(self, node: ast.Import | ast.ImportFrom) -> None:
@@ -133,9 +136,11 @@ class Module:
             owner = dotted(result.func).rpartition(".")[0]
             # One that does more with the tensor may also keep it.
             mentions = [node for node in ast.walk(function) if isinstance(node, ast.Name) and node.id == owner]
-            if owner in parameters and all(isinstance(self.parents[n], ast.Attribute | ast.Compare) for n in mentions):
+            uses = (self.index.parents[node] for node in mentions)
+            if owner in parameters and all(isinstance(use, ast.Attribute | ast.Compare) for use in uses):
                 yield name, parameters.index(owner)
 
+    @remembered
     def gives_a_copy(self, name: str) -> bool:
         """For a function such as `def dense(t): return t.contiguous()`."""
         found = self.functions.get(name, [])
@@ -145,6 +150,7 @@ class Module:
         method = last.value.func if isinstance(last.value, ast.Call) else None
         return only_checks and isinstance(method, ast.Attribute) and method.attr in torch_names.CONVERSIONS | {"clone"}
 
+    @remembered
     def only_inspects(self, name: str) -> bool:
         """Whether this is a function of the file's that only compares or prints its arguments."""
         found = self.functions.get(name, [])
@@ -164,53 +170,42 @@ class Module:
         return at < len(self.suspects) and self.suspects[at] <= (node.end_lineno or node.lineno)
 
     @cached_property
-    def parents(self) -> dict[ast.AST, ast.AST]:
-        return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+    def index(self) -> Index:
+        return Index(self.tree)
 
-    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
-        while node in self.parents:
-            node = self.parents[node]
-            yield node
-
-    @cached_property
-    def loads(self) -> dict[str, list[ast.expr]]:
-        """Every read of a variable or attribute, by its last name."""
-        found: dict[str, list[ast.expr]] = defaultdict(list)
-        for node in self.parents:
-            if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
-                found[last_name(node)].append(node)
-        return {name: sorted(nodes, key=lambda node: node.lineno) for name, nodes in found.items()}
-
-    def loads_in(self, scope: ast.Module | Function, name: str) -> list[ast.expr]:
-        loads = self.loads.get(name, [])
-        if isinstance(scope, ast.Module):
-            return loads
-        ends = (scope.lineno, (scope.end_lineno or scope.lineno) + 1)
-        first, last = (bisect.bisect_left(loads, line, key=lambda node: node.lineno) for line in ends)
-        return loads[first:last]
-
-    def runs_under(self, statement: ast.stmt, observer: re.Pattern[str]) -> bool:
-        """Whether it is inside `with observer(...)`, or inside a function that is handed to `observer`."""
-        for parent in self.ancestors(statement):
-            if isinstance(parent, ast.With):
-                called = [getattr(item.context_expr, "func", item.context_expr) for item in parent.items]
-            elif isinstance(parent, Function):
-                calls = ((load, self.parents[load]) for load in self.loads.get(parent.name, ()))
-                called = [call.func for load, call in calls if isinstance(call, ast.Call) and call.func is not load]
+    @remembered
+    def mentioned(self, definition: ast.AST) -> set[str]:
+        """The names that a function, a class or a lambda takes from around it."""
+        names: set[str] = set()
+        own, pending = set(), list(ast.iter_child_nodes(definition))
+        for node in pending:
+            if isinstance(node, Function | ast.Lambda):
+                names |= self.mentioned(node)
+            elif isinstance(node, ast.Name):
+                names.add(node.id)
+            elif isinstance(node, ast.arg):
+                own.add(node.arg)
             else:
-                continue
-            if any(observer.search(last_name(name)) for name in called):
-                return True
-        return False
+                pending += ast.iter_child_nodes(node)
+        return names - own
+
+    @remembered
+    def is_read_outside(self, scope: ast.AST, name: str) -> bool:
+        return len(self.index.loads_in(scope, name)) < len(self.index.loads.get(name, ()))
+
+    @remembered
+    def _verdicts(self, name: str, depth: int) -> set[bool | None]:
+        return {self._inspected(node, depth) for node in self.index.loads.get(name, ())}
 
     def only_inspected(self, name: str) -> bool:
         """Whether the file reads this attribute, global or function's result, and only to compare or print it."""
-        verdicts = [self._inspected(node, 3) for node in self.loads.get(name, ())]
+        verdicts = self._verdicts(name, 3)
         return True in verdicts and False not in verdicts
 
+    @remembered
     def _inspected(self, node: ast.AST, depth: int) -> bool | None:
         """None for a mention that does not read an address, such as `self.seen.append(...)`."""
-        parent = self.parents[node]
+        parent = self.index.parents[node]
         if isinstance(parent, ast.Compare | ast.FormattedValue | ast.Assert | ast.If | ast.UnaryOp):
             return True
         if isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mod | ast.BitAnd):
@@ -224,7 +219,7 @@ class Module:
         if isinstance(parent, ast.Subscript) and not isinstance(parent.ctx, ast.Load):
             return None
         if isinstance(parent, ast.Assign) and depth and (name := last_name(parent.targets[0])):
-            return False not in [self._inspected(load, depth - 1) for load in self.loads.get(name, ())]
+            return False not in self._verdicts(name, depth - 1)
         if isinstance(parent, ast.Call | ast.Subscript | ast.Tuple | ast.List | ast.ListComp | ast.GeneratorExp):
             return self._inspected(parent, depth)
         return False
@@ -236,8 +231,7 @@ def _is_docstring(node: ast.stmt) -> bool:
 
 def is_cast(call: ast.Call) -> bool:
     """Whether the call only dresses an address as another type."""
-    name = last_name(call.func)
-    return name in ("int", "cast", "uintp", "uint64", "int64") or name.startswith("c_")
+    return bool(_CASTS.fullmatch(last_name(call.func)))
 
 
 def _may_lose_a_write(node: ast.stmt) -> bool:

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
-from tensorsan.lint.python.module import Function, Module, dotted, span, statements
-from tensorsan.lint.python.values import Allocation, Value, join
+from tensorsan.lint.python import purpose
+from tensorsan.lint.python.index import Function
+from tensorsan.lint.python.module import Module, span
+from tensorsan.lint.python.values import Allocation, Value
+from tensorsan.lint.python.variables import Variables
 from tensorsan.lint.rules import Rule
-
-Variables = dict[str, Value]
-
-_EXPECTS_ERROR = re.compile(r"raises|expect_?(error|exception|fail)", re.I)
 
 
 @dataclass
@@ -22,16 +19,11 @@ class Scope:
     module: Module
     node: ast.Module | Function
     statement: ast.stmt = field(default_factory=ast.Pass)
-    variables: Variables = field(default_factory=dict)  # By name, or by a dotted name such as "self.ptr".
+    variables: Variables = field(default_factory=Variables)
     outer_names: set[str] = field(default_factory=set)  # Declared global or nonlocal.
 
-    @cached_property
-    def assigned(self) -> set[str]:
-        assignments = (node for node in statements(self.node.body) if isinstance(node, ast.Assign))
-        return {dotted(target) for node in assignments for target in node.targets}
-
-    def holders(self, allocation: Allocation) -> list[str]:
-        return [name for name, value in self.variables.items() if allocation in value.holds]
+    def holders(self, allocation: Allocation) -> Collection[str]:
+        return self.variables.holders(allocation)
 
     def alive(self, allocation: Allocation) -> bool:
         return allocation.kept or bool(self.holders(allocation))
@@ -48,8 +40,9 @@ class Scope:
         label: str,
         fix: str,
         story: Sequence[tuple[str, ast.AST, str]] = (),
+        doubt: str = "",
     ) -> None:
-        if self.module.runs_under(statement, _EXPECTS_ERROR):
+        if purpose.expects_error(self.module, statement):
             return
         self.module.source.report(
             rule,
@@ -60,18 +53,10 @@ class Scope:
             label=label,
             fix=fix,
             story=[(role, span(where), text) for role, where, text in story],
+            doubt=doubt,
         )
 
 
 def keep(value: Value) -> None:
     for allocation in value.reachable():
         allocation.kept = True
-
-
-def merged(paths: Iterable[Variables]) -> Variables:
-    """The variables where several paths through the code meet."""
-    result: Variables = {}
-    for variables in paths:
-        for name, value in variables.items():
-            result[name] = join(result[name], value) if name in result else value
-    return result

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import ast
 import enum
+import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import reduce
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 
 MOST_PARTS = 8
-MOST_NESTING = 3
+MOST_WEIGHT = 32  # Of an element that keeps its own elements.
+MOST_FOLLOWED = 64  # Tensors, and addresses, in one value. Past it the older half is taken to be safe.
+
+_serials = itertools.count()
 
 
 class Kind(enum.Enum):
@@ -42,6 +46,7 @@ class Allocation:
     kept: bool = False  # Handed to something that may hold on to it.
     returned: bool = False
     dropped: tuple[ast.AST, str] | None = None  # Where a name last let go of it, and how.
+    serial: int = field(default_factory=_serials.__next__)
 
 
 @dataclass(eq=False)
@@ -55,6 +60,7 @@ class Address:
     named: bool = False
     inspected: bool = False
     passed: bool = False  # Given to a call while it was valid.
+    forgotten: bool = False  # It was one too many in some value.
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,10 @@ class Value:
     def strided(self) -> bool:
         return self.kind in (Kind.TENSOR, Kind.ARRAY)
 
+    @cached_property
+    def weight(self) -> int:
+        return 1 + sum(part.weight for part in self.parts)
+
     def reachable(self) -> frozenset[Allocation]:
         """Also what a generator will make."""
         return self.holds.union(*(part.holds for part in self.parts))
@@ -86,32 +96,44 @@ OTHER = Value(Kind.OTHER)
 def fresh(node: ast.expr, cause: Cause, like: Value = TENSOR) -> Value:
     """A value with memory of its own, that also keeps alive whatever `like` does."""
     own = frozenset([Allocation(node, cause)])
-    return replace(like, owners=own, holds=own | like.holds)
+    return replace(like, owners=own, holds=_newest(own | like.holds))
 
 
 def container(kind: Kind, parts: Iterable[Value]) -> Value:
-    parts = tuple(_shallow(part, MOST_NESTING) for part in parts)
+    # Without a limit on elements of elements, `x = (x, x)` in a row would take exponential time.
+    parts = tuple(part if part.weight <= MOST_WEIGHT else replace(part, parts=()) for part in parts)
     return Value(
         kind,
-        holds=frozenset().union(*(part.reachable() for part in parts)),
-        addresses=frozenset().union(*(part.addresses for part in parts)),
+        holds=_newest(frozenset().union(*(part.reachable() for part in parts))),
+        addresses=_likeliest(frozenset().union(*(part.addresses for part in parts))),
         parts=parts if len(parts) <= MOST_PARTS else (join(*parts),),
     )
 
 
-def _shallow(value: Value, depth: int) -> Value:
-    """Forgets the elements of elements past a depth, or `x = (x, x)` in a row would take exponential time."""
-    if not value.parts:
-        return value
-    return replace(value, parts=tuple(_shallow(part, depth - 1) for part in value.parts) if depth else ())
+def _newest(allocations: frozenset[Allocation]) -> frozenset[Allocation]:
+    """The rest count as kept for ever. One of them stays, to show that there are others."""
+    if len(allocations) <= MOST_FOLLOWED:
+        return allocations
+    ordered = sorted(allocations, key=lambda allocation: allocation.serial)
+    for allocation in ordered[: -MOST_FOLLOWED // 2]:
+        allocation.kept = True
+    return frozenset(ordered[-MOST_FOLLOWED // 2 - 1 :])
+
+
+def _likeliest(addresses: frozenset[Address]) -> frozenset[Address]:
+    if len(addresses) <= MOST_FOLLOWED:
+        return addresses
+    ordered = sorted(addresses, key=lambda a: (a.temporary, a.allocation.serial, a.node.lineno, a.node.col_offset))
+    for address in ordered[: -MOST_FOLLOWED // 2]:
+        address.forgotten = True
+    return frozenset(ordered[-MOST_FOLLOWED // 2 :])
 
 
 def grown(value: Value, added: Value) -> Value:
     """The container `value` with one more element."""
     whole = container(value.kind, (*value.parts, added))
-    return replace(
-        value, holds=value.holds | whole.holds, addresses=value.addresses | whole.addresses, parts=whole.parts
-    )
+    holds, addresses = _newest(value.holds | whole.holds), _likeliest(value.addresses | whole.addresses)
+    return replace(value, holds=holds, addresses=addresses, parts=whole.parts)
 
 
 def described(value: Value) -> Value:
@@ -131,8 +153,8 @@ def _join(a: Value, b: Value) -> Value:
         a.kind if a.kind is b.kind else Kind.UNKNOWN,
         a.scalar or b.scalar,
         a.facts & b.facts,
-        a.owners | b.owners,
-        a.holds | b.holds,
-        a.addresses | b.addresses,
+        _newest(a.owners | b.owners),
+        _newest(a.holds | b.holds),
+        _likeliest(a.addresses | b.addresses),
         tuple(map(_join, a.parts, b.parts)) if len(a.parts) == len(b.parts) else max(a.parts, b.parts, key=len),
     )

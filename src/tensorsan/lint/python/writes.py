@@ -3,33 +3,32 @@
 from __future__ import annotations
 
 import ast
-import re
+import bisect
 from collections.abc import Mapping
 
 from tensorsan.lint import rules
 from tensorsan.lint import vocabulary as names
-from tensorsan.lint.python.inference import is_tensor_by_name
-from tensorsan.lint.python.module import COLLECTIVES, PURE, Function, dotted, last_name
+from tensorsan.lint.memo import remembered
+from tensorsan.lint.python import purpose
+from tensorsan.lint.python.index import Position, dotted, end, last_name, start
+from tensorsan.lint.python.inference import DOUBTFUL, FOREIGN
+from tensorsan.lint.python.module import COLLECTIVES, PURE, Module, statements
+from tensorsan.lint.python.purpose import Purpose
 from tensorsan.lint.python.scope import Scope
 from tensorsan.lint.python.values import UNKNOWN, Allocation, Cause, Kind, Value
 
 _COPIES = (Cause.SELECTED, Cause.CONVERTED, Cause.COMPUTED)
-# Code that is run for its warnings, its time or its trace, not for its result.
-_OBSERVER = re.compile(r"warn|assert|suppress|profil|record_function|time|bench|(?<!inference_)mode$|trac|count", re.I)
-_MEASURES = re.compile(
-    r"perf_counter|time\.time\(|monotonic|timeit|timer\(|elapsed_time|memory_allocated|synchronize\("
-)
-_EXERCISES = re.compile(r"bench|warm_?up|profil", re.I)
-# Containers, files, images and plots have these too, and work in place.
-_COMMON_VERBS = names.words(
-    "add sort select subtract log scatter stack normalize pad interpolate flip take tile detach"
-)
+_ON_TENSORS = names.ARITHMETIC | names.ACTIVATIONS | names.REDUCTIONS
+_ASKED_OF_TENSORS = names.ONLY_TENSORS | names.WRITES
+_ARITHMETIC = ast.Mult | ast.MatMult | ast.Sub | ast.Div | ast.Pow
 
 
 def check_store(scope: Scope, target: ast.Subscript, base: Value) -> None:
     """`base[...] = value`."""
     key = target.slice
     if isinstance(key, ast.JoinedStr) or (isinstance(key, ast.Constant) and isinstance(key.value, str)):
+        return
+    if base.facts >= DOUBTFUL and not any(isinstance(item, ast.Slice) for item in getattr(key, "elts", ())):
         return
     if base.strided or (base.kind is Kind.UNKNOWN and (scope.module.uses_torch or _selected(base))):
         check_write(scope, target, target.value, base)
@@ -44,9 +43,14 @@ def check_statement(scope: Scope, node: ast.expr, values: Mapping[ast.expr, Valu
         value = values.get(written, UNKNOWN)
         if not shown or _selected(value):
             check_write(scope, node, written, value)
-    elif not shown and (fix := _unused_result(scope, node, values)) and not _run_for_effect(scope):
+    elif not shown and (fix := _unused_result(scope, node, values)):
+        intent = purpose.of_statement(scope.module, scope.statement)
+        if intent >= Purpose.EFFECT:
+            return
         message = f"the result of `{scope.quote(node)}` is thrown away, and the tensor stays as it was"
-        scope.report(rules.DISCARDED_RESULT, node, scope.statement, message, "this does not work in place", fix)
+        doubt = "this is right if the call is only timed, traced or tried; assigning it to `_` says so" * bool(intent)
+        label = "this does not work in place"
+        scope.report(rules.DISCARDED_RESULT, node, scope.statement, message, label, fix, doubt=doubt)
 
 
 def check_write(scope: Scope, node: ast.AST, written: ast.expr, value: Value) -> None:
@@ -106,14 +110,12 @@ def _written(scope: Scope, call: ast.Call, values: Mapping[ast.expr, Value]) -> 
 
 def _unread(scope: Scope, copy: Allocation, written: ast.expr) -> bool:
     """Whether the copy is a temporary, or sits in one variable that from then on is only written."""
-    holders = scope.holders(copy)
+    holders, name = scope.holders(copy), _root(written)
     if not holders:
         return True
-    if len(holders) > 1 or _root(written) != holders[0] or not holders[0].isidentifier():
+    if holders != {name}:
         return False
-    if getattr(scope.node, "name", "").startswith("test"):
-        return False  # A test writes to a copy to show that it is one.
-    if copy.cause is Cause.COMPUTED or scope.variables[holders[0]].owners != {copy}:
+    if copy.cause is Cause.COMPUTED or (scope.variables.get(name) or UNKNOWN).owners != {copy}:
         return False
     if isinstance(scope.node, ast.Module) and (copy.cause is not Cause.SELECTED or scope.module.source.origins):
         return False  # Other files and later cells can read a global.
@@ -122,19 +124,33 @@ def _unread(scope: Scope, copy: Allocation, written: ast.expr) -> bool:
         *names.RESHAPES,
     }:
         return False  # Such a conversion is often known to change nothing.
-    module = scope.module
-    loops = [node for node in module.ancestors(copy.node) if isinstance(node, ast.For | ast.While)]
-    for load in module.loads_in(scope.node, holders[0]) + module.loads_in(scope.node, "locals"):
-        around = list(module.ancestors(load))
-        if not isinstance(load, ast.Name) or scope.node not in around or copy.node in around:
-            continue
-        deferred = (
-            next(node for node in around if isinstance(node, Function | ast.Lambda | ast.Module)) is not scope.node
-        )
-        later = load.lineno >= copy.node.lineno or deferred or any(loop in around for loop in loops)
-        if later and not any(_writes_to(node, holders[0]) for node in around):
-            return False
-    return True
+    if _last_assertion(scope.module, scope.node) > start(written):
+        return False  # A test writes to a copy to show that it is one.
+    loop = scope.module.index.places[copy.node].loop
+    reads = _reads(scope.module, scope.node, name)
+    later = len(reads) - bisect.bisect_left(reads, ((loop or copy.node).lineno, 0))
+    return later == bisect.bisect_left(reads, end(copy.node)) - bisect.bisect_left(reads, start(copy.node))
+
+
+@remembered
+def _last_assertion(module: Module, scope: ast.AST) -> Position:
+    def asserts(node: ast.stmt) -> bool:
+        called = getattr(getattr(node, "value", None), "func", node)
+        return isinstance(node, ast.Assert) or last_name(called).startswith("assert")
+
+    own = (node for node in statements(scope.body) if isinstance(node, ast.stmt) and asserts(node))  # type: ignore[attr-defined]
+    return max((start(node) for node in own if module.index.places[node].scope is scope), default=(0, 0))
+
+
+@remembered
+def _reads(module: Module, scope: ast.AST, name: str) -> list[Position]:
+    """Where a variable is read other than to write to it. An inner function may read it at any time."""
+    found = []
+    for load in module.index.loads_in(scope, name) + module.index.loads_in(scope, "locals")[-1:]:
+        place = module.index.places[load]
+        if isinstance(load, ast.Name) and not (place.statement and _written_name(module, place.statement) == name):
+            found.append(start(load) if place.scope is scope else (len(module.source.lines) + 1, 0))
+    return sorted(found)
 
 
 def _root(node: ast.expr) -> str:
@@ -143,14 +159,17 @@ def _root(node: ast.expr) -> str:
     return last_name(node)
 
 
-def _writes_to(node: ast.AST, name: str) -> bool:
+@remembered
+def _written_name(_: Module, node: ast.stmt) -> str:
+    """The one variable whose contents a statement changes, or ""."""
     if isinstance(node, ast.Assign):
-        return all(isinstance(target, ast.Subscript) and _root(target) == name for target in node.targets)
+        roots = {_root(target) if isinstance(target, ast.Subscript) else "" for target in node.targets}
+        return roots.pop() if len(roots) == 1 else ""
     if isinstance(node, ast.AugAssign):
-        return _root(node.target) == name
-    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-        return last_name(node.value.func) in names.WRITES and _root(node.value) == name
-    return False
+        return _root(node.target)
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and last_name(node.value.func) in names.WRITES:
+        return _root(node.value)
+    return ""
 
 
 def _unused_result(scope: Scope, node: ast.expr, values: Mapping[ast.expr, Value]) -> str | None:
@@ -168,7 +187,7 @@ def _unused_result(scope: Scope, node: ast.expr, values: Mapping[ast.expr, Value
     if package in ("torch", "torch.nn.functional") and dotted(node.func).partition(".")[0] not in scope.variables:
         in_place = any(isinstance(argument, ast.Constant) and argument.value is True for argument in node.args)
         return None if in_place and package != "torch" else "assign the result"
-    if not isinstance(node.func, ast.Attribute) or not _is_tensor(scope, node.func.value, name, values):
+    if not isinstance(node.func, ast.Attribute) or not _is_tensor(scope, node, node.func.value, values):
         return None
     receiver = dotted(node.func.value)
     fix = f"assign the result: `{receiver} = {scope.quote(node)}`" if receiver else "assign the result"
@@ -177,46 +196,59 @@ def _unused_result(scope: Scope, node: ast.expr, values: Mapping[ast.expr, Value
     return f"{fix}, or call `{name}_`, which works in place" if name in names.WITH_TWIN else fix
 
 
-def _is_tensor(scope: Scope, receiver: ast.expr, method: str, values: Mapping[ast.expr, Value]) -> bool:
-    value, module = values.get(receiver, UNKNOWN), scope.module
+def _is_tensor(scope: Scope, call: ast.Call, receiver: ast.expr, values: Mapping[ast.expr, Value]) -> bool:
+    value, module, method = values.get(receiver, UNKNOWN), scope.module, last_name(call.func)
     if method == "cpu" and not dotted(receiver):
         return False  # The usual way to wait for a result.
     if value.kind is not Kind.UNKNOWN:
         return value.kind is Kind.TENSOR
     if method in module.methods or (module.qualified(receiver) and _root(receiver) not in scope.variables):
         return False
-    if method in names.ONLY_TENSORS or (method in names.MOSTLY_TENSORS and module.uses_torch):
+    may_be = module.uses_torch and not value.facts & FOREIGN
+    if method in names.ONLY_TENSORS or (may_be and _has_a_tensors_arguments(call, values)):
         return True
-    if _used_as_tensor(scope, receiver):
-        return True
-    by_name = is_tensor_by_name(receiver, method in names.CONVERSIONS, dotted(receiver) in scope.assigned)
-    return module.uses_torch and by_name and method not in _COMMON_VERBS
+    return module.uses_torch and used_as_tensor(module, scope.node, dotted(receiver), method in names.CONVERSIONS)
 
 
-def _used_as_tensor(scope: Scope, receiver: ast.expr) -> bool:
-    """Whether the same function asks this variable for something that only a tensor has."""
-    module, name = scope.module, dotted(receiver)
-    if not name or not module.uses_torch:
+def _has_a_tensors_arguments(call: ast.Call, values: Mapping[ast.expr, Value]) -> bool:
+    """`x.relu()` is a tensor's method, while `model.relu(x)` calls a layer."""
+    method = last_name(call.func)
+    if method not in names.MOSTLY_TENSORS:
         return False
-    for load in module.loads_in(scope.node, last_name(receiver)):
-        asked = last_name(module.parents[load])
-        if dotted(load) == name and (asked in names.ONLY_TENSORS | names.WRITES or asked in ("dim", "backward")):
-            around = (node for node in module.ancestors(load) if isinstance(node, Function | ast.Module))
-            if next(around) is scope.node:
-                return True
-    return False
+    if method == "clamp":
+        return 0 < len(call.args) + len(call.keywords) <= 2
+    if method in ("mul", "div"):
+        return len(call.args) == 1 and isinstance(getattr(call.args[0], "value", None), int | float)
+    if method in ("reshape", "view"):  # With a size that is left to be worked out.
+        return any(isinstance(size, ast.UnaryOp) and getattr(size.operand, "value", 0) == 1 for size in call.args)
+    are_numbers = all(values.get(given, UNKNOWN).kind in (Kind.NUMBER, Kind.TUPLE) for given in call.args)
+    return are_numbers and all(word.arg in ("dim", "dims", "diagonal", "dtype") for word in call.keywords)
 
 
-def _run_for_effect(scope: Scope) -> bool:
-    if scope.module.runs_under(scope.statement, _OBSERVER) or _EXERCISES.search(getattr(scope.node, "name", "")):
-        return True
-    lines, statement = scope.module.source.lines, scope.statement
-    parent = scope.module.parents[statement]
-    if isinstance(parent, ast.Try) and parent.handlers and statement in parent.body and len(parent.body) <= 2:
-        return True  # It tries whether the call works.
-    # Between two readings of a clock, or alone in a loop that counts nothing in code that reads one.
-    if isinstance(parent, ast.For) and last_name(parent.target) == "_":
-        first, last = getattr(scope.node, "lineno", 1), getattr(scope.node, "end_lineno", len(lines))
-        return any(_MEASURES.search(line) for line in lines[first - 1 : last])
-    before, after = lines[max(0, statement.lineno - 3) : statement.lineno], lines[statement.end_lineno :][:2]
-    return all(any(_MEASURES.search(line) for line in side) for side in (before, after))
+def used_as_tensor(module: Module, scope: ast.AST, name: str, or_array: bool) -> bool:
+    """Whether the same function does with this variable what only a tensor allows, or only a tensor or an array."""
+    return bool(name) and bool(_uses(module, scope, name.rpartition(".")[2]).get(name, set()) & {False, or_array})
+
+
+@remembered
+def _uses(module: Module, scope: ast.AST, last: str) -> dict[str, set[bool]]:
+    """For each dotted name that ends so: False for a use that takes a tensor, True for one that an array allows."""
+    found: dict[str, set[bool]] = {}
+    for load in module.index.loads_in(scope, last):
+        if module.index.places[load].scope is not scope:
+            continue
+        use, uses = module.index.parents[load], found.setdefault(dotted(load), set())
+        if isinstance(use, ast.Attribute):
+            call = module.index.parents[use]
+            is_called = isinstance(call, ast.Call) and call.func is use and use.attr not in module.methods
+            if is_called and (use.attr in _ASKED_OF_TENSORS or use.attr == "dim"):
+                uses.add(False)
+            elif use.attr in ("shape", "ndim"):
+                uses.add(True)
+        elif isinstance(use, ast.BinOp) and isinstance(use.op, _ARITHMETIC):
+            uses.add(True)
+        elif isinstance(use, ast.Call) and use.args and use.args[0] is load:
+            package, _, function = module.qualified(use.func).rpartition(".")
+            if package == "torch.nn.functional" or (package == "torch" and function in _ON_TENSORS):
+                uses.add(False)
+    return found
