@@ -1,6 +1,5 @@
 """The parts of torch that have their own ideas about tensors, operators or Python frames."""
 
-import sys
 import warnings
 
 import torch
@@ -45,11 +44,6 @@ def compiled():
     results = [whole(torch.ones(3, 2)), torch.compile(with_a_break, backend=counting)(-torch.rand(4))]
     module = model()
     return results, len(graphs), trained(module, torch.compile(module, backend="aot_eager", fullgraph=True))
-
-
-def inductor():
-    module = model()
-    return trained(module, torch.compile(module, fullgraph=True))
 
 
 def exported():
@@ -150,5 +144,5 @@ FEATURES = [
 
 warnings.simplefilter("ignore")
 torch.set_num_threads(1)
-for feature in FEATURES + [inductor] * (float(sys.argv[1]) == 1):
+for feature in FEATURES:
     show(feature.__name__, feature)

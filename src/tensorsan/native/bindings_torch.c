@@ -52,6 +52,15 @@ FUNCTION(note_lender) {
   Py_RETURN_NONE;
 }
 
+FUNCTION(add_generated_path) {
+  const char *path;
+  PARSE("y", &path);
+  sites_add_generated(path);
+  Py_RETURN_NONE;
+}
+
+FUNCTION(sites_are_full) { return PyBool_FromLong(sites_are_full()); }
+
 FUNCTION(device_core) { return device_core_capsule(); }
 
 FUNCTION(attach_device) {
@@ -68,6 +77,8 @@ PyMethodDef torch_functions[] = {
     ENTRY(observe),
     ENTRY(watch_saved_tensors),
     ENTRY(note_lender),
+    ENTRY(add_generated_path),
+    ENTRY(sites_are_full),
     ENTRY(device_core),
     ENTRY(attach_device),
     {0},

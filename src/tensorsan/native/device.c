@@ -14,7 +14,6 @@
 #define MAX_TENSORS 48
 #define MAX_NUMBERS 128
 #define MAX_DEPTH 3
-#define GENERATED_FRAMES 8
 #define FIRST_CALLS 64
 
 const DeviceBackend *device;
@@ -151,6 +150,8 @@ static bool add_inputs(Gathered *gathered, Call *call, Values inputs) {
 static void note_foreign_call(const Gathered *gathered) {
   static _Atomic uint64_t calls;
   if (!gathered->on_device) return;
+  if (gathered->call.is_incomplete)
+    event_unchecked("some arguments of calls with tensors on a device", "the call has too many arguments");
   uint64_t count = ++calls;
   if (count <= FIRST_CALLS || !(count & (count - 1))) thread_current()->inspected_since_backward = true;
 }
@@ -204,20 +205,13 @@ static const DeviceTensor *add_object(Gathered *gathered, Call *call, PyObject *
   if (tensor_of(object)) return add_tensor(gathered, call, tensor_of(object), position, 0, ROLE_OPAQUE);
   if (PyLong_CheckExact(object)) add_integer(gathered, call, object, position);
   const DeviceTensor *broken = NULL;
-  if (depth < MAX_DEPTH && (PyTuple_Check(object) || PyList_Check(object)))
-    for (Py_ssize_t i = 0; !broken && i < LESSER(Py_SIZE(object), MAX_NUMBERS); i++)
-      if (PySequence_Fast_GET_ITEM(object, i))
-        broken = add_object(gathered, call, PySequence_Fast_GET_ITEM(object, i), position, depth + 1);
+  if (!PyTuple_Check(object) && !PyList_Check(object)) return NULL;
+  Py_ssize_t count = depth < MAX_DEPTH ? LESSER(Py_SIZE(object), MAX_NUMBERS) : 0;
+  gathered->call.is_incomplete |= count < Py_SIZE(object);
+  for (Py_ssize_t i = 0; !broken && i < count; i++)
+    if (PySequence_Fast_GET_ITEM(object, i))
+      broken = add_object(gathered, call, PySequence_Fast_GET_ITEM(object, i), position, depth + 1);
   return broken;
-}
-
-static bool is_called_by_generated_code(Frame frame) {
-  for (int depth = 0; frame && depth < GENERATED_FRAMES; frame = frame_caller(frame), depth++) {
-    const Site *site = site_at(frame);
-    if (site && site->owner == OWNER_USER) return false;
-    if (site && (strstr(site->file, "/torchinductor_") || strstr(site->file, "/torch/_inductor/"))) return true;
-  }
-  return false;
 }
 
 /* The back end may wait for the device, where a host function may be waiting for the GIL. */
@@ -235,7 +229,7 @@ void device_foreign_start(Call *call, const Invocation *invocation) {
   call->given_broken_on_device = broken;
   note_foreign_call(&gathered);
   gathered.call.site = call_site(call);
-  gathered.call.is_generated = is_called_by_generated_code(call->frame);
+  gathered.call.is_generated = site_is_in_compiled_code(call->frame);
   if (!device->foreign_start(call, &gathered.call)) return;
   Py_BEGIN_ALLOW_THREADS device->foreign_prepare();
   Py_END_ALLOW_THREADS

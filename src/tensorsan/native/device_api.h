@@ -67,6 +67,7 @@ typedef struct {
 
 typedef struct {
   bool (*exact)(void), (*light)(void), (*asleep)(void), (*sandboxed)(void);
+  bool (*stops_at_error)(void);
 
   void *(*symbol)(const char *library, const char *symbol);
   /* Returns whether any library that is loaded now imports it. */

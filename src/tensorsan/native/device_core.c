@@ -14,12 +14,16 @@ static bool is_light(void) { return settings.light; }
 
 static bool is_sandboxed(void) { return settings.sandboxed; }
 static bool is_asleep(void) { return settings.asleep; }
+static bool stops_at_error(void) { return settings.on_error == ON_ERROR_STOP; }
 
-static Import patches[192];
+static Import patches[512];
 static size_t patch_count, patches_applied;
 
 static void add_patch(const char *symbol, void *replacement, void **original, bool (*wanted)(const char *)) {
-  if (patch_count < COUNT(patches)) patches[patch_count++] = (Import){symbol, replacement, original, wanted, 0};
+  if (patch_count < COUNT(patches))
+    patches[patch_count++] = (Import){symbol, replacement, original, wanted, 0};
+  else
+    event_unchecked("some calls into the device's libraries", "there are too many functions to intercept");
 }
 
 static void apply_patches(void) {
@@ -28,9 +32,10 @@ static void apply_patches(void) {
 }
 
 static bool patch(const char *symbol, void *replacement, void **original, bool (*wanted)(const char *)) {
+  size_t index = patch_count;
   add_patch(symbol, replacement, original, wanted);
   apply_patches();
-  return patches[patch_count - 1].patched;
+  return index < patch_count && patches[index].patched;
 }
 
 static void *python_thread(void) { return frame_current() ? thread_current() : NULL; }
@@ -95,6 +100,7 @@ static const DeviceCore core = {
     .light = is_light,
     .asleep = is_asleep,
     .sandboxed = is_sandboxed,
+    .stops_at_error = stops_at_error,
     .symbol = patch_symbol,
     .patch = patch,
     .add_patch = add_patch,

@@ -42,57 +42,91 @@ typedef _PyInterpreterFrame RawFrame;
 #define IS_SHIM(frame) false
 #endif
 
-#define WAYS 8
+#define FILE_BUCKETS 1024
 #define TABLE_SIZE 32768
 #define MEMORY_LIMIT (64 * MIB)
 #define LONGEST_TEXT 4096
+#define COMPILED_FRAMES 8
 
 struct Code {
+  const Code *next; /* With the same hash. */
   /* A code object may die and another take its address, so more than the address has to match. */
   const void *object, *file_object, *name_object, *line_table;
   int first_line;
   Owner owner;
+  bool generated;
   const char *file, *function;
 };
 
+typedef struct Path {
+  const struct Path *next;
+  bool generated;
+  size_t length;
+  char text[];
+} Path;
+
 static Lock sites_lock;
-static const void *_Atomic codes[TABLE_SIZE], *_Atomic sites[TABLE_SIZE];
-static char *runtime_parts[32];
-static atomic_size_t runtime_part_count;
+static const Code *_Atomic codes[TABLE_SIZE];
+static const Site *_Atomic sites[TABLE_SIZE];
+static const Path *folders, *files[FILE_BUCKETS];
+static bool is_full;
 
-void sites_add_runtime(const char *part) {
-  char *copy = runtime_part_count < COUNT(runtime_parts) ? strdup(part) : NULL;
-  if (copy) runtime_parts[runtime_part_count] = copy, runtime_part_count++;
-}
-
-static Owner owner_of(const char *file) {
-  if (*file == '<') {
-    static const char *const typed_in[] = {"<string>", "<stdin>", "<ipython-input", "<python-input", "<console>"};
-    for (size_t i = 0; i < COUNT(typed_in); i++)
-      if (starts_with(file, typed_in[i])) return OWNER_USER;
-    return OWNER_RUNTIME;
-  }
-  const char *installed = strstr(file, "/site-packages/");
-  if (!installed) installed = strstr(file, "/dist-packages/");
-  for (size_t i = 0; i < runtime_part_count; i++) {
-    const char *found = strstr(file, runtime_parts[i]);
-    /* Packages may be installed below the standard library's folder. */
-    if (found && (!installed || found + strlen(runtime_parts[i]) > installed + 1)) return OWNER_RUNTIME;
-  }
-  return installed ? OWNER_PACKAGE : OWNER_USER;
-}
-
-/* Not malloc, because a signal handler comes here too. */
+/* Not malloc, because a signal handler comes here too. Needs the lock. */
 static void *keep(size_t bytes) {
   static char *next, *end;
   static size_t total;
   bytes = round_up(bytes, sizeof(void *));
   if ((size_t)(end - next) < bytes) {
     char *chunk = total < MEMORY_LIMIT ? pages_table(MIB) : NULL;
-    if (!chunk) return NULL;
+    if ((is_full = !chunk)) return NULL;
     next = chunk, end = chunk + MIB, total += MIB;
   }
   return (next += bytes) - bytes;
+}
+
+bool sites_are_full(void) { return is_full; }
+
+static const Path *find_path(const Path *path, const char *text) {
+  while (path && strcmp(path->text, text)) path = path->next;
+  return path;
+}
+
+static void add_path(const char *text, bool generated) {
+  size_t length = strlen(text);
+  if (!length || length > LONGEST_TEXT) return;
+  const Path **list = text[length - 1] == '/' ? &folders : &files[mix_text(0, text) % FILE_BUCKETS];
+  lock(&sites_lock);
+  Path *path = find_path(*list, text) ? NULL : keep(sizeof *path + length + 1);
+  if (path) {
+    *path = (Path){*list, generated, length};
+    memcpy(path->text, text, length);
+    *list = path;
+  }
+  unlock(&sites_lock);
+}
+
+void sites_add_runtime(const char *path) { add_path(path, false); }
+void sites_add_generated(const char *path) { add_path(path, true); }
+
+static bool is_typed_in(const char *file) {
+  static const char *const names[] = {"<string>", "<stdin>", "<ipython-input", "<python-input", "<console>"};
+  for (size_t i = 0; i < COUNT(names); i++)
+    if (starts_with(file, names[i])) return true;
+  return false;
+}
+
+/* Needs the lock. */
+static void find_owner(Code *code) {
+  const char *file = code->file, *installed = strstr(file, "/site-packages/");
+  if (!installed) installed = strstr(file, "/dist-packages/");
+  const Path *known = find_path(files[mix_text(0, file) % FILE_BUCKETS], file);
+  for (const Path *folder = folders; folder; folder = folder->next) {
+    /* Packages may be installed below the standard library's folder. */
+    bool holds = starts_with(file, folder->text) && (!installed || file + folder->length > installed + 1);
+    if (holds && (!known || folder->length > known->length)) known = folder;
+  }
+  code->generated = known && known->generated;
+  code->owner = known || (*file == '<' && !is_typed_in(file)) ? OWNER_RUNTIME : installed ? OWNER_PACKAGE : OWNER_USER;
 }
 
 static size_t encode(Py_UCS4 c, char *out) {
@@ -112,34 +146,41 @@ static const char *keep_text(PyObject *text) {
   return kept ? memcpy(kept, buffer, length) : NULL;
 }
 
-static void publish(const void *_Atomic *table, size_t hash, const void *entry) {
-  size_t way = 0;
-  while (way < WAYS && table[(hash + way) % TABLE_SIZE]) way++;
-  table[(hash + (way < WAYS ? way : mix_pointer(0, entry) % WAYS)) % TABLE_SIZE] = entry;
+static const Code *code_of(Frame frame);
+
+/* Inductor builds its launchers with exec(), which gives them the same file name as `python -c` gives a program. */
+static bool is_launcher(Frame frame) {
+  Frame caller = frame_caller(frame);
+  if (!caller || PyUnicode_CompareWithASCIIString(CODE((RawFrame *)frame)->co_filename, "<string>") ||
+      !PyUnicode_CompareWithASCIIString(CODE((RawFrame *)caller)->co_filename, "<string>"))
+    return false;
+  const Code *calling = code_of(caller);
+  return calling && calling->generated;
 }
 
-static const Code *code_of(const PyCodeObject *object) {
-  size_t hash = mix_pointer(0, object);
-  for (size_t way = 0; way < WAYS; way++) {
-    const Code *code = atomic_load_explicit(&codes[(hash + way) % TABLE_SIZE], memory_order_acquire);
-    if (!code) break;
+static const Code *code_of(Frame frame) {
+  const PyCodeObject *object = CODE((RawFrame *)frame);
+  const Code *_Atomic *bucket = &codes[mix_pointer(mix_pointer(0, object), object->co_linetable) % TABLE_SIZE];
+  for (const Code *code = *bucket; code; code = code->next)
     if (code->object == object && code->file_object == object->co_filename && code->name_object == object->co_name &&
         code->line_table == object->co_linetable && code->first_line == object->co_firstlineno)
       return code;
-  }
+  bool launches = is_launcher(frame);
   lock(&sites_lock);
   const char *file = keep_text(object->co_filename), *function = keep_text(object->co_name);
   Code *code = file && function ? keep(sizeof *code) : NULL;
   if (code) {
-    *code = (Code){object,
-                   object->co_filename,
-                   object->co_name,
-                   object->co_linetable,
-                   object->co_firstlineno,
-                   owner_of(file),
-                   file,
-                   function};
-    publish(codes, hash, code);
+    *code = (Code){.next = *bucket,
+                   .object = object,
+                   .file_object = object->co_filename,
+                   .name_object = object->co_name,
+                   .line_table = object->co_linetable,
+                   .first_line = object->co_firstlineno,
+                   .file = file,
+                   .function = function};
+    find_owner(code);
+    if (launches) code->owner = OWNER_RUNTIME, code->generated = true;
+    *bucket = code;
   }
   unlock(&sites_lock);
   return code;
@@ -147,13 +188,10 @@ static const Code *code_of(const PyCodeObject *object) {
 
 static const Site *site_in(const Code *code, RawFrame *frame) {
   int instruction = INSTRUCTION(frame);
-  size_t hash = mix(mix_pointer(0, code), (uint64_t)instruction);
-  for (size_t way = 0; way < WAYS; way++) {
-    const Site *site = atomic_load_explicit(&sites[(hash + way) % TABLE_SIZE], memory_order_acquire);
-    if (!site) break;
+  const Site *_Atomic *bucket = &sites[mix(mix_pointer(0, code), (uint64_t)instruction) % TABLE_SIZE];
+  for (const Site *site = *bucket; site; site = site->next)
     if (site->code == code && site->instruction == instruction) return site;
-  }
-  Site found = {code, code->file, code->function, instruction, 0, 0, -1, -1, code->owner};
+  Site found = {NULL, code, code->file, code->function, instruction, 0, 0, -1, -1, code->owner};
 #if PY_VERSION_HEX >= 0x030B0000
   PyCode_Addr2Location(CODE(frame), instruction * 2, &found.line, &found.column, &found.end_line, &found.end_column);
 #else
@@ -162,7 +200,11 @@ static const Site *site_in(const Code *code, RawFrame *frame) {
   if (found.line <= 0) found.end_line = found.line = code->first_line;
   lock(&sites_lock);
   Site *site = keep(sizeof *site);
-  if (site) *site = found, publish(sites, hash, site);
+  if (site) {
+    found.next = *bucket;
+    *site = found;
+    *bucket = site;
+  }
   unlock(&sites_lock);
   return site;
 }
@@ -182,15 +224,24 @@ Frame frame_current(void) { return FINALIZING() ? NULL : frame_of(PyGILState_Get
 Frame frame_caller(Frame frame) { return frame ? skip_shims(PREVIOUS((RawFrame *)frame)) : NULL; }
 
 const Site *site_at(Frame frame) {
-  const Code *code = frame ? code_of(CODE((RawFrame *)frame)) : NULL;
+  const Code *code = frame ? code_of(frame) : NULL;
   return code ? site_in(code, (RawFrame *)frame) : NULL;
+}
+
+bool site_is_in_compiled_code(Frame frame) {
+  for (int depth = 0; frame && depth < COMPILED_FRAMES; frame = frame_caller(frame), depth++) {
+    const Code *code = code_of(frame);
+    if (code && code->generated) return true;
+    if (code && code->owner == OWNER_USER) return false;
+  }
+  return false;
 }
 
 const Site *site_of_user(Frame innermost) {
   const Code *best = NULL;
   Frame best_frame = NULL;
   for (Frame frame = innermost; frame && !(best && best->owner == OWNER_USER); frame = frame_caller(frame)) {
-    const Code *code = code_of(CODE((RawFrame *)frame));
+    const Code *code = code_of(frame);
     if (code && (!best || code->owner > best->owner)) best = code, best_frame = frame;
   }
   return best ? site_in(best, (RawFrame *)best_frame) : NULL;

@@ -17,6 +17,7 @@ typedef struct Code Code;
 
 /* Lives as long as the process, unlike the code object that it describes. */
 typedef struct Site {
+  const struct Site *next; /* With the same hash. */
   const Code *code;
   const char *file, *function;
   int instruction, line, end_line, column, end_column; /* Columns count bytes, and are -1 if unknown. */
@@ -25,8 +26,11 @@ typedef struct Site {
 
 typedef const void *Frame;
 
-/* Files whose path has this part belong to the runtime. */
-void sites_add_runtime(const char *part);
+/* `path` is a file, or a folder if it ends in a slash. Generated code is a part of the runtime. */
+void sites_add_runtime(const char *path);
+void sites_add_generated(const char *path);
+/* Whether the memory for sites is used up, so that code which is new has none. */
+bool sites_are_full(void);
 /* What the frames of this one code object do counts as their callers' doing. */
 void sites_hide(PyObject *code);
 
@@ -37,6 +41,8 @@ Frame frame_caller(Frame frame);
 const Site *site_at(Frame frame);
 /* The innermost place in the user's own code; failing that, in a package; failing that, any. */
 const Site *site_of_user(Frame innermost);
+/* Whether compiled code, and not the user's own, has led to this frame. */
+bool site_is_in_compiled_code(Frame innermost);
 /* Whether the call that the calling thread is making is a statement of its own. Needs the GIL. */
 bool site_discards_result(void);
 

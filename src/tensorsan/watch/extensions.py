@@ -6,6 +6,10 @@ import sys
 
 from tensorsan.watch import _core
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Container
+
 ModuleType = type(sys)
 BuiltinFunction = type(len)
 
@@ -21,9 +25,10 @@ UNWRAPPED = {
 ARRAY_WRITERS = ("cv2", "scipy.ndimage", "scipy.linalg")
 NATIVE_CALLABLES = ("cython_function_or_method", "nb_func", "nb_method")
 MAX_DEPTH = 4
+CODE_CACHE = "torch._inductor.codecache"  # It loads the kernels that torch.compile builds, and nothing else.
 
 
-def watch(module: object) -> None:
+def watch(module: object, importer: object = None) -> None:
     members = vars(module) if isinstance(module, ModuleType) and type(module) is ModuleType else {}
     name = members.get("__name__")
     path = members.get("__file__")
@@ -33,12 +38,18 @@ def watch(module: object) -> None:
         _wrap_array_writers(members, name.partition(".")[0])
     if not _is_foreign(name):
         return
-    if "torchinductor" in path or "_inductor" in name:
+    if importer == CODE_CACHE or name in _earlier_kernels():
         for function in members.values():
             if isinstance(function, BuiltinFunction):
                 _core.wrap(function, "generated", "a kernel from torch.compile")
         return
     _wrap_members(members, name.rpartition(".")[2], 0, set())
+
+
+def _earlier_kernels() -> Container[str]:
+    """The modules that Inductor may have loaded before watching began."""
+    cache = getattr(sys.modules.get(CODE_CACHE), "CppPythonBindingsCodeCache", None)
+    return getattr(cache, "_loaded_module_names", ())
 
 
 def _wrap_array_writers(members: dict[str, object], package: str) -> None:

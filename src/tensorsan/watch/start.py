@@ -21,6 +21,8 @@ WATCHERS = {
     "numba._dispatcher": ("foreign", "watch_numba"),
     "triton.runtime.interpreter": ("foreign", "watch_triton"),
     "torch": ("torch.setup", "watch"),
+    "torch._inductor.codecache": ("torch.generated", "watch_inductor"),
+    "torch.fx.graph_module": ("torch.generated", "watch_fx"),
     "IPython.core.compilerop": ("ipython", "watch"),
 }
 
@@ -51,11 +53,10 @@ def start(log: str) -> None:
     mappings = os.environ.get("TENSORSAN_MAX_MAPPINGS", "")
     if not _core.start(handlers, os.fsencode(log), markers, int(mappings) if mappings.isdecimal() else -1):
         _core.unchecked("overruns and use after free", "the guarding allocator could not map its memory")
-    runtime = [os.path.dirname(os.__file__), os.path.join(sys.prefix, "bin"), handlers.OWN_FOLDER]
-    for part in [*(os.path.join(folder, "") for folder in runtime), "/torchinductor_"]:
-        _core.add_runtime_path(os.fsencode(part))
+    for folder in (os.path.dirname(os.__file__), os.path.join(sys.prefix, "bin"), handlers.OWN_FOLDER):
+        _core.add_runtime_path(os.fsencode(os.path.join(folder, "")))
     _core.note("started", "{}")
-    atexit.register(_core.finish)
+    atexit.register(check_live_blocks)
 
 
 def start_afresh(log: str, exact: bool) -> None:
@@ -102,6 +103,8 @@ def set_last_words(command: list[str], streams: tuple[int, int, int] = (-1, -1, 
 def check_live_blocks() -> None:
     """Does now what is otherwise done at exit."""
     _core.finish()
+    if _core.sites_are_full():
+        _core.unchecked("the Python lines of later findings", "the program has run too many pieces of code")
 
 
 def describe_repeats_anew() -> None:
@@ -149,7 +152,15 @@ def on_module_loaded(args: tuple[object, ...], module: object) -> None:
 @handlers.register
 def on_extension_loaded(args: tuple[object, ...], result: object) -> None:
     _core.refresh()
-    extensions.watch(args[0])
+    extensions.watch(args[0], _importer())
+
+
+def _importer() -> object:
+    """The name of the module whose code is loading an extension."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame.f_globals.get("__name__")
 
 
 @handlers.register
