@@ -5,6 +5,7 @@ The log is private to one run: both ends are always the same version of tensorsa
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import json
 import math
@@ -13,35 +14,94 @@ import tempfile
 from dataclasses import dataclass
 from typing import Any
 
+from tensorsan import logfile
 from tensorsan.finding import TensorInfo
 
 Event = dict[str, Any]
 
+_CHUNK = 4096
+_COUNT_BYTES = 32  # Every record starts with its count.
+
 
 class Log:
-    """A file in memory where the system has them, so that a full or read-only disk does no harm."""
+    """A file with no name, in memory where this Python can, so that a full or read-only disk does no harm.
+
+    It lasts as long as the process. Only where there is no /proc does it need a name.
+    """
 
     def __init__(self) -> None:
-        self._file = None
-        with contextlib.suppress(OSError, AttributeError):
-            self.path = f"/proc/{os.getpid()}/fd/{os.memfd_create('tensorsan')}"
-            if os.path.exists(self.path):
-                return
-        self._file = tempfile.NamedTemporaryFile(prefix="tensorsan-")  # noqa: SIM115
-        self.path = self._file.name
+        prefix, name = f"tensorsan-{os.urandom(8).hex()}", None
+        try:
+            descriptor = os.memfd_create(prefix)
+        except (OSError, AttributeError):  # conda's Python is built without it.
+            descriptor, name = tempfile.mkstemp(prefix=prefix)
+        self.path = f"/proc/{os.getpid()}/fd/{descriptor}"
+        if not os.path.exists(self.path):
+            self.path = name or tempfile.mkstemp(prefix=prefix)[1]
+            atexit.register(_remove, self.path, os.getpid())
+        elif name:
+            os.unlink(name)
+        logfile.pin(self.path)
+
+
+def _remove(path: str, owner: int) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        if os.getpid() == owner:
+            os.unlink(path)
 
 
 def append_event(path: str, type_name: str, **fields: object) -> None:
     """Adds an event without the native core."""
-    with open(path, "ab", buffering=0) as file:
+    with open(logfile.open_log(path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file:
         file.write(json.dumps({"count": 1, "type": type_name, "pid": os.getpid(), **fields}).encode() + b"\n")
 
 
 def read_log(path: str, start: int = 0) -> tuple[dict[int, Event], int]:
     """The events from offset `start` on, by their offsets, and the offset at which to go on."""
-    with open(path, "rb") as file:
+    with open(logfile.open_log(path, os.O_RDONLY), "rb") as file:
         file.seek(start)
-        data = file.read()
+        return _parse_lines(file.read(), start)
+
+
+class LogReader:
+    """Follows a log. It holds a descriptor, for when the program has used up its own or the path has gone."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._end = path, 0
+        self._held = logfile.open_log(path, os.O_RDONLY)
+        self._file = os.fstat(self._held)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_file") and self._holds_it():
+            os.close(self._held)
+
+    def _holds_it(self) -> bool:
+        """Programs close descriptors that they do not know."""
+        try:
+            return os.path.samestat(os.fstat(self._held), self._file)
+        except OSError:
+            return False
+
+    def read_new(self) -> dict[int, Event]:
+        if not self._holds_it():
+            self._held = logfile.open_log(self._path, os.O_RDONLY)
+        data = os.pread(self._held, max(os.fstat(self._held).st_size - self._end, 0), self._end)
+        events, self._end = _parse_lines(data, self._end)
+        return events
+
+    def count_at(self, offset: int) -> int:
+        """An event's count, which changes in place. Call `read_new` first."""
+        return int(os.pread(self._held, _COUNT_BYTES, offset).partition(b":")[2].partition(b",")[0])
+
+    def read_again(self, offset: int) -> Event | None:
+        """For the "times" of a skipped check, which changes in place too."""
+        data = b""
+        while b"\n" not in data and (more := os.pread(self._held, _CHUNK, offset + len(data))):
+            data += more
+        return parse_event(data.partition(b"\n")[0])
+
+
+def _parse_lines(data: bytes, start: int) -> tuple[dict[int, Event], int]:
     events = {}
     for line in data.split(b"\n")[:-1]:  # The last is empty, or still being written.
         if (event := parse_event(line)) is not None:
@@ -55,7 +115,7 @@ def parse_event(line: bytes) -> Event | None:
         event = json.loads(line.decode("utf-8", "surrogateescape"))
     except (ValueError, RecursionError):
         return None
-    return event if isinstance(event, dict) and "type" in event and "count" in event else None
+    return event if isinstance(event, dict) and isinstance(event.get("type"), str) and "count" in event else None
 
 
 @dataclass(frozen=True)

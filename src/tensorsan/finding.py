@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 Severity = Literal["error", "warning", "note"]
 
@@ -130,6 +130,17 @@ class Finding:
             return (self.kind, self.culprit.file, self.culprit.line)
         return (self.kind, self.operator or self.function or self.message)
 
+    @property
+    def variant(self) -> tuple[object, ...]:
+        """Repeats with the same variant are alike to every suppression, so they may be merged before those apply."""
+        native = self.native or NativeFrame()
+        names = self.operator, self.function, self.culprit and self.culprit.function, self.rule
+        return (*self.identity, self.severity, *names, native.library, native.function, native.file)
+
+    def outranks(self, other: Finding) -> bool:
+        order = get_args(Severity)
+        return order.index(self.severity) < order.index(other.severity)
+
 
 @dataclass(frozen=True)
 class Unchecked:
@@ -141,6 +152,11 @@ class Unchecked:
 
     def __str__(self) -> str:
         return f"{self.what}: {self.why}" + (f" ({self.count:,} times)" if self.count else "")
+
+
+def describe_failure(error: Exception) -> str:
+    """For a mistake of tensorsan's own, after which it goes on."""
+    return f"tensorsan's own code failed with {type(error).__name__}: {error!s:.200}"
 
 
 def merge_unchecked(entries: Iterable[Unchecked]) -> list[Unchecked]:
@@ -164,17 +180,18 @@ class Report:
         return any(finding.severity != "note" for finding in self.findings)
 
 
-def merge(findings: Iterable[Finding]) -> list[Finding]:
-    """Folds repeats into copies of their first occurrences, adding up counts and ranks."""
+def merge(findings: Iterable[Finding], by_variant: bool = False) -> list[Finding]:
+    """Folds repeats into copies of the first of their worst occurrences, adding up counts and ranks."""
     merged: dict[tuple[object, ...], Finding] = {}
     for finding in findings:
-        first = merged.get(finding.identity)
-        if first is None:
-            merged[finding.identity] = Finding(**vars(finding))
-            continue
-        first.count += finding.count
-        ranks = {*first.ranks, *finding.ranks, *(r for r in (first.rank, finding.rank) if r is not None)}
-        first.ranks = sorted(ranks) if len(ranks) > 1 else []
+        key = finding.variant if by_variant else finding.identity
+        earlier = merged.get(key)
+        if earlier is None or finding.outranks(earlier):
+            merged[key] = Finding(**vars(finding))
+        if earlier:
+            ranks = {*earlier.ranks, *finding.ranks, *(r for r in (earlier.rank, finding.rank) if r is not None)}
+            merged[key].count = earlier.count + finding.count
+            merged[key].ranks = sorted(ranks) if len(ranks) > 1 else []
     return list(merged.values())
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from tensorsan import logfile
+
 ENVIRONMENT_VARIABLE = "TENSORSAN_RUN"
 RECORD_VARIABLE = "TENSORSAN_RECORD"  # Set by `repro`.
 PYTEST_MARKER = "tensorsan_expect"
@@ -14,12 +16,16 @@ MODES = {
 
 # No option: there are suppressions, so each process must look at an error before it stops.
 SUPPRESSING = "suppressing"
+# No option: the log is that of a process that called `enable()`, so each process reports its own findings.
+ENABLED = "enabled"
 
 
 def encode(log: str, modes: set[str]) -> str:
-    return f"{','.join(sorted(modes))}:{log}"
+    return f"{','.join(sorted(modes))}:{logfile.fingerprint(log)}:{log}"
 
 
-def decode(text: str) -> tuple[str, set[str]]:
-    modes, _, log = text.partition(":")
-    return log, set(modes.split(","))
+def decode(text: str) -> tuple[str, str, set[str]]:
+    """The log's path, its fingerprint, and the modes."""
+    modes, _, rest = text.partition(":")
+    fingerprint, _, log = rest.partition(":")
+    return log, fingerprint, set(modes.split(","))

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import threading
 from typing import Literal
 
+from tensorsan import options
 from tensorsan.checks.diagnose import Diagnosis
 from tensorsan.errors import UsageError
 from tensorsan.events import Log
-from tensorsan.finding import Finding, Found
+from tensorsan.finding import Finding, Found, Report, merge
 from tensorsan.report import text
 from tensorsan.runner import last_words
+from tensorsan.runner.command import program_environment
 from tensorsan.suppressions import Suppressions
 
 
@@ -37,19 +40,22 @@ class Session:
         from tensorsan.watch import start
 
         with self._lock:
-            for finding in self.diagnosis.news():
+            for finding in self._counting(self.diagnosis.news()):
                 self._print(finding)
             self._shown.clear()
             start.describe_repeats_anew()
 
+    def _counting(self, findings: list[Finding]) -> list[Finding]:
+        return self.suppressions.apply(Report(findings)).findings
+
     def _print(self, finding: Finding) -> None:
-        if self.prints and finding.identity not in self._shown:
-            self._shown.add(finding.identity)
-            print(text.render_finding(finding, text.wants_colour(sys.stderr)), file=sys.stderr)
+        if self.prints and (key := (finding.identity, finding.severity)) not in self._shown:
+            self._shown.add(key)
+            _say(text.render_finding(finding, text.wants_colour(sys.stderr)))
 
     def react(self, news: list[Finding]) -> Found | None:
         """Decides about the findings that are new or have happened again. What it returns is raised."""
-        news = [finding for finding in news if not self.suppressions.matches(finding)]
+        news = self._counting(news)
         errors = [finding for finding in news if finding.severity == "error" and self.on_error != "go on"]
         if errors and self.on_error == "stop":
             from tensorsan.watch import _core
@@ -59,6 +65,13 @@ class Session:
             if finding.severity != "error":
                 self._print(finding)
         return Found(errors, "\n" + "\n".join(map(text.render_finding, errors))) if errors else None
+
+
+def _say(message: str) -> None:
+    """A stream that is closed, or cannot spell the text, must not keep an error from being raised."""
+    with contextlib.suppress(OSError, ValueError):
+        if sys.stderr:
+            print(message, file=sys.stderr)
 
 
 _session: Session | None = None
@@ -76,29 +89,54 @@ def current() -> Session:
         if not start.is_watching():
             _log = Log()
             start.start(_log.path)
-            start.set_last_words(last_words.command(_log.path))
+            start.set_last_words(last_words.command())
         # Under `tensorsan run`, the process above does the printing.
-        _session = Session(start.log_path(), prints=_log is not None)
+        _session = Session(start.log_path(), prints=_log is not None or _is_below_enable(start.log_path()))
+        if _session.prints:
+            _session.on_error = "raise"
         handlers.register(_session.on_recorded)
         if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
             shell.events.register("post_execute", _session.catch_up)
     return _session
 
 
+def _is_below_enable(log: str) -> bool:
+    inherited, _, modes = options.decode(os.environ.get(options.ENVIRONMENT_VARIABLE, ""))
+    return inherited == log and options.ENABLED in modes
+
+
+def _reach_children(log: str, light: bool, exact: bool) -> None:
+    """A forked child is watched as it is. One that starts a new Python learns of the log from its environment."""
+    was_reached = _is_below_enable(log)
+    modes = {options.ENABLED, *["light"] * light, *["exact"] * exact}
+    os.environ.update(program_environment(log, modes).items() - os.environ.items())
+    server = getattr(sys.modules.get("multiprocessing.forkserver"), "_forkserver", None)
+    children = getattr(sys.modules.get("multiprocessing"), "active_children", list)
+    if not was_reached and (getattr(server, "_forkserver_pid", None) or children()):
+        from tensorsan.watch import _core
+
+        gap = "some worker processes", "they, or their fork server, started before enable()"
+        _core.unchecked(*gap)
+        _say(f"tensorsan: unchecked: {': '.join(gap)}")
+
+
 def enable(light: bool = False, exact: bool = False) -> None:
-    """Starts watching this process. An error then raises `Found` wherever the process can go on.
+    """Starts watching this process, and the Pythons that it starts. An error then raises `Found` wherever that is safe.
 
     Tensors that exist already keep their unguarded memory. Calling it again changes the mode.
     """
-    current().on_error = "raise"
+    session = current()
+    session.on_error = "raise"
     from tensorsan.watch import _core, start
 
     _core.note("enabled", "{}")
     start.configure(light, exact, "ask")
     start.watch_imports()
+    if session.prints:
+        _reach_children(session.diagnosis.path, light, exact)
 
 
 def findings() -> list[Finding]:
     """What has been found so far, in order of first occurrence."""
     is_watched = "tensorsan.watch.start" in sys.modules and sys.modules["tensorsan.watch.start"].is_watching()
-    return current().diagnosis.report().findings if is_watched else []
+    return merge(current().diagnosis.report().findings) if is_watched else []

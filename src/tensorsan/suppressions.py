@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tensorsan.errors import UsageError
 from tensorsan.events import append_event, read_log
-from tensorsan.finding import KINDS, Finding
+from tensorsan.finding import KINDS, Finding, Report, merge
 from tensorsan.options import SUPPRESSING
 from tensorsan.report.files import read_text
 from tensorsan.report.wording import printable, short_path
@@ -55,14 +56,32 @@ def _values(finding: Finding, field: str) -> list[str | None]:
 
 def _path_matches(path: str, glob: str, project: str) -> bool:
     """A glob matches the whole path or its last parts; the folders above the project do not count as parts."""
-    if glob.startswith(("./", "../")):
-        path, glob = os.path.abspath(path), os.path.normpath(os.path.join(project, glob)) + "/" * glob.endswith("/")
-    inside = path.removeprefix(os.path.join(project, ""))
-    parts = (short_path(path) if inside == path else inside).replace(os.sep, "/").split("/")
-    names = [path, os.path.abspath(path), *("/".join(parts[start:]) for start in range(len(parts)))]
+    whole = os.path.abspath(path)
     glob += "*" if glob.endswith("/") else ""
+    if glob.startswith(("./", "../")):
+        names = [os.path.relpath(whole, project), os.path.relpath(os.path.realpath(whole), os.path.realpath(project))]
+        names, glob = (
+            [name for name in names if name.startswith("../") == glob.startswith("../")],
+            os.path.normpath(glob),
+        )
+    elif os.path.isabs(glob):
+        names = [whole]
+    else:
+        inside = _below(whole, project) or _below(whole, os.curdir)
+        parts = (inside or whole.lstrip(os.sep)).replace(os.sep, "/").split("/")
+        # The first is for a leading `*/` or `**/`, which may stand for no folder at all.
+        names = ["/".join(["", *parts]), *("/".join(parts[start:]) for start in range(len(parts)))]
     globs = {glob, glob.replace("/**/", "/")}
-    return any(name == glob or fnmatchcase(name, glob) for name in names for glob in globs)
+    return path == glob or any(name == glob or fnmatchcase(name, glob) for name in names for glob in globs)
+
+
+def _below(path: str, folder: str) -> str | None:
+    """The path from a folder that the file is in, also by way of a link."""
+    for resolve in (os.path.abspath, os.path.realpath):
+        with contextlib.suppress(OSError):  # The working folder was removed.
+            if (rest := resolve(path).removeprefix(os.path.join(resolve(folder), ""))) != resolve(path):
+                return rest
+    return None
 
 
 class Suppressions:
@@ -94,6 +113,14 @@ class Suppressions:
         matching = {index for index, entry in enumerate(self.entries) if entry.matches(finding)}
         self.used |= matching
         return bool(matching)
+
+    def apply(self, report: Report) -> Report:
+        """Drops what matches, and only then merges, so that it cannot take another finding on its line with it."""
+        kept: list[Finding] = []
+        dropped: list[Finding] = []
+        for finding in report.findings:
+            (dropped if self.matches(finding) else kept).append(finding)
+        return Report(merge(kept), report.unchecked, report.suppressed + len(merge(dropped)))
 
     def unused(self) -> list[Suppression]:
         return [entry for index, entry in enumerate(self.entries) if index not in self.used]

@@ -39,6 +39,22 @@ def test_notes_alone_exit_0(save, report_command):
     assert code == 0 and out.endswith("tensorsan: 1 note\n")
 
 
+def test_the_worst_occurrence_speaks_for_all(save, report_command):
+    note = Finding("library-clash", "note", "harmless", libraries=["a.so", "b.so"], rank=0)
+    names = [
+        save(note, name="note.json"),
+        save(replace(note, severity="error", message="fatal", rank=1), name="e.json"),
+    ]
+    for order in (names, names[::-1]):
+        code, out, _ = report_command(*order)
+        assert code == 66 and out.startswith("error[library-clash]: fatal") and "2 times, on ranks 0-1" in out
+
+
+def test_skipped_checks_add_up(save, report_command):
+    names = [save(name=f"{n}.json", unchecked=[Unchecked("a", "b", n), Unchecked("c", "d")]) for n in (None, 2, 1000)]
+    assert report_command(*names)[1].splitlines()[:-1] == ["unchecked: a: b (1,003 times)", "unchecked: c: d"]
+
+
 def test_missing_reports_are_not_a_clean_result(report_command):
     assert report_command("gone.json") == (2, "", "tensorsan: cannot read gone.json: No such file or directory\n")
     assert report_command(".") == (2, "", "tensorsan: there are no reports in .\n")

@@ -50,6 +50,11 @@ def test_result_is_on_its_line_with_its_story(project):
     assert "no driver" in run["invocations"][0]["toolExecutionNotifications"][0]["message"]["text"]
 
 
+def test_braces_are_no_placeholders():
+    [result] = only_run(Finding("lost-write", "note", 'parts["{0}"]'))["results"]
+    assert (result["message"]["text"], result["level"]) == ('parts["{{0}}"]', "note")
+
+
 def test_paths(project):
     assert artifact(stale_pointer("/elsewhere/a b.py")) == {"uri": "file:///elsewhere/a%20b.py"}
     assert artifact(stale_pointer("./a:b\udce9.py"))["uri"] == "a%3Ab%E9.py"

@@ -47,9 +47,26 @@ def test_matching(project, globs, matches):
     assert Suppressions.load(["s.toml"]).matches(finding) == matches
 
 
-def test_folders_above_the_project_do_not_match(project):
-    (project / "s.toml").write_text(f'[[suppress]]\nfile = "{project.name}/*"')
-    assert not Suppressions.load(["s.toml"]).matches(stale_pointer(f"{project}/a.py"))
+@pytest.mark.parametrize("glob", ["vendor/*", "vendor/", "**/vendor/**", "*/vendor/*", "*vendor*"])
+@pytest.mark.parametrize("root", ["vendor/app", "link"])
+def test_folders_above_the_project_do_not_match(project, glob, root):
+    os.makedirs("vendor/app")
+    os.symlink("vendor/app", "link")
+    (project / root / "s.toml").write_text(f'[[suppress]]\nfile = "{glob}"')
+    suppressions = Suppressions.load([f"{root}/s.toml"])
+    assert not suppressions.matches(stale_pointer(f"{project}/vendor/app/a.py"))
+    assert suppressions.matches(stale_pointer(f"{project}/vendor/app/vendor/a.py"))
+    assert suppressions.matches(stale_pointer("/site-packages/vendor/a.py"))
+
+
+def test_globs_that_leave_the_project(project):
+    os.mkdir("[app]")
+    (project / "[app]/s.toml").write_text(
+        f'[[suppress]]\nfile = "../lib/"\n[[suppress]]\nfile = "{project}/x/*"\n[[suppress]]\nfile = "./*.py"'
+    )
+    matches = Suppressions.load(["[app]/s.toml"]).matches
+    names = ["lib/a.py", "x/a.py", "[app]/a.py", "other/a.py"]
+    assert [matches(stale_pointer(f"{project}/{name}")) for name in names] == [True, True, True, False]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

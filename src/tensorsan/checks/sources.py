@@ -12,7 +12,7 @@ _cells: dict[str, Event] = {}
 
 def learn_cells(events: Iterable[Event]) -> None:
     """A cell that is run again keeps its file and gets a new name."""
-    _cells.update((event["file"], event) for event in events)
+    _cells.update((event["file"], event) for event in events if {"file", "name", "lines"} <= event.keys())
 
 
 def look_up(file: str, *numbers: int) -> tuple[str, list[str]]:

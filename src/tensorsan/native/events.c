@@ -1,14 +1,12 @@
 #include "events.h"
 
-#include <dlfcn.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <link.h>
-#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "code.h"
 #include "forward.h"
+#include "logfile.h"
 
 #define COUNT_AT 9
 #define COUNT_WIDTH 12
@@ -18,24 +16,59 @@
 
 typedef struct {
   uint64_t key, count, call;
-  off_t offset;
+  off_t offset; /* -1 if it is not in the log. */
 } Seen;
 
+/* What one thread did to one event's count. */
 typedef struct {
-  _Atomic uint64_t key, *times;
+  pid_t thread;
+  bool counted, retracted;
+  Seen event;
+} Deed;
+
+/* A reason for skipping checks. */
+typedef struct {
+  _Atomic uint64_t key, *_Atomic times;
 } Gap;
 
+static _Atomic pid_t writer; /* The thread that holds the event lock. */
+static int pipe_descriptor = -1;
+static Seen seen[4096], current;
+static size_t seen_count;
+static bool is_open, is_finding, dropped_one;
+static off_t last_finding = -1;
+static Deed deeds[1024]; /* The latest, in a ring. */
+static size_t deed_count;
 static Gap gaps[2048];
 static size_t gap_count;
-static uint64_t log_number;
-static Lock event_lock;
-static char log_path[PATH_MAX];
-static int pipe_descriptor = -1;
-static Seen seen[4096], *current;
+
+static pid_t own_thread(void) { return (pid_t)syscall(SYS_gettid); }
+
+/* False if this thread has the lock already: a fault or a signal has interrupted it. */
+static bool take_lock(void) {
+  pid_t own = own_thread();
+  for (pid_t holder = 0; !atomic_compare_exchange_strong(&writer, &holder, own); holder = 0) {
+    if (holder == own) return false;
+    sched_yield();
+  }
+  return true;
+}
+
+static void release_lock(void) { writer = 0; }
+
+static void forget_all(void) {
+  if (seen_count) memset(seen, 0, sizeof seen);
+  seen_count = 0;
+}
 
 void events_open(const char *path) {
-  strncpy(log_path, path, sizeof log_path - 1);
-  log_number++;
+  if (!take_lock()) return;
+  logfile_choose(path);
+  forget_all();
+  for (size_t i = 0; gap_count && i < COUNT(gaps); i++) gaps[i].key = 0;
+  gap_count = deed_count = 0;
+  last_finding = -1;
+  release_lock();
 }
 
 void events_redirect(int descriptor) { pipe_descriptor = descriptor; }
@@ -45,28 +78,30 @@ void events_close_pipe(void) {
 }
 
 void events_after_fork(void) {
-  unlock(&event_lock);
-  if (current) memset(seen, 0, sizeof seen); /* The counts in the log are the parent's to keep. */
-  current = NULL;
+  release_lock();
+  forget_all(); /* The counts in the log are the parent's to keep. */
+  deed_count = 0;
+  is_open = false;
+  last_finding = -1;
 }
 
 void events_forget(void) {
-  lock(&event_lock);
-  memset(seen, 0, sizeof seen);
-  unlock(&event_lock);
+  if (take_lock()) forget_all(), release_lock();
 }
 
-/* The log is opened for each write, because programs close descriptors that they do not know. */
-static off_t append(const char *line, size_t length) {
-  int file = pipe_descriptor >= 0 ? pipe_descriptor : open(log_path, O_WRONLY | O_APPEND | O_CLOEXEC);
-  bool written = file >= 0 && length && write(file, line, length) == (ssize_t)length;
-  off_t end = written ? lseek(file, 0, SEEK_CUR) : -1;
-  if (file >= 0 && file != pipe_descriptor) close(file);
-  if (!written) {
-    static const char sorry[] = "tensorsan: could not write to its log, so this is missing from the report:\n";
-    if (write(STDERR_FILENO, sorry, sizeof sorry - 1) < 0 || write(STDERR_FILENO, line, length) < 0) return -1;
-  }
-  return end < 0 ? -1 : end - (off_t)length;
+bool events_are_unread(void) { return last_finding >= 0 && !logfile_has_reader(); }
+
+/* Writes the record as far as it has got. Returns its offset in the log, or -1. */
+static off_t append(bool is_whole) {
+  struct iovec parts[2];
+  json_finish(is_whole, parts);
+  if (settings.sandboxed) return (void)!writev(pipe_descriptor, parts, COUNT(parts)), -1;
+  off_t offset = logfile_append(parts, COUNT(parts));
+  if (is_finding) last_finding = offset;
+  static const char sorry[] = "tensorsan: could not write to its log, so this finding is missing from the report:\n";
+  if (offset < 0 && is_finding && write(STDERR_FILENO, sorry, sizeof sorry - 1) > 0)
+    (void)!writev(STDERR_FILENO, parts, COUNT(parts));
+  return offset;
 }
 
 static void store_count(const Seen *event) {
@@ -76,48 +111,120 @@ static void store_count(const Seen *event) {
   uint64_t rest = event->count;
   for (int at = COUNT_WIDTH - 1; at >= 0 && (rest || at == COUNT_WIDTH - 1); at--, rest /= 10)
     digits[at] = (char)('0' + rest % 10);
-  int saved_errno = errno, file = open(log_path, O_WRONLY | O_CLOEXEC);
-  if (file >= 0 && pwrite(file, digits, sizeof digits, event->offset + COUNT_AT) < 0) errno = saved_errno;
-  if (file >= 0) close(file);
+  int saved_errno = errno;
+  logfile_overwrite(event->offset + COUNT_AT, digits, sizeof digits);
   errno = saved_errno;
+}
+
+/* The key's entry, or the free one where it would go. */
+static Seen *find_seen(uint64_t key) {
+  size_t at = key / 2 % COUNT(seen);
+  while (seen[at].key && seen[at].key != key) at = (at + 1) % COUNT(seen);
+  return &seen[at];
+}
+
+static void note_deed(const Seen *event, bool counted) {
+  deeds[deed_count++ % COUNT(deeds)] = (Deed){writer, counted, false, *event};
+}
+
+/* The calling thread was interrupted in the middle of a record, and may never get back to it. */
+static void save_unfinished(void) {
+  if (is_open && current.offset < 0) current.offset = append(false);
 }
 
 /* Takes the lock and starts the record, unless it is a repeat. */
 static bool begin(const char *type, uint64_t key, uint64_t call) {
-  static Seen untracked;
-  lock(&event_lock);
-  current = &untracked;
-  for (size_t probe = 0; key && probe < COUNT(seen) && current == &untracked; probe++) {
-    Seen *entry = &seen[(key + probe) % COUNT(seen)];
-    if (!entry->key || entry->key == key) current = entry;
-  }
-  if (key && current->key == key) {
-    if (!call || call != current->call || !current->count)
-      current->count++, store_count(current); /* A call counts once. */
-    current->call = call;
-    unlock(&event_lock);
+  if (!take_lock()) return save_unfinished(), dropped_one = true, false;
+  Seen *known = key ? find_seen(key) : NULL;
+  if (known && known->key) {
+    bool counts = !call || call != known->call || !known->count; /* A call counts once. */
+    if (counts) known->count++, store_count(known);
+    known->call = call;
+    note_deed(known, counts);
+    release_lock();
     return false;
   }
-  *current = (Seen){key, 1, call, -1};
+  current = (Seen){key, 1, call, -1};
   json_start(RECORD_START);
   json_text("type", type);
   json_number("pid", getpid());
+  is_open = true;
+  is_finding = key && !starts_with(type, "load") && strcmp(type, "libraries");
   return true;
 }
 
 void event_end(void) {
   int saved_errno = errno;
-  size_t length;
-  const char *line = json_finish(&length);
-  current->offset = append(line, length);
-  unlock(&event_lock);
+  is_open = false;
+  Seen unfinished = {.offset = current.offset};
+  current.offset = append(true);
+  store_count(&unfinished);
+  if (current.key) {
+    /* A repeat of what is forgotten gets a record of its own, and the reader adds them up. */
+    if (seen_count == COUNT(seen) * 3 / 4) forget_all();
+    *find_seen(current.key) = current;
+    seen_count++;
+    note_deed(&current, true);
+  }
+  bool dropped = dropped_one;
+  dropped_one = false;
+  release_lock();
+  if (dropped) event_unchecked("some faults", "they happened while their thread was recording another");
   errno = saved_errno;
 }
 
+/* The calling thread's last deed, with its event as that stands now. */
+static Deed *last_deed(Seen **event) {
+  for (size_t back = 1; back <= LESSER(deed_count, COUNT(deeds)); back++) {
+    Deed *deed = &deeds[(deed_count - back) % COUNT(deeds)];
+    if (deed->thread != writer) continue;
+    Seen *known = find_seen(deed->event.key);
+    *event = known->key && known->offset == deed->event.offset ? known : &deed->event;
+    return deed;
+  }
+  return NULL;
+}
+
 void event_retract(void) {
-  lock(&event_lock);
-  if (current && current->count) current->count--, store_count(current);
-  unlock(&event_lock);
+  if (!take_lock()) return;
+  Seen *event;
+  Deed *deed = last_deed(&event);
+  if (deed && deed->counted && event->count) event->count--, store_count(event);
+  if (deed) deed->counted = false, deed->retracted = true;
+  release_lock();
+}
+
+void events_before_stop(void) {
+  if (!take_lock()) return save_unfinished();
+  /* It may have shared its count with a thread that has taken that back. */
+  Seen *event;
+  Deed *deed = last_deed(&event);
+  if (deed && !deed->retracted && !event->count) event->count = 1, store_count(event);
+  release_lock();
+}
+
+void events_print_last(void) {
+  static const char heading[] = "tensorsan: could not start Python to describe this finding:\n";
+  if (last_finding < 0 || write(STDERR_FILENO, heading, sizeof heading - 1) < 0) return;
+  char text[512], *end = NULL;
+  ssize_t length;
+  for (off_t at = last_finding; !end && (length = pread(logfile_descriptor(), text, sizeof text, at)) > 0;
+       at += length) {
+    end = memchr(text, '\n', (size_t)length);
+    if (write(STDERR_FILENO, text, end ? (size_t)(end + 1 - text) : (size_t)length) < 0) return;
+  }
+}
+
+/* MPI's come before Slurm's, which the ranks of an mpirun inherit from the batch script. report/files.py has the same.
+ */
+static const char *rank(void) {
+  static const char *const names[] = {"RANK",     "OMPI_COMM_WORLD_RANK", "PMIX_RANK",
+                                      "PMI_RANK", "MV2_COMM_WORLD_RANK",  "SLURM_PROCID"};
+  for (size_t i = 0; i < COUNT(names); i++) {
+    const char *value = getenv(names[i]);
+    if (value && *value && !value[strspn(value, "0123456789")]) return value;
+  }
+  return NULL;
 }
 
 /* An operator whose derivative is registered from Python reaches its kernel through a few frames of torch's. */
@@ -153,15 +260,26 @@ static void write_stack(Frame innermost, Owner owner) {
   json_close(']');
 }
 
+/* One line, such as `model(x)`, can reach many functions, and a suppression may name just one of them. */
+static uint64_t hash_callees(const Thread *thread, const Call *call) {
+  uint64_t hash = 0;
+  for (const Call *outer = thread->stack; outer <= call; outer++)
+    if (outer == call || outer->frame == call->frame)
+      hash = mix_pointer(mix_text(hash, outer->name ? outer->name : ""), outer->code);
+  return hash;
+}
+
 bool event_begin_for(Thread *thread, const char *type, uint64_t variant, const Site *culprit) {
+  if (writer == own_thread()) return begin(type, 0, 0); /* It refuses. Reading the frames may be what faulted. */
   Frame innermost = !thread || thread == thread_if_known() ? frame_current() : frame_of(thread->state);
   const Site *here = site_of_user(innermost), *deepest = site_at(innermost);
   const Call *call = thread ? call_running(thread, innermost) : NULL;
+  if (call && !culprit) variant = mix(hash_callees(thread, call), variant);
   uint64_t key = mix(mix_text(site_hash(culprit ? culprit : here), type), variant) | 1;
   bool is_new = begin(type, key, call && !culprit ? call->serial : 0);
   if (thread) thread->has_news = is_new;
   if (!is_new) return false;
-  json_text("rank", getenv("RANK") ? getenv("RANK") : getenv("SLURM_PROCID"));
+  json_text("rank", rank());
   event_site("culprit", culprit);
   write_stack(innermost, here ? here->owner : OWNER_RUNTIME);
   if (deepest != here) event_site("deepest", deepest);
@@ -216,25 +334,14 @@ void event_block(const char *key, const Block *block) {
 }
 
 void event_code(const char *key, const void *address) {
-  Dl_info info;
-  struct link_map *library;
+  CodePlace place = code_find(address);
   json_open(key, '{');
-  if (dladdr1(address, &info, (void **)&library, RTLD_DL_LINKMAP)) {
-    json_text("library", info.dli_fname);
-    json_address("offset", (const char *)address - library->l_addr);
-    json_text("symbol", info.dli_sname);
+  if (place.library) {
+    json_text("library", place.library);
+    json_address("offset", (const void *)place.offset);
+    json_text("symbol", place.symbol);
   }
   json_close('}');
-}
-
-/* The digits in a record's "times": an aligned word within its blanks, mapped from the log. */
-static _Atomic uint64_t *map_times(off_t field) {
-  off_t word = (off_t)round_up((size_t)field, sizeof(uint64_t)), page = word & -(off_t)getpagesize();
-  int file = open(log_path, O_RDWR | O_CLOEXEC);
-  char *mapped =
-      file < 0 ? MAP_FAILED : mmap(NULL, (size_t)getpagesize(), PROT_READ | PROT_WRITE, MAP_SHARED, file, page);
-  if (file >= 0) close(file);
-  return mapped == MAP_FAILED ? NULL : (_Atomic uint64_t *)(mapped + (word - page));
 }
 
 static void count_up(_Atomic uint64_t *times) {
@@ -258,35 +365,37 @@ static uint64_t mix_words(uint64_t hash, const char *text) {
 }
 
 static Gap *find_gap(uint64_t key) {
-  Gap *gap = &gaps[key % COUNT(gaps)];
-  while (gap->key && gap->key != key) gap = &gaps[(size_t)(gap - gaps + 1) % COUNT(gaps)];
-  return gap;
+  size_t at = key / 2 % COUNT(gaps);
+  while (gaps[at].key && gaps[at].key != key) at = (at + 1) % COUNT(gaps);
+  return &gaps[at];
+}
+
+/* Its count is an aligned word among the blanks of "times", which stays mapped from the log. */
+static void record_gap(Gap *gap, const char *what, const char *why) {
+  json_text("what", what);
+  json_text("why", why);
+  json_text("times", TIMES_BLANKS);
+  size_t blanks = json_length() - strlen(TIMES_BLANKS "\"");
+  off_t start = append(true), word = (off_t)round_up((size_t)start + blanks, sizeof(uint64_t));
+  gap->times = start < 0 || !json_fits() ? NULL : logfile_map(word, (void *)gap->times);
 }
 
 void event_unchecked(const char *what, const char *why) {
   if (settings.sandboxed) return;
-  uint64_t key = mix_words(mix_words(log_number, what), why) | 1;
+  uint64_t key = mix_words(mix_words(0, what), why) | 1;
   Gap *gap = find_gap(key);
   if (gap->key != key) {
     static const char others[] = "other checks";
     if (gap_count >= COUNT(gaps) / 2 && what != others) return event_unchecked(others, "too many reasons to list");
     int saved_errno = errno;
-    begin("unchecked", 0, 0);
-    if (!(gap = find_gap(key))->key && gap_count + 1 < COUNT(gaps)) {
-      json_text("what", what);
-      json_text("why", why);
-      json_text("times", TIMES_BLANKS);
-      size_t length;
-      const char *line = json_finish(&length);
-      off_t start = append(line, length);
-      gap->times = start < 0 ? NULL : map_times(start + (off_t)(length - strlen(TIMES_BLANKS "\"}\n")));
-      gap->key = key;
-      gap_count++;
-    }
-    unlock(&event_lock);
+    if (!begin("unchecked", 0, 0)) return;
+    is_open = false;
+    if (!(gap = find_gap(key))->key) record_gap(gap, what, why), gap_count++, gap->key = key;
+    release_lock();
     errno = saved_errno;
   }
-  if (gap->times) count_up(gap->times);
+  _Atomic uint64_t *times = gap->times;
+  if (times) count_up(times);
 }
 
 void event_plain(const char *type, const char *fields) {

@@ -1,9 +1,9 @@
-/* The event log: one line of JSON for each thing seen, in a file that outlives the process. Signal-safe.
+/* The event log: one line of JSON for each thing seen, in a file that outlives the process. A fault handler may use it.
  *
  *     if (event_begin("canary", NULL)) { event_block("block", block); event_end(); }
  *     verdict_error();
  *
- * A repeat of an event at the same line only raises the count in the first one's record. */
+ * A repeat of an event at the same line and callee only raises the count in the first one's record. */
 #pragma once
 
 #include "json.h"
@@ -16,13 +16,20 @@ void events_close_pipe(void);
 void events_after_fork(void);
 /* The next repeat of each event is recorded in full, and not just counted. */
 void events_forget(void);
+/* Makes sure that the calling thread's last event stands, even one that it could not finish. */
+void events_before_stop(void);
+/* Copies the last finding's record to standard error, for when nothing better can be said. */
+void events_print_last(void);
+/* Whether this process has recorded findings, and the run that was to print them has ended. */
+bool events_are_unread(void);
 
-/* Starts an event about the calling thread. `culprit` is NULL for the line that is running. False for a repeat. */
+/* Starts an event about the calling thread. `culprit` is NULL for the line that is running. False for a repeat,
+ * and on a thread that is in the middle of another event. */
 bool event_begin(const char *type, const Site *culprit);
 /* The same about any thread. Events of one type and line but another `variant` are not repeats. */
 bool event_begin_for(Thread *thread, const char *type, uint64_t variant, const Site *culprit);
 void event_end(void);
-/* Sets the count of the calling thread's last event to 0, so that it is no finding. */
+/* Takes back the calling thread's last event. One whose count falls to 0 is no finding. */
 void event_retract(void);
 
 void event_site(const char *key, const Site *site);

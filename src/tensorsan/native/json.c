@@ -1,7 +1,8 @@
 #include "json.h"
 
 static char buffer[256 * KIB];
-static size_t used;
+static size_t used, depth;
+static size_t whole_fields; /* The length up to the start of the latest outermost field that began inside the buffer. */
 
 static void put(char c) {
   if (used < sizeof buffer) buffer[used++] = c;
@@ -32,23 +33,29 @@ static void put_digits(uint64_t value) {
 }
 
 static void put_key(const char *key) {
+  if (!depth && json_fits()) whole_fields = used;
   if (buffer[used - 1] != '{' && buffer[used - 1] != '[') put(',');
   if (key) put_quoted(key), put(':');
 }
 
 void json_start(const char *prefix) {
-  used = 0;
+  used = depth = 0;
   put_all(prefix);
+  whole_fields = used;
 }
 
-const char *json_finish(size_t *length) {
-  put_all("}\n");
-  *length = used < sizeof buffer ? used : 0;
-  return buffer;
+size_t json_length(void) { return used; }
+bool json_fits(void) { return used < sizeof buffer; }
+
+void json_finish(bool is_whole, struct iovec parts[2]) {
+  is_whole &= json_fits();
+  const char *end = is_whole ? "}\n" : ",\"cut\":true}\n";
+  parts[0] = (struct iovec){buffer, is_whole ? used : whole_fields};
+  parts[1] = (struct iovec){(char *)end, strlen(end)};
 }
 
-void json_open(const char *key, char bracket) { put_key(key), put(bracket); }
-void json_close(char bracket) { put(bracket); }
+void json_open(const char *key, char bracket) { put_key(key), put(bracket), depth++; }
+void json_close(char bracket) { put(bracket), depth--; }
 void json_raw(const char *key, const char *json) { put_key(key), put_all(json); }
 void json_address(const char *key, const void *address) { put_key(key), put_digits((uintptr_t)address); }
 

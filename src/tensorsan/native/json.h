@@ -2,11 +2,15 @@
  * `key` is NULL inside an array. The caller holds the event lock. */
 #pragma once
 
+#include <sys/uio.h>
+
 #include "base.h"
 
 void json_start(const char *prefix);
-/* The finished line. An object that outgrew the buffer is not valid, and gives a length of 0. */
-const char *json_finish(size_t *length);
+size_t json_length(void);
+bool json_fits(void);
+/* The line. An object that is not whole, or outgrew the buffer, ends with "cut" after its last complete field. */
+void json_finish(bool is_whole, struct iovec parts[2]);
 
 void json_open(const char *key, char bracket);
 void json_close(char bracket);

@@ -7,9 +7,13 @@
 #include <unistd.h>
 
 #include "callback.h"
+#include "events.h"
+#include "logfile.h"
 #include "recorder.h"
 
 #define FLUSH_SECONDS 1
+#define MAX_VARIABLES 1024 /* They go on a signal handler's stack. */
+#define DESCRIPTORS_FREED 32
 
 typedef struct {
   char *page;
@@ -24,14 +28,22 @@ static Lock open_lock;
 static OpenPage open_pages[16384];
 static size_t open_count;
 
+static void say_unread_findings(void);
+
 void verdict_set_last_words(char **command, const int streams[3]) {
+  static bool speaks_at_exit;
+  if (!speaks_at_exit) speaks_at_exit = !atexit(say_unread_findings);
   last_words = command && *command ? command : NULL;
   to_be_replaced = streams[STDERR_FILENO] < 0 ? 0 : getpid();
   memcpy(last_streams, streams, sizeof last_streams);
 }
 
 bool verdict_is_stopping(void) { return stopping_thread; }
-void verdict_after_fork(void) { unlock(&open_lock); }
+
+void verdict_after_fork(void) {
+  unlock(&open_lock);
+  stopping_thread = 0;
+}
 
 static void exit_now(int signal_number) {
   (void)signal_number;
@@ -52,20 +64,55 @@ static void flush_and_exit(int signal_number) {
   exit_now(signal_number);
 }
 
+/* The command gets the log as its standard input, and `occasion` as its last argument. It is not watched itself. */
+static bool run_last_words(char *occasion) {
+  size_t word_count = 0, variable_count = 0, kept = 0;
+  while (last_words[word_count]) word_count++;
+  while (environ && environ[variable_count]) variable_count++;
+  char *words[word_count + 2], *variables[LESSER(variable_count, MAX_VARIABLES) + 1];
+  memcpy(words, last_words, word_count * sizeof *words);
+  words[word_count] = occasion, words[word_count + 1] = NULL;
+  for (size_t i = 0; i < variable_count && kept < MAX_VARIABLES; i++)
+    if (!starts_with(environ[i], "TENSORSAN_RUN=")) variables[kept++] = environ[i];
+  variables[kept] = NULL;
+
+  int log = logfile_descriptor(), status = 0;
+  if (log < 0) return false;
+  /* fork() would run handlers and take locks, and a copy of a large process is refused where overcommit is off. */
+  pid_t child = vfork();
+  if (!child) {
+    dup2(log, STDIN_FILENO);
+    /* The program may have used up its descriptors, and Python needs some to start. */
+    for (int descriptor = STDERR_FILENO + 1; descriptor < DESCRIPTORS_FREED; descriptor++) close(descriptor);
+    execve(words[0], words, variables);
+    _exit(127);
+  }
+  while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  return child > 0 && !status;
+}
+
+static void say(char *occasion) {
+  if (!run_last_words(occasion)) events_print_last();
+}
+
 static void say_last_words(void) {
   if (to_be_replaced == getpid()) {
     for (int i = 0; i < 3; i++) dup2(last_streams[i], i);
     execv(last_words[0], last_words);
   }
-  if (to_be_replaced) return;
+  if (to_be_replaced || (last_streams[0] == LAST_WORDS_IF_UNREAD && !events_are_unread())) return;
   if (frame_current() && PyGILState_Check()) PyEval_SaveThread(); /* In Jupyter, a Python thread carries the output. */
-  pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);   /* fork() would run handlers and take locks. */
-  if (!child) execv(last_words[0], last_words), _exit(127);
-  while (child > 0 && waitpid(child, NULL, 0) < 0 && errno == EINTR) continue;
+  say(last_streams[0] == LAST_WORDS_IF_UNREAD ? "stopped-unread" : "stopped");
+}
+
+static void say_unread_findings(void) {
+  if (last_words && last_streams[0] == LAST_WORDS_IF_UNREAD && !settings.sandboxed && events_are_unread())
+    say("unread");
 }
 
 void verdict_stop(Thread *owner) {
   pid_t own = (pid_t)syscall(SYS_gettid), first = 0;
+  events_before_stop();
   if (!atomic_compare_exchange_strong(&stopping_thread, &first, own))
     while (first != own) pause();
   if (first || settings.sandboxed) exit_now(0);
@@ -96,7 +143,8 @@ static int settle_from_main_thread(void *unused) {
 static void mark_pending(Thread *thread) {
   if (!thread || thread->pending) return;
   thread->pending = true;
-  /* Outside a watched call there is no end of a call to wait for. */
+  /* Outside a watched call there is no end of a call to wait for. The lock that this takes is safe in the fault
+   * handler: Python holds it only around its own queue, where nothing faults. */
   if (!thread->depth && Py_IsInitialized()) Py_AddPendingCall(settle_from_main_thread, NULL);
 }
 

@@ -9,8 +9,10 @@ void verdict_warning(void);
 /* Ends the process in any mode. `owner` is the Python thread that the caller works for, if it is another. */
 _Noreturn void verdict_stop(Thread *owner);
 bool verdict_is_stopping(void);
-/* A command that prints the log when the process cannot go on and no `tensorsan run` is above it. Given
- * descriptors for its standard streams, and not -1, it replaces this process, and is not for forked children. */
+/* A command that prints the log when the process cannot go on and no `tensorsan run` is above it. Given descriptors for
+ * its standard streams, it replaces this process, and is not for forked children. Otherwise they are -1, or this,
+ * to run it at a stop or at exit only if the run that was to print the findings has ended. */
+#define LAST_WORDS_IF_UNREAD (-2)
 void verdict_set_last_words(char **command, const int streams[3]);
 
 /* Makes a faulting page accessible until the running call ends. False if going on would not be safe. */

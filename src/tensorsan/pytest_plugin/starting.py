@@ -16,7 +16,7 @@ from typing import Any
 
 import pytest
 
-from tensorsan import session
+from tensorsan import logfile, session
 from tensorsan.cli.commands.run import require_core
 from tensorsan.cli.output import Output
 from tensorsan.errors import UsageError
@@ -49,6 +49,7 @@ def set_up(config: pytest.Config, given: dict[str, Any], modes: set[str]) -> Non
         name = os.environ["PYTEST_XDIST_WORKER"] if main_folder else f"main-{len(os.listdir(folder))}"
         log = os.path.join(folder, f"{name}.log")
         open(log, "ab").close()
+        logfile.pin(log)
         start.start(log)
     child_modes = modes | output.suppressions.publish(start.log_path())
     watcher = Watcher(session.current(), output.suppressions, child_modes, has_own_log)
@@ -82,5 +83,5 @@ def _restart_after_crash(config: pytest.Config, folder: str) -> None:
     is_pytest = os.path.basename(launcher) in ("pytest", "py.test") and sys.argv[1:] == arguments
     command = [sys.executable, *(sys.orig_argv[1:] if is_pytest else ["-m", "pytest", *arguments])]
     start.set_last_words(restart.prepare(folder, command), (os.dup(0), os.dup(1), os.dup(2)))
-    plain = last_words.command(start.log_path())
+    plain = last_words.command()
     config.add_cleanup(lambda: start.set_last_words(plain))

@@ -35,19 +35,19 @@ class Summary:
 
     def _take(self, log: str, findings: Iterable[Finding]) -> None:
         for finding in findings:
-            self.taken[log][finding.identity] += finding.count
+            self.taken[log][finding.variant] += finding.count
 
     def _untaken(self, log: str) -> Report:
         """What no test's report has accounted for."""
         report, taken = Diagnosis(log).report(), self.taken[log]
-        rest = (dataclasses.replace(f, count=f.count - taken[f.identity]) for f in report.findings)
+        rest = (dataclasses.replace(f, count=f.count - taken[f.variant]) for f in report.findings)
         return Report([finding for finding in rest if finding.count > 0], report.unchecked)
 
     def note(self, report: pytest.TestReport) -> None:
         if record := Record.of(report):
             self._take(record.log, record.outside + record.caused + record.expected)
             self.findings += record.outside + record.caused
-            self.shown |= {finding.identity for finding in record.caused if finding.severity != "note"}
+            self.shown |= {f.identity for f in record.caused if f.severity != "note" and self.output.keeps(f)}
             self.expects[report.nodeid] = record.expects
 
     def explain_crash(self, report: pytest.TestReport, log: str) -> None:
@@ -60,8 +60,9 @@ class Summary:
         record.attach(report)
         report.when = "call"
         # Even a suppressed error fails a test that could not finish.
-        if failing := [f for f in record.caused if f.severity == "error" or self.output.keeps(f)]:
-            texts = "\n".join(map(render_finding, failing))
+        serious = [finding for finding in record.caused if finding.severity != "note"]
+        if failing := [f for f in serious if f.severity == "error" or self.output.keeps(f)]:
+            texts = "\n".join(map(render_finding, merge(failing)))
             report.longrepr = f"{texts}\nThe process could not go on, so this test's fixtures were not torn down."
         else:
             report.outcome, report.longrepr = "passed", None
@@ -75,7 +76,8 @@ class Summary:
             unchecked += rest.unchecked
         stream = io.StringIO()
         try:
-            failed = bool(self.output.finish(Report(merge(self.findings), unchecked), stream, self.shown))
+            report = self.output.suppressions.apply(Report(self.findings, unchecked))
+            failed = bool(self.output.finish(report, stream, self.shown))
         except UsageError as error:
             print(f"tensorsan: {error}", file=stream)
             failed = True

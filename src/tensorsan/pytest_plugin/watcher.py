@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from tensorsan.checks.diagnose import Diagnosis
-from tensorsan.finding import KINDS, Finding, Found
+from tensorsan.finding import KINDS, Finding, Found, merge
 from tensorsan.options import PYTEST_MARKER
 from tensorsan.pytest_plugin.record import Record
 from tensorsan.report.text import render_finding
@@ -83,7 +83,7 @@ class Watcher:
         body_has_ended, self.body_has_ended = self.body_has_ended, False
 
         was_stopped = call.excinfo is not None and isinstance(call.excinfo.value, Found)
-        failing = [f for f in record.caused if f.severity != "note" and not self.suppressions.matches(f)]
+        failing = merge(f for f in record.caused if f.severity != "note" and not self.suppressions.matches(f))
         if failing or record.expected or record.outside:
             start.describe_repeats_anew()
         if failing:

@@ -32,7 +32,8 @@ def render_sarif(report: Report) -> str:
 
 def _message(*lines: str) -> dict[str, str]:
     # In SARIF, "[text](target)" is a link. float32[4] is not, and stays readable.
-    return {"text": "\n".join(printable(line).replace("](", "\\](") for line in lines)}
+    text = "\n".join(printable(line).replace("](", "\\](") for line in lines)
+    return {"text": text.replace("{", "{{").replace("}", "}}")}  # A single brace would start a placeholder.
 
 
 def _rule(kind: str) -> dict[str, Any]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 from tensorsan.errors import UsageError
-from tensorsan.finding import Finding, Report, merge
+from tensorsan.finding import Report
 from tensorsan.report.json_format import read_report
 
 
@@ -31,19 +31,12 @@ def _expand(name: str, written: Collection[str]) -> list[str]:
     return sorted(paths, key=_natural_order)
 
 
-def merge_saved(names: Sequence[str], written: Collection[str], keeps: Callable[[Finding], bool]) -> Report:
+def read_saved(names: Sequence[str], written: Collection[str]) -> Report:
     """Reads files, folders and patterns, each file once. `written` has the real paths of this call's own reports."""
     paths = {os.path.realpath(path): path for name in names for path in _expand(name, written)}
-    kept: list[Finding] = []
-    dropped: list[Finding] = []
     total = Report()
-    for path in paths.values():
-        report = read_report(path)
-        for finding in report.findings:
-            # Before merging, so that a suppressed finding cannot take another at the same place with it.
-            (kept if keeps(finding) else dropped).append(finding)
+    for report in map(read_report, paths.values()):
+        total.findings += report.findings
         total.unchecked += report.unchecked
         total.suppressed += report.suppressed
-    total.suppressed += len(merge(dropped))
-    total.findings = merge(kept)
     return total

@@ -6,7 +6,7 @@ import os
 import unicodedata
 from typing import TextIO
 
-from tensorsan.finding import Finding, Report
+from tensorsan.finding import Finding, Report, describe_failure
 from tensorsan.report import wording
 from tensorsan.report.excerpt import Line, marked_line, story_lines
 from tensorsan.report.wording import printable
@@ -14,13 +14,13 @@ from tensorsan.report.wording import printable
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "1;36", "margin": "1;34", "clean": "1;32", "bold": "1"}
 
 
-def wants_colour(stream: TextIO) -> bool:
+def wants_colour(stream: TextIO | None) -> bool:
     """Colour on a terminal, unless NO_COLOR forbids it; FORCE_COLOR asks for it elsewhere."""
     if os.environ.get("NO_COLOR"):
         return False
     if os.environ.get("FORCE_COLOR", "") not in ("", "0"):
         return True
-    return os.environ.get("TERM") != "dumb" and stream.isatty()
+    return os.environ.get("TERM") != "dumb" and stream is not None and not stream.closed and stream.isatty()
 
 
 def _paint(text: str, style: str, colour: bool) -> str:
@@ -87,6 +87,18 @@ class _Page:
 
 def render_finding(finding: Finding, colour: bool = False) -> str:
     """One finding, ending in a newline."""
+    try:
+        return _render_fully(finding, colour)
+    except Exception as error:
+        page = _Page(colour)
+        page.entry(f"{finding.severity}[{finding.kind}]", str(finding.message), finding.severity)
+        if finding.culprit:
+            page.arrow("-->", wording.place(finding.culprit))
+        page.entry("note", f"the details are missing, because {describe_failure(error)}")
+        return str(page)
+
+
+def _render_fully(finding: Finding, colour: bool) -> str:
     culprit = finding.culprit
     frames = [step.frame for step in finding.story] + ([culprit] if culprit else [])
     page = _Page(colour, margin=max([2, *(len(str(frame.line)) for frame in frames)]))

@@ -62,6 +62,7 @@ def _check_module(name: str) -> None:
 
 
 def program_environment(log: str, modes: set[str]) -> dict[str, str]:
-    search_path = [START_FOLDER, *filter(None, [os.environ.get("PYTHONPATH")])]
+    inherited = os.environ.get("PYTHONPATH", "")
+    search_path = [START_FOLDER] * (inherited.split(os.pathsep)[0] != START_FOLDER) + [inherited] * bool(inherited)
     ours = {options.ENVIRONMENT_VARIABLE: options.encode(log, modes), "PYTHONPATH": os.pathsep.join(search_path)}
     return {**os.environ, **ours}

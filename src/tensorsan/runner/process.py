@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from tensorsan import options
 from tensorsan.errors import UsageError
+from tensorsan.runner import family
 
 FORWARDED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 PR_SET_PDEATHSIG = 1
@@ -52,7 +53,7 @@ class Program:
     """From its start on, this process takes the forwarded signals only in `wait`, so none can cut a report short."""
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
-        self._mark = os.fsencode(f"{options.ENVIRONMENT_VARIABLE}={environment[options.ENVIRONMENT_VARIABLE]}")
+        self.mark = os.fsencode(f"{options.ENVIRONMENT_VARIABLE}={environment[options.ENVIRONMENT_VARIABLE]}")
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*FORWARDED, signal.SIGCHLD})
         self._witness = _Witness()
 
@@ -80,10 +81,9 @@ class Program:
     def signal_all(self, number: int) -> None:
         """Signals the program and every process that it started, wherever they have been moved since."""
         self._process.send_signal(number)
-        for pid in filter(str.isdecimal, os.listdir("/proc")):
-            with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
-                if int(pid) != self.pid and self._mark in environment.read().split(b"\0"):
-                    os.kill(int(pid), number)
+        for pid in set(family.marked(self.mark)) - {self.pid}:
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
 
 
 def die_by(number: int) -> NoReturn:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tensorsan.checks.diagnose import Diagnosis
 from tensorsan.errors import EXIT_FINDINGS
 from tensorsan.events import Log
-from tensorsan.finding import Finding, Report, Unchecked
+from tensorsan.finding import Finding, Report, Unchecked, describe_failure
+from tensorsan.runner import family
 from tensorsan.runner.command import program_environment
 from tensorsan.runner.process import Program
 from tensorsan.suppressions import Suppressions
@@ -19,6 +21,8 @@ from tensorsan.suppressions import Suppressions
 POLL_SECONDS = 0.2
 # A parent may wait for ever for a child that an error has stopped. This long, it may notice by itself.
 GRACE_SECONDS = 10.0
+# Helpers such as multiprocessing's resource tracker end just after the program.
+STRAGGLER_SECONDS = 1.5
 
 
 @dataclass
@@ -34,27 +38,55 @@ def supervise(
     on_finding: Callable[[Finding], bool],
     suppressions: Suppressions | None = None,
 ) -> Outcome:
-    """`on_finding` gets each finding as it comes, and returns whether it counts."""
+    """`on_finding` gets each finding as it comes, and returns whether it counts. The report is not yet suppressed."""
     log = Log()
     modes = modes | (suppressions or Suppressions()).publish(log.path)
-    program = Program(command, program_environment(log.path, modes))
     diagnosis = Diagnosis(log.path)
+    program = Program(command, program_environment(log.path, modes))
+    processes = family.Family(program.pid, log.path)
+    gaps: dict[Unchecked, None] = {}
+
+    @contextlib.contextmanager
+    def guarded(what: str) -> Iterator[None]:
+        """The program dies with this process, so no mistake of tensorsan's may end it."""
+        try:
+            yield
+        except Exception as error:
+            gaps[Unchecked(what, describe_failure(error))] = None
+
     size, status, deadline, was_ended = 0, None, None, False
     while status is None:
         status = program.wait(POLL_SECONDS)
-        if size != (size := os.stat(log.path).st_size):
-            errors = [finding for finding in diagnosis.news() if on_finding(finding) and finding.severity == "error"]
-            if errors and "keep_going" not in modes and not diagnosis.program_handles_errors():
-                deadline = deadline or time.monotonic() + GRACE_SECONDS
+        with guarded("findings while the program ran"):
+            if size != (size := os.stat(log.path).st_size):
+                errors = [
+                    finding for finding in diagnosis.news() if on_finding(finding) and finding.severity == "error"
+                ]
+                if errors and "keep_going" not in modes and not diagnosis.program_handles_errors():
+                    deadline = deadline or time.monotonic() + GRACE_SECONDS
+        if status is None:
+            with guarded("whether every process was watched"):
+                processes.inspect(diagnosis.started)
         if status is None and deadline and time.monotonic() > deadline:
             program.signal_all(signal.SIGKILL if was_ended else signal.SIGTERM)
             deadline, was_ended = time.monotonic() + GRACE_SECONDS, True
 
-    report = diagnosis.report()
-    stopped = was_ended or (status == EXIT_FINDINGS and any(f.severity == "error" for f in report.findings))
+    stopped = was_ended or (status == EXIT_FINDINGS and any(f.severity == "error" for f in diagnosis.report().findings))
     if stopped:  # It had no chance to end its own workers.
         program.signal_all(signal.SIGTERM)
+    else:
+        with guarded("whether processes were left running"):
+            gaps |= dict.fromkeys(family.left_behind(_stragglers(program)))
+    report = diagnosis.report()
+    report.unchecked += [*processes.unwatched, *gaps]
     if all(event["type"] == "suppressions" for event in diagnosis.events.values()):
         why = "no Python 3.10 or later started with tensorsan's environment; -I, -E, -S and `env -i` all drop it"
         report.unchecked.append(Unchecked("the whole program", why))
     return Outcome(report, status, stopped)
+
+
+def _stragglers(program: Program) -> list[int]:
+    deadline = time.monotonic() + STRAGGLER_SECONDS
+    while (running := family.marked(program.mark)) and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS / 10)
+    return running

@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tensorsan.report.saved import merge_saved
+    from tensorsan.report.saved import read_saved
 
     output = Output(args)
     written = [destination.path for destination in output.destinations.values()]
-    return output.finish(merge_saved(args.files, written, output.keeps), sys.stdout)
+    return output.finish(output.suppressions.apply(read_saved(args.files, written)), sys.stdout)

@@ -43,20 +43,23 @@ def run(args: argparse.Namespace) -> int:
 
     words = command.program_command(args.program, args.module)
     output = Output(args)
-    shown: set[tuple[object, ...]] = set()
+    shown: dict[tuple[object, ...], Finding] = {}
 
     def on_finding(finding: Finding) -> bool:
-        if output.keeps(finding) and finding.identity not in shown:
-            shown.add(finding.identity)
+        counts = output.keeps(finding)
+        if counts and (finding.identity not in shown or finding.outranks(shown[finding.identity])):
             output.show(finding, sys.stderr)
-        return finding.identity in shown
+            shown[finding.identity] = finding
+        return counts
 
     modes = {mode for mode in options.MODES if getattr(args, mode)}
     outcome = supervise.supervise(words, modes, on_finding, output.suppressions)
+    report = output.suppressions.apply(outcome.report)
     ending = "the program was stopped" if outcome.stopped else ""
-    if outcome.stopped and not any(f.severity == "error" and output.keeps(f) for f in outcome.report.findings):
+    if outcome.stopped and not any(finding.severity == "error" for finding in report.findings):
         ending = "the program could not go on after a suppressed error"
-    code = output.finish(outcome.report, sys.stderr, shown, ending)
+    done = {f.identity for f in report.findings if f.identity in shown and not f.outranks(shown[f.identity])}
+    code = output.finish(report, sys.stderr, done, ending)
     if not code and outcome.status < 0:
         process.die_by(-outcome.status)
     return code or outcome.status
