@@ -104,6 +104,7 @@ class Laboratory:
         faulthandler.disable()  # It may have a descriptor of its own.
         _core.run_serially()
         schedule.tries_layouts = False  # The examination does that itself.
+        schedule.lift_budget()
         start.start_afresh(self.log.path, exact=True)
         _core.mute(1)  # Comparing results is not under test.
 

@@ -12,7 +12,8 @@ NULL_PAGE = 1 << 16
 
 def from_fault(scene: Scene) -> Finding:
     event, address = scene.event, scene.event["address"]
-    did = f"{scene.subject} {'wrote to' if event.get('write') else 'read'}"
+    verb = "wrote to" if event.get("write") else "accessed" if event.get("read_or_write") else "read"
+    did = f"{scene.subject} {verb}"
     views = [
         View.of(fields)
         for fields in [*(a["view"] for a in event.get("arguments", [])), event.get("outsider")]

@@ -3,15 +3,33 @@
 
 #include "abi.h"
 #include "arguments.h"
+#include "boundary.h"
 #include "events.h"
+#include "fault.h"
+#include "interrupts.h"
 #include "patch.h"
 #include "pattern.h"
+#include "sampling.h"
 #include "sandbox.h"
 
+static void become_copy(int output, bool is_first) {
+  after_fork_in_child();
+  fault_after_fork();
+  events_redirect(output);
+  settings.on_error = ON_ERROR_STOP;
+  if (!is_first) return;
+  sandbox_serialise_openmp();
+  confine_tolerate(true); /* What the program's fork handlers try says nothing about the call. */
+#ifdef Py_GIL_DISABLED
+  PyOS_BeforeFork(); /* It stops the world, which the next call starts again. In the parent its handlers would show. */
+#endif
+  PyOS_AfterFork_Child();
+  confine_tolerate(false);
+}
+
 FUNCTION(sandbox_fork) {
-  int output;
   PyObject *spans;
-  PARSE("iO!", &output, &PyList_Type, &spans);
+  PARSE("O!", &PyList_Type, &spans);
   Span keep[2 * MAX_ARGUMENTS];
   size_t count = LESSER((size_t)PyList_GET_SIZE(spans), COUNT(keep));
   for (size_t i = 0; i < count; i++)
@@ -20,22 +38,73 @@ FUNCTION(sandbox_fork) {
   if (is_first)
     Py_XDECREF(PyObject_CallMethod(PyImport_AddModule("_imp"), "acquire_lock", NULL)); /* As os.fork does. */
   arena_pause();
-  pid_t child = sandbox_fork(output, keep, count);
-  int error = errno;
-  if (child) {
+  Sandbox sandbox;
+  int error = sandbox_fork(&sandbox, keep, count) ? 0 : errno;
+  if (!error && !sandbox.pid) {
+    become_copy(sandbox.pipe, is_first);
+  } else {
     arena_resume();
     if (is_first) Py_XDECREF(PyObject_CallMethod(PyImport_AddModule("_imp"), "release_lock", NULL));
-    return child > 0 ? PyLong_FromLong(child) : (errno = error, PyErr_SetFromErrno(PyExc_OSError));
   }
-  after_fork_in_child();
-  events_redirect(output);
-  settings.on_error = ON_ERROR_STOP;
-  if (is_first) PyOS_AfterFork_Child();
-  sandbox_take_refusal();
-  return PyLong_FromLong(0);
+  return error ? (errno = error, PyErr_SetFromErrno(PyExc_OSError)) : Py_BuildValue("ii", sandbox.pid, sandbox.pipe);
 }
 
-FUNCTION(sandbox_refused) { return PyBool_FromLong(sandbox_take_refusal()); }
+static const char *obstacle_of(int status) {
+  switch (status) {
+    case SANDBOX_UNAVAILABLE:
+      return "unavailable";
+    case SANDBOX_STUCK:
+      return "stuck";
+    case SANDBOX_REFUSED:
+      return "refused";
+    case SANDBOX_SLOW:
+      return "slow";
+    case SANDBOX_INTERRUPTED:
+      return "interrupted";
+    default:
+      return NULL;
+  }
+}
+
+FUNCTION(sandbox_collect) {
+  enum { CHUNK_BYTES = 64 * KIB };
+  Sandbox sandbox = {0};
+  double max_seconds, seconds;
+  PARSE("iid", &sandbox.pid, &sandbox.pipe, &max_seconds);
+  PyObject *output = PyByteArray_FromStringAndSize(NULL, 0);
+  Py_ssize_t length = 0, bytes = 0;
+  while (output && max_seconds > 0 && bytes >= 0 && !PyByteArray_Resize(output, length + CHUNK_BYTES)) {
+    char *end = PyByteArray_AS_STRING(output) + length;
+    PyThreadState *state = PyEval_SaveThread();
+    bytes = sandbox_read(&sandbox, end, CHUNK_BYTES, max_seconds);
+    PyEval_RestoreThread(state);
+    length += GREATER(bytes, 0);
+    if (bytes >= 0 && interrupts_are_urgent()) sandbox.given_up = SANDBOX_INTERRUPTED, bytes = -1;
+  }
+  int status = sandbox_end(&sandbox, &seconds);
+  if (PyErr_Occurred() || PyByteArray_Resize(output, length)) return Py_XDECREF(output), NULL;
+  return Py_BuildValue("Nizd", output, status, obstacle_of(status), seconds);
+}
+
+FUNCTION(pause_alarm) {
+  int pauses;
+  PARSE("p", &pauses);
+  (pauses ? interrupts_pause_alarm : interrupts_resume_alarm)();
+  Py_RETURN_NONE;
+}
+
+FUNCTION(sampled_call) {
+  Thread *thread = thread_current();
+  const Call *call = thread ? call_top(thread) : NULL;
+  return Py_BuildValue("KK", (Address)sampling_calls(), (Address)(call ? call->code : NULL));
+}
+
+FUNCTION(sample_again) {
+  Thread *thread = thread_current();
+  const Call *call = thread ? call_top(thread) : NULL;
+  if (call && call->kind == CALL_FOREIGN && call->boundary) sampling_request(call->boundary->key);
+  Py_RETURN_NONE;
+}
 
 FUNCTION(sandbox_place) {
   Span bytes;
@@ -80,11 +149,6 @@ FUNCTION(sandbox_unbox) {
 }
 
 PyMethodDef sandbox_functions[] = {
-    ENTRY(sandbox_fork),
-    ENTRY(sandbox_refused),
-    ENTRY(sandbox_place),
-    ENTRY(sandbox_refill),
-    ENTRY(sandbox_allocate),
-    ENTRY(sandbox_unbox),
-    {0},
+    ENTRY(sandbox_fork),  ENTRY(sandbox_collect), ENTRY(pause_alarm),      ENTRY(sampled_call),  ENTRY(sample_again),
+    ENTRY(sandbox_place), ENTRY(sandbox_refill),  ENTRY(sandbox_allocate), ENTRY(sandbox_unbox), {0},
 };

@@ -2,9 +2,15 @@
 
 #include <frameobject.h>
 
+#include "interrupts.h"
+
 static PyObject *handlers, *frame_hook_switch;
 
-void callback_set_handlers(PyObject *object) { Py_XSETREF(handlers, Py_NewRef(object)); }
+void callback_set_handlers(PyObject *object) {
+  if (!handlers) interrupts_install();
+  Py_XSETREF(handlers, Py_NewRef(object));
+}
+
 void callback_set_frame_hook_switch(PyObject *function) { Py_XSETREF(frame_hook_switch, Py_NewRef(function)); }
 
 bool callback_enter(Thread *thread, PyGILState_STATE *gil) {
@@ -34,14 +40,10 @@ static PyObject *call_handler(const char *name, PyObject *arguments) {
   PyObject *result = handler ? PyObject_Call(handler, arguments, NULL) : NULL;
   Py_XDECREF(handler);
   if (result) return result;
-  /* Either our own bug, or one of the program's signal handlers raised while we ran. */
-  PyObject *exception = take_exception(), *ours = PyObject_CallMethod(handlers, "on_failure", "sO", name, exception);
+  PyObject *exception = take_exception();
+  if (!PyErr_GivenExceptionMatches(exception, PyExc_Exception)) return callback_raise_soon(exception), NULL;
+  Py_XDECREF(PyObject_CallMethod(handlers, "on_failure", "sN", name, exception));
   PyErr_Clear();
-  if (ours == Py_False || !PyErr_GivenExceptionMatches(exception, PyExc_Exception))
-    callback_raise_soon(exception);
-  else
-    Py_DECREF(exception);
-  Py_XDECREF(ours);
   return NULL;
 }
 
@@ -64,6 +66,7 @@ PyObject *callback(const char *name, const char *format, ...) {
   va_end(rest);
 
   PyThreadState *state = PyThreadState_Get();
+  interrupts_raise_shield();
   pause_tracing(state, true);
   /* Inside a compiled region, torch.compile would try to compile our handler. */
   if (arguments && frame_hook_switch) frame_hook = PyObject_CallOneArg(frame_hook_switch, Py_None);
@@ -74,6 +77,7 @@ PyObject *callback(const char *name, const char *format, ...) {
 
   Py_XDECREF(frame_hook);
   Py_XDECREF(arguments);
+  interrupts_lower_shield();
   PyErr_Restore(type, value, traceback);
   return result;
 }

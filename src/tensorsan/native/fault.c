@@ -1,4 +1,3 @@
-#include "events.h"
 #include "fault.h"
 
 #include <dlfcn.h>
@@ -9,34 +8,50 @@
 
 #include "addresses.h"
 #include "boundary.h"
+#include "events.h"
 #include "lookahead.h"
+#include "parking.h"
 #include "sandbox.h"
 #include "signals.h"
 #include "verdict.h"
 
 #define NATIVE_FRAMES 24
+#define HANDLER_FRAMES 40 /* Ours and a crash reporter's, which lie on top of those. */
 #define VECTOR_BYTES 64
 
 typedef struct {
   char *address, *instruction;
-  bool write, foreseen; /* The second is for a write that a read leads up to. */
+  Access access;
+  bool foreseen; /* It is a write that a read leads up to. */
   const uint64_t *registers;
   int register_count;
 } Fault;
 
+/* The thread that is recording a fault. The others wait their turn. */
+static _Atomic pid_t recording;
+
+static pid_t own_id(void) { return (pid_t)syscall(SYS_gettid); }
+
+/* gVisor and QEMU do not say whether it was a write. */
 static Fault read_fault(const siginfo_t *info, const ucontext_t *context) {
   const mcontext_t *machine = &context->uc_mcontext;
+  Fault fault = {.address = info->si_addr, .access = ACCESS_UNKNOWN};
 #if defined(__x86_64__)
-  bool write = machine->gregs[REG_TRAPNO] == 14 && machine->gregs[REG_ERR] & 2;
-  return (Fault){info->si_addr, (char *)machine->gregs[REG_RIP],  write,
-                 false,         (const uint64_t *)machine->gregs, REG_RSP};
+  if (machine->gregs[REG_TRAPNO])
+    fault.access = machine->gregs[REG_TRAPNO] == 14 && machine->gregs[REG_ERR] & 2 ? ACCESS_WRITE : ACCESS_READ;
+  fault.instruction = (char *)machine->gregs[REG_RIP];
+  fault.registers = (const uint64_t *)machine->gregs;
+  fault.register_count = REG_RSP;
 #else
   /* The syndrome register is in one of the records after the general registers. Bit 6 of a data abort is "write". */
-  bool write = false;
   for (const uint32_t *record = (const uint32_t *)machine->__reserved; record[0] && record[1]; record += record[1] / 4)
-    if (record[0] == 0x45535201) write = (record[2] >> 27) == 0x12 && record[2] & 0x40;
-  return (Fault){info->si_addr, (char *)machine->pc, write, false, (const uint64_t *)machine->regs, 31};
+    if (record[0] == 0x45535201)
+      fault.access = (record[2] >> 27) == 0x12 && record[2] & 0x40 ? ACCESS_WRITE : ACCESS_READ;
+  fault.instruction = (char *)machine->pc;
+  fault.registers = (const uint64_t *)machine->regs;
+  fault.register_count = 31;
 #endif
+  return fault;
 }
 
 static bool call_involves(const Call *call, const Block *block) {
@@ -60,12 +75,10 @@ static Thread *owner_of(const Block *block) {
 }
 
 /* These kernels load a whole last vector and ignore the surplus, and their users cannot help it. */
-static bool is_vector_overread(const Fault *fault, const Block *block, Thread *owner) {
+static bool reads_whole_vectors(const Fault *fault, Thread *owner) {
   static const char *const libraries[] = {"openblas", "libblis", "libmkl", "libdnnl", "libarm_compute", "XNNPACK"};
   static const char *const functions[] = {"mkl_", "xnn_", "pytorch_q8", "nnp_"};
   static const char *const operators[] = {"quantized::", "prepacked::", "onednn::", "mkldnn", "_nnpack"};
-  if (fault->write || !block || block->state != BLOCK_LIVE) return false;
-  if ((size_t)(fault->address - block->data - (ptrdiff_t)block->size) >= 2 * VECTOR_BYTES) return false;
   Dl_info info = {0};
   dladdr(fault->instruction, &info);
   const Call *call = owner ? call_top(owner) : NULL;
@@ -78,14 +91,29 @@ static bool is_vector_overread(const Fault *fault, const Block *block, Thread *o
   return false;
 }
 
+/* Opens the guard page for reading until the call ends, if this is such a read. */
+static bool allow_vector_overread(const Fault *fault, Block *block, Thread *owner) {
+  if (fault->access == ACCESS_WRITE || !block || block->state != BLOCK_LIVE) return false;
+  if ((size_t)(fault->address - block->data - (ptrdiff_t)block->size) >= 2 * VECTOR_BYTES) return false;
+  if (fault->access == ACCESS_UNKNOWN) { /* A write faults again in the same call, although the page is open. */
+    static _Atomic uint64_t last;
+    uint64_t this =
+        mix(mix_pointer(mix_pointer(block->generation, fault->address), fault->instruction), owner ? owner->calls : 0);
+    if (atomic_exchange(&last, this) == this) return false;
+  }
+  if (!reads_whole_vectors(fault, owner) || !arena_open_guard(block, fault->address)) return false;
+  event_unchecked("some reads just past a tensor's end", "BLAS and similar kernels read whole vectors there by design");
+  return true;
+}
+
 static void write_native_stack(const Fault *fault) {
   json_open("native", '[');
   event_code(NULL, fault->instruction);
-  void *frames[NATIVE_FRAMES];
+  void *frames[HANDLER_FRAMES + NATIVE_FRAMES];
   /* The unwinder reads the instruction, which a jump to a bad address does not have. */
-  int count = fault->instruction == fault->address ? 0 : backtrace(frames, NATIVE_FRAMES), first = 0;
+  int count = fault->instruction == fault->address ? 0 : backtrace(frames, COUNT(frames)), first = 0;
   while (first < count && frames[first] != fault->instruction) first++;
-  for (int i = first + 1; i < count; i++) event_code(NULL, (char *)frames[i] - 1);
+  for (int i = first + 1; i < LESSER(count, first + NATIVE_FRAMES); i++) event_code(NULL, (char *)frames[i] - 1);
   json_close(']');
 }
 
@@ -119,16 +147,19 @@ static void write_suspects(const Fault *fault, Thread *owner) {
 }
 
 static void record(const Fault *fault, const siginfo_t *info, Block *block, Thread *owner) {
-  uint64_t variant = fault->write + 2 * (block ? 1 + (block->state == BLOCK_LIVE) : 0);
+  bool write = fault->access == ACCESS_WRITE;
+  uint64_t variant = write + 2 * (block ? 1 + (block->state == BLOCK_LIVE) : 0);
   if (!event_begin_for(owner, "fault", variant, NULL)) return;
   json_address("address", fault->address);
-  json_flag("write", fault->write);
+  json_flag("write", write);
+  json_flag("read_or_write", fault->access == ACCESS_UNKNOWN);
   json_flag("foreseen", fault->foreseen);
   json_flag("bus", info->si_signo == SIGBUS);
   json_flag("no_address", info->si_code == SI_KERNEL);
   json_flag("protected", info->si_signo == SIGSEGV && info->si_code == SEGV_ACCERR);
   json_flag("worker", owner != thread_if_known());
-  json_flag("by_sandbox", sandbox_caused(fault->address));
+  json_flag("by_sandbox", confine_has_sealed(fault->address));
+  json_flag("whole_vectors", settings.sandboxed && !write && reads_whole_vectors(fault, owner));
   event_block("block", block);
   write_suspects(fault, owner);
   if (!block) address_describe_truncated(fault->address);
@@ -136,53 +167,94 @@ static void record(const Fault *fault, const siginfo_t *info, Block *block, Thre
   event_end();
 }
 
-static void on_signal(int number, siginfo_t *info, void *context) {
-  static _Atomic pid_t recording, passing_on;
-  pid_t own = (pid_t)syscall(SYS_gettid);
-  int saved_errno = errno;
-  Fault fault = read_fault(info, context);
-  if (lookahead_is_copy()) return lookahead_on_fault(fault.address, fault.write);
-  if (verdict_is_stopping() || recording == own || passing_on == own) verdict_stop(NULL);
-  if (info->si_code <= 0 || settings.asleep) { /* It was sent, or is not ours to judge. */
-    static _Atomic pid_t forwarding;
-    bool handled = atomic_exchange(&forwarding, own) != own && signals_pass_on(number, info, context);
-    forwarding = 0;
-    if (!handled) signals_default(number);
-    errno = saved_errno;
-    return;
-  }
+/* Finds out what the system has not told, and whether a read leads to a write. The copy that does so returns too. */
+static void look_ahead(Fault *fault, const Block *block, const Thread *owner, ucontext_t *context) {
+  bool is_overread = block ? block->state == BLOCK_LIVE : settings.sandboxed;
+  if (fault->access == ACCESS_WRITE || (fault->access == ACCESS_READ && !is_overread)) return;
+  Sighting seen = lookahead_find_write(fault->address, fault->instruction, owner, &context->uc_sigmask);
+  if (seen.has_begun && fault->access == ACCESS_UNKNOWN) fault->access = seen.is_first ? ACCESS_WRITE : ACCESS_READ;
+  if (seen.written && !seen.is_first && is_overread && (settings.sandboxed || arena_find(seen.written)))
+    fault->address = seen.written, fault->access = ACCESS_WRITE, fault->foreseen = true;
+}
 
+static void begin_recording(void) {
+  for (pid_t nobody = 0; !atomic_compare_exchange_strong(&recording, &nobody, own_id()); nobody = 0) {
+    if (verdict_is_stopping()) verdict_stop(NULL);
+    sched_yield();
+  }
+}
+
+/* Returns the Python thread that it was recorded for. */
+static Thread *record_for_owner(const Fault *fault, const siginfo_t *info, Thread *owner) {
+  bool is_other = owner && owner != thread_if_known();
+  if (is_other && !parking_hold(owner)) owner = thread_if_known();
+  record(fault, info, arena_find(fault->address), owner);
+  if (is_other) parking_release();
+  return owner;
+}
+
+/* The program's handler is ending the process, so the fault that it was given is a finding after all. */
+static void stop_if_in_handler(void) {
+  const Passing *passing = signals_unfinished();
+  if (!passing || passing->info->si_code <= 0 || settings.asleep || verdict_is_stopping()) return;
+  Fault fault = read_fault(passing->info, passing->context);
+  Thread *owner = owner_of(arena_find(fault.address));
+  if (!passing->is_recorded) {
+    begin_recording();
+    owner = record_for_owner(&fault, passing->info, owner);
+  }
+  verdict_stop(owner);
+}
+
+static void judge(Fault fault, siginfo_t *info, ucontext_t *context, bool may_pass_on) {
   Block *block = arena_find(fault.address);
   Thread *owner = owner_of(block);
-  if (is_vector_overread(&fault, block, owner)) {
-    if (settings.sandboxed) _exit(0);
-    pages_open(block->fence, page_start(fault.address), page_size);
-    event_unchecked("some reads just past a tensor's end",
-                    "BLAS and similar kernels read whole vectors there by design");
+  if (allow_vector_overread(&fault, block, owner)) return;
+  /* The program may have protected a live block's own pages. */
+  may_pass_on &=
+      !settings.sandboxed && (!block || (block->state == BLOCK_LIVE && span_holds(block->body, fault.address)));
+  /* A virtual machine faults on purpose. Its handler may leave by a long jump, so nothing is recorded beforehand. A
+   * crash reporter ends the process, or takes itself off so that the fault comes again. */
+  if (may_pass_on && signals_may_recover(info->si_signo) && signals_pass_on((Passing){info, context, false})) return;
+
+  begin_recording();
+  Fault worst = fault;
+  bool has_address = info->si_signo == SIGSEGV && info->si_code != SI_KERNEL;
+  if (has_address) look_ahead(&worst, block, owner, context);
+  if (lookahead_is_copy()) return;
+  fault.access = worst.foreseen ? ACCESS_READ : worst.access;
+  if (!worst.foreseen && fault.access == ACCESS_READ && allow_vector_overread(&fault, block, owner))
+    return (void)(recording = 0);
+  owner = record_for_owner(&worst, info, owner);
+  arena_close_guards();
+  if (has_address && verdict_resume(owner, fault.address)) return (void)(recording = 0);
+  if (may_pass_on) signals_pass_on((Passing){info, context, true}); /* faulthandler has a traceback to print. */
+  verdict_stop(owner);
+}
+
+static void on_signal(int number, siginfo_t *info, void *context) {
+  int saved_errno = errno;
+  Fault fault = read_fault(info, context);
+  bool was_sent = info->si_code <= 0;
+  if (parking_is_request(info)) {
+    parking_wait();
+  } else if (lookahead_is_copy()) {
+    lookahead_on_fault(fault.address, fault.instruction, fault.access);
   } else {
-    bool is_overread = number == SIGSEGV && !fault.write && (block ? block->state == BLOCK_LIVE : settings.sandboxed);
-    char *written =
-        is_overread ? lookahead_find_write(fault.address, owner, &((ucontext_t *)context)->uc_sigmask) : NULL;
-    if (lookahead_is_copy()) return;
-    Fault worst = fault;
-    if (written && (settings.sandboxed || arena_find(written)))
-      worst.address = written, worst.write = worst.foreseen = true;
-    recording = own;
-    record(&worst, info, arena_find(worst.address), owner);
-    recording = 0;
-    if (number != SIGSEGV || info->si_code == SI_KERNEL || !verdict_resume(owner, fault.address)) {
-      /* A virtual machine in the process may fault on purpose, and faulthandler has a traceback to print. */
-      passing_on = own;
-      if (block || settings.sandboxed || !signals_pass_on(number, info, context)) verdict_stop(owner);
-      passing_on = 0;
-      event_retract();
-    }
+    stop_if_in_handler();
+    if (verdict_is_stopping() || recording == own_id()) verdict_stop(NULL);
+    bool is_in_handler = signals_unfinished();
+    if (!was_sent && !settings.asleep)
+      judge(fault, info, context, !is_in_handler);
+    else if (is_in_handler || !signals_pass_on((Passing){info, context, false}))
+      signals_default(number);
   }
   errno = saved_errno;
 }
 
+void fault_after_fork(void) { recording = 0; }
+
 void fault_install(void) {
-  void *frame;
-  backtrace(&frame, 1); /* The first call loads the unwinder, which a signal handler must not do. */
-  signals_install(on_signal);
+  pthread_atfork(NULL, NULL, fault_after_fork);
+  signals_install(on_signal, stop_if_in_handler);
 }

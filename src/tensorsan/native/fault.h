@@ -2,3 +2,5 @@
 #pragma once
 
 void fault_install(void);
+/* For a child that no fork handler runs in. */
+void fault_after_fork(void);

@@ -7,3 +7,5 @@
 bool sampling_is_due(Call *call);
 /* Makes the next call with this `Boundary.key` due. */
 void sampling_request(uint64_t key);
+/* How many calls there have been to choose from. */
+uint64_t sampling_calls(void);

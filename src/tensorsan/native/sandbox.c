@@ -1,13 +1,10 @@
 #include "sandbox.h"
 
 #include <dirent.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <link.h>
-#include <linux/audit.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,198 +12,20 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
-#include <sys/time.h>
+#include <sys/wait.h>
 #include <time.h>
-#include <ucontext.h>
 #include <unistd.h>
 
 #include "pages.h"
 #include "patch.h"
 
-#if defined(__x86_64__)
-#define ARCHITECTURE AUDIT_ARCH_X86_64
-#define RESULT_REGISTER(context) (context)->uc_mcontext.gregs[REG_RAX]
-#else
-#define ARCHITECTURE AUDIT_ARCH_AARCH64
-#define RESULT_REGISTER(context) (context)->uc_mcontext.regs[0]
-#endif
-
 #define PLACEMENT_FENCE (16 * MIB)
-#define CLONE3 435
 #define OMP_PAUSE_SOFT 1
-#define TICK_MICROSECONDS 100000
-#define IDLE_MICROSECONDS 300
-#define IDLE_TICKS 5
+#define LOOK_MILLISECONDS 20
+#define SLEEPING_LOOKS 10
+#define MAX_LOOKS (300 * 1000 / LOOK_MILLISECONDS) /* For a child that neither runs nor sleeps, as on a dead disk. */
 
-static volatile sig_atomic_t refused;
-static Span sealed[256]; /* Shared memory that is now read-only. */
-static size_t sealed_count;
-
-/* Reading and writing are safe, because no descriptor leads outside and none can be opened for writing. */
-static const int allowed[] = {
-    SYS_read,
-    SYS_write,
-    SYS_readv,
-    SYS_writev,
-    SYS_pread64,
-    SYS_pwrite64,
-    SYS_lseek,
-    SYS_close,
-    SYS_fstat,
-    SYS_newfstatat,
-    SYS_statx,
-    SYS_getdents64,
-    SYS_readlinkat,
-    SYS_faccessat,
-    SYS_getcwd,
-    SYS_pipe2,
-    SYS_ppoll,
-    SYS_pselect6,
-    SYS_mmap,
-    SYS_munmap,
-    SYS_mremap,
-    SYS_mprotect,
-    SYS_madvise,
-    SYS_msync,
-    SYS_brk,
-    SYS_futex,
-    SYS_clone,
-    SYS_wait4,
-    SYS_exit,
-    SYS_exit_group,
-    SYS_set_robust_list,
-    SYS_rt_sigaction,
-    SYS_rt_sigprocmask,
-    SYS_rt_sigreturn,
-    SYS_sigaltstack,
-    SYS_getpid,
-    SYS_getppid,
-    SYS_gettid,
-    SYS_getuid,
-    SYS_geteuid,
-    SYS_getrandom,
-    SYS_getrusage,
-    SYS_getcpu,
-    SYS_uname,
-    SYS_sysinfo,
-    SYS_times,
-    SYS_clock_gettime,
-    SYS_clock_getres,
-    SYS_gettimeofday,
-    SYS_nanosleep,
-    SYS_clock_nanosleep,
-    SYS_sched_yield,
-    SYS_sched_getaffinity,
-    SYS_prctl,
-    SYS_get_mempolicy,
-    SYS_mbind,
-    SYS_restart_syscall,
-    SYS_setitimer,
-#ifdef SYS_rseq
-    SYS_rseq,
-#endif
-#if defined(__x86_64__)
-    SYS_stat,
-    SYS_lstat,
-    SYS_access,
-    SYS_readlink,
-    SYS_poll,
-    SYS_select,
-    SYS_time,
-    SYS_arch_prctl,
-#endif
-};
-
-/* Programs get by without these, so failing is no reason to distrust the run. clone3 falls back to clone. */
-static const int unsupported[] = {CLONE3, SYS_ioctl, SYS_prlimit64, SYS_sched_setaffinity, SYS_fsync, SYS_fdatasync};
-
-bool sandbox_take_refusal(void) {
-  bool was_refused = refused;
-  refused = false;
-  return was_refused;
-}
-
-bool sandbox_caused(const char *fault_address) {
-  for (size_t i = 0; i < sealed_count; i++)
-    if (span_holds(sealed[i], fault_address)) return true;
-  return refused;
-}
-
-static void on_refusal(int number, siginfo_t *info, void *context) {
-  (void)number, (void)info;
-  refused = true;
-  RESULT_REGISTER((ucontext_t *)context) = -EPERM;
-}
-
-#define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
-#define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
-#define SKIP_UNLESS(value, count) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, count)
-
-static bool filter_system_calls(void) {
-  static const struct sock_filter head[] = {
-      LOAD(arch),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ARCHITECTURE, 1, 0),
-      RETURN(SECCOMP_RET_TRAP),
-      LOAD(nr),
-      SKIP_UNLESS(SYS_openat, 4),
-      LOAD(args[2]),
-      BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, O_ACCMODE | O_CREAT | O_TRUNC, 0, 1),
-      RETURN(SECCOMP_RET_TRAP),
-      RETURN(SECCOMP_RET_ALLOW),
-      /* Only the commands about a descriptor's own flags: the others take locks or send signals. */
-      SKIP_UNLESS(SYS_fcntl, 4),
-      LOAD(args[1]),
-      BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, F_SETFL, 0, 1),
-      RETURN(SECCOMP_RET_TRAP),
-      RETURN(SECCOMP_RET_ALLOW),
-  };
-  struct sock_filter program[COUNT(head) + 2 * (COUNT(allowed) + COUNT(unsupported)) + 1],
-      *next = mempcpy(program, head, sizeof head);
-  for (size_t i = 0; i < COUNT(allowed) + COUNT(unsupported); i++) {
-    bool allows = i < COUNT(allowed);
-    *next++ = (struct sock_filter)SKIP_UNLESS(allows ? allowed[i] : unsupported[i - COUNT(allowed)], 1);
-    *next++ = (struct sock_filter)RETURN(allows ? SECCOMP_RET_ALLOW : SECCOMP_RET_ERRNO | ENOSYS);
-  }
-  *next = (struct sock_filter)RETURN(SECCOMP_RET_TRAP);
-  return !sigaction(SIGSYS, &(struct sigaction){.sa_sigaction = on_refusal, .sa_flags = SA_SIGINFO}, NULL) &&
-         !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
-         !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(program), program});
-}
-
-static bool cut_descriptors(int output) {
-  int nothing = open("/dev/null", O_RDWR);
-  DIR *listing = opendir("/proc/self/fd");
-  if (nothing < 0 || !listing) return false;
-  for (struct dirent *entry; (entry = readdir(listing));) {
-    int descriptor = atoi(entry->d_name);
-    if (*entry->d_name != '.' && descriptor != output && descriptor != dirfd(listing) && dup2(nothing, descriptor) < 0)
-      return false;
-  }
-  return !closedir(listing);
-}
-
-static bool make_private(Span span) {
-  span = (Span){page_start(span.start), page_start(span.end + page_size - 1)};
-  size_t bytes = span_bytes(span);
-  char *copy = pages_table(bytes);
-  return copy &&
-         mremap(memcpy(copy, span.start, bytes), bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, span.start) != MAP_FAILED;
-}
-
-static bool cut_shared_memory(const Span *keep, size_t keep_count) {
-  FILE *maps = fopen("/proc/self/maps", "r");
-  if (!maps) return false;
-  Span shared;
-  char access[5];
-  while (fscanf(maps, "%p-%p %4s%*[^\n]", (void **)&shared.start, (void **)&shared.end, access) == 3) {
-    if (access[3] != 's' || access[1] != 'w') continue;
-    if (mprotect(shared.start, span_bytes(shared), PROT_READ)) return false;
-    if (sealed_count < COUNT(sealed)) sealed[sealed_count++] = shared;
-    for (size_t i = 0; i < keep_count; i++)
-      if (span_bytes(span_common(shared, keep[i])) && !make_private(span_common(shared, keep[i]))) return false;
-  }
-  return !fclose(maps);
-}
+static int own_output = -1;
 
 static int note_openmp(struct dl_phdr_info *info, size_t size, void *context) {
   (void)size;
@@ -232,48 +51,120 @@ void sandbox_serialise_openmp(void) {
 
 void sandbox_dismiss_openmp(void) { call_openmp("omp_pause_resource_all", OMP_PAUSE_SOFT); }
 
-static void ignore_programs_signals(void) {
-  sigset_t blocked;
-  sigfillset(&blocked);
-  for (const int *number = (const int[]){SIGSEGV, SIGBUS, SIGSYS, SIGILL, SIGFPE, SIGABRT, SIGALRM, 0}; *number;
-       number++)
-    sigdelset(&blocked, *number);
-  sigprocmask(SIG_SETMASK, &blocked, NULL);
+/* An empty line, which readers of the output skip. */
+static void show_life(void) { confine_bypass(SYS_write, own_output, (long)"\n", 1, 0); }
+
+void sandbox_signal_mask(sigset_t *mask) {
+  sigfillset(mask);
+  for (const int *number = (const int[]){SIGSEGV, SIGBUS, SIGSYS, SIGILL, SIGFPE, 0}; *number; number++)
+    sigdelset(mask, *number);
 }
 
-static void on_tick(int number) {
-  (void)number;
-  static int64_t last;
-  static int idle_ticks;
-  struct timespec time;
-  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
-  int64_t used = time.tv_sec * 1000000 + time.tv_nsec / 1000;
-  idle_ticks = used - last < IDLE_MICROSECONDS ? idle_ticks + 1 : 0;
-  last = used;
-  if (idle_ticks == IDLE_TICKS) _exit(SANDBOX_STUCK);
-}
-
-static void watch_for_hang(bool watches) {
-  struct timeval interval = {0, watches ? TICK_MICROSECONDS : 0};
-  sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_tick, .sa_flags = SA_RESTART}, NULL);
-  setitimer(ITIMER_REAL, &(struct itimerval){interval, interval}, NULL);
-}
-
-pid_t sandbox_fork(int output, const Span *keep, size_t keep_count) {
-  pid_t parent = getpid(), child = (pid_t)syscall(SYS_clone, 0, 0, 0, 0, 0);
-  if (child && settings.sandboxed) watch_for_hang(false); /* From here on it waits for children of its own. */
-  if (child) return child;
+static void enter(pid_t parent, int output, const Span *keep, size_t keep_count) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(0);
-  watch_for_hang(true);
-  if (settings.sandboxed) return 0;
+  own_output = output;
+  bool is_confined = settings.sandboxed;
   settings.sandboxed = true;
-  ignore_programs_signals();
-  setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-  if (!cut_descriptors(output) || !cut_shared_memory(keep, keep_count) || !filter_system_calls())
-    _exit(SANDBOX_UNAVAILABLE);
-  sandbox_serialise_openmp();
-  return 0;
+  if (!is_confined && !confine_descriptors(output)) _exit(SANDBOX_UNAVAILABLE);
+  show_life();
+  if (!is_confined && (!confine_memory(keep, keep_count) || !confine_system_calls())) _exit(SANDBOX_UNAVAILABLE);
+  prctl(PR_SET_DUMPABLE, 0); /* Unlike RLIMIT_CORE, this also keeps a crash from the system's crash reporter. */
+  sigset_t mask;
+  sandbox_signal_mask(&mask);
+  sigprocmask(SIG_SETMASK, &mask, NULL);
+}
+
+bool sandbox_fork(Sandbox *sandbox, const Span *keep, size_t keep_count) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC)) return false;
+  /* A signal to the process group must not run the program's handler twice. */
+  sigset_t blocked, before;
+  sigfillset(&blocked);
+  pthread_sigmask(SIG_SETMASK, &blocked, &before);
+  pid_t parent = getpid(), child = (pid_t)confine_bypass(SYS_clone, 0, 0, 0, 0);
+  int error = errno;
+  *sandbox = (Sandbox){.pid = child, .pipe = ends[!child]};
+  close(ends[!!child]);
+  if (!child) return enter(parent, ends[1], keep, keep_count), true;
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (child < 0) return close(ends[0]), errno = error, false;
+  /* Until the child has dropped its descriptors, it keeps the program's file locks held and its pipes open. */
+  for (char sign; read(ends[0], &sign, 1) < 0 && errno == EINTR;) continue;
+  return true;
+}
+
+static int open_own(int folder, const char *path) {
+  return (int)confine_bypass(SYS_openat, folder, (long)path, O_RDONLY | O_CLOEXEC, 0);
+}
+
+/* The state letter in a process's or a thread's folder of /proc, or 0. `seconds` is its time on the processor. */
+static char read_state(int parent_folder, const char *name, double *seconds) {
+  char text[512] = {0};
+  int folder = open_own(parent_folder, name), file = folder < 0 ? -1 : open_own(folder, "stat");
+  char *field = file >= 0 && read(file, text, sizeof text - 1) > 0 ? strrchr(text, ')') : NULL;
+  if (folder >= 0) close(folder);
+  if (file >= 0) close(file);
+  if (!field) return 0;
+  char state = field[2];
+  field += 3;
+  *seconds = 0;
+  for (int number = 4; number <= 16; number++) { /* In proc(5), utime is field 14 and cutime is 16. */
+    long ticks = strtol(field, &field, 10);
+    if (number == 14 || number == 16) *seconds += (double)ticks / (double)sysconf(_SC_CLK_TCK);
+  }
+  return state;
+}
+
+/* A thread that waits for a processor or a disk is not asleep, so a busy machine makes no difference. */
+static bool is_asleep(const char *process) {
+  int folder = open_own(AT_FDCWD, process), tasks = folder < 0 ? -1 : open_own(folder, "task");
+  bool asleep = tasks >= 0;
+  double unused;
+  _Alignas(struct dirent64) char entries[512];
+  for (long bytes; asleep && (bytes = syscall(SYS_getdents64, tasks, entries, sizeof entries)) > 0;)
+    for (char *at = entries; asleep && at < entries + bytes; at += ((struct dirent64 *)at)->d_reclen) {
+      const char *name = ((struct dirent64 *)at)->d_name;
+      asleep = *name == '.' || read_state(tasks, name, &unused) == 'S';
+    }
+  if (folder >= 0) close(folder);
+  if (tasks >= 0) close(tasks);
+  return asleep;
+}
+
+static void look(Sandbox *sandbox, double max_seconds, bool is_silent) {
+  char process[32];
+  snprintf(process, sizeof process, "/proc/%d", sandbox->pid);
+  double seconds = 0;
+  bool sleeps = read_state(AT_FDCWD, process, &seconds) == 'S' && is_silent && is_asleep(process);
+  sandbox->sleeping_looks = sleeps ? sandbox->sleeping_looks + 1 : 0;
+  if (sandbox->sleeping_looks == SLEEPING_LOOKS) sandbox->given_up = SANDBOX_STUCK;
+  if (seconds > max_seconds || (is_silent && ++sandbox->looks == MAX_LOOKS)) sandbox->given_up = SANDBOX_SLOW;
+}
+
+ssize_t sandbox_read(Sandbox *sandbox, void *buffer, size_t size, double max_seconds) {
+  struct pollfd pipe = {.fd = sandbox->pipe, .events = POLLIN};
+  struct timespec pause = {.tv_nsec = LOOK_MILLISECONDS * 1000000};
+  long ready = confine_bypass(SYS_ppoll, (long)&pipe, 1, (long)&pause, 0);
+  /* Signals may come faster than the looks, so the wait goes on for the time that the kernel says is left. */
+  while (ready < 0 && errno == EINTR) ready = confine_bypass(SYS_ppoll, (long)&pipe, 1, (long)&pause, 0);
+  ssize_t bytes = ready ? read(sandbox->pipe, buffer, size) : 0;
+  if (ready && bytes <= 0) return sandbox->has_ended = true, -1;
+  if (!bytes && settings.sandboxed) show_life(); /* Waiting for a child is not being stuck. */
+  if (bytes <= 1) look(sandbox, max_seconds, !bytes);
+  return sandbox->given_up ? -1 : bytes;
+}
+
+int sandbox_end(Sandbox *sandbox, double *seconds) {
+  close(sandbox->pipe);
+  if (!sandbox->has_ended) confine_bypass(SYS_kill, sandbox->pid, SIGKILL, 0, 0);
+  int status = 0;
+  struct rusage used = {0};
+  while (wait4(sandbox->pid, &status, __WALL, &used) < 0 && errno == EINTR) continue;
+  *seconds = (double)used.ru_utime.tv_sec + (double)used.ru_utime.tv_usec / 1e6;
+  if (sandbox->given_up) return sandbox->given_up;
+  if (!WIFSIGNALED(status)) return WEXITSTATUS(status);
+  return WTERMSIG(status) == SIGSYS ? SANDBOX_REFUSED : -WTERMSIG(status); /* A thread may have blocked the trap. */
 }
 
 char *sandbox_place(Span bytes, bool at_start) {

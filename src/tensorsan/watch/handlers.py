@@ -22,16 +22,6 @@ def register(handler: Handler) -> Handler:
     return handler
 
 
-def on_failure(name: str, error: BaseException) -> bool:
-    """A handler raised. Returns False if the exception is the program's, from a signal handler that ran meanwhile."""
-    import signal
-
-    traceback, codes = error.__traceback__, set()
-    while traceback:
-        codes.add(traceback.tb_frame.f_code)
-        traceback = traceback.tb_next
-    if any(getattr(signal.getsignal(number), "__code__", None) in codes for number in signal.valid_signals()):
-        return False
-    if isinstance(error, Exception):
-        _core.unchecked(f"what tensorsan's {name} checks", f"it failed with {type(error).__name__}: {error!s:.200}")
-    return True
+def on_failure(name: str, error: Exception) -> None:
+    """A handler raised. That is our own fault, since the core keeps the program's signals out of handlers."""
+    _core.unchecked(f"what tensorsan's {name} checks", f"it failed with {type(error).__name__}: {error!s:.200}")

@@ -5,41 +5,90 @@ The call is repeated twice, with each storage moved so that its first, and then 
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import mmap
+import sys
+from typing import Any
 
 from tensorsan.checks import bounds, symbols
 from tensorsan.checks.claim import Claim
 from tensorsan.events import Event
 from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
-from tensorsan.watch.replay import memory
-from tensorsan.watch.replay.sandbox import Child, tell
+from tensorsan.watch.replay import memory, results
+from tensorsan.watch.replay.sandbox import Child, Outcome, tell
 
 # Anything further out reaches a real guard page, or is not about this storage.
 REACH = 1 << 16
 PADDING = 64
 
 
-def examine(call: ForeignCall, deadline: float) -> Claim | None:
+def examine(call: ForeignCall) -> Claim | None:
     storages = _movable_storages(call)
+    if any(argument.view.storage not in storages and not argument.generation for argument in call.arguments):
+        _skip(call, "it is given memory that has no guard pages, and that cannot be moved up against one")
     if not storages:
         return None
     keep = [argument.view.storage for argument in call.arguments]
-    for at_start in (True, False) if call.may_allocate or any(map(_has_room_after, storages)) else (True,):
-        outcome = Child(functools.partial(_repeat, call, storages, at_start), keep).outcome(deadline)
-        if outcome.fault and (claim := _of_own_tensor(outcome.fault)):
-            return claim
-        placed = outcome.told or []
-        for (storage, arguments), start in zip(storages.items(), placed, strict=False):
-            offset = outcome.fault["address"] - start if outcome.fault else 0
-            if outcome.fault is None or 0 <= offset < len(storage) or not -REACH <= offset < len(storage) + REACH:
-                continue
-            if (block := _core.block_at(storage.start)) and storage.start + offset >= block[1]:
-                return None  # The real call is about to reach a guard page, and will have more to tell.
-            # In the arena, the real call shows its own writes, and an unaligned copy might mislead it into one.
-            if not outcome.fault.get("write") or outcome.fault.get("foreseen") or not arguments[0].generation:
-                return bounds.near_miss(arguments[0].view, arguments[0].name, offset, outcome.fault)
+    sides = (True, False) if call.may_allocate or any(map(_has_room_after, storages)) else (True,)
+    with contextlib.ExitStack() as cleanup:
+        children = []
+        for at_start in sides:  # Side by side, since the call may be long.
+            children.append(Child(functools.partial(_repeat, call, storages, at_start), keep))
+            cleanup.callback(children[-1].discard)
+        outcomes = []
+        for child in children:
+            outcomes.append(outcome := child.outcome())
+            if outcome.fault and (claim := _of_own_tensor(outcome.fault)):
+                return claim
+            if outcome.fault and (missed := _missed_storage(storages, outcome)):
+                return _of_argument(call, *missed, outcome.fault)
+    if outcomes[-1].failure and not outcomes[0].failure:
+        _skip(call, "it fails on data that is not aligned")
     return None
+
+
+def _skip(call: ForeignCall, why: str) -> None:
+    _core.unchecked(f"small overruns in {call.name}", why)
+
+
+def _missed_storage(storages: dict[range, list[Argument]], outcome: Outcome) -> tuple[Argument, int] | None:
+    """The argument that the fault was next to, and the offset from its storage's start."""
+    assert outcome.fault
+    for (storage, arguments), start in zip(storages.items(), outcome.told or [], strict=False):
+        offset = outcome.fault["address"] - start
+        if -REACH <= offset < 0 or len(storage) <= offset < len(storage) + REACH:
+            return arguments[0], offset
+    return None
+
+
+def _of_argument(call: ForeignCall, argument: Argument, offset: int, fault: Event) -> Claim | None:
+    storage = argument.view.storage
+    block = _core.block_at(storage.start)
+    if block and storage.start + offset >= block[1]:
+        return None  # The real call is about to reach a guard page, and will have more to tell.
+    # In the arena, the real call shows its own writes, and an unaligned copy might mislead it into one.
+    if fault.get("write") and not fault.get("foreseen") and argument.generation:
+        return None
+    is_vector = fault.get("whole_vectors") and 0 <= offset - len(storage) < 2 * PADDING
+    if is_vector and not (block and _depends_on(call, range(storage.stop, block[1]))):
+        _core.unchecked(
+            "some reads just past a tensor's end", "BLAS and similar kernels read whole vectors there by design"
+        )
+        return None
+    return bounds.near_miss(argument.view, argument.name, offset, fault)
+
+
+def _depends_on(call: ForeignCall, padding: range) -> bool:
+    def repeat(byte: int) -> list[Any]:
+        call.unbox()
+        memory.raw(padding).fill_(byte)
+        return results.with_arguments(call.function(*call.args, **call.kwargs), call)
+
+    keep = [argument.view.storage for argument in call.arguments]
+    first, again, other = (Child(functools.partial(repeat, byte), keep).value() for byte in (0, 0, 0x46))
+    return bool(first == again != other)
 
 
 def _of_own_tensor(fault: Event) -> Claim | None:
@@ -71,11 +120,26 @@ def _movable_storages(call: ForeignCall) -> dict[range, list[Argument]]:
         overlapped = any(
             other != storage and other.start < storage.stop and storage.start < other.stop for other in storages
         )
-        # An array that is not in the arena may be a view of something larger that we do not know.
-        is_known = all(argument.generation or argument.route != "array" for argument in arguments)
+        is_known = all(a.generation or a.route != "array" or _fills_its_buffer(a.object, storage) for a in arguments)
         return not overlapped and is_known and all(a.word or type(a.object) is int for a in arguments)
 
     return {storage: arguments for storage, arguments in storages.items() if is_movable(storage, arguments)}
+
+
+def _fills_its_buffer(array: Any, span: range) -> bool:
+    """An array that is not in the arena may be a view of something larger, which the callee is free to use."""
+    numpy, whole = sys.modules["numpy"], array
+    while isinstance(whole.base, numpy.ndarray):
+        whole = whole.base
+    lender = whole.base
+    while isinstance(lender, memoryview):
+        lender = lender.obj
+    # The header that np.memmap skips is no part of the array.
+    if lender is not None and not isinstance(whole, numpy.memmap):
+        if not isinstance(lender, (mmap.mmap, bytes, bytearray)):
+            return False
+        return len(lender) == len(span)
+    return bool(whole.flags.forc and whole.nbytes == len(span))
 
 
 def _repeat(call: ForeignCall, storages: dict[range, list[Argument]], at_start: bool) -> None:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import json
 import os
 import pickle
-import select
 import signal
 import sys
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,10 +15,20 @@ from typing import Any
 from tensorsan.events import Event, parse_event
 from tensorsan.watch import _core
 
-WAIT_FOR_ANY_CHILD = 0x40000000  # __WALL
+# Processor time in user mode, which the machine's load does not change.
+HANG_SECONDS = 10.0
 REACHES_OUTSIDE = "the call reaches outside the process, as to a file or with a signal, so it cannot be repeated"
 RESULT_MARK = b"\0result\0"
+# For each way in which the core ends a copy: the reason, and whether another try may go better.
+OBSTACLES = {
+    "unavailable": ("this system does not allow a sandbox (seccomp)", False),
+    "stuck": ("the call waits for something, such as a thread, that a copy of the process lacks", True),
+    "refused": (REACHES_OUTSIDE, False),
+    "slow": ("a repeat of the call took too long", False),
+    "interrupted": ("the program was interrupted during a repeat", True),
+}
 
+seconds_used = 0.0  # By all copies so far.
 _output = -1
 
 
@@ -36,44 +43,41 @@ class Outcome:
 
 
 class Inconclusive(Exception):
-    """The call could not be repeated faithfully. The text says why, for `unchecked`."""
+    """The call could not be repeated faithfully. `why` is for `unchecked`."""
+
+    def __init__(self, why: str, may_pass: bool = False) -> None:
+        super().__init__(why, may_pass)
+        self.why, self.may_pass = why, may_pass
 
 
 class Child:
+    """Starts at once. Either `outcome`, `value` or `discard` has to follow."""
+
     def __init__(self, work: Callable[[], Any], keep: Sequence[range] = ()) -> None:
         try:
-            self._pipe, write_end = os.pipe()
+            self._pid, self._pipe = _core.sandbox_fork([(span.start, span.stop) for span in keep])
         except OSError as error:
-            raise Inconclusive(f"the process could not be copied: {error.strerror}") from None
-        try:
-            self._pid = _core.sandbox_fork(write_end, [(span.start, span.stop) for span in keep])
-            if self._pid == 0:
-                _serve(work, write_end)
-        except OSError as error:
-            os.close(self._pipe)
-            raise Inconclusive(f"the process could not be copied: {error.strerror}") from None
-        finally:
-            os.close(write_end)
+            raise Inconclusive(f"the process could not be copied: {error.strerror}", may_pass=True) from None
+        if self._pid == 0:
+            _serve(work, self._pipe)
 
-    def outcome(self, deadline: float | None = None) -> Outcome:
-        """Waits for the child, and ends it at the deadline. Inside a sandbox, the outermost deadline covers all."""
-        data, finished = bytearray(), False
-        try:
-            finished = self._read(data, deadline)
-        finally:
-            os.close(self._pipe)
-            if not finished:
-                os.kill(self._pid, signal.SIGKILL)
-            status = 0
-            with contextlib.suppress(ChildProcessError):
-                status = os.waitstatus_to_exitcode(os.waitpid(self._pid, WAIT_FOR_ANY_CHILD)[1])
-        events, mark, result = bytes(data).partition(RESULT_MARK)
-        if not finished:
-            raise Inconclusive("a repeat of the call took too long")
-        if status == _core.SANDBOX_STUCK:
-            raise Inconclusive("the call waits for something, such as a thread, that a copy of the process lacks")
-        if status == _core.SANDBOX_UNAVAILABLE:
-            raise Inconclusive("this system does not allow a sandbox (seccomp)")
+    def discard(self) -> None:
+        if self._pid:
+            self._collect(0)
+
+    def _collect(self, max_seconds: float) -> tuple[bytearray, int, str | None]:
+        global seconds_used
+        pid, self._pid = self._pid, 0
+        output, status, obstacle, seconds = _core.sandbox_collect(pid, self._pipe, max_seconds)
+        seconds_used += seconds
+        return output, status, obstacle
+
+    def outcome(self, max_seconds: float = HANG_SECONDS) -> Outcome:
+        """Waits for the child, unless it hangs."""
+        output, status, obstacle = self._collect(max_seconds)
+        events, mark, result = bytes(output).partition(RESULT_MARK)
+        if obstacle:
+            raise Inconclusive(*OBSTACLES[obstacle])
         if mark and status == 0:
             outcome: Outcome | Inconclusive = pickle.loads(result)
             if isinstance(outcome, Inconclusive):
@@ -90,21 +94,12 @@ class Child:
             last.get("told", {}).get("value"),
         )
 
-    def value(self, deadline: float) -> Any:
+    def value(self, max_seconds: float = HANG_SECONDS) -> Any:
         """For work that is tensorsan's own, and so is not expected to fail."""
-        outcome = self.outcome(deadline)
+        outcome = self.outcome(max_seconds)
         if outcome.failure:
             raise Inconclusive(f"the call could not be repeated: {outcome.failure}")
         return outcome.value
-
-    def _read(self, data: bytearray, deadline: float | None) -> bool:
-        poll = select.poll()
-        poll.register(self._pipe, select.POLLIN)
-        while poll.poll(None if deadline is None else max(deadline - time.monotonic(), 0) * 1000):
-            if not (chunk := os.read(self._pipe, 1 << 20)):
-                return True
-            data += chunk
-        return False
 
 
 def tell(value: object) -> None:
@@ -118,6 +113,7 @@ def _serve(work: Callable[[], Any], output: int) -> None:
     try:
         gc.disable()  # The program's finalizers must not run here.
         sys.stdout = sys.stderr = None  # Another thread may have been holding their locks.
+        sys.dont_write_bytecode = True
         outcome: Outcome | Inconclusive
         try:
             outcome = Outcome(work())
@@ -125,8 +121,6 @@ def _serve(work: Callable[[], Any], output: int) -> None:
             outcome = reason
         except BaseException as error:
             outcome = Outcome(failure=f"it raised {type(error).__name__}: {error!s:.200}")
-        if _core.sandbox_refused():
-            outcome = Inconclusive(REACHES_OUTSIDE)
         with open(output, "wb") as pipe:
             pipe.write(RESULT_MARK + pickle.dumps(outcome))
     finally:

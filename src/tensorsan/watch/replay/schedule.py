@@ -1,94 +1,148 @@
-"""Decides which calls are repeated, keeps the time that takes in bounds, and says what was skipped."""
+"""Decides which calls are repeated, keeps their number in bounds, and says what was skipped.
+
+The budget counts repeats and bytes, so that a program gets the same ones on any machine.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import sys
-import time
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 
 from tensorsan.checks.claim import Claim
 from tensorsan.watch import _core, claims
 from tensorsan.watch.foreign_call import Argument, ForeignCall
-from tensorsan.watch.replay import edges, strides, unwritten
-from tensorsan.watch.replay.sandbox import Inconclusive
+from tensorsan.watch.replay import edges, sandbox, strides, unwritten
+from tensorsan.watch.replay.sandbox import HANG_SECONDS, Inconclusive
 from tensorsan.watch.torch import schemas
 
-# Seconds that repeats may take in all: this much at first, and then a share of the program's own time.
-FIRST_SECONDS = 3.0
-SHARE = 0.01
+# How many repeats a process may have made for one more to begin.
+FIRST_REPEATS = 64
 # Odd layouts are rarer, and more often wrong, so they may go on for longer.
-LAYOUT_SECONDS = 10.0
-# So that the functions which come first do not use up the time for all the others.
-NEWCOMER_SECONDS = 30.0
+LAYOUT_REPEATS = 128
+# So that the functions which come first do not use up the budget for all the others.
+NEWCOMER_REPEATS = 512
 # A DataLoader starts several workers in each epoch, so each gets only a part of the first two.
-WORKER_PART = 0.1
-DEADLINE_SECONDS = 10.0
+WORKER_PART = 1 / 8
+CALLS_PER_REPEAT = 1000  # So many native calls earn one more.
+BYTES_PER_REPEAT = 16 << 20  # So many bytes of arguments count as one more.
+MAX_REPEATS = 64  # Of one function, with plain layouts.
 MAX_BYTES = 256 << 20
-MAX_REPEATS = 64
+MAX_SETBACKS = 2
+MAX_POSTPONEMENTS = 256
+# Nothing that can be counted tells how long a call is. These keep long calls from stalling the program, and are
+# processor time in user mode, of which the whole budget of short calls takes a fraction.
+FUNCTION_SECONDS = 4.0
+PROCESS_SECONDS = 60.0
+
+
+@dataclass
+class _History:
+    """Of one function."""
+
+    repeats: Counter[bool] = field(default_factory=Counter)  # By whether its layouts were odd.
+    seconds: float = 0.0
+    setbacks: int = 0
+    postponements: int = 0
+    given_up: str | None = None
+
 
 tries_layouts = True
 
-_began = time.monotonic()
-_spent = 0.0
-_given_up: set[str] = set()
-_repeats: Counter[tuple[str, bool]] = Counter()  # By function, and whether its layouts were odd.
+_has_budget = True
+_spent = 0
+_histories: defaultdict[tuple[str, int], _History] = defaultdict(_History)
+
+
+def lift_budget() -> None:
+    """For tests, where finding the fault matters more than the time. Only a hang ends a function's repeats."""
+    global _has_budget
+    _has_budget = False
+    _histories.clear()
 
 
 def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> Argument | None:
     """Records what the repeats find. Returns an argument whose unwritten elements matter, for the core to report."""
     global _spent
     call.arguments = [argument for argument in call.arguments if argument.view.numel]
-    name = call.name
     # An operator that is written in Python has its native calls checked one by one.
-    if not call.arguments or name in _given_up or (call.operator and schemas.is_defined_in_python(name)):
+    if not call.arguments or (call.operator and schemas.is_defined_in_python(call.name)):
         return None
+    all_calls, code = _core.sampled_call()
+    past = _histories[call.name, code]  # Function pointers may have no names to tell them apart.
     has_layouts = tries_layouts and strides.applies_to(call)
-    if not has_layouts and _repeats[name, False] >= MAX_REPEATS:
-        return None
-    if reason := _obstacle(call, incomplete, others_busy, has_layouts):
-        _skip(name, reason)
-        return None
+    size = sum({argument.view.base: argument.view.storage_bytes for argument in call.arguments}.values())
+    if reason := past.given_up or _obstacle(incomplete, size) or _shortage(past, has_layouts, all_calls):
+        return _skip(call, reason)
+    if others_busy:
+        return _postpone(call, past, "other threads were inside native code, so the process could not be copied safely")
     if call.route == "numba" and not _is_compiled(call):
-        return None
-    _repeats[name, has_layouts] += 1
-    start = time.monotonic()
+        return _postpone(call, past, "numba had yet to compile it")
+    past.repeats[has_layouts] += 1
+    _spent += 1 + size // BYTES_PER_REPEAT
+    seconds_before = sandbox.seconds_used
+    _core.pause_alarm(True)
     try:
-        claim: Claim | None = strides.examine(call, start + DEADLINE_SECONDS) if has_layouts else None
-        claim = claim or edges.examine(call, time.monotonic() + DEADLINE_SECONDS)
-        if not claim and unwritten.applies_to(call):
-            found = unwritten.examine(call, time.monotonic() + DEADLINE_SECONDS)
-            if isinstance(found, Argument):
-                return found
-            claim = found
-    except Inconclusive as reason:
-        _given_up.add(name)
-        _skip(name, str(reason))
-        return None
+        found = _examine(call, has_layouts)
+    except Inconclusive as obstacle:
+        past.setbacks += 1
+        if obstacle.may_pass and past.setbacks < MAX_SETBACKS:
+            return _postpone(call, past, obstacle.why)
+        past.given_up = obstacle.why
+        return _skip(call, obstacle.why)
     finally:
-        _spent += time.monotonic() - start
-    if claim:
-        claims.record(claim.about(call.title) if call.title else claim)
+        _core.pause_alarm(False)
+        past.seconds += sandbox.seconds_used - seconds_before
+    if isinstance(found, Claim):
+        claims.record(found.about(call.title) if call.title else found)
+        return None
+    return found
+
+
+def _examine(call: ForeignCall, has_layouts: bool) -> Argument | Claim | None:
+    claim = strides.examine(call, HANG_SECONDS) if has_layouts else None
+    if claim and not claim.is_note:
+        return claim
+    found: Argument | Claim | None = edges.examine(call)
+    if not found and unwritten.applies_to(call):
+        found = unwritten.examine(call, HANG_SECONDS)
+    return found or claim
+
+
+def _skip(call: ForeignCall, why: str) -> None:
+    _core.unchecked(f"ignored strides and small over-reads in {call.name}", why)
+
+
+def _postpone(call: ForeignCall, past: _History, why: str) -> None:
+    """The next call from the same line takes this one's place."""
+    _skip(call, why)
+    past.postponements += 1
+    if past.postponements <= MAX_POSTPONEMENTS:
+        _core.sample_again()
+
+
+def _obstacle(incomplete: bool, size: int) -> str | None:
+    if sys.modules["torch"].cuda.is_initialized():
+        return "a process that uses CUDA cannot be copied safely"
+    if incomplete or size > MAX_BYTES:
+        return "its arguments are too many or too large to repeat the call"
     return None
 
 
-def _skip(name: str, why: str) -> None:
-    _core.unchecked(f"ignored strides and small over-reads in {name}", why)
-
-
-def _obstacle(call: ForeignCall, incomplete: bool, others_busy: bool, has_layouts: bool) -> str | None:
-    if sys.modules["torch"].cuda.is_initialized():
-        return "a process that uses CUDA cannot be copied safely"
-    if others_busy:
-        return "other threads were inside native code, so the process could not be copied safely"
-    if incomplete or sum({a.view.base: a.view.storage_bytes for a in call.arguments}.values()) > MAX_BYTES:
-        return "its arguments are too many or too large to repeat the call"
-    is_newcomer = (call.name, has_layouts) not in _repeats
-    part = WORKER_PART if sys.modules["torch"].utils.data.get_worker_info() else 1
-    allowed = NEWCOMER_SECONDS if is_newcomer else part * (LAYOUT_SECONDS if has_layouts else FIRST_SECONDS)
-    if _spent <= allowed + SHARE * (time.monotonic() - _began):
+def _shortage(past: _History, has_layouts: bool, all_calls: int) -> str | None:
+    if not _has_budget:
         return None
-    return f"the time set aside for repeating calls {'was used up' if is_newcomer else 'ran out after its first calls'}"
+    if not has_layouts and past.repeats[False] >= MAX_REPEATS:
+        return f"it had been repeated {MAX_REPEATS} times"
+    is_newcomer = not past.repeats[has_layouts]
+    part = WORKER_PART if sys.modules["torch"].utils.data.get_worker_info() else 1
+    allowed = NEWCOMER_REPEATS if is_newcomer else part * (LAYOUT_REPEATS if has_layouts else FIRST_REPEATS)
+    if _spent >= allowed + all_calls // CALLS_PER_REPEAT:
+        return f"the budget for repeating calls {'was used up' if is_newcomer else 'ran out after its first calls'}"
+    if (past.seconds > FUNCTION_SECONDS and not is_newcomer) or sandbox.seconds_used > PROCESS_SECONDS:
+        return "earlier repeats took too long"
+    return None
 
 
 def _is_compiled(call: ForeignCall) -> bool:

@@ -1,0 +1,97 @@
+"""Faults late in a run, in memory that has no guard pages, so that only a repeat of the very call can show them."""
+
+import ctypes
+import mmap
+import tempfile
+
+import numpy as np
+import torch
+from support import build, kernels
+from support.cases import faulty, legal, unchecked
+
+lib, plain = kernels.load("effects.c"), build.plain()
+STEPS, BAD_STEP = 40, 21
+
+
+def steps(fixed):
+    return (step == BAD_STEP and not fixed for step in range(STEPS))
+
+
+@faulty("out-of-bounds-write")
+def length_in_bytes(fixed):
+    for is_bad in steps(fixed):
+        x = torch.zeros(9).share_memory_()
+        ctypes.memset(x.data_ptr(), 1, 40 if is_bad else 36)  # CULPRIT
+
+
+@faulty("out-of-bounds-write")
+def length_in_bytes_that_varies(fixed):
+    for step, is_bad in enumerate(steps(fixed)):
+        x = torch.zeros(9).share_memory_()
+        ctypes.memset(x.data_ptr(), 1, 40 if is_bad else 20 + step % 9)  # CULPRIT
+
+
+@faulty("out-of-bounds-write")
+def one_short_tensor_among_many_shapes(fixed):
+    for step, is_bad in enumerate(steps(fixed)):
+        x = torch.zeros(8 if is_bad else 10 + step).share_memory_()
+        ctypes.memset(x.data_ptr(), 1, 36)  # CULPRIT
+
+
+@faulty("out-of-bounds-write")
+def offset_and_count(fixed):
+    x = torch.frombuffer(bytearray(400), dtype=torch.float32)
+    for step, is_bad in enumerate(steps(fixed)):
+        lib.fill_window(x.data_ptr(), 71 if is_bad else step + 1, 30)  # CULPRIT
+
+
+@faulty("out-of-bounds-write")
+def rows_and_columns(fixed):
+    with tempfile.NamedTemporaryFile() as file:
+        x = torch.from_file(file.name, shared=True, size=100)
+        for step, is_bad in enumerate(steps(fixed)):
+            lib.fill_rows(x.data_ptr(), 11 if is_bad else 2 + step % 7, 10)  # CULPRIT
+
+
+@faulty("out-of-bounds-write")
+def number_that_is_no_size(fixed):
+    x = torch.zeros(1000).share_memory_()
+    for is_bad in steps(fixed):
+        lib.fill_percent(x.data_ptr(), 101 if is_bad else 100)  # CULPRIT
+
+
+@faulty("out-of-bounds-read")
+def index_in_a_shared_tensor(fixed):
+    table, out = torch.ones(10), torch.zeros(3)
+    for is_bad in steps(fixed):
+        rows = torch.tensor([1, 2, 10 if is_bad else 9]).share_memory_()
+        plain.pick(table.data_ptr(), rows.data_ptr(), out.data_ptr(), 3)  # CULPRIT
+
+
+@faulty("out-of-bounds-write")
+def mapped_array(fixed):
+    with tempfile.NamedTemporaryFile() as file:
+        array = np.lib.format.open_memmap(file.name, "w+", np.float64, (5,))
+        for is_bad in steps(fixed):
+            build.cython_module().Painter().paint(array, 6 if is_bad else 5)  # CULPRIT
+
+
+@faulty("out-of-bounds-write")
+def array_over_shared_memory(fixed):
+    array = np.ndarray(5, np.float64, memoryview(mmap.mmap(-1, 40)))
+    for is_bad in steps(fixed):
+        build.cython_module().Painter().paint(array, 6 if is_bad else 5)  # CULPRIT
+
+
+@legal
+@unchecked("cannot be moved")
+def array_over_a_part_of_shared_memory():
+    build.cython_module().Painter().paint(np.ndarray(5, np.float64, mmap.mmap(-1, 80)), 10)
+
+
+@legal
+@unchecked("the budget for repeating calls ran out")
+def more_lines_than_the_budget_allows():
+    x = torch.zeros(1 << 25)
+    source = "lib.linger_in_copy(x.data_ptr(), 0, 0)\n" * 10
+    exec(source, {"lib": lib, "x": x})
