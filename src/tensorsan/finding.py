@@ -174,6 +174,7 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
     suppressed: int = 0
+    merged: int = field(default=0, compare=False)  # How many saved reports it was made from.
 
     @property
     def failed(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -120,7 +121,7 @@ class Suppressions:
         dropped: list[Finding] = []
         for finding in report.findings:
             (dropped if self.matches(finding) else kept).append(finding)
-        return Report(merge(kept), report.unchecked, report.suppressed + len(merge(dropped)))
+        return dataclasses.replace(report, findings=merge(kept), suppressed=report.suppressed + len(merge(dropped)))
 
     def unused(self) -> list[Suppression]:
         return [entry for index, entry in enumerate(self.entries) if index not in self.used]

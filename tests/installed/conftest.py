@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import shutil
-import site
 import subprocess
 import sys
 import textwrap
@@ -36,7 +35,7 @@ class Environment:
 
     def borrow_packages(self):
         """Lends it the test run's torch and pytest. Their .pth files, an editable tensorsan's too, stay unread."""
-        (self.packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+        (self.packages / "borrowed.pth").write_text("\n".join(path for path in sys.path if path.endswith("-packages")))
 
     def write(self, name, text):
         (self.folder / name).write_text(textwrap.dedent(text).lstrip("\n"))

@@ -222,3 +222,19 @@ def test_without_the_flag_nothing_is_loaded(installed):
     done, results = run_pytest(installed, source)
     assert results == {"test_it": "passed"}
     assert "tensorsan:" not in done.stdout
+
+
+def test_a_report_outside_the_project_does_not_hide_its_settings(installed, tmp_path_factory):
+    installed.write("pytest.ini", "[pytest]\ntestpaths = test_wanted.py")
+    installed.write("test_wanted.py", "def test_wanted(): pass")
+    installed.write("test_retired.py", "def test_retired(): assert False")
+    report = tmp_path_factory.mktemp("reports") / "report.json"
+    for _ in range(2):
+        assert "1 passed" in installed.check("python", "-m", "pytest", "--tensorsan", "--tensorsan-json", report)
+
+
+def test_a_report_does_not_replace_a_test(installed):
+    installed.write("test_it.py", "def test_it(): pass")
+    done = installed.run("python", "-m", "pytest", "--tensorsan", "--tensorsan-html", "test_it.py")
+    assert done.returncode == 4 and "will not write to test_it.py" in done.stderr
+    assert (installed.folder / "test_it.py").read_text() == "def test_it(): pass"

@@ -36,7 +36,7 @@ def build_parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
         )
         command.add_arguments(subparser)
-        subparser.set_defaults(handler=command.run)
+        subparser.set_defaults(handler=command.run, command=name)
     return parser
 
 

@@ -16,6 +16,8 @@ from tensorsan.report.files import Destination
 from tensorsan.report.formats import FORMATS, destinations, write_reports
 from tensorsan.suppressions import Suppressions
 
+INPUT_ARGUMENTS = ("files", "paths", "program", "module", "suppress")
+
 
 def add_output_arguments(
     parser: argparse.ArgumentParser, formats: Sequence[str] = ("json", "sarif", "html"), suppress: bool = True
@@ -29,11 +31,20 @@ def add_output_arguments(
         )
 
 
+def _inputs(args: argparse.Namespace) -> set[str]:
+    """Every word of the command that may name a file to read, also among the program's own arguments."""
+    words = [word for name in INPUT_ARGUMENTS for word in getattr(args, name, None) or ()]
+    values = [word.partition("=")[2] for word in words]
+    return {*words, *values, *["/dev/stdin"] * hasattr(args, "program")} - {""}
+
+
 class Output:
     """Made before the work starts, so that a bad path or suppression file raises `UsageError` at once."""
 
     def __init__(self, args: argparse.Namespace, project: str = os.curdir) -> None:
-        self.destinations: dict[str, Destination] = destinations({name: getattr(args, name, None) for name in FORMATS})
+        names = {name: getattr(args, name, None) for name in FORMATS}
+        json_kind = "selftest" if getattr(args, "command", None) == "selftest" else "json"
+        self.destinations: dict[str, Destination] = destinations(names, _inputs(args), json_kind)
         self.suppressions = Suppressions.load(args.suppress, project) if hasattr(args, "suppress") else Suppressions()
 
     def keeps(self, finding: Finding) -> bool:
@@ -83,8 +94,10 @@ class Output:
         write(stream, "".join(parts) + text.render_summary(report, colour, ending))
 
 
-def write(stream: TextIO, message: str) -> None:
+def write(stream: TextIO | None, message: str) -> None:
     """Prints in whatever encoding the stream has. A reader that left, such as `head`, changes no exit code."""
+    if stream is None:  # Python was started with it closed.
+        return
     encoding = stream.encoding or "utf-8"
     try:
         stream.write(message.encode(encoding, "backslashreplace").decode(encoding))

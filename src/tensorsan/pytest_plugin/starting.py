@@ -21,6 +21,7 @@ from tensorsan.cli.commands.run import require_core
 from tensorsan.cli.output import Output
 from tensorsan.errors import UsageError
 from tensorsan.pytest_plugin import restart
+from tensorsan.pytest_plugin.arguments import own_command
 from tensorsan.pytest_plugin.journal import Journal
 from tensorsan.pytest_plugin.summary import FOLDER_VARIABLE, Summary
 from tensorsan.report.formats import FORMATS
@@ -34,6 +35,7 @@ def set_up(config: pytest.Config, given: dict[str, Any], modes: set[str]) -> Non
     try:
         require_core()
         arguments = argparse.Namespace(**{name: given[f"tensorsan_{name}"] for name in names})
+        arguments.paths = [path.partition("::")[0] for path in given.get("file_or_dir") or ()]
         output = Output(arguments, str(config.rootpath))
     except UsageError as error:
         raise pytest.UsageError(f"tensorsan: {error}") from None
@@ -79,9 +81,7 @@ def _restart_after_crash(config: pytest.Config, folder: str) -> None:
         return  # A worker on another machine. pytest-xdist replaces it.
     arguments = list(config.invocation_params.args)
     # Another program that calls pytest.main() must not run a second time.
-    launcher = sys.argv[0].removesuffix(f"{os.sep}__main__.py")
-    is_pytest = os.path.basename(launcher) in ("pytest", "py.test") and sys.argv[1:] == arguments
-    command = [sys.executable, *(sys.orig_argv[1:] if is_pytest else ["-m", "pytest", *arguments])]
+    command = own_command(arguments) or [sys.executable, "-m", "pytest", *arguments]
     start.set_last_words(restart.prepare(folder, command), (os.dup(0), os.dup(1), os.dup(2)))
     plain = last_words.command()
     config.add_cleanup(lambda: start.set_last_words(plain))

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Mapping
+import itertools
+import os
+from collections.abc import Collection, Mapping
 
 from tensorsan.errors import UsageError
-from tensorsan.finding import Report
-from tensorsan.report.files import Destination
+from tensorsan.finding import Report, describe_failure
+from tensorsan.report.files import Destination, expand_placeholders, is_same_file
+from tensorsan.report.wording import printable
 
 FORMATS = {
     "json": "the report as JSON",
@@ -16,24 +19,40 @@ FORMATS = {
 }
 
 
-def destinations(names: Mapping[str, str | None]) -> dict[str, Destination]:
+def destinations(names: Mapping[str, str | None], inputs: Collection[str], json_kind: str) -> dict[str, Destination]:
     """Checks the file that was named for each format. Raises `UsageError`."""
-    chosen = {format_name: Destination(name) for format_name, name in names.items() if name is not None}
-    files = [destination.path for destination in chosen.values() if not destination.is_stream]
-    for path in files:
-        if files.count(path) > 1:
-            raise UsageError(f"two reports would be written to {path}; give each its own file")
+    kinds = {name: json_kind if name == "json" else name for name in names}
+    files = [expand_placeholders(name) for name in names.values() if name is not None]
+    for file in filter(_could_be_lost, files):
+        if any(is_same_file(file, other) for other in inputs):
+            raise UsageError(
+                f"will not write to {printable(file)}: it is also an input here; give the option another name"
+            )
+    chosen = {
+        format_name: Destination(name, kinds[format_name]) for format_name, name in names.items() if name is not None
+    }
+    paths = [destination.path for destination in chosen.values() if not destination.is_stream]
+    for first, second in itertools.combinations(paths, 2):
+        if is_same_file(first, second):
+            raise UsageError(f"two reports would be written to {first}; give each its own file")
     return chosen
+
+
+def _could_be_lost(file: str) -> bool:
+    """A name that is no file yet and has no suffix may just as well be a subcommand of the program's."""
+    return os.path.isfile(file) or (not os.path.exists(file) and bool(os.path.splitext(file)[1]))
 
 
 def write_reports(report: Report, chosen: Mapping[str, Destination]) -> None:
     """Writes every file that can be written, then raises `UsageError` for those that could not."""
     failures = []
     for name, destination in chosen.items():
-        render = getattr(importlib.import_module(f"tensorsan.report.{name}_format"), f"render_{name}")
         try:
+            render = getattr(importlib.import_module(f"tensorsan.report.{name}_format"), f"render_{name}")
             destination.write(render(report))
         except UsageError as error:
             failures.append(str(error))
+        except Exception as error:
+            failures.append(f"cannot write {destination.name}: {describe_failure(error)}")
     if failures:
         raise UsageError("; ".join(failures))

@@ -14,9 +14,9 @@ from typing import Any
 from tensorsan.errors import UsageError
 from tensorsan.finding import Finding, Report
 from tensorsan.report.files import read_text
+from tensorsan.report.recognition import LARGEST_REPORT
 
 SCHEMA = 1
-LARGEST_REPORT = 256 << 20
 _LARGEST_INTEGER = 1 << 128  # Beyond any product of a size and a stride, and small enough to print.
 _KIND = re.compile(r"[a-z][a-z0-9-]*")
 
@@ -33,6 +33,8 @@ def render_json(report: Report) -> str:
     data = {"schema": SCHEMA, "findings": to_data(report.findings), "unchecked": to_data(report.unchecked)}
     if report.suppressed:
         data["suppressed"] = report.suppressed
+    if report.merged:
+        data["merged"] = report.merged
     # ASCII escapes carry even the bytes of a file name that is not valid UTF-8.
     return json.dumps(data, indent=2) + "\n"
 

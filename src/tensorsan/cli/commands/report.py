@@ -13,8 +13,15 @@ from tensorsan.cli.output import Output, add_output_arguments
 EXAMPLE = "tensorsan report reports/*.json --html report.html"
 
 
+class _Files(argparse.Action):
+    def __call__(self, parser: object, namespace: argparse.Namespace, values: object, option: object = None) -> None:
+        namespace.files, namespace.json_is_first = values, namespace.json is not None
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE.json", help="a report that --json wrote, or a folder of them")
+    parser.add_argument(
+        "files", nargs="+", action=_Files, metavar="FILE.json", help="a report that --json wrote, or a folder of them"
+    )
     add_output_arguments(parser)
 
 
@@ -22,5 +29,5 @@ def run(args: argparse.Namespace) -> int:
     from tensorsan.report.saved import read_saved
 
     output = Output(args)
-    written = [destination.path for destination in output.destinations.values()]
-    return output.finish(output.suppressions.apply(read_saved(args.files, written)), sys.stdout)
+    report = read_saved(args.files, output.destinations.values(), args.json_is_first)
+    return output.finish(output.suppressions.apply(report), sys.stdout)

@@ -1,5 +1,7 @@
 #include "report.h"
 
+#include <pthread.h>
+
 #include "scope.h"
 
 namespace tensorsan {
@@ -62,6 +64,9 @@ void report(Severity severity, const char* type, const Site* culprit, const std:
     describe(fields);
     core->event_end();
   }
+  // A stop waits for the GIL, to flush the program's output, and never returns to the callers that hold the lock.
+  if (severity == Severity::kError && core->stops_at_error())
+    while (!pthread_mutex_unlock(state.mutex.native_handle())) continue;
   core->verdict(thread, severity == Severity::kError);
 }
 
