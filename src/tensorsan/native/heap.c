@@ -1,8 +1,5 @@
 #include "heap.h"
 
-#include <dlfcn.h>
-#include <malloc.h>
-
 #include "boundary.h"
 #include "callback.h"
 #include "events.h"
@@ -20,6 +17,7 @@ typedef struct {
 
 typedef struct {
   Span span;
+  void (*release)(void *);
   const Site *borrowed, *freed;
 } Grave;
 
@@ -29,7 +27,12 @@ typedef struct {
   const Site *site;
 } Lender;
 
-static bool knows_malloc; /* It is glibc's, and no other has been put in its place. */
+/* The process's allocator. This file never calls `free` by name, which may lead through the executable to our hook. */
+static void (*system_free)(void *), (*system_delete)(void *), (*system_delete_array)(void *);
+static size_t (*usable_size)(void *); /* NULL if the allocator has none, and then nothing is hooked. */
+static void *address_of_free;
+static const char *allocator_path;
+
 static Lock heap_lock;
 static Borrowed borrowed[512];
 static Grave graves[32];
@@ -43,20 +46,24 @@ void heap_after_fork(void) { unlock(&heap_lock); }
 void heap_note_borrowed(const void *data, const Site *site) { *SLOT(borrowed, data) = (Borrowed){data, site}; }
 
 void heap_note_lender(const void *storage, PyObject *owner, const Site *site) {
+  /* A memoryview keeps its memory in place. Once it is released, it cannot tell whether the memory is still there. */
+  if (owner && PyMemoryView_Check(owner)) owner = NULL;
   Lender *lender = SLOT(lenders, storage);
   if (owner) *lender = (Lender){storage, *storage_data(storage), owner, site};
   if (!owner && lender->storage == storage) lender->storage = NULL;
 }
 
-static Span heap_span(void *pointer) { return (Span){pointer, (char *)pointer + malloc_usable_size(pointer)}; }
+static Span heap_span(void *pointer) { return (Span){pointer, (char *)pointer + usable_size(pointer)}; }
 
 /* Keeps malloc from handing the memory out again, so that whatever still points at it is surely stale. */
 static void bury(Grave grave) {
   lock(&heap_lock);
   while (grave_count == COUNT(graves) || (grave_count && grave_bytes + span_bytes(grave.span) > GRAVE_BYTES)) {
-    Span oldest = graves[first_grave++ % COUNT(graves)].span;
-    grave_count--, grave_bytes -= span_bytes(oldest);
-    free(oldest.start);
+    Grave oldest = graves[first_grave++ % COUNT(graves)];
+    grave_count--, grave_bytes -= span_bytes(oldest.span);
+    unlock(&heap_lock); /* One allocator may be built on another, whose `free` is hooked. */
+    oldest.release(oldest.span.start);
+    lock(&heap_lock);
   }
   graves[(first_grave + grave_count++) % COUNT(graves)] = grave;
   grave_bytes += span_bytes(grave.span);
@@ -64,44 +71,64 @@ static void bury(Grave grave) {
 }
 
 /* The data may follow a header of up to `header` bytes. */
-static bool bury_if_borrowed(char *pointer, size_t header) {
+static bool bury_if_borrowed(Freed freed, size_t header) {
+  char *pointer = freed.pointer;
   for (char *data = pointer; data <= pointer + header; data += sizeof(void *)) {
     Borrowed *known = SLOT(borrowed, data);
-    if (known->data != data || !span_holds(heap_span(pointer), data) || malloc_usable_size(pointer) > GRAVE_BYTES)
-      continue;
+    if (known->data != data || !span_holds(heap_span(pointer), data)) continue;
     known->data = NULL;
-    bury((Grave){heap_span(pointer), known->site, site_of_user(frame_current())});
+    if (usable_size(pointer) > GRAVE_BYTES) return false; /* malloc unmaps it, so its use faults. */
+    bury((Grave){heap_span(pointer), freed.release, known->site, site_of_user(frame_current())});
     return true;
   }
   return false;
 }
 
 void heap_free(void *pointer) {
-  if (pointer && !(knows_malloc && bury_if_borrowed(pointer, 0))) free(pointer);
+  if (pointer && !bury_if_borrowed((Freed){pointer, system_free}, 0)) system_free(pointer);
 }
 
 static void free_in_cffi(void *pointer) {
-  if (pointer && !bury_if_borrowed(pointer, CFFI_HEADER_BYTES)) free(pointer);
+  if (pointer && !bury_if_borrowed((Freed){pointer, system_free}, CFFI_HEADER_BYTES)) system_free(pointer);
 }
 
-static void free_in_extension(void *pointer) {
-  if (!pointer || bury_if_borrowed(pointer, 0)) return;
+static void release_in_extension(Freed freed) {
+  if (!freed.pointer || bury_if_borrowed(freed, 0)) return;
   Thread *thread = thread_if_known();
   Call *call = thread ? call_top(thread) : NULL;
-  if (call && call->kind == CALL_FOREIGN && call->boundary && malloc_usable_size(pointer) <= LARGEST_WITHHELD) {
+  if (call && call->kind == CALL_FOREIGN && call->boundary && usable_size(freed.pointer) <= LARGEST_WITHHELD) {
     Withheld *withheld = &call->boundary->withheld;
-    void **slot = &withheld->pointers[withheld->count++ % COUNT(withheld->pointers)], *oldest = *slot;
-    *slot = pointer;
-    pointer = oldest;
+    Freed *slot = &withheld->items[withheld->count++ % COUNT(withheld->items)], oldest = *slot;
+    *slot = freed;
+    freed = oldest;
   }
-  free(pointer);
+  if (freed.pointer) freed.release(freed.pointer);
 }
 
-/* Extensions for torch, and libraries that the user built. */
+static void free_in_extension(void *pointer) { release_in_extension((Freed){pointer, system_free}); }
+static void delete_in_extension(void *pointer) { release_in_extension((Freed){pointer, system_delete}); }
+static void delete_array_in_extension(void *pointer) { release_in_extension((Freed){pointer, system_delete_array}); }
+
+static bool is_torchs(const char *library) {
+  return strstr(library, "/torch/lib/") || strstr(library, "/libtorch_") || strstr(library, "/libc10");
+}
+
+/* Extensions for torch, and libraries that the user built. This chooses only whose frees are put off until the end of a
+ * call. A finding rests on the free itself, whoever made it. */
 static bool is_extension(const char *library) {
-  if (!*library || strstr(library, "/torch/lib/")) return false;
-  if (strstr(library, "-packages/")) return patch_symbol(library, "_ZN3c109alloc_cpuEm");
-  return !strstr(library, "/lib/") && !strstr(library, "/lib64/") && !strstr(library, "/lib-dynload/");
+  if (!*library || is_torchs(library) || strstr(library, "/libpython3")) return false;
+  if (patch_symbol(library, "_ZN3c109alloc_cpuEm")) return true;
+  return !strstr(library, "-packages/") && !strstr(library, "/lib/") && !strstr(library, "/lib64/") &&
+         !strstr(library, "/lib-dynload/");
+}
+
+/* An allocator's own calls are not the program's. */
+static bool is_allocator(const char *library) { return !strcmp(library, allocator_path); }
+
+static bool is_freeing_extension(const char *library) { return is_extension(library) && !is_allocator(library); }
+
+static bool is_other_library(const char *library) {
+  return !is_extension(library) && !is_allocator(library) && !is_torchs(library);
 }
 
 /* The system's `new` is known to allocate with malloc. Any `delete` that goes with it will do, such as the copy that
@@ -111,30 +138,62 @@ static bool is_extension_with_system_new(const char *library) {
   return system && is_extension(library) && patch_symbol(library, "_Znwm") == system && (!global || global == system);
 }
 
-static bool is_python(const char *library) { return !*library || strstr(library, "/libpython3"); }
+static void *global_function(const char *name) { return patch_definition(patch_symbol(NULL, name), name); }
 
-static void *system_free = (void *)free;
+static bool knows_allocator(void) {
+  if (system_free) return usable_size;
+  address_of_free = patch_symbol(NULL, "free");
+  system_free = global_function("free");
+  void *size = global_function("malloc_usable_size");
+  allocator_path = patch_library_of(system_free);
+  if (allocator_path && patch_library_of(size) == allocator_path) usable_size = size;
+  if (!usable_size)
+    event_unchecked("use after free on memory from malloc and new",
+                    "another allocator has replaced malloc, and it has no malloc_usable_size");
+  return usable_size;
+}
 
 void heap_install(void) {
-  static Import imports[] = {
-      {"free", free_in_extension, &system_free, is_extension, 0},
-      {"_ZdlPv", free_in_extension, NULL, is_extension_with_system_new, 0},
-      {"_ZdlPvm", free_in_extension, NULL, is_extension_with_system_new, 0},
-      {"_ZdaPv", free_in_extension, NULL, is_extension_with_system_new, 0},
-      {"_ZdaPvm", free_in_extension, NULL, is_extension_with_system_new, 0},
+  static Import freeing = {"free", free_in_extension, (void **)&system_free, is_freeing_extension, 0};
+  static Import deleting[] = {
+      {"_ZdlPv", delete_in_extension, NULL, is_extension_with_system_new, 0},
+      {"_ZdlPvm", delete_in_extension, NULL, is_extension_with_system_new, 0},
+      {"_ZdaPv", delete_array_in_extension, NULL, is_extension_with_system_new, 0},
+      {"_ZdaPvm", delete_array_in_extension, NULL, is_extension_with_system_new, 0},
   };
-  knows_malloc = patch_symbol("libc.so.6", "free") == system_free;
-  if (knows_malloc) patch_imports(imports, COUNT(imports));
+  static void *replaced[COUNT(deleting)];
+  if (!knows_allocator() || system_delete) return;
+  system_delete = system_delete_array = system_free;
+  void *new = global_function("_Znwm");
+  bool is_replaced = patch_library_of(new) == allocator_path;
+  for (size_t i = 0; is_replaced && i < COUNT(deleting); i++) {
+    replaced[i] = global_function(deleting[i].symbol);
+    deleting[i].original = &replaced[i];
+    deleting[i].wanted = is_freeing_extension;
+  }
+  if (is_replaced) system_delete = replaced[0], system_delete_array = replaced[2];
+  patch_imports(&freeing, 1);
+  if (new && !is_replaced && new != patch_symbol("libstdc++.so.6", "_Znwm"))
+    event_unchecked("use after free on memory from new", "a library other than malloc's has replaced it");
+  else
+    patch_imports(deleting, COUNT(deleting));
 }
 
 void heap_watch_python(void) {
-  static Import import = {"free", heap_free, &system_free, is_python, 0};
+  static Import import = {"free", heap_free, (void **)&system_free, is_other_library, 0};
   static bool is_watched;
-  if (knows_malloc && !is_watched) is_watched = true, patch_imports(&import, 1);
+  if (is_watched || !knows_allocator()) return;
+  is_watched = true;
+  PyMem_RawFree(PyMem_RawMalloc(1)); /* Binds Python's import, which shows whose `free` it is. */
+  patch_imports(&import, 1);
+}
+
+bool heap_is_free(const void *function) {
+  return usable_size && (function == address_of_free || function == (void *)system_free);
 }
 
 void heap_watch_cffi(PyTypeObject *owner) {
-  if ((void *)owner->tp_free == patch_symbol("libc.so.6", "free")) patch_word((void **)&owner->tp_free, free_in_cffi);
+  if (knows_allocator() && heap_is_free(owner->tp_free)) patch_word((void **)&owner->tp_free, free_in_cffi);
 }
 
 static void report(const View *view, const char *memory, const Site *borrowed_at, const Site *freed_at,
@@ -150,38 +209,44 @@ static void report(const View *view, const char *memory, const Site *borrowed_at
   verdict_error();
 }
 
-static bool is_on_dead_stack(const char *address) {
-  char *here = __builtin_frame_address(0);
-  /* The callee's frames lay where ours do now, or deeper. Its caller's lie above the wrapper's, which is near. */
-  if (address > here + 512 || (size_t)(here - address + 512) > 8 * MIB) return false;
+/* Whatever lies below a frame of ours, or of the dispatcher that called us, is no caller's. A call's key is in one. */
+static bool is_on_dead_stack(const char *address, const Call *call) {
+  const char *here = __builtin_frame_address(0), *key = call->key;
+  if ((size_t)(here + 64 * KIB - address) > 8 * MIB) return false; /* Asking for the stack is slow. */
   pthread_attr_t attributes;
-  void *low = here;
+  if (pthread_getattr_np(pthread_self(), &attributes)) return false;
+  void *low;
   size_t size;
-  if (!pthread_getattr_np(pthread_self(), &attributes))
-    pthread_attr_getstack(&attributes, &low, &size), pthread_attr_destroy(&attributes);
-  return address >= (char *)low;
+  pthread_attr_getstack(&attributes, &low, &size);
+  pthread_attr_destroy(&attributes);
+  Span stack = {low, (char *)low + size};
+  /* A coroutine runs on a stack whose bounds we do not know. */
+  if (!span_holds(stack, here) || !span_holds(stack, address)) return false;
+  return address < here || (span_holds(stack, key) && address < key);
 }
 
 void heap_settle(Withheld *withheld, const Call *call) {
-  size_t count = LESSER(withheld->count, COUNT(withheld->pointers));
+  size_t count = LESSER(withheld->count, COUNT(withheld->items));
   withheld->count = 0;
   FOR_ARGUMENTS (result, &call->boundary->results) {
     if (result->block.block || result->broken || result->route != ROUTE_TENSOR || !view_numel(&result->view)) continue;
-    size_t i = 0;
-    while (i < count && !(withheld->pointers[i] && span_holds(heap_span(withheld->pointers[i]), result->view.data)))
-      i++;
+    Freed *freed = withheld->items, *end = freed + count;
+    while (freed < end && !(freed->pointer && span_holds(heap_span(freed->pointer), result->view.data))) freed++;
     const Site *site = call_site((Call *)call);
-    if (i < count) {
-      bury((Grave){heap_span(withheld->pointers[i]), site, site});
-      withheld->pointers[i] = NULL;
+    if (freed < end) {
+      bury((Grave){heap_span(freed->pointer), freed->release, site, site});
+      freed->pointer = NULL;
       report(&result->view, "heap", NULL, NULL, true);
-    } else if (is_on_dead_stack(result->view.data)) {
+    } else if (is_on_dead_stack(result->view.data, call)) {
       report(&result->view, "stack", NULL, NULL, true);
     } else {
       heap_note_borrowed(result->view.base, site);
     }
   }
-  for (size_t i = 0; i < count; i++) free(withheld->pointers[i]), withheld->pointers[i] = NULL;
+  for (Freed *freed = withheld->items; freed < withheld->items + count; freed++) {
+    if (freed->pointer) freed->release(freed->pointer);
+    freed->pointer = NULL;
+  }
 }
 
 static void check_lender(const Lender *lender, const View *view) {

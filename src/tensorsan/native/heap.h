@@ -3,20 +3,26 @@
 
 #include "arguments.h"
 
+typedef struct {
+  void *pointer;
+  void (*release)(void *); /* The `free` or `delete` that it was given to. */
+} Freed;
+
 /* What an extension frees during a call is really freed only when the call ends, so that a result which points into
  * it can be told from one that points into newer memory at the same address. */
 typedef struct {
   unsigned count;
-  void *pointers[32];
+  Freed items[32];
 } Withheld;
 
 /* Watches `free` and `delete` in extensions. */
 void heap_install(void);
-/* The same in Python, which owns the memory of `ctypes` arrays, and for the type that `ffi.new` returns. Need the GIL.
- */
+/* Watches `free` in Python, which owns the memory of `ctypes` arrays, in all other libraries, and for the type that
+ * `ffi.new` returns. They need the GIL. */
 void heap_watch_python(void);
 void heap_watch_cffi(PyTypeObject *owner);
 /* `free`, for a program that calls it from Python. */
+bool heap_is_free(const void *function);
 void heap_free(void *pointer);
 void heap_settle(Withheld *withheld, const Call *call);
 /* A tensor now borrows this memory, so its `free` is worth noticing. */

@@ -7,6 +7,7 @@
 #include "callback.h"
 #include "events.h"
 #include "patch.h"
+#include "signals.h"
 #include "verdict.h"
 
 #define PROBES 8
@@ -175,6 +176,7 @@ static PyObject *call_load(PyObject *function, PyObject *args, PyObject *kwargs)
   }
   PyObject *result = PyObject_Call(function, args, kwargs);
   int saved_errno = errno;
+  if (result && patch_refresh()) signals_reclaim(); /* Its first call may install a fault handler. */
   record_libraries("load", is_new && flags & RTLD_GLOBAL);
   if (is_new) write_end(path, !result);
   errno = saved_errno;

@@ -19,14 +19,18 @@ typedef struct {
   char *path;
   uintptr_t base;
   const ElfW(Dyn) * dynamic;
+  uint64_t layout; /* Tells it from another file that is loaded under the same name, in the same place. */
   size_t imports_done;
+  /* One word that we changed. If it has changed back, the library was unloaded and loaded again. */
+  void **witness, *witness_value;
+  bool is_loaded;
 } Library;
 
-static Import *imports[320];
+static Import **imports;
 static size_t import_count;
 static Library *libraries;
 static size_t library_count;
-static unsigned long long loads_seen;
+static unsigned long long loads_seen, unloads_seen;
 
 typedef struct {
   uintptr_t address;
@@ -65,37 +69,82 @@ static bool matches(const char *pattern, const char *name) {
   return *pattern == '*' || *pattern == *name;
 }
 
+static struct link_map *library_holding(const void *address, const ElfW(Sym) * *symbol) {
+  Dl_info info;
+  struct link_map *library = NULL;
+  if (symbol && !dladdr1(address, &info, (void **)symbol, RTLD_DL_SYMENT)) return NULL;
+  return dladdr1(address, &info, (void **)&library, RTLD_DL_LINKMAP) ? library : NULL;
+}
+
+const char *patch_library_of(const void *address) {
+  struct link_map *library = library_holding(address, NULL);
+  return library ? library->l_name : NULL;
+}
+
+static int find_program(struct dl_phdr_info *info, size_t size, void *context) {
+  (void)size;
+  uintptr_t *address = context;
+  for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++)
+    if (segment->p_type == PT_LOAD && *address - info->dlpi_addr - segment->p_vaddr < segment->p_memsz) return 1;
+  return -1;
+}
+
+void *patch_definition(void *address, const char *name) {
+  uintptr_t number = (uintptr_t)address;
+  if (dl_iterate_phdr(find_program, &number) < 0) return address; /* dladdr is slow in a large library. */
+  const ElfW(Sym) *symbol = NULL;
+  struct link_map *library = library_holding(address, &symbol);
+  if (!library || !symbol || symbol->st_shndx != SHN_UNDEF) return address;
+  /* What the program imports comes from the libraries that it started with, which are listed in search order. */
+  while ((library = library->l_next)) {
+    void *found = *library->l_name ? patch_symbol(library->l_name, name) : NULL;
+    if (found && library_holding(found, NULL) == library) return found;
+  }
+  return NULL;
+}
+
 typedef struct {
   void *handle;
   const ElfW(Sym) * symbols;
   const char *names;
-  Import *wanted[COUNT(imports)];
+  Import **wanted;
   size_t wanted_count;
 } Job;
 
-/* The slot itself may still point at the lazy resolver. A library that could be bound to another definition, such as an
- * allocator of its own, is left alone. */
-static bool is_bound_to_original(Import *import, void *handle, const char *name) {
-  void *global = dlsym(RTLD_DEFAULT, name), *local = dlsym(handle, name);
+/* A library that could be bound to another definition, such as an allocator of its own, is left alone. */
+static bool is_bound_to_original(Import *import, void *handle, const char *name, void *bound) {
+  void *global = patch_definition(dlsym(RTLD_DEFAULT, name), name),
+       *local = patch_definition(dlsym(handle, name), name);
   if (!*import->original) *import->original = global ? global : local;
-  return *import->original && (!global || global == *import->original) && (!local || local == *import->original);
+  void *original = patch_definition(*import->original, name);
+  if (!original) return false;
+  /* The word itself may still point at the lazy resolver. */
+  return patch_definition(bound, name) == original ||
+         ((!global || global == original) && (!local || local == original));
 }
 
-static void patch_table(const Library *library, const Job *job, const ElfW(Rela) * first, const ElfW(Rela) * end) {
+static void patch_table(Library *library, const Job *job, const ElfW(Rela) * first, const ElfW(Rela) * end) {
   for (const ElfW(Rela) *relocation = first; relocation < end; relocation++) {
     if (!IS_IMPORT(ELF64_R_TYPE(relocation->r_info))) continue;
     const char *name = job->names + job->symbols[ELF64_R_SYM(relocation->r_info)].st_name;
+    void **word = (void **)(library->base + relocation->r_offset);
     for (size_t i = 0; i < job->wanted_count; i++) {
       Import *import = job->wanted[i];
-      if (!matches(import->symbol, name) || (import->original && !is_bound_to_original(import, job->handle, name)))
+      if (!matches(import->symbol, name) ||
+          (import->original && !is_bound_to_original(import, job->handle, name, *word)))
         continue;
-      import->patched += patch_word((void **)(library->base + relocation->r_offset), import->replacement);
+      if (!patch_word(word, import->replacement)) continue;
+      import->patched++;
+      library->witness = word;
+      library->witness_value = import->replacement;
     }
   }
 }
 
 static void patch_library(Library *library) {
-  Job job = {0};
+  if (library->imports_done == import_count) return;
+  Import *wanted[import_count];
+  Job job = {.wanted = wanted};
   for (; library->imports_done < import_count; library->imports_done++) {
     Import *import = imports[library->imports_done];
     if (!import->wanted || import->wanted(library->path)) job.wanted[job.wanted_count++] = import;
@@ -122,40 +171,67 @@ static void patch_library(Library *library) {
   dlclose(job.handle);
 }
 
+typedef struct {
+  bool has_begun, has_unloads, has_new;
+} Survey;
+
 static int note_library(struct dl_phdr_info *info, size_t size, void *context) {
   (void)size;
-  unsigned long long *loads = context;
-  if ((*loads = info->dlpi_adds) == loads_seen) return 1;
+  Survey *survey = context;
+  if (!survey->has_begun) {
+    if (info->dlpi_adds == loads_seen && info->dlpi_subs == unloads_seen) return 1;
+    *survey = (Survey){.has_begun = true, .has_unloads = info->dlpi_subs != unloads_seen};
+    loads_seen = info->dlpi_adds;
+    unloads_seen = info->dlpi_subs;
+    for (size_t i = 0; i < library_count; i++) libraries[i].is_loaded = false;
+  }
   const ElfW(Dyn) *dynamic = NULL;
-  for (int i = 0; i < info->dlpi_phnum; i++)
-    if (info->dlpi_phdr[i].p_type == PT_DYNAMIC)
-      dynamic = (const ElfW(Dyn) *)(info->dlpi_addr + info->dlpi_phdr[i].p_vaddr);
+  uint64_t layout = info->dlpi_addr;
+  for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++) {
+    if (segment->p_type == PT_DYNAMIC) dynamic = (const ElfW(Dyn) *)(info->dlpi_addr + segment->p_vaddr);
+    layout = mix(mix(layout, segment->p_vaddr), segment->p_memsz);
+  }
   if (!dynamic || dynamic == _DYNAMIC) return 0;
-  for (size_t i = 0; i < library_count; i++)
-    if (libraries[i].dynamic == dynamic && !strcmp(libraries[i].path, info->dlpi_name)) return 0;
+  for (Library *known = libraries; known < libraries + library_count; known++) {
+    if (known->layout != layout || strcmp(known->path, info->dlpi_name)) continue;
+    known->is_loaded = !(survey->has_unloads && known->witness && *known->witness != known->witness_value);
+    if (known->is_loaded) return 0;
+  }
   Library *grown = realloc(libraries, (library_count + 1) * sizeof *libraries);
-  if (!grown) return 1;
-  libraries = grown;
-  char *path = strdup(info->dlpi_name);
-  if (path) libraries[library_count++] = (Library){path, info->dlpi_addr, dynamic, 0};
+  if (grown) libraries = grown;
+  char *path = grown ? strdup(info->dlpi_name) : NULL;
+  if (path) libraries[library_count++] = (Library){path, info->dlpi_addr, dynamic, layout, .is_loaded = true};
+  survey->has_new = true;
   return 0;
 }
 
+static void patch_libraries(void) {
+  for (size_t i = 0; i < library_count; i++) patch_library(&libraries[i]);
+  dlerror(); /* Leave no error of ours for the program to find. */
+}
+
 bool patch_refresh(void) {
-  size_t known = library_count;
-  unsigned long long loads = 0;
-  dl_iterate_phdr(note_library, &loads);
-  loads_seen = loads;
-  for (size_t i = known; i < library_count; i++) patch_library(&libraries[i]);
-  if (library_count > known) dlerror(); /* Leave no error of ours for the program to find. */
-  return library_count > known;
+  Survey survey = {0};
+  dl_iterate_phdr(note_library, &survey);
+  if (!survey.has_begun) return false;
+  size_t kept = 0;
+  for (size_t i = 0; i < library_count; i++) {
+    if (libraries[i].is_loaded)
+      libraries[kept++] = libraries[i];
+    else
+      free(libraries[i].path);
+  }
+  library_count = kept;
+  if (survey.has_new) patch_libraries();
+  return survey.has_new;
 }
 
 void patch_imports(Import *added, size_t count) {
-  for (size_t i = 0; i < count && import_count < COUNT(imports); i++) imports[import_count++] = &added[i];
+  Import **grown = count ? realloc(imports, (import_count + count) * sizeof *imports) : NULL;
+  if (grown) imports = grown;
+  for (size_t i = 0; grown && i < count; i++) imports[import_count++] = &added[i];
   patch_refresh();
-  for (size_t i = 0; i < library_count; i++) patch_library(&libraries[i]);
-  dlerror();
+  patch_libraries();
 }
 
 void *patch_symbol(const char *library, const char *symbol) {

@@ -20,3 +20,8 @@ bool patch_refresh(void);
 bool patch_word(void **word, void *value);
 /* A symbol of an already loaded library or of its dependencies, or NULL. */
 void *patch_symbol(const char *library, const char *symbol);
+/* An executable that is not position-independent gives everyone its own stub as the address of some functions that it
+ * imports. This finds the function behind such a stub, and returns any other address as it is. */
+void *patch_definition(void *address, const char *name);
+/* The path of the library that holds the address, always as the same pointer, or NULL. */
+const char *patch_library_of(const void *address);

@@ -5,6 +5,7 @@
 #include "collect.h"
 #include "copies.h"
 #include "device.h"
+#include "interrupts.h"
 #include "loads.h"
 
 static const void *ignored[8];
@@ -120,8 +121,13 @@ static PyObject *watch_pointer(Invocation *invocation, const char *route, void *
   void *code = *word;
   for (size_t i = 0; i < ignored_count; i++)
     if (code == ignored[i]) return invoke(invocation);
-  if (code == free) {
+  if (heap_is_free(code)) {
     *word = heap_free;
+    PyObject *result = invoke(invocation);
+    return *word = code, result;
+  }
+  if (code == PyThreadState_SetAsyncExc) {
+    *word = interrupts_set_async_exception;
     PyObject *result = invoke(invocation);
     return *word = code, result;
   }

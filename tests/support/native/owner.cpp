@@ -1,0 +1,10 @@
+// A library that owns memory, and frees it in each of the ways that C and C++ have.
+#include <cstdlib>
+#include <cstring>
+
+extern "C" {
+float *by_malloc(long n) { return static_cast<float *>(memset(malloc(4 * n), 0, 4 * n)); }
+void by_free(float *data) { free(data); }
+float *by_new(long n) { return new float[n](); }
+void by_delete(float *data) { delete[] data; }
+}
