@@ -1,5 +1,6 @@
-/* Threads allocate, damage and free at random. The model: live blocks keep their bytes, are found by any address in
- * them, and are fenced; damage is reported exactly; and quarantined memory cannot be read. */
+/* Threads allocate, pack, damage and free at random, and check each other's blocks. The model: live allocations keep
+ * their bytes, are found by any address in them, and are fenced unless they are packed; damage is reported exactly; and
+ * quarantined memory cannot be read. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
@@ -12,6 +13,22 @@
 
 #define LIVE 120
 #define STEPS 4000
+#define THREADS 3
+
+Settings settings;
+
+typedef struct {
+  char *data;
+  size_t size;
+  Block *block; /* NULL while it is packed and has none. */
+} Allocation;
+
+typedef struct {
+  size_t hole_slots, page_size;
+  bool markers;
+} Setup;
+
+static const Birth birth = {.made_by = "the model", .from_numpy = true};
 
 /* Asks the kernel, past the sanitizer's own checks of the buffer. */
 static bool is_readable(const char *address, const int ends[2]) {
@@ -19,85 +36,202 @@ static bool is_readable(const char *address, const int ends[2]) {
   return syscall(SYS_write, ends[1], address, 1) == 1 && read(ends[0], &byte, 1) == 1;
 }
 
-static Block *make(uint64_t *seed, char fill) {
-  size_t size = 1 + below(seed, (size_t)1 << below(seed, 19)), alignment = (size_t)1 << below(seed, 7);
-  Block *block = arena_allocate(size, alignment);
-  EXPECT(block && block->size == size && (uintptr_t)block->data % alignment == 0);
-  EXPECT(!block->life.exposed_by && !arena_has_damage(block));
-  if (below(seed, 4) == 0) {
-    arena_zero(block);
-    EXPECT(!block->data[0] && !memcmp(block->data, block->data + 1, size - 1));
+static bool is_writable(char *address) {
+  int zeros = open("/dev/zero", O_RDONLY);
+  bool works = syscall(SYS_read, zeros, address, 1) == 1;
+  close(zeros);
+  return works;
+}
+
+static bool is_filled(const char *data, size_t size, char fill) {
+  return data[0] == fill && !memcmp(data, data + 1, size - 1);
+}
+
+static Block *allocate(size_t size) { return arena_allocate((Request){.size = size, .alignment = 64}); }
+
+static Allocation make(uint64_t *seed, char fill) {
+  Request request = {.size = 1 + below(seed, (size_t)1 << below(seed, 19)), .alignment = 1u << below(seed, 7)};
+  request.offset = request.alignment > 16 && below(seed, 2) ? 16 : 0;
+  Allocation made = {.size = request.size};
+  if (arena_is_small(request.size) && below(seed, 2)) {
+    made.data = arena_pack(request, &birth);
+    EXPECT(made.data && arena_holds(made.data) && !arena_find(made.data));
+  } else {
+    Block *block = made.block = arena_allocate(request);
+    EXPECT(block && block->size == request.size && !block->life.exposed_by);
+    made.data = block->data;
+    block->life.exposed_by = "the last owner";
+    if (below(seed, 4) == 0) {
+      arena_zero(block);
+      EXPECT(is_filled(made.data, made.size, 0));
+    }
   }
-  memset(block->data, fill, size);
+  EXPECT((uintptr_t)made.data % request.alignment == request.offset);
+  memset(made.data, fill, made.size);
+  return made;
+}
+
+static Block *examine(uint64_t *seed, Allocation made, char fill, const int ends[2]) {
+  EXPECT(is_filled(made.data, made.size, fill));
+  Block *block = made.block ? made.block : arena_adopt(made.data + below(seed, made.size));
+  EXPECT(block && block->data == made.data && block->size == made.size);
+  EXPECT(made.block || (block->life.made_by == birth.made_by && block->life.from_numpy && !block->life.exposed_by));
+  EXPECT(arena_find_live(block->data + below(seed, block->size)) == block);
+  EXPECT((size_t)(block->data - block->body.start) < page_size + 64);
+  EXPECT(made.block || (block->data - block->body.start >= 32 && block->body.end - block_span(block).end >= 32));
+  if (block->fence != FENCE_NONE)
+    EXPECT(!is_readable(block->body.end, ends) && !is_readable(block->body.start - 1, ends));
+  size_t reach = below(seed, 2) ? CANARY_NEAR : CANARY_ALL;
+  char *hit = below(seed, 2) ? block->data - 1 - below(seed, LESSER(reach, page_size))
+                             : block->data + block->size + below(seed, 64);
+  if (span_holds(block->body, hit)) {
+    *hit = 0;
+    Span damage = arena_take_damage(block, reach);
+    EXPECT(damage.start == hit && damage.end == hit + 1);
+  }
+  EXPECT(!arena_take_damage(block, CANARY_ALL).start);
   block->life.exposed_by = "the last owner";
   return block;
 }
 
-static void examine(uint64_t *seed, Block *block, char fill, const int ends[2]) {
-  EXPECT(block->data[0] == fill && !memcmp(block->data, block->data + 1, block->size - 1));
-  EXPECT(arena_find_live(block->data + below(seed, block->size)) == block);
-  EXPECT((size_t)(block->data - block->body.start) < page_size + 64);
-  if (block->fence != FENCE_NONE) EXPECT(!is_readable(block->body.end, ends) && !is_readable(block->body.start - 1, ends));
-  char *hit = below(seed, 2) ? block->data - 1 - below(seed, 64) : block->data + block->size + below(seed, 64);
-  if (span_holds(block->body, hit)) {
-    *hit = 0;
-    Span damage = arena_take_damage(block, CANARY_NEAR);
-    EXPECT(damage.start == hit && damage.end == hit + 1);
-  }
-  EXPECT(!arena_has_damage(block));
-}
-
 static void *work(void *argument) {
   uint64_t seed = (uintptr_t)argument;
-  Block *live[LIVE] = {0};
+  Allocation live[LIVE] = {0};
   int ends[2];
   EXPECT(!pipe(ends));
   for (int step = 0; step < STEPS; step++) {
     size_t i = below(&seed, LIVE);
-    if (live[i]) {
-      examine(&seed, live[i], (char)(i + 1), ends);
-      arena_free(live[i], below(&seed, 3) == 0);
-    }
-    live[i] = live[i] ? NULL : make(&seed, (char)(i + 1));
+    if (live[i].data) arena_free(examine(&seed, live[i], (char)(i + 1), ends), below(&seed, 3) == 0);
+    live[i] = live[i].data ? (Allocation){0} : make(&seed, (char)(i + 1));
   }
   return NULL;
 }
 
-static void check_quarantine(bool is_fenced) {
-  int ends[2];
-  EXPECT(!pipe(ends));
-  Block *freed = arena_allocate(100, 64);
+static void check_quarantine(const int ends[2]) {
+  Block *freed = allocate(100);
   BlockRef stale = block_ref(freed);
   char *address = freed->data;
   arena_free(freed, true);
-  Block *next = arena_allocate(100, 64);
+  Block *next = allocate(100);
   EXPECT(!block_if_live(stale));
-  if (is_fenced) EXPECT(next != freed && !is_readable(address, ends) && arena_find(address) == freed);
+  if (freed->fence != FENCE_NONE) EXPECT(next != freed && !is_readable(address, ends) && arena_find(address) == freed);
 }
 
-static void run(size_t hole_slots, bool markers) {
+static void check_open_guards(const int ends[2]) {
+  Block *blocks[100];
+  for (size_t i = 0; i < COUNT(blocks); i++) {
+    Block *block = blocks[i] = allocate(256);
+    if (block->fence == FENCE_NONE) continue;
+    EXPECT(arena_open_guard(block, block->body.end + 5) && arena_open_guard(block, block->body.end));
+    EXPECT(is_readable(block->body.end, ends) && !is_writable(block->body.end) && is_writable(block->data));
+  }
+  for (size_t i = COUNT(blocks); i--;) {
+    if (i == COUNT(blocks) - 10) arena_close_guards();
+    if (i > COUNT(blocks) - 10) arena_free(blocks[i], false);
+    EXPECT(blocks[i]->fence == FENCE_NONE || !is_readable(blocks[i]->body.end, ends));
+    if (i <= COUNT(blocks) - 10) arena_free(blocks[i], false);
+  }
+}
+
+/* Fills whole slabs, damages a few cells that have no block, and empties the slabs for cells of another size. */
+static void check_hoards(void) {
+  static char *hoard[6000];
+  for (size_t size = 8; size < 1000; size *= 10) {
+    for (size_t i = 0; i < COUNT(hoard); i++)
+      memset(hoard[i] = arena_pack((Request){.size = size, .alignment = 64}, &birth), (char)i, size);
+    for (size_t i = 0; i < COUNT(hoard); i += 997) hoard[i][size] = 0;
+    arena_adopt_damaged();
+    for (size_t i = 0; i < COUNT(hoard); i++) {
+      EXPECT(is_filled(hoard[i], size, (char)i) && (arena_find(hoard[i]) != NULL) == (i % 997 == 0));
+      arena_free(arena_adopt(hoard[i]), false);
+      EXPECT(!arena_adopt(hoard[i]));
+    }
+  }
+}
+
+static Lock shown_lock;
+static BlockRef shown;
+static atomic_bool is_done;
+
+static void *check_what_is_shown(void *unused) {
+  while (!is_done) {
+    lock(&shown_lock);
+    BlockRef ref = shown;
+    unlock(&shown_lock);
+    Block copy;
+    EXPECT(!arena_take_damage_if_live(ref, CANARY_ALL, &copy).start);
+    sched_yield();
+  }
+  return unused;
+}
+
+/* A check that overlapped a free would fault, or take the next owner's data for damage. */
+static void check_race_with_free(void) {
+  pthread_t checker;
+  pthread_create(&checker, NULL, check_what_is_shown, NULL);
+  for (uint64_t seed = 7, step = 0; step < STEPS; step++) {
+    Block *block = allocate(1 + below(&seed, 4000));
+    lock(&shown_lock);
+    shown = block_ref(block);
+    unlock(&shown_lock);
+    memset(block->data, 0, block->size);
+    arena_free(block, below(&seed, 2));
+  }
+  is_done = true;
+  pthread_join(checker, NULL);
+}
+
+static void check_mappings_come_back(void) {
+  static Block *blocks[3000];
+  size_t before = pages_count_mappings();
+  for (size_t i = 0; i < COUNT(blocks); i++) {
+    blocks[i] = allocate(1 + i * 7);
+    memset(blocks[i]->data, (char)i, blocks[i]->size);
+  }
+  EXPECT(arena_takes_many_mappings() && pages_count_mappings() > before + COUNT(blocks) / 2);
+  arena_give_back_mappings();
+  EXPECT(!arena_takes_many_mappings() && pages_count_mappings() < before + COUNT(blocks) / 10);
+  for (size_t i = 0; i < COUNT(blocks); i++) {
+    EXPECT(is_filled(blocks[i]->data, blocks[i]->size, (char)i) && !arena_take_damage(blocks[i], CANARY_ALL).start);
+    arena_free(blocks[i], true);
+  }
+}
+
+static void run(Setup setup) {
   ArenaLimits limits = arena_default_limits();
-  limits.hole_slots = hole_slots;
-  limits.markers &= markers;
-  limits.quarantine_bytes = 400 * KIB;
+  page_size = GREATER(page_size, setup.page_size);
+  limits.hole_slots = setup.hole_slots;
+  limits.markers &= setup.markers;
+  limits.quarantine_bytes = 100 * page_size;
 #ifdef __SANITIZE_THREAD__ /* It allows the program only a few ranges of addresses. */
-  size_t bytes = 32768 * MIB;
+  size_t bytes = 524288 * MIB;
   char *room = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  limits.region = (Span){room, room + bytes / 2};
+  limits.region = (Span){page_start(room + page_size), page_start(room + page_size) + bytes / 2};
   munmap(room, bytes);
 #endif
-  EXPECT(arena_init(limits));
-  check_quarantine(hole_slots || limits.markers);
-  pthread_t threads[3];
+  int ends[2];
+  EXPECT(arena_init(limits) && !pipe(ends));
+#ifndef __SANITIZE_THREAD__ /* Its own mappings would be counted. */
+  if (setup.hole_slots == SIZE_MAX && !limits.markers && pages_mapping_limit() < 100000) check_mappings_come_back();
+#else
+  (void)check_mappings_come_back;
+#endif
+  check_quarantine(ends);
+  check_open_guards(ends);
+  check_hoards();
+  check_race_with_free();
+  pthread_t threads[THREADS];
   for (size_t i = 0; i < COUNT(threads); i++) pthread_create(&threads[i], NULL, work, (void *)(i + 1));
   for (size_t i = 0; i < COUNT(threads); i++) pthread_join(threads[i], NULL);
-  EXPECT(!arena_allocate(0, 64) && !arena_allocate(SIZE_MAX, 64));
+  EXPECT(!allocate(0) && !allocate(SIZE_MAX));
 }
 
 int main(void) {
-  for (int setup = 0; setup < 4; setup++) {
+  const Setup setups[] = {{SIZE_MAX, 0, true}, {60, 0, true},        {0, 0, true},
+                          {60, 0, false},      {SIZE_MAX, 0, false}, {60, 64 * KIB, true}};
+  for (size_t i = 0; i < COUNT(setups); i++) {
     int status;
-    if (!fork()) run((size_t[]){10000, 60, 0, 60}[setup], setup < 3), exit(0);
+    if (!fork()) run(setups[i]), exit(0);
     EXPECT(wait(&status) > 0 && status == 0);
   }
   puts("ok");

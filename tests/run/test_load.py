@@ -7,17 +7,33 @@ MEGABYTES = "__import__('resource').getrusage(0).ru_maxrss // 1024"
 
 
 @pytest.mark.parametrize("markers", ["1", "0"], ids=["with-markers", "without"])
-def test_300_000_live_tensors(tmp_path, markers):
-    source = f"""
+def test_many_live_tensors_leave_the_program_its_mappings(tmp_path, markers):
+    source = """
         import ctypes, mmap, torch
-        alive = [torch.full((4,), i) for i in range(300_000)]
-        own_mappings = [mmap.mmap(-1, 4096) for _ in range(20_000)]
-        assert alive[-1].sum() == 4 * 299_999 and {MEGABYTES} < 4096
-        ctypes.memset(alive[-1].data_ptr(), 0, 36)
+        small = [torch.full((4,), i) for i in range(100_000)]
+        medium = [torch.full((3000 + i % 9000,), i, dtype=torch.int32) for i in range(9000)]
+        limit = min(int(open("/proc/sys/vm/max_map_count").read()), 65530)
+        own_mappings = [mmap.mmap(-1, 4096) for _ in range(limit - 3000)]
+        assert small[-1].sum() == 4 * 99_999 and all(x[0] == x[-1] == i for i, x in enumerate(medium))
+        ctypes.memset(small[-1].data_ptr(), 0, 36)
+        ctypes.memset(medium[1].data_ptr(), 0, 4 * 3002)
     """
-    run = sanitized(tmp_path, write(tmp_path, source), TENSORSAN_GUARD_MARKERS=markers)
-    assert run.places == [("out-of-bounds-write", 5)], run.err
+    run = sanitized(tmp_path, "--keep-going", write(tmp_path, source), TENSORSAN_GUARD_MARKERS=markers)
+    assert run.places == [("out-of-bounds-write", 7), ("out-of-bounds-write", 8)], run.err
+    assert "some small tensors" in run.unchecked
     assert markers == "1" or "MADV_GUARD_INSTALL" in run.unchecked
+
+
+def test_damage_to_a_tensor_that_is_never_freed_or_looked_at(tmp_path):
+    source = """
+        import ctypes, torch
+        hoard = [torch.zeros(4) for _ in range(12_000)]
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(hoard))
+        step = hoard[-2].data_ptr() - hoard[-3].data_ptr()
+        (ctypes.c_float * 5).from_address(hoard[-2].data_ptr() + step)[4] = 1
+    """
+    run = sanitized(tmp_path, write(tmp_path, source))
+    assert run.places == [("out-of-bounds-write", 2)], run.err
 
 
 def test_memory_stays_bounded(tmp_path):

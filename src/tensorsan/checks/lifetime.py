@@ -68,6 +68,19 @@ def from_result(scene: Scene) -> Finding:
     )
 
 
+def from_bad_free(scene: Scene) -> Finding:
+    block = scene.block
+    what = f"{block} that was freed already" if block else "an address at which no live tensor starts"
+    return scene.finding(
+        KIND,
+        f"this line freed {what}",
+        label="freed here",
+        tensor=block.view.info if block else None,
+        story=block.story("made", "exposed", "freed") if block else [],
+        help="give the memory one owner: look for native code that frees it, or that hands on its deleter",
+    )
+
+
 def from_borrowed(scene: Scene) -> Finding:
     memory, tensor = scene.event["memory"], article(f"{scene.view} tensor")
     story: list[Step] = scene.step("borrowed", "the tensor borrowed the memory here") + scene.step(

@@ -1,29 +1,36 @@
 #include "allocators.h"
 
-#include <sys/mman.h>
-
 #include "blocks.h"
 #include "events.h"
+#include "mappings.h"
 #include "patch.h"
 
 /* Kernels round differently at other alignments, so each library keeps its own. */
 #define TORCH_ALIGNMENT 64
-#define NUMPY_ALIGNMENT 16
+/* NumPy uses malloc, whose large blocks start 16 bytes into a page, and whose small ones are aligned further only by
+ * chance. jax and others share an array that is aligned to 32 or 64 bytes, where they copy any other. */
+#define MALLOC_ALIGNMENT 16
+#define MALLOC_LARGE (128 * KIB)
 #define NUMPY_DEFAULT_HANDLER 306 /* Its place in the C API's table. */
 #define NUMPY_HUGE_PAGES (4 * MIB)
 
-static Block *owned_block(void *data) {
-  Block *block = arena_find(data);
-  return block && block->data == data ? block : NULL;
-}
-
-static void release(Block *block) {
-  if (block->state == BLOCK_LIVE) block_free(block);
+/* False if it is the library's own to free. */
+static bool release(void *data) {
+  Block *block = block_of(data);
+  if (block)
+    block_free(block);
+  else if (arena_holds(data))
+    block_report_bad_free(data);
+  else
+    return false;
+  return true;
 }
 
 static void *fell_back(void *data, size_t size) {
-  if (data && size && !arena_is_full())
-    event_unchecked("some tensors", "the system refused the guarding allocator more memory");
+  if (data && size && !settings.asleep)
+    event_unchecked("some tensors", arena_is_full()
+                                        ? "more were alive at once than the guarding allocator has room for"
+                                        : "the guarding allocator left the rest of the memory to the program");
   return data;
 }
 
@@ -31,13 +38,12 @@ static void *(*torch_allocate)(size_t);
 static void (*torch_free)(void *);
 
 static void *allocate_for_torch(size_t size) {
-  Block *block = block_make(size, TORCH_ALIGNMENT, false);
-  return block ? block->data : fell_back(torch_allocate(size), size); /* torch raises its usual error if it must. */
+  void *data = block_make((Request){.size = size, .alignment = TORCH_ALIGNMENT}, FOR_TORCH);
+  return data ? data : fell_back(torch_allocate(size), size); /* torch raises its usual error if it must. */
 }
 
 static void free_for_torch(void *data) {
-  Block *block = owned_block(data);
-  block ? release(block) : torch_free(data);
+  if (!release(data)) torch_free(data);
 }
 
 /* Other callers hand the result to a `free_cpu` whose address they may have taken before we came. */
@@ -52,6 +58,7 @@ bool allocators_take_torch(void) {
                               .replacement = allocate_for_torch,
                               .original = (void **)&torch_allocate,
                               .wanted = is_c10};
+  mappings_watch();
   patch_imports(&freeing, 1);
   if (freeing.patched) patch_imports(&allocating, 1);
   return allocating.patched;
@@ -69,43 +76,50 @@ typedef struct {
 } NumpyHandler;
 
 static NumpyHandler numpy;
+static bool huge_pages_for[FOR_NUMPY_ZEROED + 1];
 
-static Block *make_for_numpy(size_t size) {
-  Block *block = block_make(size, NUMPY_ALIGNMENT, true);
-  if (block && size >= NUMPY_HUGE_PAGES)
-    madvise(block->body.start, span_bytes(block->body), MADV_HUGEPAGE); /* As NumPy does. */
-  return block;
+void allocators_set_huge_pages(bool for_empty, bool for_zeros) {
+  huge_pages_for[FOR_NUMPY] = for_empty;
+  huge_pages_for[FOR_NUMPY_ZEROED] = for_zeros;
+}
+
+static void *make_for_numpy(size_t size, Purpose purpose) {
+  Request request = {.size = size,
+                     .alignment = (size < MALLOC_LARGE ? 2 : 4) * MALLOC_ALIGNMENT,
+                     .offset = MALLOC_ALIGNMENT,
+                     .huge_pages = size >= NUMPY_HUGE_PAGES && huge_pages_for[purpose]};
+  return block_make(request, purpose);
 }
 
 static void *allocate_for_numpy(void *context, size_t size) {
-  Block *block = make_for_numpy(size);
-  return block ? block->data : fell_back(numpy.allocate(context, size), size);
+  void *data = make_for_numpy(size, FOR_NUMPY);
+  return data ? data : fell_back(numpy.allocate(context, size), size);
 }
 
 static void *allocate_zeroed_for_numpy(void *context, size_t count, size_t itemsize) {
   size_t size;
-  Block *block = __builtin_mul_overflow(count, itemsize, &size) ? NULL : make_for_numpy(size);
-  if (!block) return fell_back(numpy.allocate_zeroed(context, count, itemsize), size);
-  arena_zero(block);
-  return block->data;
+  void *data = __builtin_mul_overflow(count, itemsize, &size) ? NULL : make_for_numpy(size, FOR_NUMPY_ZEROED);
+  return data ? data : fell_back(numpy.allocate_zeroed(context, count, itemsize), size);
 }
 
 static void *reallocate_for_numpy(void *context, void *data, size_t size) {
-  Block *block = owned_block(data);
+  Block *block = block_of(data);
+  if (!block && arena_holds(data)) return block_report_bad_free(data), NULL;
   if (!block) return numpy.reallocate(context, data, size);
   if (size == block->size) return data;
   /* realloc grows a large array without copying it, which readers of long files count on. */
-  void *moved = size > block->size && size >= MIB ? numpy.allocate(context, size) : allocate_for_numpy(context, size);
+  bool leaves = size > block->size && size >= MIB;
+  void *moved = leaves ? numpy.allocate_zeroed(context, size, 1) : allocate_zeroed_for_numpy(context, size, 1);
   if (!moved) return NULL;
-  memcpy(moved, data, LESSER(size, block->size));
+  if (leaves) event_unchecked("some NumPy arrays", "they grew past 1 MB in place, which only malloc can do quickly");
+  pages_copy_sparsely(moved, data, LESSER(size, block->size));
   if (block->life.lent_at) block->life.exposed = block->life.lent_at, block->life.exposed_by = "from_numpy()";
-  release(block);
+  block_free(block);
   return moved;
 }
 
 static void free_for_numpy(void *context, void *data, size_t size) {
-  Block *block = owned_block(data);
-  block ? release(block) : numpy.free(context, data, size);
+  if (!release(data)) numpy.free(context, data, size);
 }
 
 /* PyDataMem_SetHandler would reach only the calling thread's context, so the default handler itself is changed. */
@@ -115,6 +129,7 @@ bool allocators_take_numpy(PyObject *table) {
   PyErr_Clear();
   if (!handler || handler->version != 1 || strcmp(handler->name, "default_allocator")) return false;
   if (handler->free == free_for_numpy) return true;
+  mappings_watch();
   numpy = *handler;
   return patch_word((void **)&handler->free, free_for_numpy) &&
          patch_word((void **)&handler->reallocate, reallocate_for_numpy) &&

@@ -8,3 +8,5 @@
 bool allocators_take_torch(void);
 /* `table` is the capsule of NumPy's C API. */
 bool allocators_take_numpy(PyObject *table);
+/* Whether NumPy asks for huge pages for its large arrays. */
+void allocators_set_huge_pages(bool for_empty, bool for_zeros);

@@ -1,39 +1,60 @@
 #include "arena.h"
 
 #include <errno.h>
+#include <sys/mman.h>
+
+#include "cells.h"
 
 #define CANARY 0xA5
 #define SIZE_CLASSES 256
 #define LARGEST_BLOCK ((size_t)1 << 40)
 #define SMALL_BLOCK (64 * KIB)
+#define LARGE_BLOCK (4 * MIB)
+#define HUGE_BLOCK (64 * MIB)
+#define MOST_HOLES 32768
 #define MARKER_PAGES 4
 #define UNFENCED_TAIL 64
 #define QUARANTINE_BLOCKS 4096
 #define QUARANTINE_ADDRESSES ((size_t)8 << 30)
 #define BLOCKS_PER_SHELF 4096
 #define SHELVES 256
+/* Under a limit on memory, the pool, the quarantine and the slots that stay mapped may each take this part of it. */
+#define SPARE_SHARE 48
 
 typedef struct {
   Block *first, *last;
 } List;
 
+/* Blocks, on shelves that are mapped as they are needed. */
+typedef struct {
+  Block *shelves[SHELVES];
+  atomic_size_t count;
+} Table;
+
+/* A part of the region, with its slots in address order. */
+typedef struct {
+  Span span;
+  char *frontier;
+  Table table;
+} Zone;
+
 static Lock arena_lock;
 static ArenaLimits limits;
-static Span region;
-static char *frontier;
-static size_t hole_slots;
-static char canary_image[CANARY_ALL];
-
-/* Blocks in address order, on shelves that are mapped as they are needed. */
-static Block *shelves[SHELVES];
-static atomic_size_t block_count;
+/* Slots without holes touch, and share one mapping as long as no hole comes between them. */
+static Zone with_holes, touching;
+static Table adopted;
 static Block *_Atomic recently_found[4096];
+bool (*_Atomic arena_may_adopt)(void);
 
-static List free_by_size[SIZE_CLASSES]; /* Those that still have their pages come first. */
-static List pooled;                     /* Free blocks that still have their pages, oldest last. */
-static List quarantined;
-static size_t live_bytes, peak_live_bytes, pooled_bytes;
+static List pooled_by_size[SIZE_CLASSES], pooled; /* Free blocks that still have their pages, oldest last. */
+static List closed_by_size[FENCE_KINDS][SIZE_CLASSES];
+static List quarantined, unused_records;
+static atomic_size_t open_holes; /* Slots that have a mapping of their own now. */
+static size_t few_holes;         /* So few that no program misses their mappings. */
+static size_t live_bytes, peak_live_bytes, pooled_bytes, touching_bytes;
 static size_t quarantined_blocks, quarantined_bytes, quarantined_addresses;
+static size_t byte_limit = SIZE_MAX, spare_bytes = SIZE_MAX;
+static atomic_size_t small_blocks;
 
 static struct {
   Block *block;
@@ -63,8 +84,8 @@ ArenaLimits arena_default_limits(void) {
    * region needs no reservation, which would count against `ulimit -v`. */
   uintptr_t top = (uintptr_t)1 << LESSER(64 - __builtin_clzl((uintptr_t)__builtin_frame_address(0)), 47);
   return (ArenaLimits){
-      .hole_slots = LESSER(pages_mapping_limit() / 4, 32768), /* Most mappings are left to the program. */
-      .slots = 2048 * MIB / page_size,                        /* The smallest block takes a page. */
+      .hole_slots = SIZE_MAX,
+      .slots = 2048 * MIB / page_size, /* The smallest block takes a page. */
       .quarantine_bytes = 32 * MIB,
       .markers = pages_have_markers(),
       .region = {(char *)(top / 2), (char *)(top / 2 + top / 8)},
@@ -72,31 +93,66 @@ ArenaLimits arena_default_limits(void) {
 }
 
 bool arena_init(ArenaLimits wanted) {
-  pages_init();
   limits = wanted;
   limits.slots = LESSER(limits.slots, SHELVES * BLOCKS_PER_SHELF);
-  memset(canary_image, CANARY, sizeof canary_image);
-  region = limits.region;
+  /* The mappings are the program's. Without markers we borrow more, since there is no other fence. */
+  size_t mappings = pages_mapping_limit();
+  few_holes = LESSER(mappings / 64, MOST_HOLES);
+  limits.hole_slots = LESSER(limits.hole_slots, limits.markers ? few_holes : LESSER(mappings / 4, MOST_HOLES));
+  char *start = limits.region.start;
+  size_t eighth = span_bytes(limits.region) / 8;
+  with_holes.span = (Span){start, start + 5 * eighth};
+  touching.span = (Span){start + 5 * eighth, start + 7 * eighth};
+  cells_init((Span){touching.span.end, limits.region.end});
   /* Low halves that are far from 0 make a pointer cut to 32 bits look unlike a null pointer. */
-  frontier = region.start + 0x90000000u;
-  Block *trial = arena_allocate(1, 1);
+  with_holes.frontier = with_holes.span.start + 0x90000000u;
+  touching.frontier = touching.span.start + 0x90000000u;
+  Block *trial = arena_allocate((Request){.size = 1, .alignment = 1});
   if (trial) arena_free(trial, false);
   return trial;
 }
 
+static size_t count_of(const Table *table) { return atomic_load_explicit(&table->count, memory_order_acquire); }
+
+static Block *entry_of(const Table *table, size_t index) {
+  return &table->shelves[index / BLOCKS_PER_SHELF][index % BLOCKS_PER_SHELF];
+}
+
+/* The place of its next entry, which others see once `count` is raised. */
+static Block *next_entry(Table *table) {
+  size_t index = count_of(table);
+  if (index == SHELVES * BLOCKS_PER_SHELF) return NULL;
+  Block **shelf = &table->shelves[index / BLOCKS_PER_SHELF];
+  return *shelf || (*shelf = pages_table(BLOCKS_PER_SHELF * sizeof(Block))) ? entry_of(table, index) : NULL;
+}
+
 Block *arena_block(size_t index) {
-  if (index >= atomic_load_explicit(&block_count, memory_order_acquire)) return NULL;
-  return &shelves[index / BLOCKS_PER_SHELF][index % BLOCKS_PER_SHELF];
+  const Table *tables[] = {&with_holes.table, &touching.table, &adopted};
+  for (size_t i = 0; i < COUNT(tables); i++) {
+    size_t count = count_of(tables[i]);
+    if (index < count) return entry_of(tables[i], index);
+    index -= count;
+  }
+  return NULL;
+}
+
+bool arena_holds(const void *address) {
+  return (const char *)address < touching.span.end ? arena_find(address) != NULL : cell_at(address).cell != NULL;
 }
 
 Block *arena_find(const void *address) {
-  if (!span_holds(region, address)) return NULL;
+  if (!span_holds(limits.region, address)) return NULL;
+  if ((const char *)address >= touching.span.end) {
+    Cell *cell = cell_at(address).cell;
+    return cell ? cell->block : NULL;
+  }
   Block *_Atomic *cached = &recently_found[mix(0, (uintptr_t)address >> 12) % COUNT(recently_found)];
   Block *block = atomic_load_explicit(cached, memory_order_acquire);
   if (block && span_holds(block->slot, address)) return block;
-  for (size_t low = 0, high = atomic_load_explicit(&block_count, memory_order_acquire); low < high;) {
+  const Table *table = span_holds(with_holes.span, address) ? &with_holes.table : &touching.table;
+  for (size_t low = 0, high = count_of(table); low < high;) {
     size_t middle = (low + high) / 2;
-    block = arena_block(middle);
+    block = entry_of(table, middle);
     if (span_holds(block->slot, address)) return atomic_store_explicit(cached, block, memory_order_release), block;
     if ((const char *)address < block->slot.start)
       high = middle;
@@ -106,8 +162,20 @@ Block *arena_find(const void *address) {
   return NULL;
 }
 
-bool arena_is_full(void) {
-  return atomic_load(&block_count) >= limits.slots || span_bytes((Span){frontier, region.end}) < 64 * MIB;
+bool arena_is_full(void) { return count_of(&with_holes.table) + count_of(&touching.table) >= limits.slots; }
+bool arena_is_small(size_t size) { return size <= cells_largest(); }
+size_t arena_small_blocks(void) { return atomic_load_explicit(&small_blocks, memory_order_relaxed); }
+
+static void count_small_block(size_t size, int change) {
+  if (arena_is_small(size)) atomic_store_explicit(&small_blocks, arena_small_blocks() + change, memory_order_relaxed);
+}
+
+/* The program may set a limit at any time. This runs only beside other system calls, or for a large block. */
+static void notice_byte_limit(void) {
+  size_t limit = settings.sandboxed ? byte_limit : pages_byte_limit();
+  if (limit == byte_limit) return;
+  byte_limit = limit;
+  spare_bytes = limit == SIZE_MAX ? SIZE_MAX : pages_bytes_left() / SPARE_SHARE;
 }
 
 /* Exact up to 16 pages, then eight classes for each doubling. */
@@ -118,44 +186,70 @@ static unsigned size_class_of(size_t pages, size_t *capacity) {
   return (unsigned)(shift * 8) + (unsigned)steps;
 }
 
-static Fence next_fence(size_t size) {
-  size_t budget = size < SMALL_BLOCK ? limits.hole_slots / 4 * 3 : limits.hole_slots;
-  return hole_slots < budget ? FENCE_HOLE : limits.markers ? FENCE_MARKER : FENCE_NONE;
+/* The last holes are kept for the largest blocks, whose rows are the longest. */
+static bool can_open_hole(size_t size) {
+  size_t eighths = size < SMALL_BLOCK ? 5 : size < LARGE_BLOCK ? 7 : 8;
+  return open_holes < limits.hole_slots * eighths / 8 && (size >= SMALL_BLOCK || open_holes < spare_bytes / page_size);
 }
 
+static Fence next_fence(size_t size) {
+  return can_open_hole(size) ? FENCE_HOLE : limits.markers ? FENCE_MARKER : FENCE_NONE;
+}
+
+/* Uneven, so that a regular stride does not hop from block to block, and blocks do not all compete for one set of the
+ * TLB. A hole is so wide that a jump of many rows lands in it. Markers count as mapped memory, and must be narrower. */
 static size_t fence_width(Fence fence, size_t capacity, size_t index) {
   if (fence == FENCE_NONE) return 0;
-  if (fence == FENCE_MARKER) return MARKER_PAGES * page_size;
-  /* So wide that a jump of many rows lands in a hole. Uneven, so that a regular stride does not hop from block to
-   * block, and blocks do not all compete for one set of the TLB. */
-  return GREATER(256 * KIB, capacity * (capacity < 64 * MIB ? 16 : 2)) + mix(1, index) % 61 * page_size;
+  if (fence == FENCE_HOLE)
+    return GREATER(256 * KIB, capacity * (capacity < HUGE_BLOCK ? 16 : 2)) + mix(1, index) % 61 * page_size;
+  if (spare_bytes != SIZE_MAX) return page_size;
+  return round_up(LESSER(capacity / 4, LARGE_BLOCK), page_size) + (MARKER_PAGES - 1 + mix(1, index) % 3) * page_size;
+}
+
+/* Linux joins two mappings that have been written to only if they were cut from the same one. So a body whose holes may
+ * have to be filled is cut from a mapping that grows out of a page at the frontier. */
+static bool map_joinable_body(Span slot, Span body) {
+  static char *seed;
+  bool is_wanted = !limits.markers && span_bytes(body) < LARGE_BLOCK && spare_bytes == SIZE_MAX;
+  if (is_wanted && !seed && pages_map(slot.start, page_size)) *(seed = slot.start) = 0;
+  if (!seed) return false;
+  bool has_grown = is_wanted && seed == slot.start && pages_map(seed + page_size, span_bytes(slot));
+  pages_close(FENCE_HOLE, seed, has_grown ? (size_t)(body.start - seed) : page_size);
+  if (has_grown) pages_close(FENCE_HOLE, body.end, (size_t)(slot.end - body.end));
+  seed = has_grown ? slot.end : NULL;
+  return has_grown;
+}
+
+static bool map_slot(Fence fence, Span slot, Span body) {
+  if (fence == FENCE_HOLE) return map_joinable_body(slot, body) || pages_map(body.start, span_bytes(body));
+  if (!pages_map(slot.start, span_bytes(slot))) return false;
+  if (fence == FENCE_MARKER) {
+    pages_close(fence, slot.start, (size_t)(body.start - slot.start));
+    pages_close(fence, body.end, (size_t)(slot.end - body.end));
+  }
+  touching_bytes += span_bytes(slot);
+  return true;
 }
 
 static Block *new_slot(Fence fence, unsigned size_class, size_t capacity, size_t body_bytes) {
-  size_t index = atomic_load(&block_count), width = fence_width(fence, capacity, index);
-  if (index >= limits.slots) return NULL;
-  Block **shelf = &shelves[index / BLOCKS_PER_SHELF];
-  if (!*shelf && !(*shelf = pages_table(BLOCKS_PER_SHELF * sizeof(Block)))) return NULL;
-  for (int attempt = 0; attempt < 8; attempt++) {
-    if (span_bytes((Span){frontier, region.end}) < capacity + 2 * width) return NULL;
-    Span slot = {frontier, frontier + capacity + 2 * width};
+  Zone *zone = fence == FENCE_HOLE ? &with_holes : &touching;
+  size_t width = fence_width(fence, capacity, count_of(&zone->table)), slot_bytes = capacity + 2 * width;
+  if (arena_is_full() || (fence != FENCE_HOLE && touching_bytes + slot_bytes > spare_bytes)) return NULL;
+  Block *block = next_entry(&zone->table);
+  for (int attempt = 0; block && attempt < 8; attempt++) {
+    if (span_bytes((Span){zone->frontier, zone->span.end}) < slot_bytes) return NULL;
+    Span slot = {zone->frontier, zone->frontier + slot_bytes};
     Span body = {slot.end - width - body_bytes, slot.end - width};
-    Span mapped = fence == FENCE_HOLE ? body : slot; /* Slots that touch share one mapping. */
-    if (!pages_map(mapped.start, span_bytes(mapped))) {
+    if (!map_slot(fence, slot, body)) {
       if (errno != EEXIST) return NULL;
-      frontier += span_bytes(region) / 64; /* Someone else asked for addresses here. */
+      zone->frontier += round_up(span_bytes(zone->span) / 64, page_size); /* Someone else asked for addresses here. */
       continue;
     }
-    if (fence == FENCE_MARKER) {
-      pages_close(fence, slot.start, (size_t)(body.start - slot.start));
-      pages_close(fence, body.end, width);
-    }
-    Block *block = &(*shelf)[index % BLOCKS_PER_SHELF];
     *block = (Block){
         .slot = slot, .body = body, .data = body.start, .fence = fence, .size_class = size_class, .zeroed = true};
-    frontier = slot.end;
-    hole_slots += fence == FENCE_HOLE;
-    atomic_store_explicit(&block_count, index + 1, memory_order_release);
+    zone->frontier = slot.end;
+    open_holes += fence == FENCE_HOLE;
+    zone->table.count++;
     return block;
   }
   return NULL;
@@ -164,23 +258,30 @@ static Block *new_slot(Fence fence, unsigned size_class, size_t capacity, size_t
 /* Opens or closes leading pages, so that the fence in front is as tight as the one behind. */
 static bool fit_body(Block *block, size_t body_bytes) {
   char *start = block->body.end - body_bytes;
-  if (start == block->body.start) return true;
   block->zeroed = !span_bytes(block->body);
+  if (start == block->body.start) return true;
   if (start > block->body.start)
     pages_close(block->fence, block->body.start, (size_t)(start - block->body.start));
   else if (!pages_open(block->fence, start, (size_t)(block->body.start - start)))
     return false;
+  if (block->zeroed && block->fence == FENCE_HOLE) open_holes++;
   block->data = block->body.start = start;
   return true;
 }
 
 static void close_body(Block *block) {
   pages_close(block->fence, block->body.start, span_bytes(block->body));
+  open_holes -= block->fence == FENCE_HOLE;
   block->body.start = block->body.end;
+  block->has_huge_pages = false;
+}
+
+static List *free_list_of(const Block *block) {
+  return &(span_bytes(block->body) ? pooled_by_size : closed_by_size[block->fence])[block->size_class];
 }
 
 static void add_to_free(Block *block) {
-  List *list = &free_by_size[block->size_class];
+  List *list = free_list_of(block);
   block->state = BLOCK_FREE;
   if (!span_bytes(block->body)) return link_between(list, BY_SIZE, block, list->last, NULL);
   link_between(list, BY_SIZE, block, NULL, list->first);
@@ -189,7 +290,7 @@ static void add_to_free(Block *block) {
 }
 
 static void take_from_free(Block *block) {
-  unlink_from(&free_by_size[block->size_class], BY_SIZE, block);
+  unlink_from(free_list_of(block), BY_SIZE, block);
   if (!span_bytes(block->body)) return;
   unlink_from(&pooled, BY_AGE, block);
   pooled_bytes -= span_bytes(block->body);
@@ -205,7 +306,9 @@ static void trim_pool(size_t allowed) {
 }
 
 /* Keeping pages saves faulting them in again, but must not raise the program's peak by much. */
-static size_t pool_allowance(void) { return LESSER(peak_live_bytes / 8 * 9 + 96 * MIB - live_bytes, 2048 * MIB); }
+static size_t pool_allowance(void) {
+  return LESSER(peak_live_bytes / 8 * 9 + 96 * MIB - live_bytes, LESSER(spare_bytes, 2048 * MIB));
+}
 
 static size_t resident_in_quarantine(const Block *block) { return block->zeroed ? 0 : span_bytes(block->body); }
 
@@ -219,38 +322,66 @@ static void release_oldest_quarantined(void) {
   add_to_free(block);
 }
 
-static Block *take_slot(size_t size) {
+/* Without a fence, a tail of canaries has to fit as well. */
+static size_t body_bytes_for(Fence fence, size_t size) {
+  return round_up(size + (fence == FENCE_NONE ? UNFENCED_TAIL : 0), page_size);
+}
+
+static Block *take_slot(size_t size, bool huge_pages) {
   Fence fence = next_fence(size);
-  /* Without a fence, a tail of canaries has to fit as well. */
-  size_t capacity, body_bytes = round_up(size + (fence == FENCE_NONE ? UNFENCED_TAIL : 0), page_size);
+  size_t capacity, body_bytes = body_bytes_for(fence, size);
   unsigned size_class = size_class_of(body_bytes / page_size, &capacity);
-  Block *block = free_by_size[size_class].first, *other = block;
+  Block *block = pooled_by_size[size_class].first, *other = block;
   for (int tries = 0; other && tries < 8 && span_bytes(block->body) != body_bytes; tries++, other = other->by_size.next)
     if (span_bytes(other->body) == body_bytes) block = other;
+  if (!block) {
+    notice_byte_limit();
+    block = closed_by_size[fence][size_class].first;
+  }
   if (!block) return new_slot(fence, size_class, capacity, body_bytes);
   take_from_free(block);
-  block->zeroed = false;
+  /* With huge pages, a block that is written here and there takes far more memory. */
+  if (block->has_huge_pages && !huge_pages) close_body(block);
   if (fit_body(block, block->fence == FENCE_NONE ? body_bytes : round_up(size, page_size))) return block;
   add_to_free(block);
   return NULL;
 }
 
-Block *arena_allocate(size_t size, size_t alignment) {
+/* What we hold back belongs to the program. */
+static void give_back_memory(void) {
+  while (quarantined.last) release_oldest_quarantined();
+  trim_pool(0);
+}
+
+static void bring_to_life(Block *block, char *data, size_t size) {
+  memset(&block->life, 0, LIFE_CLEARED_BYTES);
+  block->data = data;
+  block->size = size;
+  block->maker = 0;
+  block->generation++;
+  __atomic_store_n(&block->state, BLOCK_LIVE, __ATOMIC_RELEASE);
+}
+
+Block *arena_allocate(Request request) {
+  size_t size = request.size;
   if (!size || size > LARGEST_BLOCK) return NULL;
-  size_t padded = round_up(size, alignment);
+  size_t padded = round_up(size + request.offset, request.alignment) - request.offset;
+  int saved_errno = errno;
   lock(&arena_lock);
-  Block *block = take_slot(padded);
-  if (!block && !arena_is_full()) { /* Out of memory: what we hold back belongs to the program. */
-    while (quarantined.last) release_oldest_quarantined();
-    trim_pool(0);
-    block = take_slot(padded);
+  errno = 0;
+  Block *block = take_slot(padded, request.huge_pages);
+  if (!block && errno == ENOMEM) {
+    give_back_memory();
+    block = take_slot(padded, request.huge_pages);
   }
   if (block) {
     live_bytes += span_bytes(block->body);
     peak_live_bytes = GREATER(peak_live_bytes, live_bytes);
-    trim_pool(pool_allowance());
+    count_small_block(size, 1);
   }
+  trim_pool(pool_allowance());
   unlock(&arena_lock);
+  errno = saved_errno;
   if (!block) return NULL;
 
   bool has_tail = block->fence == FENCE_NONE && padded + UNFENCED_TAIL <= span_bytes(block->body);
@@ -258,24 +389,76 @@ Block *arena_allocate(size_t size, size_t alignment) {
   /* What lay before the last owner's data is canary already. */
   if (data > block->data) memset(block->data, CANARY, (size_t)(data - block->data));
   memset(data + size, CANARY, (size_t)(block->body.end - data) - size);
-  memset(&block->life, 0, LIFE_CLEARED_BYTES);
-  block->data = data;
-  block->size = size;
-  block->generation++;
-  __atomic_store_n(&block->state, BLOCK_LIVE, __ATOMIC_RELEASE);
+  /* Advice about a part of a mapping would split it. */
+  if (request.huge_pages && block->fence == FENCE_HOLE)
+    block->has_huge_pages = !madvise(block->body.start, span_bytes(block->body), MADV_HUGEPAGE);
+  bring_to_life(block, data, size);
   return block;
 }
 
 void arena_zero(Block *block) {
   if (block->zeroed) return;
   Span span = block_span(block);
-  if (block->size >= 4 * MIB) { /* Like calloc, leave large blocks out of resident memory. */
+  if (block->size >= LARGE_BLOCK) { /* Like calloc, leave large blocks out of resident memory. */
     Span whole = {page_start(span.start) + page_size, page_start(span.end)};
     pages_zero(whole.start, span_bytes(whole));
     memset(whole.end, 0, (size_t)(span.end - whole.end));
     span.end = whole.start;
   }
-  memset(span.start, 0, span_bytes(span));
+  pages_copy_sparsely(span.start, NULL, span_bytes(span));
+}
+
+char *arena_pack(Request request, const Birth *birth) {
+  if (!request.size || !arena_is_small(request.size)) return NULL;
+  lock(&arena_lock);
+  CellPlace place = cell_take(request.size + request.offset);
+  char *data = NULL;
+  if (place.cell) {
+    place.cell->made = birth->made;
+    place.cell->made_by = birth->made_by;
+    place.cell->from_numpy = birth->from_numpy;
+    place.cell->size = (uint32_t)request.size;
+    place.cell->offset = (uint8_t)request.offset;
+    data = cell_data(place);
+    memset(place.span.start, CANARY, (size_t)(data - place.span.start));
+    memset(data + request.size, CANARY, (size_t)(place.span.end - data) - request.size);
+  }
+  unlock(&arena_lock);
+  return data;
+}
+
+static Block *adopt(CellPlace place) {
+  Cell *cell = place.cell;
+  if (!cell || !cell->size || cell->block) return cell ? cell->block : NULL;
+  Block *block = unused_records.first;
+  if (block)
+    unlink_from(&unused_records, BY_SIZE, block);
+  else if ((block = next_entry(&adopted)))
+    adopted.count++;
+  else
+    return NULL;
+  block->slot = block->body = place.span;
+  block->fence = FENCE_NONE;
+  block->is_packed = true;
+  bring_to_life(block, cell_data(place), cell->size);
+  block_set_birth(block, &(Birth){cell->made, cell->made_by, cell->from_numpy});
+  return cell->block = block;
+}
+
+Block *arena_adopt(const void *address) {
+  if (!cell_at(address).cell) return NULL;
+  lock(&arena_lock);
+  Block *block = adopt(cell_at(address));
+  unlock(&arena_lock);
+  return block;
+}
+
+static void free_packed(Block *block) {
+  lock(&arena_lock);
+  block->state = BLOCK_FREE;
+  cell_give_back(cell_at(block->data));
+  link_between(&unused_records, BY_SIZE, block, NULL, unused_records.first);
+  unlock(&arena_lock);
 }
 
 /* Closes those of one block, or all. */
@@ -315,31 +498,70 @@ bool arena_open_guard(Block *block, const void *address) {
   return is_open;
 }
 
+static bool fill_holes(Block *block) {
+  Span before = {block->slot.start, block->body.start}, after = {block->body.end, block->slot.end};
+  if (!pages_map(before.start, span_bytes(before))) return false;
+  if (!pages_map(after.start, span_bytes(after)))
+    return pages_close(FENCE_HOLE, before.start, span_bytes(before)), false;
+  open_holes -= span_bytes(block->body) != 0;
+  block->fence = FENCE_NONE;
+  return true;
+}
+
+bool arena_has_markers(void) { return limits.markers; }
+bool arena_takes_many_mappings(void) { return open_holes > few_holes; }
+
+void arena_give_back_mappings(void) {
+  lock(&arena_lock);
+  close_guards(NULL);
+  give_back_memory();
+  limits.hole_slots = LESSER(limits.hole_slots, few_holes);
+  size_t capacity;
+  unsigned first_large_class = size_class_of(LARGE_BLOCK / page_size + 1, &capacity);
+  /* Filled holes count against a limit on memory. A block that another thread is making or freeing is left out. */
+  for (size_t i = 0; spare_bytes == SIZE_MAX && i < count_of(&with_holes.table); i++) {
+    Block *block = entry_of(&with_holes.table, i);
+    if (block->fence != FENCE_HOLE || block->size_class >= first_large_class) continue;
+    BlockState state = __atomic_load_n(&block->state, __ATOMIC_ACQUIRE);
+    if (state == BLOCK_LIVE) {
+      fill_holes(block);
+    } else if (state == BLOCK_FREE && !span_bytes(block->body)) {
+      take_from_free(block);
+      fill_holes(block);
+      add_to_free(block);
+    }
+  }
+  unlock(&arena_lock);
+}
+
 void arena_free(Block *block, bool quarantine) {
+  if (block->is_packed) return free_packed(block);
   close_guards_if_any(block);
   size_t bytes = span_bytes(block->body);
+  lock(&arena_lock); /* Whoever holds it may be reading the canaries, or taking the fence away. */
   quarantine &= block->fence != FENCE_NONE;
   if (quarantine) {
-    lock(&arena_lock); /* Whoever has paused the arena may be reading the canaries. */
     block->state = BLOCK_QUARANTINED;
-    unlock(&arena_lock);
     /* A large block waits without its pages, so that it does not push out all the others. */
-    block->zeroed = block->fence == FENCE_MARKER || bytes > limits.quarantine_bytes / 2;
+    block->zeroed = block->fence == FENCE_MARKER || bytes > LESSER(limits.quarantine_bytes, spare_bytes) / 2;
+    unlock(&arena_lock);
     if (block->zeroed)
       pages_close(block->fence, block->body.start, bytes);
     else
       pages_protect(block->fence, block->body.start, bytes);
+    lock(&arena_lock);
   }
-  lock(&arena_lock);
   live_bytes -= bytes;
+  count_small_block(block->size, -1);
+  if (bytes >= LARGE_BLOCK) notice_byte_limit();
   if (quarantine) {
     link_between(&quarantined, BY_AGE, block, NULL, quarantined.first);
     quarantined_blocks++;
     quarantined_bytes += resident_in_quarantine(block);
     quarantined_addresses += bytes;
     while (quarantined.last != block &&
-           (quarantined_blocks > QUARANTINE_BLOCKS || quarantined_bytes > limits.quarantine_bytes ||
-            quarantined_addresses > QUARANTINE_ADDRESSES))
+           (quarantined_blocks > QUARANTINE_BLOCKS || quarantined_addresses > QUARANTINE_ADDRESSES ||
+            quarantined_bytes > LESSER(limits.quarantine_bytes, spare_bytes)))
       release_oldest_quarantined();
   } else {
     add_to_free(block);
@@ -350,12 +572,22 @@ void arena_free(Block *block, bool quarantine) {
 
 static Span canary_after(const Block *block) { return (Span){block->data + block->size, block->body.end}; }
 static Span canary_before(const Block *block, size_t reach) {
-  return (Span){GREATER(block->body.start, block->data - reach), block->data};
+  return (Span){block->data - LESSER(reach, (size_t)(block->data - block->body.start)), block->data};
 }
-static bool is_intact(Span canary) { return !memcmp(canary.start, canary_image, span_bytes(canary)); }
 
-bool arena_has_damage(const Block *block) {
-  return !is_intact(canary_after(block)) || !is_intact(canary_before(block, CANARY_ALL));
+static bool is_intact(Span canary) {
+  size_t bytes = span_bytes(canary);
+  return !bytes || (*canary.start == (char)CANARY && !memcmp(canary.start, canary.start + 1, bytes - 1));
+}
+
+void arena_adopt_damaged(void) {
+  lock(&arena_lock);
+  for (CellPlace place = {0}; (place = cell_after(place)).cell;) {
+    char *data = cell_data(place);
+    if (!is_intact((Span){place.span.start, data}) || !is_intact((Span){data + place.cell->size, place.span.end}))
+      adopt(place);
+  }
+  unlock(&arena_lock);
 }
 
 static Span take_damage(Span canary) {

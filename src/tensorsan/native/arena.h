@@ -5,7 +5,10 @@
  *     | fence | closed pages | canary | data | canary | fence |
  *     slot.start             body.start               body.end  slot.end
  *
- * Slots are never merged or moved, so an address finds its block without a lock, also in a signal handler. */
+ * Slots are never merged or moved, so an address finds its block without a lock, also in a signal handler.
+ *
+ * A small allocation can instead be packed into a cell (cells.h). That has canaries but no fence, and no Block until
+ * something needs one. */
 #pragma once
 
 #include "life.h"
@@ -24,13 +27,14 @@ struct Block {
   Span body;
   uint32_t generation;
   uint8_t state, fence, size_class;
-  bool zeroed;
+  bool zeroed, is_packed, has_huge_pages;
+  uint16_t maker; /* For blocks.c. */
   Links by_size, by_age;
   Life life;
 };
 
 typedef struct {
-  size_t hole_slots;       /* How many slots may have a mapping of their own. */
+  size_t hole_slots;       /* How many slots may have a mapping of their own at one time. */
   size_t slots;            /* How many slots there may be in all. */
   size_t quarantine_bytes; /* How much freed memory may stay resident for the sake of use-after-free. */
   bool markers;
@@ -40,13 +44,46 @@ typedef struct {
 ArenaLimits arena_default_limits(void);
 bool arena_init(ArenaLimits limits);
 
-/* NULL if the arena cannot serve it. `alignment` is a power of two. */
-Block *arena_allocate(size_t size, size_t alignment);
+typedef struct {
+  size_t size;
+  uint32_t alignment, offset; /* The address is `offset` past a multiple of `alignment`, a power of two up to 64. */
+  bool huge_pages;
+} Request;
+
+/* NULL if the arena cannot serve it. */
+Block *arena_allocate(Request request);
 void arena_zero(Block *block);
 /* A quarantined block faults when it is touched, until newer ones push it out. */
 void arena_free(Block *block, bool quarantine);
 bool arena_is_full(void);
 
+/* All that is remembered about a packed allocation that has no block. */
+typedef struct {
+  const Site *made;
+  const char *made_by;
+  bool from_numpy;
+} Birth;
+
+static inline void block_set_birth(Block *block, const Birth *birth) {
+  block->life.made = birth->made;
+  block->life.made_by = birth->made_by;
+  block->life.from_numpy = birth->from_numpy;
+  block->life.seen_by_torch = !birth->from_numpy;
+}
+
+/* Whether an allocation of this size can be packed, and how many live ones that could be have slots. */
+bool arena_is_small(size_t size);
+size_t arena_small_blocks(void);
+/* Returns the data, or NULL. */
+char *arena_pack(Request request, const Birth *birth);
+/* The block of the live packed allocation at the address, which is made now if it has none. Otherwise NULL. */
+Block *arena_adopt(const void *address);
+/* Gives a block to each packed allocation whose canaries have changed. */
+void arena_adopt_damaged(void);
+/* If set, it says whether `arena_find_live` is to adopt. */
+extern bool (*_Atomic arena_may_adopt)(void);
+
+bool arena_holds(const void *address);
 /* The block whose slot holds the address, in any state, or NULL. */
 Block *arena_find(const void *address);
 /* Every block in turn, for `index` from 0 until NULL. */
@@ -62,15 +99,15 @@ static inline Block *block_if_live(BlockRef ref) {
 /* The live block that holds the address. One past its end counts. */
 static inline Block *arena_find_live(const void *address) {
   Block *block = arena_find(address);
+  if (!block && arena_may_adopt && arena_holds(address) && arena_may_adopt()) block = arena_adopt(address);
   return block && block->state == BLOCK_LIVE && (size_t)((const char *)address - block->data) <= block->size ? block
                                                                                                              : NULL;
 }
 
 /* The changed canary bytes on one side of the data, looking `reach` bytes before it. Mends them. */
 #define CANARY_NEAR 64
-#define CANARY_ALL 4096
+#define CANARY_ALL SIZE_MAX
 Span arena_take_damage(Block *block, size_t reach);
-bool arena_has_damage(const Block *block);
 /* The same for a block that another thread may be freeing. If there is damage, `copy` is the block as it was. */
 Span arena_take_damage_if_live(BlockRef ref, size_t reach, Block *copy);
 
@@ -78,6 +115,11 @@ Span arena_take_damage_if_live(BlockRef ref, size_t reach, Block *copy);
  * False if the system refuses. Both may be called from the fault handler, and closing is free when none is open. */
 bool arena_open_guard(Block *block, const void *address);
 void arena_close_guards(void);
+
+bool arena_has_markers(void);
+bool arena_takes_many_mappings(void);
+/* Fills the holes around all but large blocks, which leaves them only their canaries, and makes few new ones. */
+void arena_give_back_mappings(void);
 
 /* Holds off every allocation and free, as a fork needs. */
 void arena_pause(void);

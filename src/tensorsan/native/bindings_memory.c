@@ -1,6 +1,7 @@
 /* Looking at memory. */
 #include "bindings.h"
 
+#include "allocators.h"
 #include "collect.h"
 #include "pattern.h"
 #include "poison.h"
@@ -68,6 +69,20 @@ FUNCTION(first_outside) {
   return PyErr_Occurred() ? NULL : PyLong_FromVoidPtr(view_first_outside(&view, low, high));
 }
 
+FUNCTION(set_numpy_huge_pages) {
+  int for_empty, for_zeros;
+  PARSE("pp", &for_empty, &for_zeros);
+  allocators_set_huge_pages(for_empty, for_zeros);
+  Py_RETURN_NONE;
+}
+
 PyMethodDef memory_functions[] = {
-    ENTRY(arguments_in), ENTRY(peek), ENTRY(memory), ENTRY(block_at), ENTRY(count_unwritten), ENTRY(first_outside), {0},
+    ENTRY(arguments_in),
+    ENTRY(peek),
+    ENTRY(memory),
+    ENTRY(block_at),
+    ENTRY(count_unwritten),
+    ENTRY(first_outside),
+    ENTRY(set_numpy_huge_pages),
+    {0},
 };

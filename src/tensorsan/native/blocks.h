@@ -3,8 +3,15 @@
 
 #include "threads.h"
 
-Block *block_make(size_t size, size_t alignment, bool from_numpy);
+typedef enum { FOR_TORCH, FOR_NUMPY, FOR_NUMPY_ZEROED } Purpose;
+
+/* Returns the data, or NULL if the library's own allocator has to serve it. */
+void *block_make(Request request, Purpose purpose);
+/* The live block that `block_make` returned this for, or NULL. */
+Block *block_of(void *data);
 void block_free(Block *block);
+/* For an address in the arena that is freed, but that `block_of` does not know. */
+void block_report_bad_free(void *data);
 
 /* Takes the dtype and shape from the first view of it. A view of only a part gives a flat shape. */
 void block_describe(Block *block, const View *view);

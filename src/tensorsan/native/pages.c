@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #ifndef MADV_GUARD_INSTALL
@@ -15,6 +16,7 @@
 #define MAP_FIXED_NOREPLACE 0x100000
 #endif
 
+#define LARGEST_UNCLAIMED (256 * MIB)
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
 
@@ -30,12 +32,48 @@ bool pages_have_markers(void) {
   return works;
 }
 
-size_t pages_mapping_limit(void) {
-  char text[32] = {0};
-  int file = open("/proc/sys/vm/max_map_count", O_RDONLY | O_CLOEXEC);
+/* One of the first numbers in a file. Calls no allocator. */
+static size_t read_number(const char *path, int position, size_t fallback) {
+  char text[160] = {0}, *next = text;
+  int file = open(path, O_RDONLY | O_CLOEXEC);
   bool known = file >= 0 && read(file, text, sizeof text - 1) > 0;
   if (file >= 0) close(file);
-  return known ? strtoul(text, NULL, 10) : 65530;
+  while (position--) strtoul(next, &next, 10);
+  return known ? strtoul(next, NULL, 10) : fallback;
+}
+
+size_t pages_mapping_limit(void) { return read_number("/proc/sys/vm/max_map_count", 0, 65530); }
+
+size_t pages_count_mappings(void) {
+  char text[4096];
+  size_t lines = 0;
+  int file = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+  for (ssize_t length; file >= 0 && (length = read(file, text, sizeof text)) > 0;)
+    while (length--) lines += text[length] == '\n';
+  if (file >= 0) close(file);
+  return lines;
+}
+
+static size_t limit_on(int resource) {
+  struct rlimit limit;
+  return getrlimit(resource, &limit) || limit.rlim_cur == RLIM_INFINITY ? SIZE_MAX : limit.rlim_cur;
+}
+
+size_t pages_byte_limit(void) {
+  size_t addresses = limit_on(RLIMIT_AS), data = limit_on(RLIMIT_DATA);
+  return LESSER(addresses, data);
+}
+
+static size_t left_of(int resource, int position_in_statm) {
+  size_t limit = limit_on(resource);
+  if (limit == SIZE_MAX) return limit;
+  size_t used = read_number("/proc/self/statm", position_in_statm, 0) * page_size;
+  return limit - LESSER(used, limit);
+}
+
+size_t pages_bytes_left(void) {
+  size_t addresses = left_of(RLIMIT_AS, 0), data = left_of(RLIMIT_DATA, 5);
+  return LESSER(addresses, data);
 }
 
 static bool map_exactly(char *start, size_t bytes, int protection, int flags) {
@@ -48,7 +86,11 @@ static bool map_exactly(char *start, size_t bytes, int protection, int flags) {
   return false;
 }
 
-bool pages_map(char *start, size_t bytes) { return map_exactly(start, bytes, READ_WRITE, 0); }
+/* Linux refuses a mapping that claims more memory than it has, and to fork a process with one. An impossible size must
+ * fail as it would in malloc, but small mappings that have merged must not. */
+bool pages_map(char *start, size_t bytes) {
+  return map_exactly(start, bytes, READ_WRITE, bytes < LARGEST_UNCLAIMED ? MAP_NORESERVE : 0);
+}
 
 void *pages_table(size_t bytes) {
   void *table = mmap(NULL, bytes, READ_WRITE, ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -90,6 +132,16 @@ void pages_close_for_reading(Fence fence, char *start, size_t bytes) {
 
 void pages_zero(char *start, size_t bytes) {
   if (madvise(start, bytes, MADV_DONTNEED)) memset(start, 0, bytes); /* Locked pages cannot be dropped. */
+}
+
+void pages_copy_sparsely(char *start, const char *source, size_t bytes) {
+  for (size_t done = 0, part; done < bytes; done += part) {
+    part = LESSER(bytes - done, (size_t)(page_start(start + done) + page_size - (start + done)));
+    /* Reading a page that was never written takes no memory. */
+    const char *decisive = (source ? source : start) + done;
+    if (!*decisive && !memcmp(decisive, decisive + 1, part - 1)) continue;
+    source ? memcpy(start + done, decisive, part) : memset(start + done, 0, part);
+  }
 }
 
 bool pages_are_mapped(const char *start, size_t bytes) {

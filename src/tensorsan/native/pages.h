@@ -17,6 +17,11 @@ static inline char *page_start(const void *address) { return (char *)((uintptr_t
 void pages_init(void);
 bool pages_have_markers(void);
 size_t pages_mapping_limit(void);
+/* Slow. */
+size_t pages_count_mappings(void);
+/* The lower of the limits on address space and on data, and how much of it is left. SIZE_MAX if there is none. */
+size_t pages_byte_limit(void);
+size_t pages_bytes_left(void);
 
 /* Maps zeroed memory exactly at `start`. Never replaces another mapping. */
 bool pages_map(char *start, size_t bytes);
@@ -36,6 +41,8 @@ bool pages_open_for_reading(Fence fence, char *start, size_t bytes);
 void pages_close_for_reading(Fence fence, char *start, size_t bytes);
 
 void pages_zero(char *start, size_t bytes);
+/* Copies to memory that is zero, or with no `source` makes memory zero. Neither touches a page that stays zero. */
+void pages_copy_sparsely(char *start, const char *source, size_t bytes);
 bool pages_are_mapped(const char *start, size_t bytes);
 /* Whether another process may be able to write there. Slow. */
 bool pages_are_shared(const char *address);

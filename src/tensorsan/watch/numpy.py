@@ -33,6 +33,10 @@ def watch(numpy: Any, light: bool) -> None:
     _core.know("array", numpy.ndarray)
     if not hasattr(native, "get_handler_name") or not _core.take_numpy_allocator(native._ARRAY_API):
         _core.unchecked("overruns of NumPy's arrays", f"NumPy {numpy.__version__}'s allocator could not be replaced")
+    huge_pages = native._set_madvise_hugepage(False)  # It returns the setting, and is older than the getter.
+    native._set_madvise_hugepage(huge_pages)
+    version = tuple(map(int, numpy.__version__.split(".")[:2]))
+    _core.set_numpy_huge_pages(huge_pages, huge_pages and version >= (2, 2))
     members = vars(numpy.ndarray)
     for name in ("ctypes", "__array_interface__"):
         _core.wrap(members[name], "array_address", f".{name}")

@@ -1,0 +1,175 @@
+"""What a correct program could notice of the allocator, and the faults that must still be found where it holds back."""
+
+import _ctypes
+import ctypes
+import itertools
+import mmap
+import os
+import resource
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from support import build
+from support.cases import faulty, legal, unchecked
+
+lib = build.plain()
+OWNER = str(build.build("owner.cpp", "c++", "-fno-builtin"))
+MB = 1 << 20
+HOARD = 12_000  # More small tensors than get a page each.
+
+
+def status(field):
+    """In bytes: 0 is the address space, 1 resident memory and 5 data."""
+    return int(Path("/proc/self/statm").read_text().split()[field]) * mmap.PAGESIZE
+
+
+@legal
+def zeros_stay_out_of_memory_when_their_places_are_reused():
+    before = status(1)
+    for size in (MB, MB, 3 * MB, 3 * MB, 512 * MB):
+        arrays = [np.zeros(size, np.uint8) for _ in range(min(60, 1024 * MB // size))]
+        assert status(1) - before < 16 * MB
+        del arrays
+
+
+@legal
+def zeros_stay_out_of_memory_when_they_are_cut():
+    array = np.zeros(256 * MB, np.uint8)
+    array[5] = 7
+    before = status(1)
+    array.resize(200 * MB, refcheck=False)
+    assert status(1) - before < 16 * MB and array[:8].tolist() == [0, 0, 0, 0, 0, 7, 0, 0]
+
+
+@legal
+def arrays_are_aligned_no_further_than_malloc_does():
+    sizes = [*range(1, 200), 4096, 65536, 4 * MB, 4 * MB + 16, 4 * MB + 48]
+    for make in (np.empty, np.zeros):
+        assert {make(size, np.uint8).ctypes.data % 32 for size in sizes} == {16}
+    assert {np.empty(size, np.uint8).ctypes.data % 64 for size in sizes[-3:]} == {16}
+    assert {torch.empty(size, dtype=torch.uint8).data_ptr() % 64 for size in sizes} == {0}
+
+
+@legal
+@unchecked("some small tensors")
+def hoards_keep_their_values_and_alignment():
+    tensors = [torch.full((1 + i % 40,), i) for i in range(HOARD)]
+    arrays = [np.full(1 + i % 40, i) for i in range(3000)]
+    del tensors[::2], arrays[::2]
+    zeros = [np.zeros(1 + i % 40, int) for i in range(8000)]
+    for array in arrays[-50:]:
+        array.resize(len(array) + 3, refcheck=False)
+    assert not any(array.any() for array in zeros)
+    assert all((x == 2 * i + 1).all() and x.data_ptr() % 64 == 0 for i, x in enumerate(tensors))
+    assert all(x[0] == 2 * i + 1 and x.ctypes.data % 32 == 16 for i, x in enumerate(arrays))
+
+
+@legal
+def a_hoard_takes_little_memory_and_gives_it_back():
+    _crowd = [torch.zeros(1) for _ in range(HOARD)]
+    before = status(1)
+    hoard = [torch.zeros(250) for _ in range(30_000)]
+    held = status(1) - before
+    del hoard
+    assert held < 30_000 * 2000 and status(1) - before < held - 30_000 * 800
+
+
+@faulty("out-of-bounds-write", "just past the end of a float32[4] tensor")
+def overrun_in_a_hoard(fixed):
+    hoard = [torch.zeros(4) for _ in range(HOARD)]
+    lib.fill(hoard[-7].data_ptr(), 0, 4 if fixed else 5, 1)  # CULPRIT
+
+
+@faulty("out-of-bounds-write", "before the start")
+def underrun_in_a_hoard_of_arrays(fixed):
+    hoard = [np.zeros(4, np.float32) for _ in range(HOARD)]
+    lib.fill(hoard[-7].ctypes.data, 0 if fixed else -1, 4, 1)  # CULPRIT
+
+
+@faulty("out-of-bounds-read")
+def overread_beside_a_hoard(fixed):
+    _hoard = [torch.zeros(4) for _ in range(HOARD)]
+    x = torch.ones(16)
+    lib.total(x.data_ptr(), 0, 16 if fixed else 17)  # CULPRIT
+
+
+@faulty("use-after-free")
+def use_after_free_beside_a_hoard(fixed):
+    _hoard = [torch.zeros(4) for _ in range(HOARD)]
+    x = torch.ones(16)
+    lib.total((x if fixed else x + 1).data_ptr(), 0, 16)  # CULPRIT
+
+
+@faulty("out-of-bounds-write")
+def overrun_by_many_rows_among_many_tensors(fixed):
+    tables = [torch.zeros(64, 1024) for _ in range(1500)]
+    row = 63 if fixed else 75
+    lib.fill(tables[-2].data_ptr(), 1024 * row, 1024 * row + 4, 1)  # CULPRIT
+
+
+def fill_up_under(limit, field):
+    """As much fits as would without tensorsan, also after memory has been freed."""
+    torch.set_num_threads(1)
+    resource.setrlimit(limit, (status(field) + 400 * MB, resource.RLIM_INFINITY))
+    for size, count in ((MB, 330), (40 * MB, 8), (3 * MB, 110), (64, 20_000), (100_000, 3000)):
+        mmap.mmap(-1, 320 * MB, flags=mmap.MAP_PRIVATE).close()
+        tensors = [torch.zeros(size, dtype=torch.uint8) for _ in range(count)]
+        assert all(x.data_ptr() for x in tensors[:400])
+        del tensors
+
+
+@legal
+def under_a_limit_on_address_space():
+    fill_up_under(resource.RLIMIT_AS, 0)
+
+
+@legal
+def under_a_limit_on_data():
+    fill_up_under(resource.RLIMIT_DATA, 5)
+
+
+@legal
+def memoryview_that_was_released():
+    data = bytearray(b"\1" * 64)
+    with memoryview(data) as view:
+        x = torch.frombuffer(view, dtype=torch.uint8)
+    assert x.sum() == 64
+
+
+@faulty("use-after-free", "native code has freed")
+def library_that_was_loaded_again(fixed):
+    for last in (False, False, True):
+        owner = ctypes.CDLL(OWNER)
+        owner.by_new.restype = ctypes.c_void_p
+        address = ctypes.c_void_p(owner.by_new(32))
+        x = torch.frombuffer((ctypes.c_float * 32).from_address(address.value), dtype=torch.float32)
+        x = x if last and not fixed else x.clone()
+        owner.by_delete(address)
+        x.sum()  # CULPRIT
+        _ctypes.dlclose(owner._handle)
+        assert os.path.basename(OWNER) not in Path("/proc/self/maps").read_text()
+
+
+@legal
+@unchecked("only a sample")
+def protection_is_rationed_by_counts():
+    """The same blocks are protected however long the loop takes, and so the same ones are not reused at once."""
+
+    def reuses(pause):
+        reading, writing = os.pipe()
+        if not (child := os.fork()):
+            addresses = []
+            for step in range(2500):
+                x = torch.zeros(20_000)
+                addresses.append(x.data_ptr())
+                lib.keep(addresses[-1])
+                del x
+                time.sleep(pause if step % 500 == 0 else 0)
+            os.write(writing, bytes(a == b for a, b in itertools.pairwise(addresses)))
+            os._exit(0)
+        os.waitpid(child, 0)
+        return os.read(reading, 4096)
+
+    assert reuses(0) == reuses(0.05)
