@@ -12,7 +12,7 @@ typedef unsigned long long Address;
 
 #define ENTRY(name) {#name, core_##name, METH_VARARGS, NULL}
 
-extern PyMethodDef hook_functions[], torch_functions[], memory_functions[], sandbox_functions[];
+extern PyMethodDef hook_functions[], flow_functions[], torch_functions[], memory_functions[], sandbox_functions[];
 
 /* Resets what the threads that a child does not have may have been holding. */
 void after_fork_in_child(void);

@@ -7,6 +7,8 @@
 #include "device.h"
 #include "heap.h"
 #include "loads.h"
+#include "numpy_flow.h"
+#include "readouts.h"
 #include "routes.h"
 
 static Hook hook_named(const char *name) {
@@ -16,7 +18,9 @@ static Hook hook_named(const char *name) {
   } hooks[] = {
       {"extension", route_extension},
       {"script_method", route_script_method},
-      {"backward", hook_backward},
+      {"backward", hook_backward_roots},
+      {"print", hook_print},
+      {"array_copy", hook_array_copy},
       {"ctypes", route_ctypes},
       {"cffi", route_cffi},
       {"numba", route_numba},

@@ -9,14 +9,15 @@
 #include "device.h"
 #include "heap.h"
 #include "metadata.h"
-#include "poison.h"
+#include "numpy_flow.h"
+#include "readouts.h"
 #include "saved.h"
-
-#define REDUCE_WHERE 6 /* The place of `where` among the arguments of `ufunc.reduce`. */
+#include "shadow.h"
 
 static Block *expose_view(Invocation *invocation, const View *view, const Site *site) {
   Block *block = arena_find_live(view->base);
   if (!block) return NULL;
+  shadow_drop(block);
   block_describe(block, view);
   block_expose(invocation->thread, block, site, invocation_name(invocation));
   return block;
@@ -65,10 +66,10 @@ PyObject *hook_to_numpy(Invocation *invocation) {
     metadata_report(tensor_storage(tensor), &view, false, DEVICE_HOST);
     call_pop(invocation->thread);
   }
-  Block *block = result && collect_array_view(result, &view)
-                     ? expose_view(invocation, &view, site_of_user(frame_current()))
-                     : NULL;
-  if (block) share_with_numpy(block, &view);
+  Block *block = result && collect_array_view(result, &view) ? arena_find_live(view.base) : NULL;
+  if (!block) return result;
+  if (!settings.light) readout_array(invocation->thread, block, &view);
+  share_with_numpy(expose_view(invocation, &view, site_of_user(frame_current())), &view);
   return result;
 }
 
@@ -76,8 +77,10 @@ PyObject *hook_to_dlpack(Invocation *invocation) {
   PyObject *result = invoke(invocation);
   View view;
   Block *block;
-  if (result && invocation->count && expose_tensor(invocation, invocation->items[0], NULL, &view, &block) && block)
+  if (result && invocation->count && expose_tensor(invocation, invocation->items[0], NULL, &view, &block) && block) {
+    if (!settings.light) readout_array(invocation->thread, block, &view);
     share_with_numpy(block, &view);
+  }
   return result;
 }
 
@@ -86,6 +89,7 @@ PyObject *hook_tensor_read(Invocation *invocation) {
   const TensorImpl *tensor = tensor_of(invocation->self);
   Block *block = tensor_read(tensor, &view) == TENSOR_PLAIN ? arena_find_live(view.base) : NULL;
   if (block) copy_read(block), block->life.last_read = tick();
+  if (block && view_fits(&view)) readout_storage(invocation->thread, block, &view);
   return invoke(invocation);
 }
 
@@ -102,8 +106,8 @@ PyObject *hook_to_list(Invocation *invocation) {
     metadata_report_input(tensor, &view, false);
   else if (!block)
     heap_check(tensor, &view);
-  else if (poison_fills(block, &view)) /* A list of a partly written tensor is only a copy. */
-    poison_check_read(block, &view);
+  else if (view_span(&view).end <= block->data + block->size)
+    readout_list(thread, block, &view);
   PyObject *result = hook_tensor_read(invocation);
   if (call_reopen(thread, invocation)) metadata_end_call(call), call_pop(thread);
   return result;
@@ -140,6 +144,7 @@ PyObject *hook_storage_address(Invocation *invocation) {
   Block *block = result && PyLong_CheckExact(result) ? arena_find_live(PyLong_AsVoidPtr(result)) : NULL;
   if (block) {
     View whole = view_of_bytes(block->data, block->size);
+    shadow_drop(block);
     block_expose(invocation->thread, block, site_of_user(frame_current()), invocation_name(invocation));
     address_note(invocation->thread, &whole, result, block->life.exposed);
   } else if (result && PyLong_CheckExact(result)) {
@@ -170,18 +175,6 @@ PyObject *hook_array_address(Invocation *invocation) {
   return invoke(invocation);
 }
 
-/* Only the user's own: libraries compute on half-filled arrays, where a NaN would make NumPy warn. */
-PyObject *hook_array_empty(Invocation *invocation) {
-  PyObject *result = invoke(invocation);
-  const Site *site = torch_layout.tensor_type ? site_at(frame_current()) : NULL;
-  View view;
-  Block *block = result && site && site->owner == OWNER_USER && collect_array_view(result, &view)
-                     ? arena_find_live(view.base)
-                     : NULL;
-  if (block && block->life.made == site) block_describe(block, &view), poison_block(block, view.dtype, site);
-  return result;
-}
-
 static void recheck_array(PyObject *object, const char *writer) {
   View view;
   if (object && PyTuple_Check(object))
@@ -203,7 +196,7 @@ static void note_write_to_copy(Invocation *invocation, PyObject *array) {
 /* Anything in NumPy that may write to an array it is given. */
 PyObject *hook_array_write(Invocation *invocation) {
   if (invocation->thread->depth) boundary_note_callback(invocation->thread, frame_current());
-  PyObject *result = invoke(invocation);
+  PyObject *result = numpy_flow_call(invocation, invocation->wrapper->hook == hook_ufunc);
   bool is_assignment = invocation->wrapper->style == STYLE_SET_ITEM;
   if (PyErr_Occurred() || (!result && !is_assignment)) return result;
   if (invocation->self && (is_assignment || result == Py_None)) note_write_to_copy(invocation, invocation->self);
@@ -219,28 +212,8 @@ PyObject *hook_array_write(Invocation *invocation) {
   return result;
 }
 
-static bool is_masked(const Invocation *invocation) {
-  if (invocation->positional > REDUCE_WHERE) return invocation->items[REDUCE_WHERE] != Py_True;
-  if (invocation->keywords)
-    return PyDict_GetItemString(invocation->keywords, "where") &&
-           PyDict_GetItemString(invocation->keywords, "where") != Py_True;
-  for (Py_ssize_t i = invocation->positional; i < invocation->count; i++)
-    if (!PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(invocation->names, i - invocation->positional), "where"))
-      return invocation->items[i] != Py_True;
-  return false;
-}
-
-/* A ufunc or its `reduce`. Its operands are looked at afterwards, when those that were outputs have been written. */
+/* A ufunc or its `reduce`. */
 PyObject *hook_ufunc(Invocation *invocation) {
-  PyObject *result = invocation->wrapper->style == STYLE_VECTORCALL ? hook_array_write(invocation) : invoke(invocation);
-  Thread *thread = invocation->thread;
-  View view;
-  for (Py_ssize_t i = 0; result && i < invocation->positional; i++) {
-    Block *block = collect_array_view(invocation->items[i], &view) ? arena_find_live(view.base) : NULL;
-    if (!block || !block->life.poisoned_as || !block->life.seen_by_torch || is_masked(invocation)) continue;
-    if (!call_push(thread, CALL_QUIET, invocation, invocation_name(invocation), frame_current())) break;
-    poison_check_read(block, &view);
-    call_pop(thread);
-  }
-  return result;
+  return invocation->wrapper->style == STYLE_VECTORCALL ? hook_array_write(invocation)
+                                                        : numpy_flow_call(invocation, true);
 }

@@ -13,6 +13,5 @@ PyObject *hook_storage_address(Invocation *invocation);
 PyObject *hook_storage_move(Invocation *invocation);
 
 PyObject *hook_array_address(Invocation *invocation);
-PyObject *hook_array_empty(Invocation *invocation);
 PyObject *hook_ufunc(Invocation *invocation);
 PyObject *hook_array_write(Invocation *invocation);

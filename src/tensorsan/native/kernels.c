@@ -2,20 +2,17 @@
 
 #include "blocks.h"
 #include "copies.h"
+#include "flow.h"
 #include "heap.h"
 #include "metadata.h"
 #include "poison.h"
 #include "saved.h"
-
-static bool is_zero(const Value *value) {
-  return (value->tag == torch_layout.tag_int && !value->integer) ||
-         (value->tag == torch_layout.tag_double && value->real == 0);
-}
+#include "torch_state.h"
 
 Use operator_use(const Operator *operator, Values inputs, int position) {
   Use use = position < operator->count ? operator->uses[position] : USE_UNKNOWN;
   if (position || operator->beta < 0 || operator->beta >= inputs.end - inputs.start ||
-      !is_zero(&inputs.start[operator->beta]))
+      !value_is_zero(&inputs.start[operator->beta]))
     return use;
   return use == USE_UPDATE ? USE_OVERWRITE : use == USE_READ ? USE_METADATA : use;
 }
@@ -24,18 +21,6 @@ static bool writes_to(const Call *call, const Block *block) {
   for (int i = 0; i < call->block_count; i++)
     if (call->blocks[i].block == block && call->written >> i & 1) return true;
   return false;
-}
-
-static void track_poison(Call *call, Block *block, const View *view, Use use) {
-  if (use == USE_READ || use == USE_UPDATE ||
-      (use == USE_ACCUMULATE && call->operator->flags & OPERATOR_ADDS && poison_fills(block, view))) {
-    poison_check_read(block, view);
-  } else if ((use == USE_MOVE || use == USE_SELECT || use == USE_ACCUMULATE) && poison_remains(block)) {
-    call->poison_source = block_ref(block);
-    call->may_compute = use != USE_MOVE;
-    call->all_poison = call->operator->flags & OPERATOR_CONVERTS && poison_fills(block, view);
-    if (call->operator->flags & OPERATOR_CONVERTS) call->converted = *view;
-  }
 }
 
 /* Returns whether it is a plain tensor. */
@@ -76,13 +61,11 @@ static bool start_tensor(Thread *thread, Call *call, const TensorImpl *tensor, U
   if (use_writes(use)) {
     if (life->copy_state) copy_written(thread, call, block);
     call->wrote_saved |= saved_seal_if_hidden(tensor, &view);
-    if (use == USE_OVERWRITE && life->poisoned_as && view.storage_bytes == block->size && view_covers_storage(&view))
-      call->overwritten = block_ref(block);
   } else {
     life->last_read = thread->active_at;
     if (life->copy_state && !writes_to(call, block)) copy_read(block);
   }
-  if (life->poisoned_as) track_poison(call, block, &view, use);
+  call->meets_marks |= life->poisoned_as || life->shadow;
   /* Schemas do not say that running statistics are written. */
   call_add_block(call, block, use_writes(use) || call->operator->flags & OPERATOR_CHANGES_SAVED);
   return true;
@@ -102,6 +85,7 @@ void kernel_start(Thread *thread, Call *call, Values inputs) {
       if (value_is_tensor(item))
         plain &= start_tensor(thread, call, item->pointer, operator_use(operator, inputs, position));
   }
+  if (call->meets_marks || operator->flags & OPERATOR_READS_OUT) call->meets_marks = flow_start(thread, call, inputs);
   /* A wrapper, such as vmap's, is unwrapped further in, and that is where its data is seen. */
   call->opaque = plain && !(operator->flags & OPERATOR_COMPOSITE);
   /* torch's derivatives get their indices from a forward call that has been checked. */
@@ -110,46 +94,31 @@ void kernel_start(Thread *thread, Call *call, Values inputs) {
     operator_apply_rule(thread, operator, inputs);
 }
 
-static void end_tensor(Thread *thread, Call *call, const TensorImpl *tensor, Block *source) {
+static void end_tensor(Thread *thread, Call *call, const TensorImpl *tensor) {
   View view;
   Block *block = tensor_read(tensor, &view) == TENSOR_PLAIN ? arena_find_live(view.base) : NULL;
   /* Made in this call, or in the extension's call around it. A view of something older is not new. */
-  bool is_new = block && block->life.made_in == call_outermost(thread, call->frame)->serial;
-  if (!is_new && !(block && source)) return;
+  if (!block || block->life.made_in != call_outermost(thread, call->frame)->serial) return;
   if (!view_fits(&view) || view_span(&view).end > block->data + block->size) return;
   unsigned flags = call->operator->flags;
   const Call *caller = direct_caller(thread, call);
-  if (is_new) {
-    if (!caller) block->life.dtype = NULL; /* The shape that the program sees, and not one from along the way. */
-    block_describe(block, &view);
-    block_check(block, CANARY_NEAR, DAMAGE_IN_THIS_CALL);
-    if (flags & OPERATOR_EMPTY && (!caller || call_is_foreign(caller)))
-      poison_block(block, view.dtype, call_site(call));
-    if (flags & OPERATOR_GROWS && !caller) poison_tail(block, call->kept_bytes, view.dtype, call_site(call));
-    if (flags & OPERATOR_MAY_COPY && !caller) copy_made(call, block, call->copy_source, flags & OPERATOR_SEEMS_A_VIEW);
-  }
-  if (!source) return;
-  /* Conversion changes the pattern's bits. */
-  if (call->all_poison && view.dtype != source->life.poisoned_as && view.storage_bytes == block->size &&
-      view_covers_storage(&view))
-    poison_block(block, view.dtype, source->life.poison.origin);
-  else if (call->may_compute)
-    poison_check_computed(source, block, &view);
-  else if (view.dtype == source->life.poisoned_as || view.dtype == dtype_byte)
-    poison_spread(source, block);
-  else if (flags & OPERATOR_CONVERTS && source->life.poisoned_as)
-    poison_convert(source, &call->converted, block, &view);
+  if (!caller) block->life.dtype = NULL; /* The shape that the program sees, and not one from along the way. */
+  block_describe(block, &view);
+  block_check(block, CANARY_NEAR, DAMAGE_IN_THIS_CALL);
+  if (flags & OPERATOR_EMPTY && (!caller || call_is_foreign(caller)) && !torch_fills_empty())
+    poison_fill(block, 0, view.dtype, call_site(call), caller != NULL);
+  if (flags & OPERATOR_GROWS && !caller && !torch_fills_empty())
+    poison_fill(block, call->kept_bytes, view.dtype, call_site(call), false);
+  if (flags & OPERATOR_MAY_COPY && !caller) copy_made(call, block, call->copy_source, flags & OPERATOR_SEEMS_A_VIEW);
 }
 
 void kernel_end(Thread *thread, Call *call, Values outputs) {
   metadata_end_call(call);
-  Block *source = block_if_live(call->poison_source);
-  if (!source && block_if_live(call->overwritten)) call->overwritten.block->life.poisoned_as = NULL;
+  if (call->meets_marks) flow_end(thread, call, outputs);
   for (int i = 0; call->written >> i; i++) {
     Block *block = call->written >> i & 1 ? block_if_live(call->blocks[i]) : NULL;
     if (!block) continue;
     block_check(block, CANARY_NEAR, DAMAGE_IN_THIS_CALL);
-    if (source && outputs.start == outputs.end) poison_spread(source, block);
     if (call->wrote_saved) {
       View whole = view_of_bytes(block->data, block->size);
       saved_recheck(&whole, call_site(call), call->name);
@@ -158,6 +127,6 @@ void kernel_end(Thread *thread, Call *call, Values outputs) {
   for (const Value *output = outputs.start; output < outputs.end; output++) {
     Values items = value_items(output);
     for (const Value *item = items.start; item < items.end; item++)
-      if (value_is_tensor(item)) end_tensor(thread, call, item->pointer, source);
+      if (value_is_tensor(item)) end_tensor(thread, call, item->pointer);
   }
 }

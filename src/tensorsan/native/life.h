@@ -5,12 +5,20 @@
 
 typedef struct Site Site;
 typedef struct Block Block;
+typedef struct Cause Cause;
+typedef struct Shadow Shadow;
 
 /* Names one allocation, as opposed to whatever uses its slot later. */
 typedef struct {
   Block *block;
   uint32_t generation;
 } BlockRef;
+
+/* Where a block's bad values come from. See causes.h. */
+typedef struct {
+  const Site *origin; /* The line that allocated the memory. */
+  const Cause *cause; /* The first call that computed with it, or NULL while it has only been copied. */
+} Mark;
 
 typedef enum { COPY_NONE, COPY_UNREAD, COPY_WRITTEN } CopyState;
 
@@ -24,7 +32,8 @@ typedef struct {
   uint8_t copy_state;
   uint8_t ndim;
 
-  const DType *poisoned_as;  /* Set while it may hold bytes that nothing wrote. */
+  const DType *poisoned_as;  /* Set while it may hold the pattern, or values computed from it. */
+  Shadow *shadow;            /* See shadow.h. */
   Span handed;               /* Holds every view of it that foreign code has been given or has returned. */
   uint64_t address_taken_at; /* When the program last asked for the address of all of it, in ticks. */
   uint64_t last_read;        /* In ticks. */
@@ -38,9 +47,11 @@ typedef struct {
   /* The rest means something only while the field that it belongs to is set, and is not cleared. */
   int64_t shape[MAX_DIMS];
   struct {
-    const Site *origin;
+    Mark mark;
     size_t witness; /* No poison lies before this offset. */
-    uint32_t scans;
+    uint16_t scans;
+    bool is_lazy;    /* Pages that nothing has touched are still to be filled. */
+    bool was_handed; /* To foreign code. */
   } poison;
   struct {
     BlockRef source;

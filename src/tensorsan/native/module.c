@@ -6,6 +6,7 @@
 #include "device.h"
 #include "events.h"
 #include "fault.h"
+#include "harm.h"
 #include "heap.h"
 #include "loads.h"
 #include "observer.h"
@@ -26,6 +27,7 @@ void after_fork_in_child(void) {
   threads_after_fork();
   verdict_after_fork();
   saved_after_fork();
+  poison_after_fork();
   heap_after_fork();
 }
 
@@ -185,7 +187,7 @@ PyMODINIT_FUNC PyInit__core(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorsan.watch._core", .m_size = -1,
                                    .m_methods = functions};
   PyObject *module = PyModule_Create(&definition);
-  PyMethodDef *topics[] = {hook_functions, torch_functions, memory_functions, sandbox_functions};
+  PyMethodDef *topics[] = {hook_functions, flow_functions, torch_functions, memory_functions, sandbox_functions};
   for (size_t i = 0; module && i < COUNT(topics); i++)
     if (PyModule_AddFunctions(module, topics[i])) Py_CLEAR(module);
   if (!module) return NULL;
@@ -193,6 +195,9 @@ PyMODINIT_FUNC PyInit__core(void) {
 #define FLAG_CONSTANT(name, bit) CONSTANT(name)
   ARGUMENT_USES(CONSTANT);
   OPERATOR_FLAGS(FLAG_CONSTANT);
+  CONSTANT(FILE_FORMATS);
+  CONSTANT(FILE_TRACES);
+  CONSTANT(FILE_SAVES);
   CONSTANT(ON_ERROR_STOP);
   CONSTANT(ON_ERROR_GO_ON);
   CONSTANT(ON_ERROR_ASK);

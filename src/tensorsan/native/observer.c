@@ -8,6 +8,7 @@
 #include "kernels.h"
 #include "metadata.h"
 #include "patch.h"
+#include "torch_state.h"
 #include "verdict.h"
 
 /* at::RecordFunctionCallback */
@@ -19,7 +20,6 @@ typedef struct {
 
 static ObserverMode mode;
 static const Thread *prober;
-static int (*exceptions_in_flight)(void);
 static const char *(*record_name)(const void *);
 
 static void probe(Thread *thread, const char *phase, const void *record) {
@@ -28,8 +28,6 @@ static void probe(Thread *thread, const char *phase, const void *record) {
   Py_XDECREF(callback("on_probe", "sK", phase, (unsigned long long)(uintptr_t)record));
   callback_leave(thread, gil);
 }
-
-static bool is_raising(void) { return exceptions_in_flight && exceptions_in_flight(); }
 
 static Values inputs_of(const void *record) {
   const Value *start = FIELD_AT(const Value *, record, record_inputs);
@@ -59,7 +57,7 @@ static void foreign_end(Thread *thread, Call *call, Values outputs) {
   if (!call->boundary) return;
   add_tensors(&call->boundary->results, outputs, NULL);
   call->boundary->no_result = outputs.start == outputs.end;
-  call->boundary->raised = call->boundary->no_result && is_raising();
+  call->boundary->raised = call->boundary->no_result && torch_is_raising();
   if (!call->boundary->no_result && outputs.start->tag == torch_layout.tag_double)
     call->boundary->number = outputs.start->real;
   boundary_after(thread, call);
@@ -110,7 +108,7 @@ static void observer_end(const void *record, void *context) {
   if (call->operator && call->kind != CALL_QUIET) {
     Values outputs = FIELD_AT(Values, record, record_outputs);
     /* Even a view of a released storage may be refused, with an error that says nothing of the cause. */
-    if (call->misfit_storage && is_raising())
+    if (call->misfit_storage && torch_is_raising())
       metadata_report(call->misfit_storage, &call->outsider, false, DEVICE_HOST);
     if (device) device_operator_end(thread, call, outputs);
     (call->kind == CALL_FOREIGN ? foreign_end : kernel_end)(thread, call, outputs);
@@ -132,7 +130,7 @@ static bool subscribe(void) {
   uint64_t (*add)(Subscription) =
       patch_symbol("libtorch_cpu.so", "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE");
   record_name = patch_symbol("libtorch_cpu.so", "_ZNK2at14RecordFunction4nameEv");
-  exceptions_in_flight = patch_symbol("libtorch_cpu.so", "_ZSt19uncaught_exceptionsv");
+  torch_state_init();
   if (!add || !record_name) return false;
   add((Subscription){abi_operator_start, observer_end, 1.0, {[0] = true}, true, true, false});
   /* Without their inputs: another reference to a gradient would keep autograd from reusing its memory. */

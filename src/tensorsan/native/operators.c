@@ -11,9 +11,11 @@ static const Operator *_Atomic table[TABLE_SIZE];
 
 static bool read_description(Operator *operator, PyObject *description) {
   PyObject *uses, *names;
-  if (!PyArg_ParseTuple(description, "IiO!O!", &operator->flags, &operator->beta, &PyBytes_Type, &uses, &PyTuple_Type,
-                        &names))
+  unsigned long long positions;
+  if (!PyArg_ParseTuple(description, "IiiKO!O!", &operator->flags, &operator->beta, &operator->dim, &positions,
+                        &PyBytes_Type, &uses, &PyTuple_Type, &names))
     return false;
+  operator->positions = positions;
   operator->count = (int)LESSER(LESSER(PyBytes_GET_SIZE(uses), PyTuple_GET_SIZE(names)), MAX_OPERATOR_ARGUMENTS);
   memcpy(operator->uses, PyBytes_AS_STRING(uses), (size_t)operator->count);
   for (int i = 0; i < operator->count; i++) {

@@ -2,6 +2,8 @@
 
 #include <wchar.h>
 
+#include "flags.h"
+
 #define CHUNK_BYTES 512
 #define SMALL_VIEW 1024
 #define PACKED_REACH (16 * KIB)
@@ -9,25 +11,29 @@
 #define SMALL_BYTE 16 /* Less than any part of the pattern. */
 #define SMALL_SHORT 4096
 
-typedef struct {
-  size_t unit;
-  uint64_t bits; /* Repeated to fill a word. */
-  uint64_t mask; /* The bits that arithmetic leaves alone. */
-  bool is_rare;  /* One unit is evidence enough. */
-} Pattern;
-
-static Pattern pattern_for(const DType *dtype) {
-  if (dtype->float_size == 8) return (Pattern){8, 0x7FF4A5C3D1E7B29F, ~(uint64_t)0x8008000000000000, true};
+Pattern pattern_for(const DType *dtype) {
+  /* A double's payload begins with a float's, so a conversion between the two keeps it. */
+  if (dtype->float_size == 8) return (Pattern){8, 0x7FF4B87A31E7B29F, 0x7FF7FFFFE0000000, true};
   if (dtype->float_size == 4) return (Pattern){4, 0x7FA5C3D17FA5C3D1, 0x7FBFFFFF7FBFFFFF, true};
   if (!strcmp(dtype->name, "bfloat16")) return (Pattern){2, 0x7FA57FA57FA57FA5, 0x7FBF7FBF7FBF7FBF, true};
   if (dtype->float_size == 2) return (Pattern){2, 0x7D5B7D5B7D5B7D5B, 0x7DFF7DFF7DFF7DFF, true};
   if (dtype->itemsize == 8) return (Pattern){8, 0x5A7E11C380000000, 0xFFFFFFFF00000000, true};
-  if (dtype->itemsize == 4) return (Pattern){4, 0x5A7E90005A7E9000, 0xFFFFE000FFFFE000, false};
+  /* Negative, since a run of time stamps or offsets passes through any positive value. */
+  if (dtype->itemsize == 4) return (Pattern){4, 0xA57E9000A57E9000, 0xFFFFE000FFFFE000, false};
   return (Pattern){8, 0x5BC37E11D9A7E2B5, ~(uint64_t)0, true}; /* Narrow elements are judged by the word around them. */
 }
 
-void pattern_fill(Span span, const DType *dtype) {
-  uint64_t bits = pattern_for(dtype).bits;
+bool pattern_is_shared(const DType *a, const DType *b) {
+  return a == b || (a->float_size > 1 && a->float_size == b->float_size && pattern_for(a).bits == pattern_for(b).bits);
+}
+
+void pattern_fill_as(Span span, const DType *dtype, bool is_quiet) {
+  Pattern pattern = pattern_for(dtype);
+  uint64_t bits = pattern.bits;
+  if (is_quiet && dtype->float_size > 1) /* The quiet bit is the one that the mask leaves out below the sign. */
+    bits |= ~pattern.mask & (pattern.unit == 2   ? 0x7FFF7FFF7FFF7FFF
+                             : pattern.unit == 4 ? 0x7FFFFFFF7FFFFFFF
+                                                 : 1ull << 51);
   char *at = span.start;
   for (; at < span.end && (uintptr_t)at % 8; at++) *at = (char)(bits >> (uintptr_t)at % 8 * 8);
   if ((uint32_t)bits == bits >> 32 && at < span.end) { /* libc has the widest stores. */
@@ -36,17 +42,6 @@ void pattern_fill(Span span, const DType *dtype) {
   }
   for (; at + 8 <= span.end; at += 8) *(uint64_t *)at = bits;
   for (; at < span.end; at++) *at = (char)(bits >> (uintptr_t)at % 8 * 8);
-}
-
-bool pattern_in_number(double number, const DType *dtype) {
-  if (number == number || !dtype || dtype->float_size < 4) return false;
-  Pattern pattern = pattern_for(dtype);
-  uint64_t bits = pattern.bits;
-  if (pattern.unit == 8)
-    memcpy(&bits, &number, 8);
-  else
-    memcpy(&bits, &(float){(float)number}, 4);
-  return !((bits ^ pattern.bits) & pattern.mask);
 }
 
 typedef struct {
@@ -149,7 +144,9 @@ static Search plan_search(const View *view, const DType *dtype, PatternMatch mat
                    .storage = view_storage(view),
                    .itemsize = view->dtype->itemsize,
                    .is_small = view_numel(view) <= SMALL_VIEW};
-  if (view->dtype != dtype) { /* Seen as another type, anything is an ordinary value, so a whole word has to match. */
+  if (!pattern_is_shared(
+          view->dtype,
+          dtype)) { /* Seen as another type, anything is an ordinary value, so a whole word has to match. */
     search.pattern = (Pattern){8, search.pattern.bits, ~(uint64_t)0, true};
   }
   return search;
@@ -203,21 +200,13 @@ char *pattern_find(const View *view, Span window, const DType *dtype, PatternMat
   return seeks_strays ? find_strays(view, dtype).first : search.found;
 }
 
-void pattern_carry(const View *from, const View *to) {
-  Search search = plan_search(from, from->dtype, PATTERN_UNTOUCHED);
-  bool has_strays = find_strays(from, from->dtype).total;
-  int64_t index[MAX_DIMS] = {0};
-  char *source = from->data, *target = to->data;
-  for (int64_t left = view_numel(from); left--;) {
-    if (has_strays ? !is_small_integer(source, search.itemsize) : matches(&search, source))
-      pattern_fill((Span){target, target + to->dtype->itemsize}, to->dtype);
-    for (int d = from->ndim - 1; d >= 0; d--) {
-      int64_t steps = ++index[d] < from->sizes[d] ? 1 : 1 - from->sizes[d];
-      source += steps * from->strides[d], target += steps * to->strides[d];
-      if (steps == 1) break;
-      index[d] = 0;
-    }
-  }
+void pattern_flag(const View *view, const DType *dtype, const View *flags) {
+  Search search = plan_search(view, dtype, PATTERN_ANY);
+  search.is_small = true;
+  bool has_strays = find_strays(view, dtype).total;
+  Cursor element = cursor_on(view), flag = cursor_on(flags);
+  for (int64_t left = view_numel(view); left--; cursor_next(&element), cursor_next(&flag))
+    *flag.at |= has_strays ? !is_small_integer(element.at, search.itemsize) : matches(&search, element.at);
 }
 
 size_t pattern_count(const View *view, const DType *dtype, const void *replacement) {
@@ -227,7 +216,7 @@ size_t pattern_count(const View *view, const DType *dtype, const void *replaceme
     if (replacement) view_visit(view, view_span(view), collect_strays, &again);
     return strays.total;
   }
-  Search search = plan_search(view, dtype, PATTERN_UNTOUCHED);
+  Search search = plan_search(view, dtype, dtype->float_size > 1 ? PATTERN_ANY : PATTERN_UNTOUCHED);
   search.counts = search.is_small = true;
   search.replacement = replacement;
   view_visit(view, view_span(view), search_run, &search);

@@ -1,23 +1,51 @@
-/* uninitialized-read: marks the blocks that `empty` returns, follows copies of them, and objects to arithmetic. */
+/* The source of uninitialized-read: fills what `empty` returns with the pattern, and finds what is left of it. */
 #pragma once
 
-#include "arguments.h"
+#include "nans.h"
+#include "threads.h"
 
-void poison_block(Block *block, const DType *dtype, const Site *origin);
+/* Fills a new block from `offset` on. Pages of a large one that nothing has touched are left until they are used,
+ * unless it `is_wanted` at once. */
+void poison_fill(Block *block, size_t offset, const DType *dtype, const Site *origin, bool is_wanted);
 /* For a block that has the pattern in it already. */
 void poison_mark(Block *block, const DType *dtype, const Site *origin);
-/* The same from an offset on. */
-void poison_tail(Block *block, size_t offset, const DType *dtype, const Site *origin);
-/* Whether any is left. Takes the mark off if not. */
-bool poison_remains(Block *block);
-void poison_spread(const Block *from, Block *to);
-/* The same after a copy into another dtype, which has changed the pattern's bits. */
-void poison_convert(Block *source, const View *from, Block *block, const View *to);
-/* Whether nothing at all has been written to the view. */
-bool poison_fills(const Block *block, const View *view);
+/* The same for one that has just been given bad values, in `view`. */
+void poison_pass_on(Block *block, const View *view, const DType *dtype, Mark mark);
+/* Before a block is freed: its next owner must not find the pattern. */
+void poison_release(Block *block);
+void poison_after_fork(void);
 
-/* Records a warning if the running call is about to compute with unwritten elements of the view. */
-void poison_check_read(Block *block, const View *view);
-/* Records a warning if the view shows that the call which just ran has computed with them. */
-void poison_check_computed(const Block *source, Block *block, const View *view);
-void poison_after_foreign_call(Boundary *boundary);
+typedef enum { POISON_TO_WRITE, POISON_TO_READ, POISON_TO_HAND_OVER } PoisonNeed;
+/* Fills the pages that were left, as far as the running call is about to touch them anyway. */
+void poison_prepare(Thread *thread, Block *block, const View *view, PoisonNeed need);
+/* Makes the view fit for NumPy, which warns of arithmetic on a signalling NaN. */
+void poison_quieten(Block *block, const View *view);
+
+/* Whether any may be left. Takes the mark off if not. */
+bool poison_remains(Block *block);
+/* Whether the view's bad elements are NaNs, which arithmetic passes on by itself. */
+bool poison_is_nan(const Block *block, const View *view);
+bool poison_is_in(const Block *block, const View *view);
+/* For searches of a whole block that only improve the blame: the first ones, and then one in 64. */
+bool poison_scan_is_due(Block *block);
+/* Sets the view's unwritten elements to a harmless value. False if that is not certainly safe. */
+bool poison_defuse(Thread *thread, Block *block, const View *view);
+
+typedef enum { EXTENT_NONE, EXTENT_PART, EXTENT_ALL } Extent;
+
+/* The bad elements of a view. */
+typedef struct {
+  Extent extent;
+  Mark mark;
+  bool has_pattern; /* And not only flags in a shadow. */
+  View flags;       /* To be freed. Uniform for EXTENT_ALL, and without data if there are too many. */
+} Bad;
+
+Bad poison_examine(Block *block, const View *view, bool with_pattern);
+/* How many there are. */
+size_t poison_count(Block *block, const View *view);
+
+/* Until boundary.c calls foreign_flow.h itself. */
+#include "foreign_flow.h"
+#define poison_check_read(block, view) (void)0
+#define poison_after_foreign_call(boundary) foreign_flow_end(thread, call)

@@ -64,7 +64,8 @@ Call *call_push(Thread *thread, CallKind kind, const void *key, const char *name
   call->written = 0;
   call->saved_device = -1;
   call->misfit_storage = call->device_source = NULL;
-  call->poison_source.block = call->overwritten.block = call->copy_source.block = NULL;
+  call->copy_source.block = NULL;
+  call->meets_marks = false;
   if (!parent) thread->state = frame ? PyGILState_GetThisThreadState() : NULL;
   thread->active_at = tick();
   thread->depth++;

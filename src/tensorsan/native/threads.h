@@ -13,6 +13,8 @@
 
 typedef struct Operator Operator;
 typedef struct Boundary Boundary;
+typedef struct Flow Flow;
+typedef struct Dependence Dependence;
 
 typedef enum {
   CALL_OPERATOR, /* One of torch's own. */
@@ -44,16 +46,18 @@ typedef struct {
   View outsider; /* An argument that is not in the arena. */
 
   /* What the checks at an operator's start leave for those at its end. */
-  BlockRef poison_source, overwritten, copy_source;
-  View converted; /* The part of `poison_source` that a conversion copies. */
+  BlockRef copy_source;
   size_t kept_bytes;
   int saved_device; /* Where it writes to a tensor that autograd saved, or -1. */
   View saved_on_device;
   const char *device_source;  /* The storage of its first argument on a device. */
   const void *misfit_storage; /* Set if `outsider` does not fit its storage. Only to compare. */
-  bool may_compute, all_poison, wrote_saved, copy_source_known;
+  bool meets_marks, wrote_saved, copy_source_known;
 
-  Boundary *boundary; /* Kept for the next call at this depth. */
+  /* These are kept for the next call at this depth. */
+  Boundary *boundary;
+  Flow *flow;
+  Dependence *dependence;
 } Call;
 
 typedef struct Thread {

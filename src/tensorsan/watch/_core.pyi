@@ -29,6 +29,23 @@ OPERATOR_CONVERTS: int
 OPERATOR_ADDS: int
 OPERATOR_SEEMS_A_VIEW: int
 OPERATOR_GROWS: int
+OPERATOR_POINTWISE: int
+OPERATOR_REDUCES: int
+OPERATOR_MIXES: int
+OPERATOR_GATHERS: int
+OPERATOR_CHOOSES: int
+OPERATOR_ZERO_WINS: int
+OPERATOR_TRUE_WINS: int
+OPERATOR_RANKS: int
+OPERATOR_BITWISE: int
+OPERATOR_DECIDES: int
+OPERATOR_SIZES: int
+OPERATOR_READS_OUT: int
+OPERATOR_REJECTS_NAN: int
+OPERATOR_REARRANGES: int
+FILE_FORMATS: int
+FILE_TRACES: int
+FILE_SAVES: int
 USE_METADATA: int
 USE_UNKNOWN: int
 USE_READ: int
@@ -101,6 +118,15 @@ def gpus() -> list[int]: ...
 def ignore_function(address: int, /) -> None: ...
 def inspect(handler: str, value: object, /) -> None:
     """Calls `handler(value, others_busy)` as the core would: unwatched, and with no failure reaching the program."""
+
+def know_file(role: int, path: str, /) -> None: ...
+def know_numpy(errstate: Callable[[], object], float32: type, /) -> None: ...
+def expect_dependence(source: int, target: int, index: int, flags: bytes | None, /) -> None:
+    """Says what depends on the unwritten elements of the running call's argument at `source`.
+
+    That is the elements with `flags` of the argument at `target`, or of result `index` if `target` is 0.
+    Without flags it is the number that the call returns.
+    """
 
 def know(name: str, value: object, /) -> None:
     """Hands the core a type or function of a library that it does not import."""

@@ -1,12 +1,14 @@
-"""uninitialized-read."""
+"""uninitialized-read: where unwritten memory comes from, and which line takes the blame."""
 
 import copy
 import io
+import mmap
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 from support import build
-from support.cases import faulty, legal
+from support.cases import faulty, legal, unchecked
 
 lib, ext = build.plain(), build.extension()
 
@@ -15,75 +17,85 @@ def allocate(fixed, *shape, **options):
     return (torch.zeros if fixed else torch.empty)(*shape, **options)
 
 
+def show(x):
+    return x.sum().item()
+
+
 @faulty("uninitialized-read", "1 element that nothing has written")
 def last_element_left_out(fixed):
     out = torch.empty(33)
     lib.fill(out.data_ptr(), 0, 33 if fixed else 32, 1)
-    out.mean()  # CULPRIT
+    show(out.mean())  # CULPRIT
 
 
 @faulty("uninitialized-read", "float64")
 def doubles(fixed):
-    allocate(fixed, 5, dtype=torch.float64).add_(1)  # CULPRIT
+    show(allocate(fixed, 5, dtype=torch.float64).add_(1))  # CULPRIT
 
 
 @faulty("uninitialized-read", "bfloat16")
 def bfloat16(fixed):
-    allocate(fixed, 5, dtype=torch.bfloat16).index_add_(0, torch.tensor([1]), torch.ones(1).bfloat16())  # CULPRIT
+    sums = allocate(fixed, 5, dtype=torch.bfloat16)
+    sums.index_add_(0, torch.tensor([1]), torch.ones(1).bfloat16())  # CULPRIT
+    show(sums[1])
 
 
 @faulty("uninitialized-read", "int32")
 def one_integer(fixed):
     counts = allocate(fixed, 5, dtype=torch.int32)
     counts[:4] = 1
-    counts.max()  # CULPRIT
+    show(counts.max())  # CULPRIT
 
 
 @faulty("uninitialized-read", "bool")
 def mask(fixed):
-    torch.ones(40).masked_fill(allocate(fixed, 40, dtype=torch.bool), 0)  # CULPRIT
+    show(torch.ones(40).masked_fill(allocate(fixed, 40, dtype=torch.bool), 0))  # CULPRIT
 
 
 @faulty("uninitialized-read", "add_into")
 def native_accumulator(fixed):
     x, out = torch.ones(8), allocate(fixed, 8)
     lib.add_into(x.data_ptr(), out.data_ptr(), 8)  # CULPRIT
+    show(out)
 
 
 @faulty("uninitialized-read", "histogram")
 def native_counters(fixed):
     labels, counts = torch.arange(40) % 8, allocate(fixed, 8, dtype=torch.int32)
     lib.histogram(labels.data_ptr(), counts.data_ptr(), 40)  # CULPRIT
+    show(counts)
 
 
 @faulty("uninitialized-read", "bound.square")
 def native_input(fixed):
-    ext.square(allocate(fixed, 8))  # CULPRIT
+    show(ext.square(allocate(fixed, 8)))  # CULPRIT
 
 
 @faulty("uninitialized-read", "total")
 def native_input_of_a_number(fixed):
     x = allocate(fixed, 8)
-    lib.total(x.data_ptr(), 0, 8)  # CULPRIT
+    return lib.total(x.data_ptr(), 0, 8)  # CULPRIT
 
 
 @faulty("uninitialized-read")
 def output_half_written(fixed):
     y = (ext.square if fixed else ext.square_half)(torch.ones(10))
-    y.sum()  # CULPRIT
+    show(y.sum())  # CULPRIT
 
 
 @faulty("uninitialized-read", "scatter_add_")
 def accumulating_into_the_unwritten_part(fixed):
     sums = torch.empty(8)
     sums[:4] = 0
-    sums.scatter_add_(0, torch.tensor([1, 3 if fixed else 6]), torch.ones(2))  # CULPRIT
+    index = torch.tensor([1, 3 if fixed else 6])
+    sums.scatter_add_(0, index, torch.ones(2))  # CULPRIT
+    show(sums[index])
 
 
 @faulty("uninitialized-read")
 def after_copies_and_conversion(fixed):
     joined = torch.cat([torch.ones(2, 3).half(), allocate(fixed, 2, 3).half()]).t().contiguous()
-    joined.relu()  # CULPRIT
+    show(joined.relu())  # CULPRIT
 
 
 @faulty("uninitialized-read")
@@ -92,26 +104,26 @@ def parameter_of_a_layer(fixed):
     torch.nn.init.ones_(layer.weight)
     if fixed:
         torch.nn.init.zeros_(layer.bias)
-    layer(torch.ones(2, 4))  # CULPRIT
+    show(layer(torch.ones(2, 4)))  # CULPRIT
 
 
 @faulty("uninitialized-read")
 def end_of_a_large_tensor(fixed):
     x = torch.empty(6_000_000)
     x[: None if fixed else -10] = 1
-    x.sum()  # CULPRIT
+    show(x.sum())  # CULPRIT
 
 
 @faulty("uninitialized-read")
 def from_numpy(fixed):
-    torch.from_numpy((np.zeros if fixed else np.empty)(6)).sum()  # CULPRIT
+    show(torch.from_numpy((np.zeros if fixed else np.empty)(6)).sum())  # CULPRIT
 
 
 @faulty("uninitialized-read")
 def grown_by_resize(fixed):
     x = torch.ones(4).resize_(8)
     x[4:] = 1 if fixed else x[4:].clone()
-    x.sum()  # CULPRIT
+    show(x.sum())  # CULPRIT
 
 
 @legal
@@ -158,13 +170,14 @@ def data_that_looks_like_anything():
 def only_compared_by_native_code(fixed):
     x = allocate(fixed, 64)
     x[:60] = 1
-    lib.count_positive(x.data_ptr(), 64)  # CULPRIT
+    return lib.count_positive(x.data_ptr(), 64)  # CULPRIT
 
 
 @faulty("uninitialized-read", "keep_greatest")
 def maximum_never_started(fixed):
     x, greatest = torch.rand(16), allocate(fixed, 1)
     lib.keep_greatest(x.data_ptr(), greatest.data_ptr(), 16)  # CULPRIT
+    show(greatest)
 
 
 @faulty("uninitialized-read")
@@ -178,28 +191,28 @@ def mask_set_but_never_cleared(fixed):
 def bytes_set_but_never_cleared(fixed):
     x, mask = torch.tensor([1.0, -1.0, 1.0]).repeat(12), torch.empty(36, dtype=torch.uint8)
     lib.mark_positive(x.data_ptr(), mask.data_ptr(), 36, fixed)
-    mask.float().mean()  # CULPRIT
+    show(mask.float().mean())  # CULPRIT
 
 
 @faulty("uninitialized-read", "1 element")
 def last_short_left_out(fixed):
     counts = allocate(fixed, 100, dtype=torch.int16)
     counts[:99] = 1
-    counts.sum()  # CULPRIT
+    show(counts.sum())  # CULPRIT
 
 
 @faulty("uninitialized-read", "8 elements")
 def rows_left_out_and_then_converted(fixed):
     x = allocate(fixed, 8, 4, dtype=torch.float16)
     x[:6] = 1
-    x.t().float().bfloat16().sum()  # CULPRIT
+    show(x.t().float().bfloat16().sum())  # CULPRIT
 
 
 @faulty("uninitialized-read")
 def imaginary_parts_left_out(fixed):
     z = allocate(fixed, 6, dtype=torch.complex64)
     z.real.fill_(1)
-    z.abs()  # CULPRIT
+    show(z.abs())  # CULPRIT
 
 
 @legal
@@ -227,3 +240,110 @@ def sparse_bytes_of_any_value():
             image[:32], image[32:] = 0, 0
             image[value % 8 :: step] = value
             assert image.float().max() == image.max() == value
+
+
+def resident_bytes():
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[1]) * mmap.PAGESIZE
+
+
+@faulty("uninitialized-read", "4,096 elements")
+def one_row_of_64_mb(fixed):
+    table = torch.empty(4096, 4096)
+    table[:1000] = 1
+    table[1000 if fixed else 1001 :] = 1
+    show(table.sum())  # CULPRIT
+
+
+@faulty("uninitialized-read", "1 element")
+def one_element_in_the_middle_of_64_mb(fixed):
+    x = torch.empty(16_000_000)
+    x[:7_000_001] = 1
+    x[7_000_001 if fixed else 7_000_002 :] = 1
+    show(x.sum())  # CULPRIT
+
+
+@faulty("uninitialized-read", "2,048 elements")
+def one_column_of_a_large_tensor(fixed):
+    x = torch.empty(2048, 3000)
+    x[:, : None if fixed else -1] = 1
+    show(x.sum())  # CULPRIT
+
+
+@faulty("uninitialized-read", "3 elements")
+def hole_that_native_code_leaves_in_a_large_output(fixed):
+    out = torch.empty(1_000_000)
+    lib.fill(out.data_ptr(), 0, 500_000, 1)
+    lib.fill(out.data_ptr(), 500_000 if fixed else 500_003, 1_000_000, 1)
+    show(out.sum())  # CULPRIT
+
+
+@faulty("uninitialized-read")
+def rows_of_a_large_array(fixed):
+    x = np.empty((4096, 4096), np.float32)
+    x[:1000], x[1000 if fixed else 1002 :] = 1, 1
+    show(torch.from_numpy(x).sum())  # CULPRIT
+
+
+@legal
+def large_buffers_stay_out_of_memory():
+    before = resident_bytes()
+    buffers = [torch.empty(1 << 21) for _ in range(40)] + [np.empty(1 << 21, np.float32) for _ in range(40)]
+    cache, replay = torch.empty(8, 1 << 16, 64), torch.empty(1 << 20, 64)
+    for step in range(4):
+        cache[:, step] = 1
+        replay[torch.tensor([step * 100_000])] = torch.ones(64)
+        assert show(cache[:, : step + 1]) == 512 * (step + 1) and show(replay[torch.tensor([0])]) == 64
+    buffers[0].numpy()[:5] = 1
+    assert resident_bytes() - before < 48 << 20  # Of 1 GB. Huge pages, where they are on, take 2 MB for each head.
+
+
+@legal
+def zeros_written_to_a_large_buffer_stay_zeros():
+    writers = [
+        lambda x: x.numpy().fill(0),
+        lambda x: lib.fill(x.data_ptr(), 0, len(x), 0),
+        lambda x: io.BytesIO(bytes(x.nbytes)).readinto(x.numpy()),
+        lambda x: x.index_fill_(0, torch.arange(len(x)), 0),
+        lambda x: [part.zero_() for part in x.split(1001)],
+    ]
+    for write in writers:
+        write(x := torch.empty(5_000_000))
+        assert show(x) == 0
+
+
+@legal
+@unchecked("large tensors")
+def threads_fill_slices_of_a_large_buffer():
+    x = torch.empty(400, 5001)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda row: x[row].copy_(torch.full((5001,), row % 2)), range(400)))
+    assert show(x) == 200 * 5001
+    y = torch.empty(400, 5001)
+    for row in range(400):
+        y[row] = 0
+    assert show(y) == 0
+
+
+@legal
+def deterministic_mode_has_its_own_values():
+    torch.use_deterministic_algorithms(True)
+    assert torch.empty(2, dtype=torch.int32).tolist() == [2**31 - 1] * 2
+    assert torch.empty(3).isnan().all() and torch.ones(1).resize_(3)[1:].isnan().all()
+
+
+@legal
+def time_stamps_are_not_the_pattern():
+    for first in range(0, 2**31 - 2**16, 2**25 + 12345):
+        stamps = torch.empty(4096, dtype=torch.int32)
+        stamps[:2048], stamps[2048:] = first, first + 1
+        assert stamps.max() == first + 1
+    stamps[:] = torch.arange(4096) + 1_518_243_840
+    assert stamps.min() == 1_518_243_840
+
+
+@legal
+def freed_pattern_does_not_reach_the_next_owner():
+    for _ in range(50):
+        torch.empty(256)
+        assert not np.ndarray(256, np.float32).view(np.uint32).__eq__(0x7FA5C3D1).any()

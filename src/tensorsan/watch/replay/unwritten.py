@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tensorsan.checks import uninitialized
@@ -22,6 +23,8 @@ FILLERS = {"float64": bytes(6) + b"\xc0\x40", "float32": b"\0\0\0\x46", "bfloat1
 SIGN = 0x80
 OWN = -1  # In place of an argument's index: the tensors that the call makes.
 
+Output = tuple[int, int, bytes | None]  # As `_core.expect_dependence` takes it.
+
 
 def applies_to(call: ForeignCall) -> bool:
     return call.may_allocate or any(map(_is_suspect, call.arguments))
@@ -32,14 +35,24 @@ def _is_suspect(argument: Argument) -> bool:
     return block is not None and block[2]
 
 
-def examine(call: ForeignCall, deadline: float) -> Argument | Claim | None:
-    """The argument whose unwritten elements matter, or a claim about a tensor that the call makes itself."""
+def examine(call: ForeignCall, deadline: float) -> Claim | None:
+    """Tells the core which outputs depend on an argument's unwritten elements, so that it can follow them.
+
+    Returns a claim if it is a tensor that the call makes itself.
+    """
     keep = [argument.view.storage for argument in call.arguments]
-    index = Child(functools.partial(_find_guilty, call), keep).value(deadline)
-    return None if index is None else uninitialized.of_own_tensor() if index == OWN else call.arguments[index]
+    found = Child(functools.partial(_find_guilty, call), keep).value(deadline)
+    if found is None:
+        return None
+    suspect, outputs = found
+    if suspect == OWN:
+        return uninitialized.of_own_tensor()
+    for output in outputs:
+        _core.expect_dependence(call.arguments[suspect].view.data, *output)
+    return None
 
 
-def _find_guilty(call: ForeignCall) -> int | None:
+def _find_guilty(call: ForeignCall) -> tuple[int, list[Output]] | None:
     """Runs in the sandbox."""
     call.unbox()
     suspects = [index for index, argument in enumerate(call.arguments) if _is_suspect(argument)]
@@ -55,8 +68,28 @@ def _find_guilty(call: ForeignCall) -> int | None:
         other = attempt([suspect])
         # A kernel that reads the clock, or whose threads race, differs from itself.
         if _differ(baseline, other) and attempt([]) == baseline and attempt([suspect]) == other:
-            return suspect
+            return suspect, list(_dependent_outputs(call, baseline, other))
     return None
+
+
+def _dependent_outputs(call: ForeignCall, first: list[Any], second: list[Any]) -> Iterator[Output]:
+    returned = len(first) - len(call.arguments)
+    for place, (a, b) in enumerate(zip(first, second, strict=False)):
+        a, b = _without_fillers(a, b)
+        if len(first) == len(second) and results.agree(a, b):
+            continue
+        if len(first) != len(second) or not isinstance(a, Values) or a.shape != getattr(b, "shape", None):
+            yield 0, 0, None  # A number, or the size of a result.
+        elif place >= returned:
+            yield call.arguments[place - returned].view.data, 0, _differing_elements(a, b)
+        else:
+            yield 0, sum(isinstance(each, Values) for each in first[:place]), _differing_elements(a, b)
+
+
+def _differing_elements(first: Values, second: Values) -> bytes:
+    torch = sys.modules["torch"]
+    a, b = (torch.frombuffer(bytearray(each.data), dtype=torch.uint8) for each in (first, second))
+    return bytes((a != b).view(math.prod(first.shape), -1).any(1).tolist())
 
 
 def _repeat(call: ForeignCall, suspects: Sequence[int], negative: Sequence[int]) -> list[Any]:

@@ -8,6 +8,7 @@ from typing import Any
 from tensorsan.checks.operator_rules import RULES
 from tensorsan.events import View
 from tensorsan.watch import _core, claims
+from tensorsan.watch.torch import dependence_facts
 from tensorsan.watch.torch import operator_facts as facts
 
 
@@ -27,8 +28,8 @@ def name_foreign_method(method: Any) -> str | None:
     return f"{cls}.{method.name}" if is_foreign else None
 
 
-def describe_operator(name: str, overload: str) -> tuple[int, int, bytes, tuple[str, ...]] | None:
-    """The flags, the place of `beta`, and each argument's use and name. See native/operators.h."""
+def describe_operator(name: str, overload: str) -> tuple[int, int, int, int, bytes, tuple[str, ...]] | None:
+    """The flags, the places of `beta`, `dim` and the indices, and each argument's use and name. See operators.h."""
     torch = sys.modules["torch"]
     try:
         schema = find_schema(name, overload)
@@ -40,7 +41,7 @@ def describe_operator(name: str, overload: str) -> tuple[int, int, bytes, tuple[
     names = tuple(argument.name for argument in schema.arguments)
     if namespace not in facts.TORCH_NAMESPACES:
         uses = [_core.USE_UPDATE if _may_change(short, schema, each) else _core.USE_READ for each in schema.arguments]
-        return _core.OPERATOR_FOREIGN, -1, bytes(uses), names
+        return _core.OPERATOR_FOREIGN, -1, -1, 0, bytes(uses), names
 
     flags = sum(flag for flag, members in facts.FLAGS.items() if namespace == "aten" and short in members)
     flags |= _core.OPERATOR_COMPOSITE if composite else 0
@@ -49,10 +50,14 @@ def describe_operator(name: str, overload: str) -> tuple[int, int, bytes, tuple[
     if rule := RULES.get(name):
         flags |= _core.OPERATOR_LAYOUT_RULE if rule.layouts_only else _core.OPERATOR_RULE
     if namespace == "aten":
+        flags |= 0 if composite else dependence_facts.flags_of(torch, short, overload)
         uses = [_use(short, argument, composite) for argument in schema.arguments]
     else:
         uses = [_core.USE_UNKNOWN] * len(names)
-    return flags, names.index("beta") if "beta" in names and short in facts.SCALED_BY_BETA else -1, bytes(uses), names
+    beta = names.index("beta") if "beta" in names and short in facts.SCALED_BY_BETA else -1
+    picks = short.rstrip("_") in facts.MOVES or short.rstrip("_") in facts.SELECTS
+    positions = sum(1 << place for place, each in enumerate(names) if picks and each in facts.POSITION_ARGUMENTS)
+    return flags, beta, names.index("dim") if "dim" in names else -1, positions, bytes(uses), names
 
 
 def _may_change(name: str, schema: Any, argument: Any) -> bool:

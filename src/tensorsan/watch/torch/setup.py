@@ -6,7 +6,7 @@ import os
 import weakref
 from typing import Any
 
-from tensorsan.watch import _core, handlers, inspection
+from tensorsan.watch import _core, handlers, inspection, readouts
 from tensorsan.watch.cuda import setup as cuda
 from tensorsan.watch.torch import backward, layouts, schemas
 
@@ -105,6 +105,7 @@ def _prepare_observer(torch: Any) -> bool:
         return False
     handlers.register(schemas.describe_operator)
     handlers.register(schemas.on_operator)
+    readouts.watch()
     _keep_custom_operators_in_the_dispatcher(torch)
     if not _core.watch_saved_tensors():
         _core.unchecked("changes to tensors that autograd saved", f"torch {torch.__version__} saves them out of reach")

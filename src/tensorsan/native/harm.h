@@ -1,0 +1,30 @@
+/* Decides whether bad values do harm where they are now, and reports those that do. See causes.h. */
+#pragma once
+
+#include "poison.h"
+
+typedef enum {
+  HARM_READ_OUT,  /* It becomes one number in Python. */
+  HARM_EXPORTED,  /* It becomes a list or an array, of which the program may use only a part. */
+  HARM_FORMATTED, /* It is turned into text. */
+  HARM_PRINTED,
+  HARM_SAVED,
+  HARM_BACKWARD,
+  HARM_PARAMETER,
+  HARM_INDEX,
+  HARM_SIZE,   /* It decides the size of a result. */
+  HARM_RAISED, /* An operator refused it. */
+  HARMS,
+} Harm;
+
+/* Python code whose reads are no use of the values. */
+typedef enum { FILE_FORMATS, FILE_TRACES, FILE_SAVES, FILE_ROLES } FileRole;
+
+void harm_know_file(FileRole role, const char *path);
+/* Whether the runtime's code that is running now was called from a file with that role, or is in one. */
+bool harm_is_under(FileRole role);
+
+/* `block` is NULL outside the arena. */
+void harm_check(Thread *thread, Harm harm, Block *block, const View *view);
+/* The same for values that are known to be bad. `view` is where they were before the running call. */
+void harm_judge(Thread *thread, Harm harm, Mark mark, Extent extent, const Block *block, const View *view);

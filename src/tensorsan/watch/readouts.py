@@ -1,0 +1,37 @@
+"""Watches the ways in which values leave torch and NumPy, which is where bad ones do harm."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import sys
+from typing import Any
+
+from tensorsan.watch import _core
+
+# Python code that reads values without the program's results depending on them, or that saves them.
+ROLES = {
+    "torch._tensor_str": _core.FILE_FORMATS,
+    "numpy._core.arrayprint": _core.FILE_FORMATS,
+    "numpy.core.arrayprint": _core.FILE_FORMATS,
+    "torch.jit._trace": _core.FILE_TRACES,
+    "torch.serialization": _core.FILE_SAVES,
+}
+
+
+def watch() -> None:
+    """Call this once torch is imported, which imports all of these that are installed."""
+    for name, role in ROLES.items():
+        if path := getattr(sys.modules.get(name), "__file__", None):
+            _core.know_file(role, path)
+    _core.wrap(builtins.print, "print", "print()")
+    if numpy := sys.modules.get("numpy"):
+        _watch_numpy(numpy)
+
+
+def _watch_numpy(numpy: Any) -> None:
+    _core.know_numpy(functools.partial(numpy.errstate, invalid="ignore"), numpy.float32)
+    for name in ("astype", "copy"):
+        _core.wrap(vars(numpy.ndarray)[name], "array_copy", f"NumPy's {name}")
+    for name in ("array", "asarray", "asanyarray", "ascontiguousarray"):
+        _core.wrap(getattr(numpy, name), "array_copy", f"NumPy's {name}")
