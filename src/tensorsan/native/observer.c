@@ -114,6 +114,7 @@ static void observer_end(const void *record, void *context) {
     (call->kind == CALL_FOREIGN ? foreign_end : kernel_end)(thread, call, outputs);
   }
   call_pop(thread);
+  arena_close_guards();
   if (thread->pending && !call_running(thread, frame_current())) verdict_settle_soon(thread);
 }
 

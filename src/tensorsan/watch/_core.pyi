@@ -12,8 +12,6 @@ ON_ERROR_ASK: int
 OBSERVER_OFF: int
 OBSERVER_PROBING: int
 OBSERVER_ON: int
-SANDBOX_UNAVAILABLE: int
-SANDBOX_STUCK: int
 
 # See native/operators.h.
 OPERATOR_FOREIGN: int
@@ -152,8 +150,19 @@ def first_outside(
 ) -> int:
     """The address of an element that is not in [low, high], or 0."""
 
-def sandbox_fork(output: int, keep: list[tuple[int, int]], /) -> int: ...
-def sandbox_refused() -> bool: ...
+def pause_alarm(pauses: bool, /) -> None: ...
+def sampled_call() -> tuple[int, int]:
+    """How many native calls there have been, and the running one's function pointer, or 0."""
+
+def sample_again() -> None:
+    """Has the next call like the running one inspected too."""
+
+def sandbox_fork(keep: list[tuple[int, int]], /) -> tuple[int, int]:
+    """The child's id, which is 0 in the child, and this side's end of the pipe from it."""
+
+def sandbox_collect(child: int, pipe: int, max_seconds: float, /) -> tuple[bytearray, int, str | None, float]:
+    """Waits for the child: its output, exit code, what kept it from finishing, and its processor time."""
+
 def sandbox_place(start: int, end: int, at_start: bool, /) -> int: ...
 def sandbox_refill(address: int, element: bytes, /) -> None:
     """Sets each unwritten element of the block at this address."""
