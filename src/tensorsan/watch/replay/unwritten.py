@@ -15,7 +15,7 @@ from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import results
 from tensorsan.watch.replay.results import Values
-from tensorsan.watch.replay.sandbox import Child
+from tensorsan.watch.replay.sandbox import HANG_SECONDS, Child
 
 MAX_SUSPECTS = 6
 # The bytes of 8192.0, which is exact in each of these.
@@ -35,13 +35,13 @@ def _is_suspect(argument: Argument) -> bool:
     return block is not None and block[2]
 
 
-def examine(call: ForeignCall, deadline: float) -> Claim | None:
+def examine(call: ForeignCall, max_seconds: float = HANG_SECONDS) -> Claim | None:
     """Tells the core which outputs depend on an argument's unwritten elements, so that it can follow them.
 
     Returns a claim if it is a tensor that the call makes itself.
     """
     keep = [argument.view.storage for argument in call.arguments]
-    found = Child(functools.partial(_find_guilty, call), keep).value(deadline)
+    found = Child(functools.partial(_find_guilty, call), keep).value(max_seconds)
     if found is None:
         return None
     suspect, outputs = found
