@@ -51,15 +51,27 @@ class Inconclusive(Exception):
 
 
 class Child:
-    """Starts at once. Either `outcome`, `value` or `discard` has to follow."""
+    """Starts at once. Either `outcome`, `value` or `discard` has to follow.
 
-    def __init__(self, work: Callable[[], Any], keep: Sequence[range] = ()) -> None:
+    Without `work`, the copy returns from here as well, with `is_inside` set, and runs on until it calls `finish`.
+    """
+
+    def __init__(self, work: Callable[[], Any] | None, keep: Sequence[range] = ()) -> None:
         try:
             self._pid, self._pipe = _core.sandbox_fork([(span.start, span.stop) for span in keep])
         except OSError as error:
             raise Inconclusive(f"the process could not be copied: {error.strerror}", may_pass=True) from None
-        if self._pid == 0:
-            _serve(work, self._pipe)
+        self.is_inside = self._pid == 0
+        if self.is_inside:
+            gc.disable()  # The program's finalizers must not run here.
+            sys.stdout = sys.stderr = None  # Another thread may have been holding their locks.
+            sys.dont_write_bytecode = True
+            if work:
+                self.finish(work)
+
+    def finish(self, work: Callable[[], Any]) -> None:
+        """Ends the copy, with the outcome of `work`."""
+        _serve(work, self._pipe)
 
     def discard(self) -> None:
         if self._pid:
@@ -111,9 +123,6 @@ def _serve(work: Callable[[], Any], output: int) -> None:
     global _output
     _output = output
     try:
-        gc.disable()  # The program's finalizers must not run here.
-        sys.stdout = sys.stderr = None  # Another thread may have been holding their locks.
-        sys.dont_write_bytecode = True
         outcome: Outcome | Inconclusive
         try:
             outcome = Outcome(work())
