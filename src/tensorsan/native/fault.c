@@ -1,6 +1,5 @@
 #include "fault.h"
 
-#include <dlfcn.h>
 #include <execinfo.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
@@ -8,6 +7,7 @@
 
 #include "addresses.h"
 #include "boundary.h"
+#include "code.h"
 #include "events.h"
 #include "lookahead.h"
 #include "parking.h"
@@ -79,16 +79,18 @@ static bool reads_whole_vectors(const Fault *fault, Thread *owner) {
   static const char *const libraries[] = {"openblas", "libblis", "libmkl", "libdnnl", "libarm_compute", "XNNPACK"};
   static const char *const functions[] = {"mkl_", "xnn_", "pytorch_q8", "nnp_"};
   static const char *const operators[] = {"quantized::", "prepacked::", "onednn::", "mkldnn", "_nnpack"};
-  Dl_info info = {0};
-  dladdr(fault->instruction, &info);
+  static char *_Atomic known[64]; /* A kernel does it in every call, and finding its name is slow. */
+  char *_Atomic *slot = &known[mix_pointer(0, fault->instruction) % COUNT(known)];
+  if (*slot && *slot == fault->instruction) return true;
   const Call *call = owner ? call_top(owner) : NULL;
-  for (size_t i = 0; i < COUNT(libraries); i++)
-    if (info.dli_fname && strstr(info.dli_fname, libraries[i])) return true;
-  for (size_t i = 0; i < COUNT(functions); i++)
-    if (info.dli_sname && starts_with(info.dli_sname, functions[i])) return true;
   for (size_t i = 0; i < COUNT(operators); i++)
     if (call && call->kind == CALL_OPERATOR && strstr(call->name, operators[i])) return true;
-  return false;
+  CodePlace place = code_find(fault->instruction);
+  bool does = false;
+  for (size_t i = 0; i < COUNT(libraries); i++) does |= place.library && strstr(place.library, libraries[i]);
+  for (size_t i = 0; i < COUNT(functions); i++) does |= place.symbol && starts_with(place.symbol, functions[i]);
+  if (does) *slot = fault->instruction;
+  return does;
 }
 
 /* Opens the guard page for reading until the call ends, if this is such a read. */
@@ -197,6 +199,7 @@ static Thread *record_for_owner(const Fault *fault, const siginfo_t *info, Threa
 static void stop_if_in_handler(void) {
   const Passing *passing = signals_unfinished();
   if (!passing || passing->info->si_code <= 0 || settings.asleep || verdict_is_stopping()) return;
+  pthread_sigmask(SIG_SETMASK, &((ucontext_t *)passing->context)->uc_sigmask, NULL);
   Fault fault = read_fault(passing->info, passing->context);
   Thread *owner = owner_of(arena_find(fault.address));
   if (!passing->is_recorded) {

@@ -2,12 +2,12 @@
 
 #include "signals.h"
 
-#include <dlfcn.h>
 #include <execinfo.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "code.h"
 #include "patch.h"
 
 #define HANDLER_FRAMES 128
@@ -97,9 +97,9 @@ bool signals_may_recover(int number) {
   void *handler = programs[number == SIGBUS].sa_handler;
   if (handler == SIG_DFL || handler == SIG_IGN) return false;
   if (handler == last_recovering) return true;
-  Dl_info its, pythons;
-  if (dladdr(handler, &its) && dladdr(Py_IsInitialized, &pythons) &&
-      (its.dli_fbase == pythons.dli_fbase || strstr(its.dli_fname, "/libtorch") || strstr(its.dli_fname, "/libc10")))
+  const char *library = code_find(handler).library;
+  if (library &&
+      (library == code_find(PyOS_setsig).library || strstr(library, "/libtorch") || strstr(library, "/libc10")))
     return false;
   last_recovering = handler;
   return true;

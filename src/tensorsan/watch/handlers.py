@@ -5,6 +5,16 @@ from __future__ import annotations
 import os
 import sys
 
+if "t" in sys.abiflags:
+    # The core relies on the GIL, and so does not declare Py_mod_gil: a free-threaded Python turns the GIL on for it.
+    import warnings
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # Under -W error, Python's notice would end the program.
+        __import__("tensorsan.watch._core")
+    if not vars(sys)["_is_gil_enabled"]():
+        raise ImportError("it needs the GIL, which PYTHON_GIL=0 or -X gil=0 keeps off")
+
 from tensorsan.watch import _core
 
 TYPE_CHECKING = False

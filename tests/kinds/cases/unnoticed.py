@@ -213,6 +213,12 @@ def keyboard_interrupt():
 
 
 @legal
+def exception_from_another_thread():
+    target = ctypes.c_ulong(threading.get_ident())
+    raises_during_repeat(OSError, lambda: ctypes.pythonapi.PyThreadState_SetAsyncExc(target, ctypes.py_object(OSError)))
+
+
+@legal
 def signal_to_the_group_is_heard_once():
     os.setpgid(0, 0)
     heard, (reader, writer) = [], socket.socketpair()

@@ -130,3 +130,19 @@ void write_through_protection(volatile char *page) {
 }
 
 void leave(int64_t status) { _exit(status); }
+
+static void *work_and_say_so(void *job) {
+  usleep(20000);
+  work(job);
+  return (void *)(((volatile Job *)job)->n = 0);
+}
+
+/* Returns at once, and gives the address of a number that is 0 when the thread is done. */
+int64_t fill_in_background(float *x, int64_t n) {
+  static Job job;
+  pthread_t thread;
+  job = (Job){x, n};
+  pthread_create(&thread, NULL, work_and_say_so, &job);
+  pthread_detach(thread);
+  return (int64_t)&job.n;
+}
