@@ -9,6 +9,7 @@
 #include <linux/seccomp.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -48,6 +49,7 @@ typedef struct {
 } Mapping;
 
 static int highest_cut, output_descriptor;
+static struct stat *cut_files; /* What each descriptor was. */
 static Mapping *shared;
 static size_t shared_count;
 static volatile sig_atomic_t is_tolerant;
@@ -56,9 +58,6 @@ static const int allowed[] = {
     SYS_write,
     SYS_writev,
     SYS_pwrite64,
-    SYS_fstat,
-    SYS_newfstatat,
-    STATX,
     SYS_readlinkat,
     SYS_faccessat,
     FACCESSAT2,
@@ -111,10 +110,11 @@ static const int allowed[] = {
 };
 
 /* Programs get by without these, so failing is no reason to distrust the run. clone3 falls back to clone. */
-static const int unsupported[] = {CLONE3, SYS_ioctl, SYS_prlimit64, SYS_sched_setaffinity, SYS_fsync, SYS_fdatasync};
+static const int unsupported[] = {CLONE3, SYS_sched_setaffinity, SYS_fsync, SYS_fdatasync};
 
 /* On a descriptor that was cut, these would see an empty file, and send the call down a path that it never takes. */
-static const int reading[] = {SYS_read, SYS_readv, SYS_pread64, SYS_lseek, SYS_getdents64};
+static const int reading[] = {SYS_read,       SYS_readv, SYS_pread64,    SYS_lseek,
+                              SYS_getdents64, SYS_fstat, SYS_newfstatat, STATX};
 
 long confine_bypass(long number, long a, long b, long c, long d) {
   return syscall(number, a, b, c, d, 0L, (long)OWN_CALL);
@@ -136,8 +136,11 @@ bool confine_descriptors(int output) {
     for (char *at = entries; at < entries + bytes; at += ((struct dirent64 *)at)->d_reclen)
       highest_cut = GREATER(highest_cut, atoi(((struct dirent64 *)at)->d_name));
   /* The unused numbers are taken too, so that the filter can tell an old descriptor by one comparison. */
-  for (int descriptor = 0; descriptor <= highest_cut; descriptor++)
+  if (!(cut_files = pages_table((size_t)(highest_cut + 1) * sizeof *cut_files))) return false;
+  for (int descriptor = 0; descriptor <= highest_cut; descriptor++) {
+    fstat(descriptor, &cut_files[descriptor]);
     if (descriptor != output && dup2(nothing, descriptor) < 0) close(descriptor);
+  }
   output_descriptor = output;
   return true;
 }
@@ -203,6 +206,12 @@ static long open_if_harmless(int folder, const char *path, int flags) {
   return confine_bypass(SYS_openat, folder, (long)path, flags, 0);
 }
 
+/* stdio asks this before it first prints. */
+static long describe_cut_file(long descriptor, long status) {
+  *(struct stat *)status = cut_files[(int)descriptor];
+  return 0;
+}
+
 static bool has_other_threads(void) {
   struct stat tasks;
   return !stat("/proc/self/task", &tasks) && tasks.st_nlink > 3; /* Two links, and one for each thread. */
@@ -222,6 +231,11 @@ static long emulate(int number, const mcontext_t *machine) {
   switch (number) {
     case SYS_openat:
       return open_if_harmless((int)ARGUMENT(*machine, 0), (char *)ARGUMENT(*machine, 1), (int)ARGUMENT(*machine, 2));
+    case SYS_fstat:
+      return describe_cut_file(ARGUMENT(*machine, 0), ARGUMENT(*machine, 1));
+    case SYS_newfstatat:
+      return *(char *)ARGUMENT(*machine, 1) ? refuse()
+                                            : describe_cut_file(ARGUMENT(*machine, 0), ARGUMENT(*machine, 2));
     case SYS_nanosleep:
     case SYS_clock_nanosleep:
     case SYS_sched_yield:
@@ -291,6 +305,10 @@ static Step *add_rules(Step *end) {
   /* Only the commands about a descriptor's own flags: the others copy it, take locks or send signals. */
   ADD(SKIP_UNLESS(BPF_JEQ, SYS_fcntl, 5), LOAD(args[1]), SKIP_IF(BPF_JGT, F_SETFL, 1), SKIP_IF(BPF_JGE, F_GETFD, 1),
       TRAP, ALLOW);
+  /* isatty() may say no, and a descriptor's own flags are as above. Any other answer would be made up. */
+  ADD(SKIP_UNLESS(BPF_JEQ, SYS_ioctl, 7), LOAD(args[1]), SKIP_UNLESS(BPF_JEQ, TCGETS, 1),
+      RETURN(SECCOMP_RET_ERRNO | ENOTTY), SKIP_IF(BPF_JEQ, FIOCLEX, 2), SKIP_IF(BPF_JEQ, FIONCLEX, 1), TRAP, ALLOW);
+  ADD(SKIP_UNLESS(BPF_JEQ, SYS_prlimit64, 4), LOAD(args[0]), SKIP_IF(BPF_JEQ, 0, 1), TRAP, ALLOW); /* Its own limits. */
   /* This advice punches a hole in a mapped file. */
   ADD(SKIP_UNLESS(BPF_JEQ, SYS_madvise, 4), LOAD(args[2]), SKIP_UNLESS(BPF_JEQ, MADV_REMOVE, 1), TRAP, ALLOW);
   /* Threads end with the copy. A process could outlive it. */
