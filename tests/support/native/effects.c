@@ -146,3 +146,6 @@ int64_t fill_in_background(float *x, int64_t n) {
   pthread_detach(thread);
   return (int64_t)&job.n;
 }
+
+/* The length is in the data, so nothing in the arguments tells one call from another. */
+void fill_as_told(float *x) { fill_window(x, 1, (int64_t)x[0]); }
