@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
-import glob
 import io
 import os
 import signal
 import sys
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, Pipe
@@ -27,6 +25,7 @@ from tensorsan.watch.replay import schedule
 
 ATTEMPT_SECONDS = 120
 IDLE_SECONDS = 5
+MAX_LOOKS = 720
 
 Result = TypeVar("Result")
 
@@ -63,23 +62,30 @@ def in_child(work: Callable[[], Result], seconds: float | None = None) -> Result
 
 
 def _wait(reader: Connection, child: int, seconds: float) -> bool:
-    """Gives up early on a child that has stopped using the processor."""
-    deadline, used = time.monotonic() + seconds, None
-    while not reader.poll(IDLE_SECONDS):
-        now = _progress(child)
-        if now == used or time.monotonic() > deadline:
+    """Gives up on a child that has stopped running, or has had `seconds` of processor time."""
+    before = None
+    for _ in range(MAX_LOOKS):
+        if reader.poll(IDLE_SECONDS):
+            return True
+        used, is_waiting = _progress(child)
+        if used > seconds or (is_waiting and used == before):
             return False
-        used = now
-    return True
+        before = used
+    return False
 
 
-def _progress(pid: int) -> object:
-    """Equal to its last value only if the process has used no time since, and waits for no compiler or other child."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/stat") as status:
-        threads = glob.glob(f"/proc/{pid}/task/*/children")
-        if threads and not any(Path(children).read_text() for children in threads):
-            return status.read().rpartition(")")[2].split()[11:15]
-    return object()
+def _progress(pid: int) -> tuple[float, bool]:
+    """A process's time on the processor, and whether it sleeps with no compiler or other child to wait for."""
+
+    def status(folder: Path) -> list[str]:
+        return (folder / "stat").read_text().rpartition(")")[2].split()
+
+    process, used = Path(f"/proc/{pid}"), 0.0
+    with contextlib.suppress(OSError):
+        used = sum(map(int, status(process)[11:13])) / os.sysconf("SC_CLK_TCK")
+        threads = list((process / "task").iterdir())
+        return used, all(status(thread)[0] == "S" and not (thread / "children").read_text() for thread in threads)
+    return used, False
 
 
 def _serve(work: Callable[[], object], writer: Connection) -> None:

@@ -22,22 +22,20 @@ _held: dict[int, dict[View, Argument]] = {}
 
 def on_foreign_call(
     route: str, origin: tuple[Any, ...], arguments: list[dict[str, Any]], incomplete: bool, others_busy: bool
-) -> int | None:
-    """Returns the address of an argument whose unwritten elements the call is about to use."""
+) -> None:
     call = ForeignCall.of(route, origin, arguments)
     for argument in call.arguments:
         view = lent_view(argument) if argument.vague else argument.view
         declared = view and declared_type(call, argument)
         if view and declared and (claim := dtypes.check(view, argument.name, declared)):
             claims.record(dataclasses.replace(claim, view=None) if argument.on_device else claim)
-            return None
+            return
     call.arguments = [argument for argument in call.arguments if not argument.on_device]
     if any(argument.broken for argument in call.arguments):
-        return None
+        return
     if route == "extension":
         _track_held(call)
-    unwritten = schedule.consider(call, incomplete, others_busy)
-    return unwritten.view.data if unwritten else None
+    schedule.consider(call, incomplete, others_busy)
 
 
 def _track_held(call: ForeignCall) -> None:

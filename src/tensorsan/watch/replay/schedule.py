@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from tensorsan.checks.claim import Claim
 from tensorsan.watch import _core, claims
-from tensorsan.watch.foreign_call import Argument, ForeignCall
+from tensorsan.watch.foreign_call import ForeignCall
 from tensorsan.watch.replay import edges, sandbox, strides, unwritten
 from tensorsan.watch.replay.sandbox import HANG_SECONDS, Inconclusive
 from tensorsan.watch.torch import schemas
@@ -62,8 +62,8 @@ def lift_budget() -> None:
     _histories.clear()
 
 
-def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> Argument | None:
-    """Records what the repeats find. Returns an argument whose unwritten elements matter, for the core to report."""
+def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
+    """Records what the repeats find."""
     global _spent
     call.arguments = [argument for argument in call.arguments if argument.view.numel]
     # An operator that is written in Python has its native calls checked one by one.
@@ -84,7 +84,7 @@ def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> Argument
     seconds_before = sandbox.seconds_used
     _core.pause_alarm(True)
     try:
-        found = _examine(call, has_layouts)
+        claim = _examine(call, has_layouts)
     except Inconclusive as obstacle:
         past.setbacks += 1
         if obstacle.may_pass and past.setbacks < MAX_SETBACKS:
@@ -94,20 +94,16 @@ def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> Argument
     finally:
         _core.pause_alarm(False)
         past.seconds += sandbox.seconds_used - seconds_before
-    if isinstance(found, Claim):
-        claims.record(found.about(call.title) if call.title else found)
-        return None
-    return found
+    if claim:
+        claims.record(claim.about(call.title) if call.title else claim)
+    return None
 
 
-def _examine(call: ForeignCall, has_layouts: bool) -> Argument | Claim | None:
-    claim = strides.examine(call, HANG_SECONDS) if has_layouts else None
-    if claim and not claim.is_note:
-        return claim
-    found: Argument | Claim | None = edges.examine(call)
-    if not found and unwritten.applies_to(call):
-        found = unwritten.examine(call, HANG_SECONDS)
-    return found or claim
+def _examine(call: ForeignCall, has_layouts: bool) -> Claim | None:
+    of_layout = strides.examine(call, HANG_SECONDS) if has_layouts else None
+    if of_layout and not of_layout.is_note:
+        return of_layout
+    return edges.examine(call) or (unwritten.examine(call) if unwritten.applies_to(call) else None) or of_layout
 
 
 def _skip(call: ForeignCall, why: str) -> None:
