@@ -1,4 +1,5 @@
 /* Random views against a map of their bytes that is made element by element. */
+#include "baseline.c"
 #include "model.h"
 #include "pattern.h"
 
@@ -68,6 +69,24 @@ static void check_searches(uint64_t *seed, const View *view) {
   EXPECT(!pattern_count(view, view->dtype, NULL) == !is_hit);
 }
 
+static void check_baseline(uint64_t *seed, const View *view) {
+  if (!view_numel(view)) return;
+  static char before[BYTES];
+  for (size_t i = 0; i < BYTES; i++) before[i] = storage[i] = (char)(i * 7 + i / 251);
+  Span span = view_span(view);
+  Baseline copy = baseline_take(view, true), hash = baseline_take(view, false);
+  EXPECT(!baseline_differs(&copy, view, span) && !baseline_differs(&hash, view, span));
+  char *changed = span.start - 4 + below(seed, span_bytes(span) + 8);
+  bool is_hit = in_view[changed - storage];
+  *changed ^= 1 << below(seed, 7);
+  EXPECT(baseline_differs(&copy, view, (Span){changed, changed + 1}) == is_hit);
+  EXPECT(baseline_differs(&hash, view, span) == is_hit);
+  baseline_restore(&copy, view);
+  EXPECT(!memcmp(before, storage, BYTES) == is_hit);
+  baseline_shrink(&copy, view);
+  EXPECT(copy.hash == hash.hash);
+}
+
 int main(void) {
   uint64_t seed = 1;
   for (int round = 0; round < 20000; round++) {
@@ -76,6 +95,7 @@ int main(void) {
     mark(&view, 0, view.data);
     check_layout(&seed, view);
     check_searches(&seed, &view);
+    check_baseline(&seed, &view);
   }
   puts("ok");
 }

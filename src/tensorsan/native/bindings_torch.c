@@ -6,6 +6,7 @@
 #include "heap.h"
 #include "observer.h"
 #include "saved.h"
+#include "step.h"
 
 FUNCTION(take_torch_allocator) {
   heap_install();
@@ -44,6 +45,8 @@ FUNCTION(observe) {
 
 FUNCTION(watch_saved_tensors) { return PyBool_FromLong(saved_install()); }
 
+FUNCTION(hash_step_writes) { return PyLong_FromUnsignedLongLong(step_hash_writes()); }
+
 FUNCTION(note_lender) {
   Address storage;
   PyObject *owner;
@@ -71,15 +74,7 @@ FUNCTION(attach_device) {
 }
 
 PyMethodDef torch_functions[] = {
-    ENTRY(take_torch_allocator),
-    ENTRY(take_numpy_allocator),
-    ENTRY(set_torch_layout),
-    ENTRY(observe),
-    ENTRY(watch_saved_tensors),
-    ENTRY(note_lender),
-    ENTRY(add_generated_path),
-    ENTRY(sites_are_full),
-    ENTRY(device_core),
-    ENTRY(attach_device),
-    {0},
+    ENTRY(take_torch_allocator), ENTRY(take_numpy_allocator), ENTRY(set_torch_layout), ENTRY(observe),
+    ENTRY(watch_saved_tensors),  ENTRY(hash_step_writes),     ENTRY(note_lender),      ENTRY(add_generated_path),
+    ENTRY(sites_are_full),       ENTRY(device_core),          ENTRY(attach_device),    {0},
 };

@@ -4,96 +4,65 @@
 #include "copies.h"
 #include "device.h"
 #include "events.h"
+#include "forward.h"
 #include "operators.h"
 #include "patch.h"
+#include "saves.h"
+#include "step.h"
 #include "verdict.h"
 
-#define RECORDS 4096
-#define BUCKETS 4096
-#define LONGEST_CHAIN 16
-#define HASH_BYTES (4 * MIB) /* Of a larger tensor, this much is hashed, */
-#define STRIPES 64           /* in this many parts from its first byte to its last. */
-
-typedef struct {
-  uint64_t id, older; /* Ids only grow, so a link to a record that was overwritten is seen to be stale. */
-  View view;
-  BlockRef block;
-  const void *counter;
-  uint32_t version;
-  const Thread *thread;
-  uint64_t first_sequence, last_sequence; /* Autograd's next node number at the first and the last save. */
-  bool sealed, done;
-  uint64_t hash;
-  const Site *saved_at, *changed_at;
-  const char *changed_by;
-  int device;
-} Record;
+#define LONGEST_SEARCH 2048 /* Of the saves in one storage, for one write. */
+/* Looking after each call only tells which call made a change, so for a large tensor it is done only so often. */
+#define LARGE_BYTES (4 * MIB)
+#define LARGE_RECHECKS 16
 
 atomic_bool saved_shared_with_numpy;
 void *saved_real_unpack;
 
-static Lock saved_lock;
-static Record records[RECORDS];
-static uint64_t newest[BUCKETS], last_id;
 static uint64_t (*next_sequence)(void);
 static bool (*keeps_graph)(void);
+static _Thread_local uint64_t saves_noted;
 
-void saved_after_fork(void) { unlock(&saved_lock); }
+void saved_after_fork(void) { unlock(&saves_lock); }
 
-static uint64_t *bucket_of(const char *base) { return &newest[mix_pointer(0, base) % BUCKETS]; }
-static Record *record_with(uint64_t id) { return id && records[id % RECORDS].id == id ? &records[id % RECORDS] : NULL; }
-
-static bool is_open(const Record *record) {
-  return !record->done && (!record->block.block || block_if_live(record->block));
-}
-
-/* The open records in a view's storage, newest first. Needs the lock. */
-static int records_in(const View *view, Record **found) {
-  uint64_t *bucket = bucket_of(view->base);
-  while (record_with(*bucket) && !is_open(record_with(*bucket))) *bucket = record_with(*bucket)->older;
-  int count = 0, steps = 0;
-  for (Record *record = record_with(*bucket); record && steps++ < LONGEST_CHAIN; record = record_with(record->older))
-    if (is_open(record) && record->view.base == view->base && record->view.storage_bytes <= view->storage_bytes)
-      found[count++] = record;
-  if (!record_with(*bucket)) *bucket = 0;
-  return count;
-}
-
-/* Whether `records_in` stopped before the oldest save. */
-static bool chain_is_cut(const View *view) {
-  uint64_t id = *bucket_of(view->base);
-  for (int steps = 0; steps < LONGEST_CHAIN && record_with(id); steps++) id = record_with(id)->older;
-  return id;
-}
-
-static uint64_t hash_of(const Record *record) {
-  if (record->device != DEVICE_HOST) return device->digest(&record->view);
-  Span span = view_span(&record->view);
-  if (span_bytes(span) <= HASH_BYTES) return view_hash(&record->view, span);
-  uint64_t hash = 0;
-  for (size_t i = 0, width = HASH_BYTES / STRIPES; i < STRIPES; i++) {
-    char *start = span.start + (span_bytes(span) - width) * i / (STRIPES - 1);
-    hash = mix(hash, view_hash(&record->view, (Span){start, start + width}));
+/* The next save that has bytes in the span of `view`. Needs the lock. */
+static Save *next_overlapping(const View *view, Save *save, int *steps) {
+  while ((save = saves_next(view->base, save))) {
+    if (++*steps > LONGEST_SEARCH) {
+      event_unchecked("changes to some tensors that autograd saved", "too many of them share one storage");
+      return NULL;
+    }
+    /* A larger storage at this address was an earlier one. */
+    if (save->view.storage_bytes <= view->storage_bytes &&
+        span_bytes(span_common(view_span(&save->view), view_span(view))))
+      break;
   }
-  return hash;
+  return save;
 }
 
-static void seal(Record *record) {
-  if (!record->sealed) record->hash = hash_of(record), record->sealed = true;
+static void seal(Save *save) {
+  if (save->has_baseline) return;
+  if (save->device == DEVICE_HOST)
+    saves_take_baseline(save);
+  else
+    save->baseline.hash = device->digest(&save->view);
+  save->has_baseline = true;
 }
 
-static bool overlaps(const Record *record, const View *view) {
-  return span_bytes(span_common(view_span(&record->view), view_span(view)));
+static bool differs(const Save *save, Span window) {
+  return save->device == DEVICE_HOST ? baseline_differs(&save->baseline, &save->view, window)
+                                     : device->digest(&save->view) != save->baseline.hash;
 }
 
 static bool seal_unless_counted_by(const View *view, const void *counter) {
-  if (!*bucket_of(view->base)) return false;
-  Record *found[LONGEST_CHAIN];
+  step_note_write(view);
+  if (!saves_any(view->base)) return false;
   bool any = false;
-  lock(&saved_lock);
-  for (int i = records_in(view, found); i--;)
-    if (found[i]->counter != counter && overlaps(found[i], view)) seal(found[i]), any = true;
-  unlock(&saved_lock);
+  lock(&saves_lock);
+  int steps = 0;
+  for (Save *save = NULL; (save = next_overlapping(view, save, &steps));)
+    if (save->counter != counter) seal(save), any = true;
+  unlock(&saves_lock);
   return any;
 }
 
@@ -103,37 +72,51 @@ bool saved_seal_if_hidden(const TensorImpl *tensor, const View *view) {
 }
 
 bool saved_is_hidden_from(const TensorImpl *tensor, const View *view) {
-  if (!*bucket_of(view->base)) return false;
-  Record *found[LONGEST_CHAIN];
+  if (!saves_any(view->base)) return false;
   bool any = false;
-  lock(&saved_lock);
-  for (int i = records_in(view, found); i--;)
-    any |= found[i]->counter != tensor_counter(tensor) && !found[i]->changed_at && overlaps(found[i], view);
-  unlock(&saved_lock);
+  lock(&saves_lock);
+  int steps = 0;
+  for (Save *save = NULL; (save = next_overlapping(view, save, &steps));)
+    any |= save->counter != tensor_counter(tensor) && !save->changed_at;
+  unlock(&saves_lock);
   return any;
 }
 
 void saved_forget(const void *storage) {
-  if (!*bucket_of(storage)) return;
-  Record *found[LONGEST_CHAIN];
-  lock(&saved_lock);
-  for (int i = records_in(&(View){.base = (char *)storage, .storage_bytes = SIZE_MAX}, found); i--;)
-    found[i]->done = true;
-  unlock(&saved_lock);
+  if (!saves_any(storage)) return;
+  lock(&saves_lock);
+  for (Save *save; (save = saves_next(storage, NULL));) saves_remove(save);
+  unlock(&saves_lock);
+}
+
+static bool is_worth_a_look(Save *save, const View *view) {
+  if (!save->has_baseline || save->changed_at) return false;
+  if (save->device != DEVICE_HOST) return true; /* There, a change that is not seen now never is. */
+  Span span = view_span(&save->view);
+  if (save->baseline.copy && view_is_solid(&save->view)) span = span_common(span, view_span(view));
+  return span_bytes(span) <= LARGE_BYTES || save->rechecks++ < LARGE_RECHECKS;
 }
 
 void saved_recheck(const View *view, const Site *site, const char *writer) {
-  if (!*bucket_of(view->base)) return;
-  Record *found[LONGEST_CHAIN];
-  lock(&saved_lock);
-  for (int i = records_in(view, found); i--;)
-    if (found[i]->sealed && !found[i]->changed_at && overlaps(found[i], view) && hash_of(found[i]) != found[i]->hash)
-      found[i]->changed_at = site, found[i]->changed_by = writer;
-  unlock(&saved_lock);
+  if (!saves_any(view->base)) return;
+  lock(&saves_lock);
+  int steps = 0;
+  for (Save *save = NULL; (save = next_overlapping(view, save, &steps));)
+    if (is_worth_a_look(save, view) && differs(save, view_span(view)))
+      save->changed_at = site, save->changed_by = writer;
+  unlock(&saves_lock);
 }
 
 static bool read_anywhere(const TensorImpl *tensor, View *view, int *index) {
   return (*index = device_read(tensor, view)) != DEVICE_HOST || tensor_read(tensor, view) == TENSOR_PLAIN;
+}
+
+/* Whether one record can stand for both saves, as for a weight in a loop. */
+static bool is_same_save(const Save *earlier, const Save *now) {
+  if (earlier->thread != now->thread || earlier->counter != now->counter || !view_equal(&earlier->view, &now->view))
+    return false;
+  return !earlier->has_baseline ||
+         (earlier->device == DEVICE_HOST && !earlier->changed_at && !differs(earlier, view_span(&now->view)));
 }
 
 static void note_saved(const void *variable) {
@@ -141,6 +124,7 @@ static void note_saved(const void *variable) {
   const TensorImpl *tensor = *(TensorImpl *const *)variable;
   View view;
   int index;
+  saves_noted++;
   if (!thread || thread->muted || !read_anywhere(tensor, &view, &index) || !view_fits(&view) || view_numel(&view) <= 0)
     return;
   Block *block = arena_find_live(view.base);
@@ -149,52 +133,62 @@ static void note_saved(const void *variable) {
   Call *call = call_running(thread, frame);
   if ((call && call->operator && call->operator->flags & OPERATOR_CHANGES_SAVED) || (!block && arena_find(view.base)))
     return;
-  const Site *site = call ? call_site(call) : site_of_user(frame);
+  Save now = {.view = view,
+              .device = index,
+              .block = block_ref(block),
+              .counter = tensor_counter(tensor),
+              .version = tensor_version(tensor),
+              .thread = thread,
+              .first_sequence = next_sequence(),
+              .saved_at = call ? call_site(call) : site_of_user(frame)};
 
-  lock(&saved_lock);
-  uint64_t *bucket = bucket_of(view.base);
-  Record *record = record_with(*bucket);
-  if (!record || !is_open(record) || record->sealed || record->thread != thread ||
-      record->counter != tensor_counter(tensor) || record->version != tensor_version(tensor) ||
-      !view_equal(&record->view, &view)) {
-    record = &records[++last_id % RECORDS];
-    *record = (Record){last_id,
-                       *bucket,
-                       view,
-                       block_ref(block),
-                       tensor_counter(tensor),
-                       tensor_version(tensor),
-                       thread,
-                       next_sequence(),
-                       .saved_at = site,
-                       .device = index};
-    *bucket = last_id;
-  }
-  record->last_sequence = next_sequence();
-  if (block && block->life.shared_with_numpy) seal(record), saved_shared_with_numpy = true; /* NumPy gives no notice. */
-  unlock(&saved_lock);
+  lock(&saves_lock);
+  Save *save;
+  /* Once the version has moved, autograd raises its own error. */
+  while ((save = saves_next(view.base, NULL)) && save->counter == now.counter && save->version != now.version)
+    saves_remove(save);
+  if (!save || !is_same_save(save, &now)) save = saves_add(&now);
+  save->last_sequence = now.first_sequence;
+  if (block && block->life.shared_with_numpy) seal(save), saved_shared_with_numpy = true; /* NumPy gives no notice. */
+  unlock(&saves_lock);
 }
 
-static void report(const Record *record, const Block *block) {
-  /* A change that nobody was seen to make can only have come through an address that is out. */
-  const Site *culprit = record->changed_at;
-  if (!culprit && block) culprit = block->life.exposed ? block->life.exposed : block->life.lent_at;
-  if (!culprit) return;
-  if (event_begin("mutated-saved", culprit)) {
-    event_view("view", &record->view);
-    json_text("writer", record->changed_by);
-    if (record->device != DEVICE_HOST) json_number("device", record->device);
-    json_flag("unseen", !record->changed_at);
-    event_site("saved", record->saved_at);
-    event_block("block", block);
+/* A change that nobody was seen to make can only have come through an address that is out. */
+static const Site *culprit_of(const Save *save) {
+  const Block *block = save->block.block;
+  if (save->changed_at || !block) return save->changed_at;
+  return block->life.exposed ? block->life.exposed : block->life.lent_at;
+}
+
+static void report(const Save *save, const Call *node, bool is_proved) {
+  const Site *forward = save->first_sequence == save->last_sequence ? NULL : forward_site(node->sequence);
+  if (event_begin(is_proved ? "mutated-saved" : "mutated-saved:note", culprit_of(save))) {
+    event_view("view", &save->view);
+    json_text("writer", save->changed_by);
+    if (save->device != DEVICE_HOST) json_number("device", save->device);
+    json_flag("unseen", !save->changed_at);
+    event_site("saved", forward ? forward : save->saved_at);
+    event_block("block", save->block.block);
     event_end();
   }
   verdict_warning();
 }
 
+/* A node's save is the first one after the node got its number. Needs the lock. */
+static Save *find_own(const Call *node, const TensorImpl *tensor, const View *view) {
+  Save *own = NULL;
+  for (Save *save = NULL; (save = saves_next(view->base, save));) {
+    bool is_later = save->last_sequence > (uint64_t)node->sequence;
+    if (!is_later && own && save->thread == own->thread) break;
+    if (is_later && save->counter == tensor_counter(tensor) && view_equal(&save->view, view)) own = save;
+  }
+  return own;
+}
+
 /* A device may be busy now. There, only the changes that a call was seen to make count. */
-static bool has_changed(const Record *record) {
-  return record->device == DEVICE_HOST ? hash_of(record) != record->hash : record->changed_at != NULL;
+static bool has_changed(const Save *save, const TensorImpl *tensor) {
+  if (!save->has_baseline || save->version != tensor_version(tensor)) return false;
+  return save->device == DEVICE_HOST ? differs(save, view_span(&save->view)) : save->changed_at != NULL;
 }
 
 void saved_unpacking(const void *variable) {
@@ -203,21 +197,20 @@ void saved_unpacking(const void *variable) {
   const TensorImpl *tensor = *(TensorImpl *const *)variable;
   View view;
   int index;
-  if (!node || !read_anywhere(tensor, &view, &index) || !*bucket_of(view.base) || !view_fits(&view)) return;
-  Record *found[LONGEST_CHAIN], *own = NULL, changed = {0};
-  lock(&saved_lock);
-  /* This node's save is the first one after the node got its number. */
-  for (int i = records_in(&view, found); i-- && !own;)
-    if (found[i]->last_sequence > (uint64_t)node->sequence && found[i]->counter == tensor_counter(tensor) &&
-        view_equal(&found[i]->view, &view))
-      own = found[i];
-  /* Its own may be out of reach, and a later save may have seen other values, as gradcheck's do. */
-  if (own && own->first_sequence > (uint64_t)node->sequence + 1 && chain_is_cut(&view)) own = NULL;
-  /* If the version has moved, autograd raises its own error. */
-  if (own && own->sealed && own->version == tensor_version(tensor) && has_changed(own)) changed = *own;
-  if (own && own->first_sequence <= (uint64_t)node->sequence + 1 && !(keeps_graph && keeps_graph())) own->done = true;
-  unlock(&saved_lock);
-  if (changed.id) report(&changed, changed.block.block);
+  if (!node || !read_anywhere(tensor, &view, &index) || !saves_any(view.base) || !view_fits(&view)) return;
+  lock(&saves_lock);
+  Save *own = find_own(node, tensor, &view);
+  uint64_t id = own ? own->id : 0;
+  if (own && has_changed(own, tensor) && culprit_of(own)) {
+    Save changed = *own;
+    unlock(&saves_lock);
+    StepVerdict verdict = step_judge(thread, node, own, &changed, culprit_of(&changed));
+    if (verdict == STEP_AFFECTED || verdict == STEP_UNKNOWN) report(&changed, node, verdict == STEP_AFFECTED);
+    lock(&saves_lock);
+  }
+  if (own && own->id == id && own->first_sequence <= (uint64_t)node->sequence + 1 && !(keeps_graph && keeps_graph()))
+    saves_remove(own);
+  unlock(&saves_lock);
 }
 
 static void (*real_save)(void *, const void *, bool, bool), (*real_save_optional)(void *, const void *, bool, bool);
@@ -229,9 +222,9 @@ static void save(void *variable, const void *tensor, bool is_output, bool is_in_
 
 /* Depending on the build, this constructor calls the other one through its import, or has it inlined. */
 static void save_optional(void *variable, const void *tensor, bool is_output, bool is_in_place_on_view) {
-  uint64_t before = last_id;
+  uint64_t before = saves_noted;
   real_save_optional(variable, tensor, is_output, is_in_place_on_view);
-  if (last_id == before) note_saved(variable);
+  if (saves_noted == before) note_saved(variable);
 }
 
 bool saved_install(void) {
@@ -242,6 +235,7 @@ bool saved_install(void) {
        NULL, 0},
   };
   keeps_graph = patch_symbol("libtorch_cpu.so", "_ZN5torch8autograd33get_current_graph_task_keep_graphEv");
+  if (!saves_init()) return false;
   if (!(next_sequence = patch_symbol("libtorch_cpu.so", "_ZN2at15sequence_number4peekEv"))) return false;
   patch_imports(imports, COUNT(imports));
   return imports[0].patched && imports[1].patched;

@@ -1,7 +1,7 @@
 /* undeclared-mutation of a tensor that autograd has saved.
  *
- * A saved view is hashed ("sealed") only once something that autograd cannot see is about to get at it. A change
- * becomes a finding only when backward unpacks that view, because until then it has done no harm. */
+ * A saved view gets a baseline (is "sealed") only once something that autograd cannot see is about to get at it. A
+ * change becomes a finding only when a step of backward unpacks that view and is affected: see step.h. */
 #pragma once
 
 #include "tensors.h"

@@ -168,21 +168,7 @@ static bool take_stretches(char *first, size_t count, size_t step, void *context
 }
 
 static void hash_stretch(Stretches *state, Span span) {
-  const char *at = span.start;
-  uint64_t words[4];
-  if (span_bytes(span) >= sizeof words) {
-    uint64_t lanes[4] = {1, 2, 3, 4}; /* Independent, so that the multiplications overlap. */
-    for (; at + sizeof words <= span.end; at += sizeof words) {
-      memcpy(words, at, sizeof words);
-      for (int i = 0; i < 4; i++) lanes[i] = mix(lanes[i], words[i]);
-    }
-    for (int i = 0; i < 4; i++) state->hash = mix(state->hash, lanes[i]);
-  }
-  for (; at < span.end; at += sizeof *words) {
-    *words = 0;
-    memcpy(words, at, LESSER(sizeof *words, (size_t)(span.end - at)));
-    state->hash = mix(state->hash, *words);
-  }
+  state->hash = bytes_hash(state->hash, span.start, span_bytes(span));
 }
 
 uint64_t view_hash(const View *view, Span window) {

@@ -53,6 +53,26 @@ uint64_t view_layout_hash(const View *view);
 typedef bool (*RunVisitor)(char *first, size_t count, size_t step, void *context);
 bool view_visit(const View *view, Span window, RunVisitor visit, void *context);
 
+/* Continues a hash with these bytes. A change of any one word changes it. */
+static inline uint64_t bytes_hash(uint64_t hash, const char *at, size_t size) {
+  const char *end = at + size;
+  uint64_t words[8];
+  if (size >= sizeof words) {
+    uint64_t lanes[8] = {1, 2, 3, 4, 5, 6, 7, 8}; /* Independent, so that the multiplications overlap. */
+    for (; at + sizeof words <= end; at += sizeof words) {
+      memcpy(words, at, sizeof words);
+      for (int i = 0; i < 8; i++) lanes[i] = mix(lanes[i], words[i]);
+    }
+    for (int i = 0; i < 8; i++) hash = mix(hash, lanes[i]);
+  }
+  for (; at < end; at += sizeof *words) {
+    *words = 0;
+    memcpy(words, at, LESSER(sizeof *words, (size_t)(end - at)));
+    hash = mix(hash, *words);
+  }
+  return hash;
+}
+
 /* A hash of the view's bytes inside `window`. */
 uint64_t view_hash(const View *view, Span window);
 /* Copies the view's bytes inside `window` to their places in `image`, which is a copy of that window. */

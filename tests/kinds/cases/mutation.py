@@ -1,11 +1,13 @@
 """undeclared-mutation."""
 
+import os
+
 import numpy as np
 import scipy.linalg.blas
 import scipy.ndimage
 import torch
 from support import build
-from support.cases import faulty, legal
+from support.cases import faulty, legal, noted, unchecked
 
 lib, ext = build.plain(), build.extension()
 
@@ -170,4 +172,171 @@ def scaled_in_place_by_blas(fixed):
     x = torch.rand(9)
     loss, vector = (x * torch.ones(9, requires_grad=True)).sum(), x.numpy()
     scipy.linalg.blas.sscal(2, vector.copy() if fixed else vector)  # CULPRIT
+    loss.backward()
+
+
+def function(backward):
+    """A custom function that saves its input."""
+
+    class Custom(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            return backward(ctx.saved_tensors[0], grad)
+
+    return Custom.apply
+
+
+@legal
+def saved_for_the_shape_alone():
+    functional = torch.nn.functional
+    for use in (
+        lambda x: functional.max_pool2d(x, 2) + functional.avg_pool2d(x, 2) + functional.adaptive_avg_pool2d(x, 2),
+        lambda x: functional.pad(x, (1, 1, 1, 1), "reflect"),
+        lambda x: functional.conv2d(x, torch.ones(1, 1, 2, 2)),
+        lambda x: x.gather(2, torch.zeros(2, 1, 1, 4, dtype=torch.int64)),
+        function(lambda x, grad: grad.reshape(x.shape) * 2),
+    ):
+        x = torch.rand(2, 1, 4, 4, requires_grad=True)
+        loss = use(x).sum()
+        x.detach().numpy()[:] = 5
+        loss.backward()
+
+
+@faulty("undeclared-mutation")
+def change_that_keeps_each_sign(fixed):
+    y = torch.randn(20, requires_grad=True).relu()
+    y.data.mul_(3 if fixed else -3)  # CULPRIT
+    y.sum().backward()
+
+
+@faulty("undeclared-mutation")
+def column_that_the_loss_leaves_out(fixed):
+    x = torch.ones(50, 8)
+    loss = (x * torch.ones(8, requires_grad=True))[:, :-1].sum()
+    x.numpy()[:, -1 if fixed else -2] = -5  # CULPRIT
+    loss.backward()
+
+
+@faulty("undeclared-mutation")
+def strided_view_in_a_custom_function(fixed):
+    x = torch.ones(4, 6, requires_grad=True)
+    loss = function(lambda x, grad: grad * x[0])(x[:, ::2]).sum()
+    x.detach().numpy()[1 if fixed else 0] = 5  # CULPRIT
+    loss.backward()
+
+
+@faulty("undeclared-mutation")
+def gradient_that_is_added_to_a_buffer(fixed):
+    x, main_grad = torch.ones(4, requires_grad=True), torch.zeros(4)
+    loss = function(lambda x, grad: (main_grad.add_(grad * x), grad)[1])(x.clone() if fixed else x).sum()
+    x.data.add_(1)  # CULPRIT
+    loss.backward()
+    assert not fixed or main_grad.tolist() == [1] * 4
+
+
+@faulty("undeclared-mutation")
+def both_factors_cleared(fixed):
+    x = torch.ones(2, 4, requires_grad=True)
+    loss = (x[0] * torch.ones(4)).addcmul(x[0], x[1]).prod() + (x * x).sum()
+    (x.clone() if fixed else x).data.zero_()  # CULPRIT
+    loss.backward()
+
+
+@faulty("undeclared-mutation")
+def indices_of_a_sparse_gradient(fixed):
+    indices = torch.tensor([1, 2])
+    loss = torch.nn.Embedding(5, 3, sparse=True)(indices.clone() if fixed else indices).sum()
+    indices.numpy()[0] = 4  # CULPRIT
+    loss.backward()
+
+
+@faulty("undeclared-mutation")
+def changed_by_a_hook_during_backward(fixed):
+    x = torch.ones(4, requires_grad=True)
+    y = x.square().clone()
+    y.register_hook(lambda grad: ((x.clone() if fixed else x).data.add_(1), grad)[1])  # CULPRIT
+    y.sum().backward()
+
+
+@faulty("undeclared-mutation")
+def batch_in_shared_memory(fixed):
+    x = torch.ones(2, 3).share_memory_()
+    loss = (torch.ones(3, requires_grad=True) * x).abs().sum()
+    target = x.clone() if fixed else x
+    lib.fill(target.data_ptr(), 0, 3, 2)  # CULPRIT
+    loss.backward()
+    assert x[0, 0] == (1 if fixed else 2)
+
+
+@faulty("undeclared-mutation")
+def one_row_of_a_large_saved_tensor(fixed):
+    x = torch.ones(4096, 1024)
+    loss = (x * torch.ones(1024, requires_grad=True)).sum()
+    (x.clone() if fixed else x).numpy()[100] = 5  # CULPRIT
+    loss.backward()
+
+
+@faulty("undeclared-mutation")
+def one_element_of_a_tensor_too_large_to_copy(fixed):
+    x = torch.ones(65 << 10, 1024)
+    loss = (x @ torch.ones(1024, requires_grad=True)).sum()
+    x.numpy()[33_333, 7] = 1 if fixed else 5  # CULPRIT
+    loss.backward()
+
+
+@faulty("undeclared-mutation")
+def first_of_very_many_saved_tensors(fixed):
+    inputs, state = [torch.ones(1) for _ in range(6000)], torch.ones(1, requires_grad=True)
+    for x in inputs:
+        state = state * x
+    inputs[0].data.fill_(1 if fixed else 2)  # CULPRIT
+    state.backward()
+
+
+@faulty("undeclared-mutation")
+def first_of_many_slices_of_one_storage(fixed):
+    sequence, state = torch.ones(500, 2), torch.ones(2, requires_grad=True)
+    for x in sequence:
+        state = state * x
+    sequence.numpy()[0] = 1 if fixed else 2  # CULPRIT
+    state.sum().backward()
+
+
+@legal
+@unchecked("share one storage")
+def more_slices_than_are_searched():
+    weight, sequence = torch.ones(1, requires_grad=True), torch.ones(2100, 1)
+    losses = [weight * x for x in sequence]
+    sequence.data.fill_(1)
+    losses[0].backward()
+
+
+@legal
+@unchecked("affected no gradient")
+def harmless_change_in_every_step():
+    batch = np.zeros((1, 4, 4), np.float32)
+    for step in range(12):
+        loss = torch.nn.functional.avg_pool2d(torch.from_numpy(batch).requires_grad_(), 2).sum()
+        batch[:] = step + 1
+        loss.backward()
+
+
+@noted("undeclared-mutation", "autograd saved")
+def backward_that_cannot_be_repeated():
+    x = torch.ones(4, requires_grad=True)
+    loss = function(lambda x, grad: (os.kill(os.getpid(), 0), grad)[1])(x).sum()
+    x.data.add_(1)  # CULPRIT
+    loss.backward()
+
+
+@noted("undeclared-mutation", "autograd saved")
+def backward_with_noise():
+    x = torch.ones(4, requires_grad=True)
+    loss = function(lambda x, grad: grad * int.from_bytes(os.urandom(3), "little"))(x).sum()
+    x.data.add_(1)  # CULPRIT
     loss.backward()

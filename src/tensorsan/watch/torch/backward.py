@@ -9,6 +9,7 @@ from typing import Any
 from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import schedule
+from tensorsan.watch.torch import steps  # noqa: F401 (it registers its handlers)
 
 PREFIX = "torch::autograd::CppNode<"
 MAX_NODES = 100_000

@@ -1,0 +1,102 @@
+"""Finds out whether a change to a saved tensor changes the gradients of the step that uses it. See native/step.h."""
+
+from __future__ import annotations
+
+import hashlib
+import sys
+from collections import Counter
+from typing import Any
+
+from tensorsan.events import View
+from tensorsan.watch import _core, handlers
+from tensorsan.watch.replay import memory
+from tensorsan.watch.replay.sandbox import Child, Inconclusive
+
+UNKNOWN, UNAFFECTED, AFFECTED, SKIPPED, WITH_SAVED, WITH_CHANGED = range(6)  # StepVerdict
+FIRST_TRIALS = 8  # For each kind of step, line that saves and line that changes. Then ever more rarely.
+
+_changes: Counter[int] = Counter()
+_verdicts: dict[int, int] = {}
+_copy: Child | None = None  # Set in a copy.
+
+
+@handlers.register
+def on_saved_changed(key: int, start: int, end: int, others_busy: bool) -> int:
+    _changes[key] += 1
+    count, last = _changes[key], _verdicts.get(key, UNKNOWN)
+    if last == AFFECTED:
+        return AFFECTED
+    if count > FIRST_TRIALS and count & (count - 1):
+        if last == UNKNOWN:
+            return UNKNOWN
+        _core.unchecked("some changes to tensors that autograd saved", "earlier ones like them affected no gradient")
+        return SKIPPED
+    if others_busy or sys.modules["torch"].cuda.is_initialized():
+        return UNKNOWN
+    try:
+        _verdicts[key] = _compare(range(start, end))
+    except Inconclusive:
+        _verdicts[key] = UNKNOWN
+    return _verdicts[key]
+
+
+def _compare(span: range) -> int:
+    results = []
+    # The third copy shows that the step gives the same result each time.
+    for values in (WITH_SAVED, WITH_CHANGED, WITH_SAVED):
+        child = Child(None, [span])
+        if child.is_inside:
+            _finish_with_step(child)
+            return values
+        outcome = child.outcome()
+        results.append(outcome.failure or outcome.value)
+        if outcome.failure and values == WITH_SAVED:
+            return UNKNOWN
+        if len(results) == 2 and results[0] == results[1]:
+            return UNAFFECTED
+    return AFFECTED if results[0] == results[2] else UNKNOWN
+
+
+def _finish_with_step(child: Child) -> None:
+    global _copy
+    _copy = child
+    torch = sys.modules["torch"]
+    try:
+        node = torch._C._current_autograd_node()
+        node.register_hook(lambda gradients, _: child.finish(lambda: _digest(gradients)))
+        # An old torch calls no hook that is added while its step runs.
+        torch.autograd.Variable._execution_engine.queue_callback(lambda: child.finish(_give_up))
+    except Exception:
+        child.finish(_give_up)
+
+
+@handlers.register
+def on_step_raised() -> None:
+    assert _copy
+    _copy.finish(lambda: "raised")
+
+
+def _give_up() -> None:
+    raise Inconclusive("the step's gradients could not be read")
+
+
+def _digest(gradients: tuple[Any, ...]) -> tuple[int, list[bytes]]:
+    _core.mute(1)
+    written = _core.hash_step_writes()
+    try:
+        return written, [_contents(part) for gradient in gradients for part in _parts(gradient)]
+    except Exception:
+        raise Inconclusive("the step's gradients could not be read") from None
+
+
+def _parts(gradient: Any) -> list[Any]:
+    if gradient is None or gradient._is_zerotensor():
+        return []
+    return [gradient._indices(), gradient._values()] if gradient.is_sparse else [gradient]
+
+
+def _contents(tensor: Any) -> bytes:
+    if tensor.is_floating_point() or tensor.is_complex():
+        tensor = tensor.detach() + 0  # The sign of a zero is no difference.
+    [argument] = _core.arguments_in(tensor)
+    return hashlib.sha256(memory.contents(View.of(argument["view"]))).digest()
