@@ -13,6 +13,7 @@ from support import build, programs
 from tensorsan import options
 from tensorsan.events import Log, read_log
 from tensorsan.repro import tape
+from tensorsan.repro.aim import Aim
 from tensorsan.repro.fault import first_fault
 from tensorsan.repro.oracle import Oracle
 from tensorsan.repro.progress import Progress
@@ -35,7 +36,7 @@ class WarmOracle(Oracle):
 
 @pytest.fixture(scope="module")
 def oracle(tmp_path_factory):
-    oracle = WarmOracle(sys.executable, str(tmp_path_factory.mktemp("trials")))
+    oracle = WarmOracle(sys.executable, str(tmp_path_factory.mktemp("trials")), Aim())
     yield oracle
     Oracle.close(oracle)
 
@@ -45,6 +46,7 @@ def recordings(tmp_path_factory):
     build.plain(), build.extension(), build.cython_module()
     folder, log = tmp_path_factory.mktemp("tapes"), Log()
     paths = [programs.write(folder, case[2], f"case{number}.py") for number, case in enumerate(CASES)]
+    Aim().save(str(folder))
     environment = programs.environment()
     environment["PYTHONPATH"] = f"{START_FOLDER}:{environment['PYTHONPATH']}"
     environment[options.ENVIRONMENT_VARIABLE] = options.encode(log.path, set())
@@ -52,7 +54,7 @@ def recordings(tmp_path_factory):
     pids = map(int, subprocess.check_output([sys.executable, HERE / "fork_each.py", *paths], env=environment).split())
     events = read_log(log.path)[0].values()
     return {
-        case[0]: (tape.load(str(folder), pid), first_fault(event for event in events if event["pid"] == pid))
+        case[0]: (tape.load(str(folder), pid), first_fault((e for e in events if e["pid"] == pid), Aim()))
         for case, pid in zip(CASES, pids, strict=True)
     }
 

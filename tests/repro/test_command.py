@@ -13,6 +13,8 @@ import pytest
 from support import build, programs
 
 from tensorsan.cli.main import main
+from tensorsan.finding import Finding, Frame
+from tensorsan.repro.aim import Aim
 from tensorsan.repro.destination import Destination
 
 PROJECT = Path(__file__).with_name("project")
@@ -55,6 +57,80 @@ def test_fault_at_step_25_becomes_a_short_anonymous_script(tmp_path, fault, kind
     assert all(part in files["README.md"] for part in (files["repro.py"], f"[{kind}]", "- torch 2", "- Python 3"))
     assert "It exits with 1" not in files["README.md"]  # torch accepts the call.
     assert first_kind(bug) == kind
+
+
+def test_no_output_file_holds_an_id(tmp_path):
+    source = f"""
+        import ctypes, numpy as np, torch
+        library = ctypes.CDLL({build.plain_path()!r})
+        ids = np.array([31337, 48151, 73194826, 27183])
+        table, out = torch.randn(50257), torch.tensor([90210, 86753, 55512, 60606], dtype=torch.int32)
+        pointers = map(ctypes.c_void_p, (table.data_ptr(), ids.ctypes.data, out.data_ptr()))
+        library.pick(*pointers, ctypes.c_int64(4), 4111111, (4111111).to_bytes(8, "little"))
+    """
+    run = repro(tmp_path, "--anonymize", programs.write(tmp_path, source))
+    assert run.code == 0 and "the value" not in run.err, run.err
+    written = b"".join(path.read_bytes().partition(b"<!-- checksums")[0] for path in (tmp_path / "bug").iterdir())
+    for secret in (31337, 48151, 73194826, 27183, 90210, 86753, 55512, 60606, 4111111):
+        spellings = (str(secret)[:5], f"{secret:,}"[:6], ascii(secret.to_bytes(4, "little")[:3])[2:-1])
+        assert not any(spelling.encode() in written for spelling in spellings)
+
+
+THREE_FAULTS = """
+    import ctypes, torch
+    x = torch.zeros(10)
+    x[[1, 2]].add_(1)
+    ctypes.memset(x.data_ptr(), 1, 44)
+    y = torch.zeros(6, dtype=torch.int16)
+    ctypes.memset(y.data_ptr(), 1, 14)
+"""
+
+
+def test_choosing_a_finding_after_a_warning_and_an_error(tmp_path):
+    words = ["--kind", "out-of-bounds-write", "--line", "program.py:6"]
+    run = repro(tmp_path, *words, programs.write(tmp_path, THREE_FAULTS))
+    assert run.code == 0, run.err
+    script = (tmp_path / "bug/repro.py").read_text()
+    assert "torch.int16" in script and script.count("memset(") == 1 and "add_" not in script
+
+
+@pytest.mark.parametrize(
+    ("aim", "error", "note"),
+    [
+        (Aim(), True, False),
+        (Aim(kind="lost-write"), True, True),
+        (Aim(kind="wild-access"), False, False),
+        (Aim(line=7), True, True),
+        (Aim(line=8), False, False),
+        (Aim(file="src/train.py", line=7), True, True),
+        (Aim(file="rain.py", line=7), False, False),
+    ],
+)
+def test_what_an_aim_takes(aim, error, note):
+    found = [
+        Finding("lost-write", level, "", culprit=Frame("/home/src/train.py", 7, "f")) for level in ("error", "note")
+    ]
+    assert list(map(aim, found)) == [error, note]
+
+
+def test_suppressed_findings_are_passed_over_and_listed(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[[tool.tensorsan.suppress]]\nkind = "lost-write"\n')
+    (tmp_path / "known.toml").write_text('[[suppress]]\nkind = "out-of-bounds-*"\n')
+    run = repro(tmp_path, "--suppress", "known.toml", programs.write(tmp_path, THREE_FAULTS))
+    assert run.code == 1 and not (tmp_path / "bug").exists()
+    assert "warning[lost-write] at program.py:3, suppressed" in run.err
+    assert "error[out-of-bounds-write] at program.py:6, suppressed" in run.err
+
+
+def test_fault_that_needs_exact_guards(tmp_path):
+    source = f"""
+        import ctypes, torch
+        x = torch.zeros(10)
+        ctypes.CDLL({build.plain_path()!r}).total(ctypes.c_void_p(x.data_ptr()), *map(ctypes.c_int64, (0, 11)))
+    """
+    run = repro(tmp_path, "--exact", programs.write(tmp_path, source))
+    assert run.code == 0, run.err
+    assert "`tensorsan run --exact repro.py` reports" in (tmp_path / "bug/README.md").read_text()
 
 
 def test_fault_in_a_worker_with_a_private_library(tmp_path):
@@ -149,6 +225,18 @@ def test_users_files_are_left_alone(tmp_path, capsys, name, how):
     assert not list(tmp_path.glob("*.ran"))
 
 
+@pytest.mark.parametrize(
+    "words", ["bug/repro.py", "-m bug.repro", "link.py", "program.py --notes=bug/README.md", "-- cat ./bug/README.md"]
+)
+def test_an_input_is_not_replaced(tmp_path, monkeypatch, capsys, words):
+    monkeypatch.chdir(tmp_path)
+    Destination("bug").write("pass\n", "# Fault\n")
+    programs.write(tmp_path, "pass")
+    Path("link.py").symlink_to("bug/repro.py")
+    assert main(["repro", "-o", "bug", *words.split()]) == 2
+    assert "is an input of this command" in capsys.readouterr().err
+
+
 def test_own_files_are_replaced(tmp_path):
     for script in ("first\n", "second\n"):
         Destination(str(tmp_path / "a/b")).write(script, "# Fault\n")
@@ -171,6 +259,9 @@ def test_file_that_appears_meanwhile_is_left_alone(tmp_path):
         (["-o", "bug", "missing.py"], "no such script"),
         (["-o", "bug"], "nothing to run"),
         (["-o", "bug", "--time", "nan", "program.py"], "seconds above 0"),
+        (["-o", "bug", "--kind", "lost-wrote", "program.py"], "did you mean 'lost-write'"),
+        (["-o", "bug", "--line", "program.py", "program.py"], "FILE:LINE"),
+        (["-o", "bug", "--suppress", "missing.toml", "program.py"], "missing.toml"),
     ],
 )
 def test_wrong_use(tmp_path, words, complaint):

@@ -30,7 +30,7 @@ def shrunk(program, fault, *steps, kind="index-out-of-range"):
         results = []
         try:
             exec(render(candidate, Style()).text, {"f": lambda *a, **k: results.append(fault(*a, **k))})
-        except TypeError:
+        except (TypeError, ValueError, IndexError, RuntimeError):
             return False
         return any(results)
 
@@ -43,6 +43,15 @@ def shrunk(program, fault, *steps, kind="index-out-of-range"):
 
 def body(program):
     return render(program, Style()).text.partition("\n\n")[2].splitlines()
+
+
+def kept(program, best):
+    return privacy.kept_values(program, best, render(best, Style()))
+
+
+def anonymized(program, fault):
+    best = shrunk(program, fault, *passes.PASSES.values())
+    return "\n".join(body(best)), kept(program, best)
 
 
 def test_drop_statements():
@@ -118,7 +127,59 @@ def test_private_values_go_or_are_listed():
 
     best = shrunk(program, fault, passes.round_numbers, passes.blank_strings)
     assert body(best) == ["x = torch.tensor([0.375, 4.0])", 'f(x, "", "mode", 1.0, 536870912.0)']
-    assert privacy.kept_values(program, best) == ['the string "mode"', "the value 0.375"]
+    assert kept(program, best) == ['the string "mode"', "the value 0.375"]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("needs", ["one", "all", "constant"])
+def test_integers_of_every_dtype_go(dtype, needs):
+    top = torch.iinfo(getattr(torch, dtype)).max
+    secrets = [top - 3] * 12 if needs == "constant" else [top - 3 * step for step in range(1, 13)]
+    data = Buffer.dense(dtype, (12,), fill=secrets[0]) if needs == "constant" else vector(dtype, secrets)
+    text, listed = anonymized(call(data), lambda x: (max if needs == "one" else min)(x.tolist()) > top // 2)
+    assert not listed and not any(str(secret)[:15] in text for secret in secrets), text
+
+
+@pytest.mark.parametrize(
+    ("argument", "fault"),
+    [
+        (73194826, lambda n: n > 1000),
+        (-73194826, lambda n: n < -1000),
+        (73194826 * 10**30, lambda n: n > 10**30),
+        ([5, 73194826], lambda ids: ids[1] > 1000),
+        ([7, 3, 1, 9, 4, 8, 2, 6], lambda digits: len(digits) == 8),
+        ([73194826 + n for n in range(500)], lambda ids: len(ids) == 500 and min(ids) > 1000),
+        ({73194826: 1, "user7319": 2}, lambda table: len(table) == 2),
+        (slice(73194826, None), lambda part: part.start > 1000),
+        (b"7319" + (73194826).to_bytes(8, "little"), lambda raw: int.from_bytes(raw[4:], "little") >> 26 == 1),
+    ],
+    ids=["int", "negative", "huge", "pair", "digits", "list", "keys", "slice", "bytes"],
+)
+def test_integers_among_the_arguments_go(argument, fault):
+    text, listed = anonymized(call(argument), fault)
+    assert not listed and not any(part in text for part in ("7319", "7, 3, 1", "J", "xdd", "\\\\")), text
+
+
+def test_an_id_stays_equal_to_itself():
+    text, listed = anonymized(call(vector("int64", [73194826, 5]), 73194826), lambda x, n: 1000 < n == x[0])
+    assert not listed and "7319" not in text
+
+
+def test_a_bad_id_becomes_the_first_bad_one():
+    program = call(Buffer.dense("float32", (50257,)), vector("int64", [31337, 73194826]))
+    text, listed = anonymized(program, lambda table, ids: ids.max() >= len(table))
+    assert (text, listed) == ("x = torch.zeros(2)\ny = torch.tensor([0, 2])\nf(x, y)", [])
+
+
+def test_integers_that_the_fault_needs_are_listed():
+    program = call(vector("int32", [4242, 9191]), 777, {123456: 0}, b"\x07\x09")
+
+    def fault(x, n, table, raw):
+        return (x[0], n, raw[0]) == (4242, 777, 7) and 123456 in table
+
+    text, listed = anonymized(program, fault)
+    assert "9191" not in text
+    assert listed == [r'the string b"\x07\x00"', "the value 4242", "the value 777", "the value 123456"]
 
 
 def test_time_runs_out():

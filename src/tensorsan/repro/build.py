@@ -12,6 +12,7 @@ from tensorsan.events import dense_strides
 from tensorsan.repro.buffers import Buffer, Random, with_layout
 from tensorsan.repro.code import TORCH, Call, Code, Module, Shared, Unknown, dotted, leaves, transform
 from tensorsan.repro.contents import contents
+from tensorsan.repro.numbers import LARGEST_OPTION
 from tensorsan.repro.program import Delete, Program, Statement, Variable, used
 from tensorsan.repro.tape import Borrowed, Handle, Memory, Step, Tensor
 
@@ -110,7 +111,7 @@ class _Builder:
             return self._tensor(leaf)
         if isinstance(leaf, Borrowed):
             value = self.bound[self._loan(leaf)] if leaf.fate else self._lend(leaf)
-            return Code(f"{{}} {'+' if leaf.shift > 0 else '-'} {abs(leaf.shift)}", (value,)) if leaf.shift else value
+            return _shifted(value, leaf.shift, leaf.tensor.itemsize) if leaf.shift else value
         if isinstance(leaf, Handle):
             if leaf not in self.bound:
                 raise MissingStep
@@ -192,6 +193,14 @@ class _Builder:
         if end:
             self._add(Code(end, (owner,)))
         return variable
+
+
+def _shifted(address: Any, shift: int, itemsize: int) -> Code:
+    """A far offset may come from an id, so the passes can change it, by whole elements."""
+    sign, (count, rest) = "+" if shift > 0 else "-", divmod(abs(shift), itemsize)
+    if rest or count <= LARGEST_OPTION:
+        return Code(f"{{}} {sign} {abs(shift)}", (address,))
+    return Code(f"{{}} {sign} {{}} * {itemsize}", (address, count))
 
 
 def _view(source: Any, known: Tensor, wanted: Tensor) -> Code:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_INTEGER = re.compile(r"(?<![\w.])(?<!\de[+-])\d+(?![\w.])")
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,14 @@ class Source:
     anonymous_text: str
     modules: tuple[Module, ...]
 
+    @property
+    def integers(self) -> list[int]:
+        return integers_in(self.anonymous_text)
+
+    def with_integers(self, change: Callable[[int], int]) -> Source:
+        plain, anonymous = (_INTEGER.sub(lambda n: str(change(int(n[0]))), t) for t in (self.text, self.anonymous_text))
+        return replace(self, text=plain, anonymous_text=anonymous)
+
 
 @dataclass(frozen=True)
 class Unknown:
@@ -70,6 +81,10 @@ class Unknown:
 TORCH = Module("torch")
 CTYPES = Module("ctypes")
 NUMPY = Module("numpy", "np")
+
+
+def integers_in(code: str) -> list[int]:
+    return list(map(int, _INTEGER.findall(code)))
 
 
 def dotted(root: Any, path: str) -> Code:
@@ -121,3 +136,18 @@ def unknowns(tree: Any) -> list[str]:
         return unknowns(tree.definition)
     items = tree.values() if type(tree) is dict else tree if type(tree) in (list, tuple) else ()
     return [what for item in items for what in unknowns(item)]
+
+
+def keys(tree: Any) -> list[Any]:
+    """Of its dicts."""
+    found: list[Any] = []
+    transform(tree, found.append, lambda branch: type(branch) is dict)
+    tables = [branch for branch in found if type(branch) is dict]
+    return [key for table in tables for key in (*table, *keys(list(table.values())))]
+
+
+def with_keys(tree: Any, changes: dict[Any, Any]) -> Any:
+    def change(leaf: Any) -> Any:
+        return {changes.get(k, k): with_keys(v, changes) for k, v in leaf.items()} if type(leaf) is dict else leaf
+
+    return transform(tree, change, lambda branch: type(branch) is dict)

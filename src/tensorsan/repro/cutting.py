@@ -33,7 +33,7 @@ def _has_native_call(program: Program) -> bool:
     return any(statement.route not in ("", "torch") for statement in program)
 
 
-def _is_series(value: Any) -> bool:
+def is_series(value: Any) -> bool:
     return type(value) in (list, tuple) and len(value) > SMALL and all(type(n) in (int, float, bool) for n in value)
 
 
@@ -41,8 +41,8 @@ def _series(program: Program) -> list[Any]:
     """The long lists of numbers among the arguments."""
     found: list[Any] = []
     for statement in program:
-        transform(statement.value, found.append, _is_series)
-    return list(filter(_is_series, found))
+        transform(statement.value, found.append, is_series)
+    return list(filter(is_series, found))
 
 
 def _scalars(program: Program) -> list[int]:
@@ -64,7 +64,7 @@ def _indices(program: Program) -> set[int]:
     return {index for _, buffer in buffers(program) if "int" in buffer.dtype for index in buffer.values.values()}
 
 
-def _itemsize(dtype: str) -> int:
+def itemsize(dtype: str) -> int:
     digits = "".join(filter(str.isdigit, dtype.partition("_")[0]))
     return max(int(digits or 8) // 8, 1)
 
@@ -76,7 +76,7 @@ def _linked(program: Program, old: int, new: int) -> dict[int, int]:
     for _, buffer in buffers(program):
         smaller = [new if size == old else size for size in buffer.sizes]
         for dim in range(0 if buffer.rigid else len(smaller)):
-            for unit in (1, _itemsize(buffer.dtype)):
+            for unit in (1, itemsize(buffer.dtype)):
                 anchors.setdefault(math.prod(buffer.sizes[dim:]) * unit, math.prod(smaller[dim:]) * unit)
     linked = {old: new}
     for number in set(_scalars(program)):
@@ -165,7 +165,7 @@ def _positions(program: Program, old: int, new: int) -> list[int]:
 
 def _cut(program: Program, old: int, kept: list[int]) -> Program:
     def shorten(value: Any) -> Any:
-        if _is_series(value) and len(value) == old:
+        if is_series(value) and len(value) == old:
             return type(value)(value[place] for place in kept)
         if not isinstance(value, Buffer) or value.rigid:
             return value
@@ -174,4 +174,4 @@ def _cut(program: Program, old: int, kept: list[int]) -> Program:
             value = value.take(dim, positions, (start, len(kept)))
         return replace(value, sizes=tuple(len(kept) if size == old else size for size in value.sizes))
 
-    return tuple(replace(statement, value=transform(statement.value, shorten, _is_series)) for statement in program)
+    return tuple(replace(statement, value=transform(statement.value, shorten, is_series)) for statement in program)

@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import tempfile
+from collections.abc import Iterable
 
 from tensorsan.errors import UsageError
 from tensorsan.repro.oracle import SCRIPT_NAME
@@ -26,8 +27,8 @@ def _read(path: str) -> bytes:
 
 
 class Destination:
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
+    def __init__(self, folder: str, inputs: Iterable[str] = ()) -> None:
+        self.folder, self.inputs = folder, list(inputs)
         self.script, self.readme = (os.path.join(folder, name) for name in (SCRIPT_NAME, README_NAME))
         existing = os.path.abspath(folder)
         while not os.path.lexists(existing):
@@ -36,8 +37,16 @@ class Destination:
             raise UsageError(f"cannot write to {folder!r}: {existing if folder else 'it'} is not a folder")
         if not os.access(existing, os.W_OK | os.X_OK):
             raise UsageError(f"cannot write to {folder!r}: permission denied")
+        if taken := self._input():
+            raise UsageError(f"{taken!r} is an input of this command, and would be replaced; choose another folder")
         if taken := self._users_file():
             raise UsageError(f"{taken!r} exists, and is not as `repro` wrote it; move it, or choose another folder")
+
+    def _input(self) -> str | None:
+        inputs = set(map(os.path.realpath, self.inputs))
+        return next(
+            (p for p in (self.script, self.readme) if os.path.exists(p) and os.path.realpath(p) in inputs), None
+        )
 
     def _users_file(self) -> str | None:
         """The README ends with a comment that holds the digests of both files."""
@@ -52,7 +61,7 @@ class Destination:
         code, text = script.encode(), readme.encode(errors="backslashreplace")
         text += b"\n<!-- checksums %s %s -->\n" % (_digest(text), _digest(code))
         try:
-            if self._users_file():  # It came while the program ran. The work is not thrown away for that.
+            if self._users_file() or self._input():  # Seen only while the program ran. The work is not thrown away.
                 self.folder = tempfile.mkdtemp(prefix="repro-", dir=self.folder)
                 self.script, self.readme = (os.path.join(self.folder, name) for name in (SCRIPT_NAME, README_NAME))
             os.makedirs(self.folder, exist_ok=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from tensorsan.checks.diagnose import Diagnosis, diagnose
@@ -19,6 +19,7 @@ class Fault:
     finding: Finding
     event: Event
     then_raises: bool = False  # The script went on to raise an exception, as when torch refuses the call.
+    earlier: frozenset[str] = frozenset()  # The kinds of the findings that were passed over for this one.
 
     @property
     def kind(self) -> str:
@@ -42,18 +43,30 @@ class Fault:
         is_negative = bool(tensor and min(tensor.shape, default=0) < 0)
         return (tensor and tensor.dtype, is_before, is_negative, bool(tensor and not tensor.storage_bytes))
 
+    def counts(self, other: Finding) -> bool:
+        """Whether a script's finding is either this one again, or one that the script should not have."""
+        if other.kind == self.kind:
+            return (other.severity == "note") == (self.finding.severity == "note")
+        return other.severity == "error" or (other.severity == "warning" and other.kind not in self.earlier)
 
-def first_fault(events: Iterable[Event]) -> Fault | None:
+
+Wanted = Callable[[Finding], bool]
+
+
+def first_fault(events: Iterable[Event], wanted: Wanted) -> Fault | None:
     """Quick, because it leaves out the findings about libraries, which no one event holds."""
     for event in events:
-        if event["count"] and (finding := diagnose(event)) and finding.severity != "note":
+        if event["count"] and (finding := diagnose(event)) and wanted(finding):
             return Fault(finding, event)
     return None
 
 
-def first_of_any_kind(diagnosis: Diagnosis, is_final: bool) -> Fault | None:
-    """The one that `tensorsan run` would show first."""
+def first_of_any_kind(diagnosis: Diagnosis, wanted: Wanted, is_final: bool) -> Fault | None:
+    """Of those that are wanted, the one that `tensorsan run` would show first."""
+    earlier: set[str] = set()
     for offset, finding in diagnosis.by_offset(is_final).items():
-        if finding.severity != "note":
-            return Fault(finding, diagnosis.events[max(start for start in diagnosis.events if start <= offset)])
+        if wanted(finding):
+            event = diagnosis.events[max(start for start in diagnosis.events if start <= offset)]
+            return Fault(finding, event, earlier=frozenset(earlier))
+        earlier.add(finding.kind)
     return None

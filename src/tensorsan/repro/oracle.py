@@ -11,11 +11,12 @@ import resource
 import signal
 import subprocess
 import time
+from collections.abc import Collection
 
 from tensorsan import options
 from tensorsan.checks.diagnose import Diagnosis
 from tensorsan.events import Log, read_log
-from tensorsan.repro.fault import Fault, first_fault, first_of_any_kind
+from tensorsan.repro.fault import Fault, Wanted, first_fault, first_of_any_kind
 from tensorsan.repro.render import Script
 from tensorsan.runner.command import START_FOLDER
 
@@ -35,8 +36,8 @@ def _no_core_dump() -> None:
 
 
 class Oracle:
-    def __init__(self, python: str, folder: str) -> None:
-        self.python, self.folder = python, folder
+    def __init__(self, python: str, folder: str, wanted: Wanted, modes: Collection[str] = ()) -> None:
+        self.python, self.folder, self.wanted, self.modes = python, folder, wanted, modes
         self.path = os.path.join(folder, SCRIPT_NAME)
         self.seconds = FIRST_SECONDS
         self.runs = 0
@@ -50,7 +51,7 @@ class Oracle:
         environment = {k: v for k, v in os.environ.items() if k not in (options.ENVIRONMENT_VARIABLE, "PYTHONPATH")}
         search_path = list(filter(_holds_packages, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
         if log:
-            environment[options.ENVIRONMENT_VARIABLE] = options.encode(log.path, set(modes))
+            environment[options.ENVIRONMENT_VARIABLE] = options.encode(log.path, {*modes, *self.modes})
             search_path.insert(0, START_FOLDER)
         return {**environment, "PYTHONPATH": os.pathsep.join(search_path)}
 
@@ -65,7 +66,7 @@ class Oracle:
             self.runs += 1
             start, size = time.monotonic(), os.stat(self._log.path).st_size
             status = self._ask({"path": self.path, "imports": script.imports, "seconds": self.seconds})
-            fault = first_fault(read_log(self._log.path, size)[0].values())
+            fault = first_fault(read_log(self._log.path, size)[0].values(), self.wanted)
             self._known[script.text] = fault and dataclasses.replace(fault, then_raises=status == "1")
             if self._known[script.text] and self.seconds == FIRST_SECONDS:
                 self.seconds = LEAST_SECONDS + 3 * round(time.monotonic() - start)
@@ -104,7 +105,7 @@ class Oracle:
             log = Log()
             self.runs += 1
             self._run(script, log)
-            self._verified[script.text] = first_of_any_kind(Diagnosis(log.path), is_final=True)
+            self._verified[script.text] = first_of_any_kind(Diagnosis(log.path), self.wanted, is_final=True)
         return self._verified[script.text]
 
     def plain(self, script: Script) -> tuple[int | None, str]:

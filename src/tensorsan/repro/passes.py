@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import cmath
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from tensorsan.repro.buffers import Buffer, Fill, Number, Random
-from tensorsan.repro.code import Call, leaves, transform
-from tensorsan.repro.cutting import cut_dimensions
+from tensorsan.repro.code import Call, Source, keys, leaves, transform, with_keys
+from tensorsan.repro.cutting import cut_dimensions, is_series
 from tensorsan.repro.fault import ADDRESSING
-from tensorsan.repro.program import Variable, buffers, with_value
+from tensorsan.repro.numbers import LARGEST_CONSTANT, LARGEST_OPTION, Sizes, numbers_in
+from tensorsan.repro.program import Program, Variable, buffers, with_value
 from tensorsan.repro.search import Search, minimize
 
 # So many values are quicker to read than any formula.
@@ -114,29 +114,24 @@ def _isolate(search: Search, place: int, start: Buffer | None = None) -> None:
     minimize(sorted(buffer.values), works, MAX_ATTEMPTS)
 
 
-def is_plain_number(value: Number) -> bool:
-    """Whether it says nothing about where it came from."""
-    return not isinstance(value, (float, complex)) or value in (0, 1, -1) or not cmath.isfinite(value)
-
-
-def stand_ins(value: float | complex) -> list[float]:
-    """Plainer numbers that may do as well. The last are powers of two on each side of it."""
-    size = abs(value)
-    power = math.copysign(2.0 ** min(math.floor(math.log2(size)), 1022), value.real)
-    return [math.copysign(1.0, value.real), 0.0] + ([] if abs(power) == size else [power, 2 * power])
-
-
 def round_numbers(search: Search) -> None:
-    """Replaces floating-point values, in tensors and among the arguments, by plain ones."""
-    for place in range(len(search.best)):
-        buffer = search.best[place].value
-        numbers = [*buffer.values.values(), buffer.fill] if isinstance(buffer, Buffer) else []
-        numbers += [*leaves(buffer, float), *leaves(buffer, complex)]
-        odd = list(dict.fromkeys(number for number in numbers if not is_plain_number(number)))
-        if len(odd) > FEW_VALUES:
-            any(_replace(search, place, {n: stand_ins(n)[side] for n in odd}) for side in (-2, -1))
-        for number in odd[:MAX_ATTEMPTS]:
-            any(_replace(search, place, {number: other}) for other in stand_ins(number))
+    """Replaces numbers, in tensors and among the arguments, by plain ones."""
+    sizes = Sizes(search.best)
+
+    def odd_ones(place: int) -> list[Number]:
+        found = {(type(n), n): n for n in numbers_in(search.best[place].value) if not sizes.is_plain(n)}
+        return list(found.values())
+
+    everywhere = range(len(search.best))
+    for place in everywhere:
+        if len(odd := odd_ones(place)) > FEW_VALUES:
+            offers = [sizes.stand_ins(number) for number in odd]
+            choices = ([offer[side] for offer in offers] for side in (0, 1, -2, -1))
+            any(_replace(search, [place], zip(odd, choice, strict=True)) for choice in choices)
+        for number in odd_ones(place)[:MAX_ATTEMPTS]:
+            # An id may have to stay equal to itself in another statement.
+            changes = itertools.product(([place], everywhere), sizes.stand_ins(number))
+            any(_replace(search, places, [(number, other)]) for places, other in changes)
 
 
 def blank_strings(search: Search) -> None:
@@ -145,18 +140,68 @@ def blank_strings(search: Search) -> None:
         for text in dict.fromkeys(itertools.chain[Any](leaves(value, str), leaves(value, bytes))):
             blanks = ["", "x", "x" * len(text)] if isinstance(text, str) else [b"", b"x", b"x" * len(text)]
             blanks = blanks[: blanks.index(text)] if text in blanks else blanks
-            any(_replace(search, place, {text: blank}) for blank in blanks)
+            if not any(_replace(search, [place], [(text, blank)]) for blank in blanks) and isinstance(text, bytes):
+                _blank_bytes(search, place, text)
+        _rename_keys(search, place)
 
 
-def _replace(search: Search, place: int, changes: dict[Any, Any]) -> bool:
+def _blank_bytes(search: Search, place: int, data: bytes) -> None:
+    """A raw buffer may hold one field that matters among many that do not."""
+    current = data
+
+    def offer(changed: bytes) -> bool:
+        nonlocal current
+        if works := _replace(search, [place], [(current, changed)]):
+            current = changed
+        return works
+
+    def keep_only(kept: list[int]) -> bool:
+        places = set(kept)
+        return offer(bytes(byte if at in places else 0 for at, byte in enumerate(data)))
+
+    if data.strip(b"x"):
+        for at in minimize([at for at, byte in enumerate(data) if byte], keep_only, MAX_ATTEMPTS)[:MAX_ATTEMPTS]:
+            power = 1 << current[at].bit_length() - 1
+            plainer = [byte for byte in (1, power, min(2 * power, 255)) if power != current[at] != 255]
+            any(offer(current[:at] + bytes([byte]) + current[at + 1 :]) for byte in plainer)
+
+
+def _rename_keys(search: Search, place: int) -> None:
+    own = list(dict.fromkeys(keys(search.best[place].value)))
+    offers = {key: "x" * (at + 1) if isinstance(key, str) else at for at, key in enumerate(own)}
+    changes = {key: offer for key, offer in offers.items() if offer not in offers}
+    for chosen in [changes, *({key: changes[key]} for key in list(changes)[:MAX_ATTEMPTS])]:
+        _offer(search, place, with_keys(search.best[place].value, chosen))
+
+
+def _replace(search: Search, places: Iterable[int], changes: Iterable[tuple[Any, Any]]) -> bool:
+    table = {(type(old), old): new for old, new in changes}
+
     def change(leaf: Any) -> Any:
-        return changes.get(leaf, leaf) if type(leaf) in (float, complex, str, bytes) else leaf
+        return table.get((type(leaf), leaf), leaf) if type(leaf) in (int, float, complex, str, bytes) else leaf
 
-    value = search.best[place].value
-    if isinstance(value, Buffer):
-        values = {flat: change(number) for flat, number in value.values.items()}
-        return _offer(search, place, replace(value, fill=change(value.fill), values=values))
-    return _offer(search, place, transform(value, change))
+    def in_arguments(leaf: Any) -> Any:
+        if is_series(leaf):
+            return type(leaf)(map(change, leaf))
+        if isinstance(leaf, Source):
+            return leaf.with_integers(lambda number: change(number) if number > LARGEST_CONSTANT else number)
+        return leaf if type(leaf) is int and abs(leaf) <= LARGEST_OPTION else change(leaf)
+
+    program: Program = search.best
+    for place in places:
+        value = program[place].value
+        if isinstance(value, Buffer):
+            fill = value.fill
+            if isinstance(fill, Random):
+                low, high = sorted([change(fill.low), change(fill.high)])
+                fill = Random(low, high) if low < high else low
+            elif value.is_constant:
+                fill = change(fill)
+            values = {flat: change(number) for flat, number in value.values.items() if change(number) != fill}
+            program = with_value(program, place, replace(value, fill=fill, values=values))
+        else:
+            program = with_value(program, place, transform(value, in_arguments, is_series))
+    return search.attempt(program)
 
 
 Pass = Callable[[Search], None]

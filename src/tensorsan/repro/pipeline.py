@@ -7,47 +7,52 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
 
 from tensorsan.report import text
+from tensorsan.report.wording import printable, short_path
 from tensorsan.repro import plans, readme
+from tensorsan.repro.aim import Aim
 from tensorsan.repro.code import unknowns
 from tensorsan.repro.destination import Destination
 from tensorsan.repro.oracle import Oracle
 from tensorsan.repro.progress import Progress
-from tensorsan.repro.record import Recording, record
+from tensorsan.repro.record import Recording, Request, record
 from tensorsan.repro.reducer import NoScript, NotRepeated, Reducer, code_lines
 
+MAX_OTHERS = 10
 
-def reproduce(command: Sequence[str], where: Destination, seconds: float, anonymous: bool, progress: Progress) -> None:
+
+def reproduce(request: Request, where: Destination, seconds: float, anonymous: bool, progress: Progress) -> None:
     """Raises NoScript if it writes none."""
-    recording = record(command)
+    recording = record(request)
     if recording.fault is None:
-        raise NoScript(_why_no_finding(recording))
+        raise NoScript(_why_no_finding(recording, request.aim))
     progress.write(text.render_finding(recording.fault.finding, text.wants_colour(progress.stream)) + "\n")
     try:
-        _write_script(recording, where, seconds, anonymous, progress)
+        _write_script(request, recording, where, seconds, anonymous, progress)
     except NotRepeated:
         lines = _lines_with_lost_values(recording)
         if not lines:
             raise NoScript(_why_not_repeated(recording)) from None
         progress.say("running the program once more: the fault may need values that were too large to keep")
-        again = record(command, lines)
+        again = record(request, lines)
         if again.fault is None or again.fault.finding.identity != recording.fault.finding.identity:
             raise NoScript("the second run did not have the same finding") from None
         try:
-            _write_script(again, where, seconds, anonymous, progress)
+            _write_script(request, again, where, seconds, anonymous, progress)
         except NotRepeated:
             raise NoScript(_why_not_repeated(again)) from None
 
 
 def _write_script(
-    recording: Recording, where: Destination, seconds: float, anonymous: bool, progress: Progress
+    request: Request, recording: Recording, where: Destination, seconds: float, anonymous: bool, progress: Progress
 ) -> None:
     assert recording.fault
+    where.inputs += {step.site[0] for step in recording.tape.steps if step.site}
+    wanted = recording.fault.counts
     with (
         tempfile.TemporaryDirectory(prefix="tensorsan-") as folder,
-        contextlib.closing(Oracle(recording.tape.python, os.path.realpath(folder))) as oracle,
+        contextlib.closing(Oracle(recording.tape.python, os.path.realpath(folder), wanted, request.modes)) as oracle,
     ):
         result = Reducer(recording.tape, recording.fault, oracle, progress, anonymous).reduce(seconds)
         progress.status("running the script without tensorsan")
@@ -56,7 +61,7 @@ def _write_script(
         except KeyboardInterrupt:
             outcome = "That run was interrupted."
         python = subprocess.run([oracle.python, "-V"], capture_output=True, text=True, check=False).stdout.strip()
-        where.write(result.script.text, readme.render(result, outcome, python, oracle.path, anonymous))
+        where.write(result.script.text, readme.render(result, outcome, python, oracle, anonymous))
 
     if result.ending:
         progress.say(f"shrinking stopped early: {result.ending}")
@@ -67,15 +72,23 @@ def _write_script(
         progress.say("\n  - ".join([f"{lead}:", *kept]))
     if anonymous:
         rest = "apart from those, " if kept else ""
-        progress.say(f"{rest}only sizes, dtypes and integers in it come from the project")
+        progress.say(f"{rest}only dtypes, sizes, offsets and small options in it come from the project")
 
 
-def _why_no_finding(recording: Recording) -> str:
+def _why_no_finding(recording: Recording, aim: Aim) -> str:
     if not recording.was_watched:
         return "the command started no Python process that could be watched"
     status = recording.status
     ending = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
-    return f"the program {ending} and had no finding"
+    if not recording.others:
+        return f"the program {ending} and had no finding"
+    lines = [f"the program {ending} and had no {aim if aim.is_chosen else 'error or warning that counts'}. It had:"]
+    for other in recording.others[:MAX_OTHERS]:
+        place = f" at {printable(short_path(other.culprit.file))}:{other.culprit.line}" if other.culprit else ""
+        hint = ", which `--kind` or `--line` selects" * (other.severity == "note" and not aim.is_chosen)
+        is_suppressed = any(entry.matches(other) for entry in aim.suppressions)
+        lines.append(f"{other.severity}[{other.kind}]{place}{', suppressed' if is_suppressed else hint}")
+    return "\n  - ".join(lines)
 
 
 def _lines_with_lost_values(recording: Recording) -> set[int]:

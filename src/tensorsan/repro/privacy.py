@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import re
 from typing import Any
 
 from tensorsan.repro import spelling
 from tensorsan.repro.buffers import Buffer
-from tensorsan.repro.code import leaves, transform
+from tensorsan.repro.code import integers_in, keys, leaves
 from tensorsan.repro.contents import shortest
-from tensorsan.repro.passes import is_plain_number
+from tensorsan.repro.numbers import LARGEST_CONSTANT, Sizes, numbers_in
 from tensorsan.repro.program import Program
 from tensorsan.repro.render import Script
 
@@ -17,46 +18,42 @@ MAX_LISTED = 20
 WELL_KNOWN = ("torch", "numpy", "cffi", "numba")
 
 
-def _keys(tree: Any) -> list[str]:
-    found: list[Any] = []
-    transform(tree, found.append, lambda branch: type(branch) is dict)
-    tables = [branch for branch in found if type(branch) is dict]
-    return [key for table in tables for key in (*table, *_keys(list(table.values()))) if isinstance(key, str)]
-
-
-def _values(program: Program) -> dict[Any, str]:
-    """Its floating-point values and strings, each with its spelling."""
-    found: dict[Any, str] = {}
-    for value in (statement.value for statement in program):
-        if isinstance(value, Buffer):
-            for number in itertools.filterfalse(is_plain_number, [value.fill, *value.values.values()]):
-                found[number] = spelling.number(shortest(number, value.dtype) if isinstance(number, float) else number)
-        for kind in (float, complex):
-            found.update({n: spelling.number(n) for n in leaves(value, kind) if not is_plain_number(n)})
-        for text in itertools.chain[Any](leaves(value, str), leaves(value, bytes), _keys(value)):
-            if text.strip("x" if isinstance(text, str) else b"x"):
-                found[text] = spelling.text(text)
-    return found
-
-
-def kept_values(original: Program, final: Program) -> list[str]:
-    """The project's floating-point values and strings that the fault needs."""
-    own = {
-        number
-        for statement in original
-        for number in (
-            [statement.value.fill, *statement.value.values.values()]
-            if isinstance(statement.value, Buffer)
-            else [*leaves(statement.value, float), *leaves(statement.value, complex)]
-        )
-    }
-    values = _values(final)
-    strings = [spelled for value, spelled in values.items() if isinstance(value, (str, bytes))]
-    numbers = [spelled for value, spelled in values.items() if value in own and not isinstance(value, (str, bytes))]
+def kept_values(original: Program, final: Program, script: Script) -> list[str]:
+    """The project's numbers and strings that the fault needs."""
+    own, sizes = {number for statement in original for number in numbers_in(statement.value)}, Sizes(final)
+    numbers: dict[str, None] = {}
+    strings: dict[str, None] = {}
+    for value in (statement.value for statement in final):
+        names = keys(value)
+        ids = {key for key in names if isinstance(key, int) and abs(key) >= len(names)}
+        for number in (*numbers_in(value), *sorted(ids)):
+            if (number in own or number in ids) and not sizes.is_plain(number) and not _is_power_of_two(number):
+                is_narrow = isinstance(value, Buffer) and isinstance(number, float)
+                numbers[spelling.number(shortest(number, value.dtype) if is_narrow else number)] = None
+        for text in itertools.chain[Any](leaves(value, str), leaves(value, bytes), names):
+            if not _is_blank(text):
+                strings[spelling.text(text)] = None
+    # Whatever else puts a large number into the text, such as the offset of a view, or a value less a size.
+    code = re.sub(r"""#.*|"(\\.|[^"\\\n])*"|'(\\.|[^'\\\n])*'""", "", script.text)
+    for number in integers_in(code):
+        is_odd = number > LARGEST_CONSTANT and not sizes.is_plain(number)
+        is_odd = is_odd and not any(_is_power_of_two(number + step) for step in (-1, 0, 1))
+        if is_odd and f"-{number}" not in numbers:
+            numbers[str(number)] = None
     kept = [f"the string {spelled}" for spelled in strings]
     if len(numbers) > MAX_LISTED:
-        return [*kept, f"{len(numbers):,} floating-point values, which begin with {', '.join(numbers[:MAX_LISTED])}"]
+        return [*kept, f"{len(numbers):,} values, which begin with {', '.join(list(numbers)[:MAX_LISTED])}"]
     return kept + [f"the value {spelled}" for spelled in numbers]
+
+
+def _is_power_of_two(number: Any) -> bool:
+    return isinstance(number, int) and abs(number).bit_count() == 1
+
+
+def _is_blank(text: str | bytes | int) -> bool:
+    if isinstance(text, bytes):
+        return not text.strip(b"x") or all(byte.bit_count() in (0, 1, 8) for byte in text)
+    return isinstance(text, int) or not text.strip("x")
 
 
 def kept_names(program: Program, script: Script) -> list[str]:

@@ -8,7 +8,7 @@ import signal
 
 import tensorsan
 from tensorsan.report import text
-from tensorsan.repro.oracle import SCRIPT_NAME
+from tensorsan.repro.oracle import SCRIPT_NAME, Oracle
 from tensorsan.repro.reducer import Result
 
 
@@ -29,19 +29,20 @@ def plain_outcome(status: int | None, errors: str, anonymous: bool) -> str:
     return f"It exits with {status}" + (f":\n\n{_fenced(last, 'text')}" if last else ".")
 
 
-def render(result: Result, outcome: str, python: str, script_path: str, anonymous: bool) -> str:
+def render(result: Result, outcome: str, python: str, oracle: Oracle, anonymous: bool) -> str:
     finding, script = result.fault.finding, result.script
     # The rest of a finding may name the source files of a private library.
     shown = f"{finding.severity}[{finding.kind}]: {finding.message}" if anonymous else text.render_finding(finding)
-    shown = re.sub(rf"\S*{re.escape(script_path)}", SCRIPT_NAME, shown)
+    shown = re.sub(rf"\S*{re.escape(oracle.path)}", SCRIPT_NAME, shown)
     shown = re.sub(r"(?m)^docs: .*\n?", "", shown)
     versions = [*script.versions, python, f"{platform.system()} on {platform.machine()}"]
     versions.append(f"tensorsan {tensorsan.__version__}")
+    flags = "".join(f"--{mode} " for mode in sorted(oracle.modes))
     needs = "It needs a library or code that is in no package. " if script.private else ""
     parts = [
         f"# {script.text.partition(chr(10))[0].strip(chr(34))}",
         f"## Script\n\n{needs}Save this as `{SCRIPT_NAME}`.\n\n{_fenced(script.text, 'python')}",
-        f"## Finding\n\n`tensorsan run {SCRIPT_NAME}` reports:\n\n{_fenced(shown, 'text')}",
+        f"## Finding\n\n`tensorsan run {flags}{SCRIPT_NAME}` reports:\n\n{_fenced(shown, 'text')}",
         f"## Without tensorsan\n\n`python {SCRIPT_NAME}` was run once. {outcome}",
         "## Versions\n\n" + "\n".join(f"- {version}" for version in versions),
     ]

@@ -1,4 +1,4 @@
-"""Runs the user's program under watch until its first finding, and gets the tape of the process that had it."""
+"""Runs the user's program under watch until the wanted finding, and gets the tape of the process that had it."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from tensorsan import options
 from tensorsan.checks.diagnose import Diagnosis
 from tensorsan.events import Log, read_log
+from tensorsan.finding import Finding, merge
+from tensorsan.repro.aim import Aim
 from tensorsan.repro.fault import Fault, first_of_any_kind
 from tensorsan.repro.tape import Tape, load, tape_path
 from tensorsan.runner.command import program_environment
@@ -25,36 +27,46 @@ SAVE_SECONDS = 65.0
 GRACE_SECONDS = 3.0
 
 
+@dataclass(frozen=True)
+class Request:
+    command: Sequence[str]
+    aim: Aim
+    modes: frozenset[str]
+
+
 @dataclass
 class Recording:
     fault: Fault | None
     tape: Tape
     status: int  # The exit code, or minus the signal.
     was_watched: bool
+    others: list[Finding]  # If there is no fault.
 
 
-def record(command: Sequence[str], thorough: Collection[int] = ()) -> Recording:
+def record(request: Request, thorough: Collection[int] = ()) -> Recording:
     """Calls from the `thorough` line numbers have their values copied whatever the size."""
     log = Log()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     with tempfile.TemporaryDirectory(prefix="tensorsan-") as folder:
-        environment = program_environment(log.path, set())
+        request.aim.save(folder)
+        environment = program_environment(log.path, {*request.modes, *["keep_going"] * request.aim.passes_over})
         environment[options.RECORD_VARIABLE] = json.dumps([folder, sorted(thorough)])
         environment["TORCHDYNAMO_DISABLE"] = "1"  # The calls inside compiled code could not be recorded.
         try:
-            fault, status = _follow(Program(command, environment), log.path, folder)
+            fault, status = _follow(Program(request.command, environment), log.path, folder, request.aim)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         tape = (load(folder, fault.event["pid"]) or load(folder, "empty")) if fault else None
-    return Recording(fault, tape or Tape(sys.executable, list(sys.path)), status, bool(read_log(log.path)[0]))
+    others = [] if fault else merge(Diagnosis(log.path).by_offset(is_final=True).values())
+    return Recording(fault, tape or Tape(sys.executable, list(sys.path)), status, bool(read_log(log.path)[0]), others)
 
 
-def _follow(program: Program, log: str, folder: str) -> tuple[Fault | None, int]:
+def _follow(program: Program, log: str, folder: str, aim: Aim) -> tuple[Fault | None, int]:
     diagnosis, fault, status, size = Diagnosis(log), None, None, 0
     while fault is None and status is None:
         status = program.wait(POLL_SECONDS)
         if size != (size := os.stat(log).st_size) or status is not None:
-            fault = first_of_any_kind(diagnosis, is_final=status is not None)
+            fault = first_of_any_kind(diagnosis, aim, is_final=status is not None)
     if fault is None:
         return None, status or 0
 

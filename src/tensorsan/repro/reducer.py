@@ -146,6 +146,6 @@ class Reducer:
             script = render(history[place], self.style)
             found = self.oracle.fresh(script)
             if found and self._is_same(found):
-                kept = privacy.kept_values(recorded, history[place])
+                kept = privacy.kept_values(recorded, history[place], script)
                 return Result(script, found, ending, kept, privacy.kept_names(history[place], script))
         raise NoScript("the fault showed in trials, but not in a fresh process, so it depends on more than the calls")

@@ -1,16 +1,22 @@
-"""Write a small standalone script that has a program's first finding.
+"""Write a small standalone script that has one of a program's findings.
 
-The program runs under watch until that finding. DIR then gets repro.py, and a README.md for a bug report.
+The program runs under watch until its first error or warning that is not suppressed, or until the finding that
+--kind and --line choose. DIR then gets repro.py, and a README.md for a bug report.
 Options after the script's name are the script's.
 """
 
 from __future__ import annotations
 
 import argparse
+import itertools
+import os
 import sys
 
+from tensorsan import options
 from tensorsan.cli.commands.run import add_program_arguments, require_core
 from tensorsan.errors import EXIT_FAILED
+from tensorsan.finding import KINDS
+from tensorsan.suppressions import Suppressions, unknown
 
 EXAMPLE = "tensorsan repro -o bug --anonymize train.py --epochs 3"
 DEFAULT_SECONDS = 180
@@ -25,13 +31,20 @@ def _seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number of seconds above 0, not {text!r}")
 
 
+def _place(text: str) -> tuple[str, int]:
+    file, _, line = text.rpartition(":")
+    if not (line.isascii() and line.isdecimal() and int(line)):
+        raise argparse.ArgumentTypeError(f"expected a line number, or FILE:LINE, not {text!r}")
+    return os.path.abspath(file) if file.startswith(("./", "../")) else file and os.path.normpath(file), int(line)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s -o DIR [OPTIONS] (SCRIPT | -m MODULE | -- COMMAND) [ARGS...]"
     parser.add_argument("-o", "--output", required=True, metavar="DIR", help="the folder for repro.py and README.md")
     parser.add_argument(
         "--anonymize",
         action="store_true",
-        help="leave out the project's names, paths, strings and floating-point values, and list any that had to stay",
+        help="leave out the project's names, paths, strings and values, and list any that had to stay",
     )
     parser.add_argument(
         "--time",
@@ -40,18 +53,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="how long shrinking may take (default: %(default)s)",
     )
+    parser.add_argument("--exact", action="store_true", help=options.MODES["exact"])
+    group = parser.add_argument_group("choosing the finding", "A note can be chosen too.")
+    group.add_argument("--kind", default="", help="one of this kind, such as use-after-free")
+    group.add_argument("--line", type=_place, default=("", 0), metavar="[FILE:]LINE", help="one that blames this line")
+    group.add_argument(
+        "--suppress", metavar="FILE", action="append", default=[], help="pass over the findings that a TOML file lists"
+    )
     add_program_arguments(parser)
+
+
+def _inputs(command: list[str]) -> list[str]:
+    """Whatever files its words may name: by themselves, as `--option=FILE`, or as a module."""
+    modules = [word.replace(".", os.sep) + ".py" for flag, word in itertools.pairwise(command) if flag == "-m"]
+    return [*command, *(word.partition("=")[2] for word in command), *modules]
 
 
 def run(args: argparse.Namespace) -> int:
     require_core()
-    from tensorsan.repro import destination, pipeline, progress, reducer
+    from tensorsan.repro import aim, destination, pipeline, progress, record, reducer
     from tensorsan.runner.command import program_command
 
     command = program_command(args.program, args.module)
-    where, shown = destination.Destination(args.output), progress.Progress(sys.stderr)
+    if args.kind and args.kind not in KINDS:
+        raise unknown("--kind", "kind", args.kind, list(KINDS))
+    file, line = args.line
+    wanted = aim.Aim(args.kind, file, line, tuple(Suppressions.load(args.suppress).entries))
+    request = record.Request(command, wanted, frozenset(["exact"] * args.exact))
+    where, shown = destination.Destination(args.output, _inputs(command)), progress.Progress(sys.stderr)
     try:
-        pipeline.reproduce(command, where, args.time, args.anonymize, shown)
+        pipeline.reproduce(request, where, args.time, args.anonymize, shown)
     except reducer.NoScript as reason:
         shown.say(f"no script was written: {reason}")
     except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""Keeps the latest calls from each line of the program, and saves them as a tape at its first finding."""
+"""Keeps the latest calls from each line of the program, and saves them as a tape at the finding that is wanted."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ import torch
 
 from tensorsan.events import read_log
 from tensorsan.repro import origins
+from tensorsan.repro.aim import Aim
 from tensorsan.repro.code import TORCH, Call, Code, Unknown
 from tensorsan.repro.fault import first_fault
 from tensorsan.repro.tape import Site, Step, Tape
@@ -46,9 +47,9 @@ def _site() -> Site | None:
 
 
 class Recorder:
-    def __init__(self, folder: str, thorough: set[int], log: str) -> None:
+    def __init__(self, folder: str, thorough: set[int], log: str, aim: Aim) -> None:
         """Calls from the `thorough` line numbers have their values taken whatever the size."""
-        self.folder, self.thorough = folder, thorough
+        self.folder, self.thorough, self.aim = folder, thorough, aim
         self.clock = 0
         self.memories, self.handles = Memories(lambda: self.clock), Handles()
         self.first: dict[object, Step] = {}
@@ -121,12 +122,12 @@ class Recorder:
         return self.handles.add(value, step)
 
     def look_for_finding(self) -> None:
-        """An error ends the process by itself. After a warning there is no need to go on either."""
+        """After the finding that is wanted, there is no need to go on."""
         with contextlib.suppress(OSError):
             if self.log_size != (size := os.stat(self.log).st_size):
                 self.log_size = size
                 events, self.log_read = read_log(self.log, self.log_read)
-                if first_fault(event for event in events.values() if event["pid"] == os.getpid()):
+                if first_fault((event for event in events.values() if event["pid"] == os.getpid()), self.aim):
                     _core.stop()
 
     def on_stop(self) -> None:
@@ -181,9 +182,11 @@ def _callee(route: str, name: str, function: Any) -> callees.Callee:
 @functools.cache
 def begin(settings: str, log: str) -> None:
     folder, thorough = json.loads(settings)
-    recorder = Recorder(folder, set(thorough), log)
-    with contextlib.suppress(OSError):  # For a finding that needs no steps, this says which Python had it.
-        Tape(sys.executable, list(sys.path)).save(folder, "empty")
+    try:
+        recorder = Recorder(folder, set(thorough), log, Aim.load(folder))
+        Tape(sys.executable, list(sys.path)).save(folder, "empty")  # For a finding that needs no steps.
+    except OSError:  # The recording is over.
+        return
     for handler in (recorder.on_call, recorder.on_return, recorder.on_stop):
         handlers.register(handler)
     torch_calls.watch(recorder.before_torch, recorder.on_return)
