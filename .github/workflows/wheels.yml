@@ -30,7 +30,7 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           name: sdist
-      - run: pipx run 'cibuildwheel>=3,<4' --output-dir wheelhouse tensorsan-*.tar.gz
+      - run: pipx run 'cibuildwheel>=3.2,<4' --output-dir wheelhouse tensorsan-*.tar.gz
       - uses: actions/upload-artifact@v4
         with:
           name: wheels-${{ matrix.os }}

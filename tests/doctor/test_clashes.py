@@ -101,7 +101,7 @@ def two_packages(folder, loader, *flags):
 def test_globally_loaded_llvm_takes_anothers_calls(doctor, tmp_path):
     assert second_returns("use", *two_packages(tmp_path, GLOBAL_IMPORT), "RTLD_GLOBAL") == 1
     result = doctor(tmp_path / "site")
-    assert result.verdicts == [("warning", CLASH)]
+    assert (result.code, result.verdicts) == (0, [("note", CLASH)])  # The program may import only one, or in order.
     assert result.findings[0]["symbol"] == "_ZN4llvm7versionEv"
     for words in ("flow-cpu 2.21", "tiles 3.8", "LLVM", "llvm::version()", "import tiles before flow,", "exclude-libs"):
         assert words in result.text

@@ -32,6 +32,26 @@ def test_which_gpus_an_entry_serves(doctor, tmp_path, entry, expected):
     assert served(doctor, with_gpu_code(tmp_path / "libk.so", container(entry))) == expected
 
 
+@pytest.mark.parametrize(
+    ("table", "unified"), [("DEVICE_REQUIREMENT", False), ("DEVICE_REQUIREMENT_POST_JETSON_SBSA_UNIFICATION", True)]
+)
+def test_machine_code_against_torchs_table(table, unified):
+    torch = pytest.importorskip("torch")
+    if not (needs := getattr(torch.cuda, table, None)):
+        pytest.skip("this torch has no such table")
+    pairs = [(arch, gpu) for arch in needs for gpu in needs if (arch, gpu) != (110, 101)]  # Only torch 2.13 denies it.
+    assert [(a, g) for a, g in pairs if fatbin.Code(False, a).runs_on(g, unified) != (g in needs[a])] == []
+
+
+@pytest.mark.parametrize(("machine", "severity"), [(62, "error"), (183, "note")], ids=["x86-64", "aarch64"])
+def test_desktop_code_on_a_jetson(doctor, tmp_path, machine, severity):
+    library = with_gpu_code(tmp_path / "libk.so", container((MACHINE_CODE, 80, 0)))
+    data = library.read_bytes()
+    library.write_bytes(data[:18] + machine.to_bytes(2, "little") + data[20:])
+    assert doctor(library, "--gpu", "sm_87").verdicts == [(severity, MISSING)]
+    assert doctor(with_gpu_code(library, container((PTX, 80, 0))), "--gpu", "sm_87").verdicts == []
+
+
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_what_nvcc_really_writes(doctor, tmp_path):
     (tmp_path / "k.cu").write_text("__global__ void k(int* p) { *p = 1; }")
@@ -57,7 +77,7 @@ def test_a_library_is_judged_as_a_whole(doctor, tmp_path):
     ("old", "new", "verdicts"),
     [
         ("libkit_cuda118.so", "libkit_cuda128.so", [("note", MISSING)]),
-        ("libsort.so", "libmask.so", [("warning", MISSING)]),
+        ("libsort.so", "libmask.so", [("note", MISSING)]),
         ("libcufft.so.12", "libmask.so", []),
     ],
 )

@@ -119,10 +119,34 @@ def test_a_silent_takeover(run, tmp_path, version, mode, verdicts, out):
 @pytest.mark.parametrize(("factor", "severity"), [(1001, "note"), (1003, "warning")])
 def test_code_of_one_size_is_compared(run, tmp_path, factor, severity):
     source = 'extern "C" {{ int rand(); static int calls; int scale(int x) {{ calls += rand(); return x * {}; }} {} }}'
-    host = build(tmp_path / "libhost.so", source.format(1001, "int moves_addresses[999];"))
+    host = build(
+        tmp_path / "libhost.so", source.format(1001, "int moves_addresses[999]; int own() { return scale(2); }")
+    )
     victim = build(tmp_path / "libvictim.so", source.format(factor, "int use() { return scale(1); }"))
     result = run(f"CDLL('{host}', RTLD_GLOBAL)", f"print(CDLL('{victim}').use())  # blame")
     assert (result.verdicts, result.out) == ([(severity, CLASH)], "1001\n")
+
+
+def test_a_function_that_is_replaced_on_purpose(run, tmp_path):
+    host = build(tmp_path / "libhost.so", "namespace jit { int version() { return 7; } }")
+    victim = build(tmp_path / "libvictim.so", runtime("jit", 2))
+    result = run(f"CDLL('{host}', RTLD_GLOBAL)", f"print(CDLL('{victim}').use())")
+    assert (result.code, result.verdicts, result.out) == (0, [("note", CLASH)], "7\n")
+
+
+def test_two_installed_llvms_that_get_along(run, tmp_path):
+    for name, version in (("flow", 1), ("tiles", 2)):
+        install(tmp_path, name, "1", {f"{name}/lib.so": build(tmp_path / "new.so", runtime("llvm", version, name))})
+    result = run(f"CDLL('{tmp_path}/flow/lib.so', RTLD_GLOBAL)", f"CDLL('{tmp_path}/tiles/lib.so')")
+    assert (result.code, result.verdicts) == (0, [("note", CLASH)])
+
+
+def test_a_dependency_on_the_library_path_is_for_another_torch(run, tmp_path, monkeypatch):
+    c10 = build(tmp_path / "torch/lib/libc10.so", "namespace c10 { int f() { return 1; } }", "-Wl,-soname,libc10.so")
+    source = "namespace c10 { int gone(); } auto f = c10::gone;"
+    module(tmp_path / "ops.so", "", build(tmp_path / "far/libk.so", source, c10, "-Wl,-soname,libk.so"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "far"), prepend=":")
+    assert run(f"CDLL('{c10}')", "import ops  # blame").verdicts == [("error", WRONG)]
 
 
 def test_a_crash_of_its_own_is_no_clash(run, tmp_path):

@@ -78,6 +78,21 @@ def test_a_dependency_may_define_symbols_in_torchs_namespace(doctor, site, exten
     assert doctor(site, library, helper).findings == doctor(site, library).findings == []
 
 
+def test_a_dependency_may_come_from_the_library_path(doctor, site, extension, tmp_path, monkeypatch):
+    build(tmp_path / "elsewhere/libhelper.so", "namespace c10 { int gone(long) { return 0; } }")
+    library = extension(USES_GONE, f"-L{tmp_path}/elsewhere", "-lhelper")
+    assert doctor(site, library).verdicts == WRONG
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "elsewhere"), prepend=":")
+    assert doctor(site, library).findings == []
+
+
+def test_a_gpu_part_that_may_be_optional(doctor, site, extension):
+    cpu = extension(USES_PLAIN).read_bytes()
+    install(site, "kit", "1", {"kit/_host.so": cpu, "kit/_device.so": extension(USES_PLAIN, "-lc10_cuda")})
+    result = doctor(site)
+    assert (result.code, result.verdicts) == (0, [("note", "wrong-torch-build")])
+
+
 def test_cuda_extension_beside_cpu_torch(doctor, site, extension):
     install(site, "vision", "0.24", {"vision/_C.so": extension(USES_PLAIN, "-lc10_cuda")})
     result = doctor(site)
@@ -90,7 +105,8 @@ def test_other_cuda_version(doctor, linked, extension, tmp_path):
     torch = wheel(tmp_path, "torch", "2.5.0", files)
     assert doctor(torch, extension(USES_PLAIN, linked / "libcudart.so.99")).findings == []
     old = extension(USES_PLAIN, linked / "libcudart.so.98")
-    assert doctor(torch, old).verdicts == [("warning", "wrong-torch-build")]
+    missing = doctor(torch, old)
+    assert missing.verdicts == [("note", "wrong-torch-build")] and "none of the usual places" in missing.text
     assert doctor(torch, old, linked / "libcudart.so.98").verdicts == [("note", "wrong-torch-build")]
 
 

@@ -12,6 +12,7 @@ from tensorsan.events import Event
 from tensorsan.finding import Finding, Step, Unchecked
 from tensorsan.libraries.library import Library
 from tensorsan.libraries.process import Process, Shelf
+from tensorsan.libraries.search import library_path
 
 _Placed = tuple[int, Finding]  # With the offset in the log at which it arose.
 
@@ -23,6 +24,7 @@ class _Life:
     process: Process
     under_way: list[int] = field(default_factory=list)  # Innermost last: an extension's initializer may import.
     failures: list[tuple[int, str]] = field(default_factory=list)
+    library_path: list[str] = field(default_factory=list)
     ending: Event = field(default_factory=dict)
     clashes: dict[object, _Placed] = field(default_factory=dict)
 
@@ -34,6 +36,7 @@ class Loads:
         self._past: list[_Life] = []
         self._events: dict[int, Event] = {}
         self._done = -1
+        self._library_path: list[str] = []
 
     def findings(self, events: dict[int, Event], others: Iterable[Finding], is_final: bool) -> dict[int, Finding]:
         """By offset in the log. What may yet turn out worse, or depends on how a process ends, waits for `is_final`."""
@@ -60,8 +63,13 @@ class Loads:
         kind, pid = event["type"], event["pid"]
         if kind == "started" and pid in self._lives:  # It has run another program, or the number was used again.
             self._past.append(self._lives.pop(pid))
-        life = self._lives.get(pid) or self._lives.setdefault(pid, _Life(Process(self._shelf)))
-        if kind == "load":
+        if pid not in self._lives:  # A fork says nothing of its search path, and most likely has the latest.
+            inherited = [] if kind == "started" else self._library_path
+            self._lives[pid] = _Life(Process(self._shelf), library_path=inherited)
+        life = self._lives[pid]
+        if kind == "library-path":
+            self._library_path = life.library_path = library_path(os.fsdecode(bytes.fromhex(event["details"])))
+        elif kind == "load":
             life.under_way.append(offset)
         elif kind == "libraries":
             self._add(life, offset, event)
@@ -96,7 +104,7 @@ class Loads:
             wanted, flags = self._events[start]["path"], self._events[start]["flags"]
             # The loader searches for a bare name, and the stack may show what it found.
             path = next((path for path in running if os.path.basename(path).startswith(wanted)), wanted)
-            loading = life.process.would_load(path)
+            loading = life.process.would_load(path, life.library_path)
             life.process.add(loading, start, bool(flags & os.RTLD_DEEPBIND))
         self._keep(life, life.process.crashed(running, loading))
 
@@ -112,7 +120,7 @@ class Loads:
             self._crash(life, [])  # An abort leaves no event.
         uncaught = bytes.fromhex(life.ending.get("uncaught", "")).decode()
         for start, error in life.failures:
-            for finding in life.process.failed_load(self._events[start]["path"], error, uncaught):
+            for finding in life.process.failed_load(self._events[start]["path"], life.library_path, error, uncaught):
                 yield start, self._blame(finding, start, "this load failed")
         findings = list(life.process.duplicates())
         findings += life.process.missing_gpu_code(life.ending.get("gpus", []), f"{complaints}\n{uncaught}")

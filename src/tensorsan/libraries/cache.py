@@ -15,7 +15,7 @@ from tensorsan.libraries.facts import Facts
 from tensorsan.libraries.library import read_facts
 from tensorsan.libraries.sources import FileSource
 
-FORMAT = 1  # Raise it when the meaning of a fact changes.
+FORMAT = 2  # Raise it when the meaning of a fact changes.
 MIN_BYTES = 1 << 20  # Smaller libraries are read as fast as their entries.
 
 

@@ -112,6 +112,7 @@ class Elf:
         self.soname = self._name(self._tags[_DT_SONAME]) if _DT_SONAME in self._tags else None
         search = self._tags.get(_DT_RUNPATH, self._tags.get(_DT_RPATH))
         self.search_path = self._name(search).split(":") if search is not None else []
+        self.has_runpath = _DT_RUNPATH in self._tags
 
     def symbols(self) -> Symbols:
         relocated = self._relocated()

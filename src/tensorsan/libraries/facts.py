@@ -17,7 +17,8 @@ class Facts:
     machine: str
     soname: str | None
     needed: list[str]
-    search_path: list[str]
+    search_path: list[str]  # Its RUNPATH, or else its RPATH.
+    has_runpath: bool
     # The guards of function-local statics that it lets the loader share, and how: "unique" or "global".
     guards: dict[str, str]
     # Those among them whose static it keeps to itself.
@@ -60,6 +61,7 @@ def gather(elf: Elf, symbols: Symbols) -> Facts:
         soname=elf.soname,
         needed=elf.needed,
         search_path=elf.search_path,
+        has_runpath=elf.has_runpath,
         guards=guards,
         split_guards=[guard for guard in guards if not _shares_static(guard, symbols)],
         exports=sorted(exports),

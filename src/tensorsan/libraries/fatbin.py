@@ -17,6 +17,8 @@ _CONTAINER = struct.Struct("<I2xHQ")  # Magic, header size, size of the entries.
 _ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # Kind, header size, payload size, architecture, flags.
 _PTX, _MACHINE_CODE = 1, 2
 _ONE_GPU, _ONE_FAMILY = 0x100000, 0x200000
+_TEGRA, _UNIFIED = (53, 62, 72, 87), (72, 87)
+_RENAMED = {101: 110}  # By CUDA 13.
 
 
 class Code(NamedTuple):
@@ -29,12 +31,14 @@ class Code(NamedTuple):
     def __str__(self) -> str:
         return f"{'compute' if self.is_ptx else 'sm'}_{self.arch}{self.suffix}"
 
-    def runs_on(self, gpu: int) -> bool:
-        if self.suffix == "a":
-            return gpu == self.arch
+    def runs_on(self, gpu: int, unified: bool = False) -> bool:
+        """Tegra's GPUs run only their own machine code, unless it is `unified`: from CUDA 13.2 or later."""
+        arch, gpu = (_RENAMED.get(number, number) for number in (self.arch, gpu))
         if self.is_ptx and not self.suffix:
-            return gpu >= self.arch
-        return gpu >= self.arch and gpu // 10 == self.arch // 10
+            return gpu >= arch
+        if self.suffix == "a" or arch in _TEGRA or (gpu in _TEGRA and not (unified and gpu in _UNIFIED)):
+            return gpu == arch
+        return gpu >= arch and gpu // 10 == arch // 10
 
 
 # How many containers hold each set of targets. nvcc makes one container for each source file.

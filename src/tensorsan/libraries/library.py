@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tensorsan.finding import Unchecked
+from tensorsan.libraries import search
 from tensorsan.libraries.elf import Elf, Symbols
 from tensorsan.libraries.facts import Facts, gather
 from tensorsan.libraries.fatbin import GpuCode, read_gpu_code
@@ -157,7 +158,7 @@ class Libraries:
 
     def resolve(self, library: Library, needed: str) -> Library | None:
         """The member that would most likely satisfy one of a library's DT_NEEDED entries."""
-        folders = search_folders(library)
+        folders = search.folders(library.path, library.facts.search_path)
         return min(
             (other for other in self._by_name.get(os.path.basename(needed), ()) if library.can_meet(other)),
             key=lambda other: (
@@ -202,11 +203,3 @@ class History:
     def offers_symbols(self, first: Library, second: Library) -> bool:
         """Whether the loader searched `first` before `second`'s own definitions and dependencies."""
         return first in self.global_at and self.global_at[first] < self.loaded_at[second] and second not in self.deep
-
-
-def search_folders(library: Library) -> list[str]:
-    """Its RUNPATH or RPATH, as folders."""
-    entries = (
-        re.sub(r"\$ORIGIN\b|\$\{ORIGIN\}", lambda _: library.folder, entry) for entry in library.facts.search_path
-    )
-    return [os.path.normpath(entry) for entry in entries if entry]

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from tensorsan.finding import Finding, Unchecked
-from tensorsan.libraries import cache, torches
-from tensorsan.libraries.library import History, Libraries, Library, search_folders
+from tensorsan.libraries import cache, search, torches
+from tensorsan.libraries.facts import Facts
+from tensorsan.libraries.library import History, Libraries, Library
 from tensorsan.libraries.packages import Owners
 from tensorsan.libraries.rules import duplicates, gpu_code, split_guard, takeover, torch_build
 from tensorsan.libraries.sources import FileSource, Unreadable
@@ -62,17 +63,17 @@ class Process:
         for library in self._shelf.get(paths):
             self.history.global_at.setdefault(library, step)
 
-    def would_load(self, path: str) -> list[str]:
+    def would_load(self, path: str, library_path: list[str]) -> list[str]:
         """For a load that never ended: the library, and the new ones that its search path leads to."""
         names = {library.facts.soname or library.name for library in self.history.loaded_at}
-        found = [os.path.realpath(path)] if os.path.isabs(path) and os.path.isfile(path) else []
-        for current in found:
-            for library in self._shelf.get([current]):
-                for name in set(library.facts.needed) - names:
-                    names.add(name)
-                    places = [os.path.join(folder, name) for folder in search_folders(library)]
-                    found += [os.path.realpath(place) for place in places if os.path.isfile(place)][:1]
-        return found
+        if not (os.path.isabs(path) and os.path.isfile(path)):
+            return []
+        facts = self._facts(path)
+        others = search.dependencies(path, facts, self._facts, library_path, names) if facts else ()
+        return list(map(os.path.realpath, [path, *others]))
+
+    def _facts(self, path: str) -> Facts | None:
+        return next((library.facts for library in self._shelf.get([os.path.realpath(path)])), None)
 
     def clashes(self, suspects: list[Library]) -> Iterator[Finding]:
         """The clashes that harm these libraries, or that they complete."""
@@ -94,13 +95,13 @@ class Process:
     def duplicates(self) -> Iterator[Finding]:
         return duplicates.check(Libraries(self.history.loaded_at), are_loaded=True)
 
-    def failed_load(self, path: str, error: str, uncaught: str) -> Iterator[Finding]:
+    def failed_load(self, path: str, library_path: list[str], error: str, uncaught: str) -> Iterator[Finding]:
         """Many packages try an extension and go on without it, so this is an error only if the program died of it."""
         folders = {library.folder for library in self.history.loaded_at if torches.is_core(library.name)}
         if not folders or not re.search("undefined symbol|cannot open shared object", error):
             return
         whole_torch = [os.path.realpath(p) for folder in folders for p in glob.glob(glob.escape(folder) + "/lib*.so")]
-        wanted = self._shelf.get(self.would_load(path))
+        wanted = self._shelf.get(self.would_load(path, library_path))
         core = self._shelf.get(path for path in sorted(whole_torch) if torches.is_core(os.path.basename(path)))
         libraries = Libraries(dict.fromkeys([*self.history.loaded_at, *core, *wanted]))
         extensions = [library for library in torches.find_extensions(libraries) if library in wanted]
@@ -117,9 +118,9 @@ class Process:
         """A library whose kernels are never launched does no harm, so this is an error only if a launch has failed."""
         libraries = Libraries(library for library in self.history.loaded_at if not gpu_code.is_nvidia(library))
         for gpu in sorted(set(gpus)):
-            for finding in gpu_code.check(libraries, gpu, []):
-                if finding.severity != "note":
-                    finding.severity = "error" if _NO_KERNEL.search(complaints) else "note"
+            for finding in gpu_code.check(libraries, gpu, [], are_loaded=True):
+                if _NO_KERNEL.search(complaints):
                     yield finding
-                elif _NO_KERNEL.search(complaints):
+                elif finding.severity != "note":
+                    finding.severity = "note"
                     yield finding

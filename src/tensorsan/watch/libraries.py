@@ -19,6 +19,8 @@ MAX_CAUSES = 8
 
 def watch_imports() -> None:
     _core.notice_libraries("start")
+    if variable := os.environ.get("LD_LIBRARY_PATH"):
+        _core.note("library-path", f'"{os.fsencode(variable[:MAX_TEXT]).hex()}"')
     _imp.create_dynamic = _core.around_load(_imp.create_dynamic)
     atexit.register(_record_ending)
 

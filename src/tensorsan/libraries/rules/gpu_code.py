@@ -14,7 +14,7 @@ _NVIDIA = re.compile(r"lib(cu(blas|dnn|dss|fft|file|pti|rand|solver|sparse|tenso
 _FAILURE = 'fails with "no kernel image is available for execution on the device"'
 
 
-def check(libraries: Libraries, gpu: int, unchecked: list[Unchecked]) -> Iterator[Finding]:
+def check(libraries: Libraries, gpu: int, unchecked: list[Unchecked], are_loaded: bool = False) -> Iterator[Finding]:
     with_code = [library for library in libraries if library.gpu_code]
     serving = [library for library in with_code if _containers_for(library, gpu)]
     undecided, too_new = [], []
@@ -23,12 +23,14 @@ def check(libraries: Libraries, gpu: int, unchecked: list[Unchecked]) -> Iterato
             # torch builds a few files for newer GPUs than the rest, which must not pass for support.
             if not is_nvidia(library) and 2 * _containers_for(library, gpu) < library.gpu_code.total():
                 yield _partly(library, gpu)
+        elif _may_be_unified(library, gpu) and not is_nvidia(library):
+            yield _for_desktops(library, gpu)
         elif is_nvidia(library) and not _is_too_new(library, gpu):
             undecided.append(library.name)  # cuFFT's section has sm_75 alone, yet it runs on every later GPU.
         elif is_nvidia(library) and library.path != library.root:
             too_new.append(library)
         else:
-            yield _finding(library, gpu, [other for other in serving if other.group is library.group])
+            yield _finding(library, gpu, [other for other in serving if other.group is library.group], are_loaded)
     if too_new:
         yield Finding(
             kind="missing-gpu-code",
@@ -42,8 +44,25 @@ def check(libraries: Libraries, gpu: int, unchecked: list[Unchecked]) -> Iterato
         unchecked.append(Unchecked(f"sm_{gpu} code in {listed(undecided)}", why))
 
 
-def _containers_for(library: Library, gpu: int) -> int:
-    return sum(count for held, count in library.gpu_code.items() if any(code.runs_on(gpu) for code in held))
+def _containers_for(library: Library, gpu: int, unified: bool = False) -> int:
+    return sum(count for held, count in library.gpu_code.items() if any(code.runs_on(gpu, unified) for code in held))
+
+
+def _may_be_unified(library: Library, gpu: int) -> bool:
+    """A library shows at most the major version of its CUDA."""
+    is_recent = library.facts.machine == "aarch64" and (torches.cuda_major(library) or 13) >= 13
+    return is_recent and bool(_containers_for(library, gpu, unified=True))
+
+
+def _for_desktops(library: Library, gpu: int) -> Finding:
+    return Finding(
+        kind="missing-gpu-code",
+        severity="note",
+        message=f"{library} has no code of its own for sm_{gpu}, which is a Tegra GPU",
+        libraries=[library.path],
+        notes=[f"its {fatbin.describe(fatbin.targets(library.gpu_code))} serves only if CUDA 13.2 or later built it"],
+        help=_remedy(library, gpu),
+    )
 
 
 def is_nvidia(library: Library) -> bool:
@@ -54,16 +73,18 @@ def _is_too_new(library: Library, gpu: int) -> bool:
     return all(code.arch > gpu for code in fatbin.targets(library.gpu_code))
 
 
-def _finding(library: Library, gpu: int, serving: list[Library]) -> Finding:
+def _finding(library: Library, gpu: int, serving: list[Library], are_loaded: bool) -> Finding:
     severity: Severity = "error"
     notes = [f"it has {fatbin.describe(fatbin.targets(library.gpu_code))}", f"each of its kernels {_FAILURE}"]
     if variants := [other for other in serving if other.is_variant_of(library)]:
         severity = "note"
         notes.append(f"the package probably loads {listed(other.name for other in variants)} instead")
     elif serving:
-        # torch loads its side libraries on demand, and leaves older GPUs out of some on purpose.
-        severity = "note" if torches.is_part_of_torch(library) and library.name != "libtorch_cuda.so" else "warning"
-        notes.append(f"the package has code for this GPU in {listed(other.name for other in serving)}")
+        # A package may keep a library for newer GPUs only, as torch does.
+        is_needed = library.name == "libtorch_cuda.so" or (are_loaded and not torches.is_part_of_torch(library))
+        severity = "error" if is_needed else "note"
+        others = listed(other.name for other in serving)
+        notes.append(f"the package has code for this GPU in {others}; `tensorsan run` tells whether it needs more")
     return Finding(
         kind="missing-gpu-code",
         severity=severity,

@@ -51,7 +51,7 @@ def check(libraries: Libraries) -> Iterator[Finding]:
             pair: taken for pair, taken in pairs.items() if _is_fatal(*pair, taken) and loads_globally(pair[0])
         }:
             reported.add(frozenset(owners))
-            yield _finding("warning", likely, is_observed=False)
+            yield _finding("note", likely, is_observed=False)
         else:
             possibilities[_runtime([name for taken in pairs.values() for name in taken])].update(pairs)
     for runtime, pairs in possibilities.items():
@@ -162,7 +162,9 @@ def _observed_severity(host: Library, victim: Library, taken: list[str], history
         return "error"
     if is_fragile and (victim in history.loading or (victim in history.running and differing)):
         return "error"
-    return "warning" if _is_fatal(host, victim, taken) or (is_fragile and differing and victim.is_homemade) else "note"
+    # A library that only offers a function may mean to replace it. One that calls it too has a copy of its own.
+    are_two_copies = any(host.symbols.defined[name].replaceable for name in differing)
+    return "warning" if is_fragile and are_two_copies and victim.is_homemade else "note"
 
 
 def _loads_globally(library: Library) -> bool:
@@ -211,8 +213,10 @@ def _finding(severity: Severity, pairs: _Takeovers, is_observed: bool) -> Findin
     outcome = {
         "error": "the two copies do not fit together, and the process crashed",
         "warning": "the two copies differ, so expect a crash, often during the import, or wrong results",
-        "note": "this is harmless if the two copies are compatible",
+        "note": "this is harmless if the two copies are compatible, or if the first is meant to replace the second",
     }
+    if _is_fatal(host, victim, taken):
+        outcome["note"] = "two versions of LLVM seldom survive the import; if this one crashes, that is why"
     return Finding(
         kind="library-clash",
         severity=severity,
@@ -220,7 +224,8 @@ def _finding(severity: Severity, pairs: _Takeovers, is_observed: bool) -> Findin
         libraries=paths([*(pair[0] for pair in main), *(pair[1] for pair in main)]),
         symbol=symbol,
         notes=[
-            f"{host.name} is loaded with RTLD_GLOBAL, so the loader prefers it to {victim.name}'s own code\n"
+            f"{host.name} {'is' if is_observed else 'seems to be'} loaded with RTLD_GLOBAL, "
+            f"so the loader prefers it to {victim.name}'s own code\n"
             f"for {count} {mangling.demangle(symbol)}",
             outcome[severity],
         ],

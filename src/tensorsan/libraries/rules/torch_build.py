@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tensorsan.finding import Finding, Severity, Unchecked
-from tensorsan.libraries import mangling, torches
+from tensorsan.libraries import mangling, search, torches
 from tensorsan.libraries.elf import Elf
-from tensorsan.libraries.library import Libraries, Library, search_folders
+from tensorsan.libraries.facts import Facts
+from tensorsan.libraries.library import Libraries, Library, read_facts
 from tensorsan.libraries.rules.phrases import listed, makers, paths
 from tensorsan.libraries.sources import FileSource, Unreadable
 from tensorsan.libraries.torches import Torch
+
+_MAY_BE_OPTIONAL = "the package's other libraries fit, and it may do without this one; `tensorsan run` would tell"
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,10 @@ def check(libraries: Libraries, extensions: list[Library], unchecked: list[Unche
         needed = [misfit for misfit in misfits if not any(map(misfit.extension.is_variant_of, fitting))]
         if fatal := [misfit for misfit in needed if misfit.cannot_load]:
             # Its GPU part may be optional.
-            yield _finding("warning" if fitting and all(misfit.absent for misfit in fatal) else "error", torch, fatal)
+            is_optional = bool(fitting) and all(misfit.absent for misfit in fatal)
+            finding = _finding("note" if is_optional else "error", torch, fatal)
+            finding.notes += [_MAY_BE_OPTIONAL] * is_optional
+            yield finding
         elif needed:
             yield _other_cuda(torch, [misfit.extension for misfit in needed], libraries)
         elif spare := [misfit for misfit in misfits if misfit.cannot_load]:
@@ -88,16 +95,20 @@ def _compare(extension: Library, torch: Torch, libraries: Libraries) -> _Misfit 
 def _defined_outside(extension: Library, libraries: Libraries) -> set[str]:
     """The symbols of dependencies that were not among the paths, as when one library of a package is given."""
     defined: set[str] = set()
-    for name in extension.facts.needed:
-        if not torches.is_core(name) and not libraries.resolve(extension, name):
-            for folder in search_folders(extension):
-                source = FileSource(os.path.join(folder, name))
-                try:
-                    with source.opened():
-                        defined.update(Elf(source).symbols().defined)
-                except Unreadable:
-                    continue
+    folders = search.library_path(os.environ.get("LD_LIBRARY_PATH", ""))
+    known = [name for name in extension.facts.needed if libraries.resolve(extension, name)]
+    for path in search.dependencies(extension.path, extension.facts, _facts_unless_torchs, folders, known):
+        source = FileSource(path)
+        with contextlib.suppress(Unreadable), source.opened():
+            defined.update(Elf(source).symbols().defined)
     return defined
+
+
+def _facts_unless_torchs(path: str) -> Facts | None:
+    try:
+        return None if torches.is_core(os.path.basename(path)) else read_facts(FileSource(path))
+    except Unreadable:
+        return None
 
 
 def abi_flag(new: bool | None) -> str:
@@ -128,8 +139,6 @@ def _finding(severity: Severity, torch: Torch, misfits: list[_Misfit]) -> Findin
         effect = "it also needs" if absent else 'loading it fails with "undefined symbol": it needs'
         notes.append(f"{effect} {count}\n{mangling.demangle(missing[0])}")
     notes.append('a package that hides that failure says later that an operator "does not exist"')
-    if severity == "warning":
-        notes.append("the package's other libraries fit, so a part of it may work")
     return Finding(
         kind="wrong-torch-build",
         severity=severity,
@@ -149,17 +158,20 @@ def _has_other_abi(misfit: _Misfit, torch: Torch) -> bool:
 def _other_cuda(torch: Torch, extensions: list[Library], libraries: Libraries) -> Finding:
     extension = extensions[0]
     runtime = next(name for name in extension.facts.needed if name.startswith("libcudart"))
-    places = [*search_folders(extension), "/usr/local/cuda/lib64", f"/usr/lib/{extension.facts.machine}-linux-gnu"]
-    places += os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    places = [*search.folders(extension.path, extension.facts.search_path), "/usr/local/cuda/lib64"]
+    places.append(f"/usr/lib/{extension.facts.machine}-linux-gnu")
+    places += search.library_path(os.environ.get("LD_LIBRARY_PATH", ""))
     found = libraries.resolve(extension, runtime) or any(os.path.exists(f"{place}/{runtime}") for place in places)
     effect = "it loads a second CUDA runtime, which often works; some packages refuse to start"
     return Finding(
         kind="wrong-torch-build",
-        severity="note" if found else "warning",
+        severity="note",
         message=f"{makers(extensions)} was built for CUDA {torches.cuda_major(extension)}, "
         f"but {torch} for CUDA {torch.cuda_major}",
         libraries=paths([*extensions, torch.main]),
-        notes=[effect if found else f"it needs {runtime}, which was not found, and cannot be loaded without it"],
+        notes=[
+            effect if found else f"it needs {runtime}, which is in none of the usual places; importing it would tell"
+        ],
         help=_remedy(extension, torch),
     )
 
