@@ -18,7 +18,7 @@
 #define QUARANTINE_ADDRESSES ((size_t)8 << 30)
 #define BLOCKS_PER_SHELF 4096
 #define SHELVES 256
-/* Under a limit on memory, the pool, the quarantine and the slots that stay mapped may each take this part of it. */
+/* Under a limit on memory, the pool, the quarantine and the idle parts of slots may each take this part of it. */
 #define SPARE_SHARE 48
 
 typedef struct {
@@ -43,6 +43,7 @@ static ArenaLimits limits;
 /* Slots without holes touch, and share one mapping as long as no hole comes between them. */
 static Zone with_holes, touching;
 static Table adopted;
+static _Alignas(64) char canary_image[4 * KIB];
 static Block *_Atomic recently_found[4096];
 bool (*_Atomic arena_may_adopt)(void);
 
@@ -51,7 +52,8 @@ static List closed_by_size[FENCE_KINDS][SIZE_CLASSES];
 static List quarantined, unused_records;
 static atomic_size_t open_holes; /* Slots that have a mapping of their own now. */
 static size_t few_holes;         /* So few that no program misses their mappings. */
-static size_t live_bytes, peak_live_bytes, pooled_bytes, touching_bytes;
+static size_t live_bytes, peak_live_bytes, pooled_bytes;
+static size_t idle_bytes; /* Mapped, but in no body. */
 static size_t quarantined_blocks, quarantined_bytes, quarantined_addresses;
 static size_t byte_limit = SIZE_MAX, spare_bytes = SIZE_MAX;
 static atomic_size_t small_blocks;
@@ -94,6 +96,7 @@ ArenaLimits arena_default_limits(void) {
 
 bool arena_init(ArenaLimits wanted) {
   limits = wanted;
+  memset(canary_image, CANARY, sizeof canary_image);
   limits.slots = LESSER(limits.slots, SHELVES * BLOCKS_PER_SHELF);
   /* The mappings are the program's. Without markers we borrow more, since there is no other fence. */
   size_t mappings = pages_mapping_limit();
@@ -222,19 +225,20 @@ static bool map_joinable_body(Span slot, Span body) {
 
 static bool map_slot(Fence fence, Span slot, Span body) {
   if (fence == FENCE_HOLE) return map_joinable_body(slot, body) || pages_map(body.start, span_bytes(body));
+  if (idle_bytes + span_bytes(slot) - span_bytes(body) > spare_bytes) return errno = 0, false;
   if (!pages_map(slot.start, span_bytes(slot))) return false;
   if (fence == FENCE_MARKER) {
     pages_close(fence, slot.start, (size_t)(body.start - slot.start));
     pages_close(fence, body.end, (size_t)(slot.end - body.end));
   }
-  touching_bytes += span_bytes(slot);
+  idle_bytes += span_bytes(slot) - span_bytes(body);
   return true;
 }
 
 static Block *new_slot(Fence fence, unsigned size_class, size_t capacity, size_t body_bytes) {
   Zone *zone = fence == FENCE_HOLE ? &with_holes : &touching;
   size_t width = fence_width(fence, capacity, count_of(&zone->table)), slot_bytes = capacity + 2 * width;
-  if (arena_is_full() || (fence != FENCE_HOLE && touching_bytes + slot_bytes > spare_bytes)) return NULL;
+  if (arena_is_full()) return errno = 0, NULL;
   Block *block = next_entry(&zone->table);
   for (int attempt = 0; block && attempt < 8; attempt++) {
     if (span_bytes((Span){zone->frontier, zone->span.end}) < slot_bytes) return NULL;
@@ -260,20 +264,37 @@ static bool fit_body(Block *block, size_t body_bytes) {
   char *start = block->body.end - body_bytes;
   block->zeroed = !span_bytes(block->body);
   if (start == block->body.start) return true;
-  if (start > block->body.start)
-    pages_close(block->fence, block->body.start, (size_t)(start - block->body.start));
-  else if (!pages_open(block->fence, start, (size_t)(block->body.start - start)))
-    return false;
+  if (block->is_unmapped) {
+    if (!map_slot(block->fence, block->slot, (Span){start, block->body.end})) return false;
+    block->is_unmapped = false;
+  } else {
+    if (start > block->body.start)
+      pages_close(block->fence, block->body.start, (size_t)(start - block->body.start));
+    else if (!pages_open(block->fence, start, (size_t)(block->body.start - start)))
+      return false;
+    if (block->fence != FENCE_HOLE) idle_bytes += span_bytes(block->body) - body_bytes;
+  }
   if (block->zeroed && block->fence == FENCE_HOLE) open_holes++;
   block->data = block->body.start = start;
   return true;
 }
 
+/* This splits the mapping that the slot shares, so it is only for a limit on memory. */
+static void unmap_closed_slot(Block *block) {
+  if (block->is_unmapped || munmap(block->slot.start, span_bytes(block->slot))) return;
+  block->is_unmapped = true;
+  idle_bytes -= span_bytes(block->slot);
+}
+
 static void close_body(Block *block) {
-  pages_close(block->fence, block->body.start, span_bytes(block->body));
-  open_holes -= block->fence == FENCE_HOLE;
+  size_t bytes = span_bytes(block->body);
+  pages_close(block->fence, block->body.start, bytes);
   block->body.start = block->body.end;
   block->has_huge_pages = false;
+  if (block->fence == FENCE_HOLE)
+    open_holes--;
+  else if ((idle_bytes += bytes) > spare_bytes / 2)
+    unmap_closed_slot(block);
 }
 
 static List *free_list_of(const Block *block) {
@@ -327,6 +348,7 @@ static size_t body_bytes_for(Fence fence, size_t size) {
   return round_up(size + (fence == FENCE_NONE ? UNFENCED_TAIL : 0), page_size);
 }
 
+/* If it fails, `errno` tells whether the system was out of memory. */
 static Block *take_slot(size_t size, bool huge_pages) {
   Fence fence = next_fence(size);
   size_t capacity, body_bytes = body_bytes_for(fence, size);
@@ -351,6 +373,10 @@ static Block *take_slot(size_t size, bool huge_pages) {
 static void give_back_memory(void) {
   while (quarantined.last) release_oldest_quarantined();
   trim_pool(0);
+  for (size_t i = 0; spare_bytes != SIZE_MAX && i < count_of(&touching.table); i++) {
+    Block *block = entry_of(&touching.table, i);
+    if (!span_bytes(block->body)) unmap_closed_slot(block);
+  }
 }
 
 static void bring_to_life(Block *block, char *data, size_t size) {
@@ -366,9 +392,7 @@ Block *arena_allocate(Request request) {
   size_t size = request.size;
   if (!size || size > LARGEST_BLOCK) return NULL;
   size_t padded = round_up(size + request.offset, request.alignment) - request.offset;
-  int saved_errno = errno;
   lock(&arena_lock);
-  errno = 0;
   Block *block = take_slot(padded, request.huge_pages);
   if (!block && errno == ENOMEM) {
     give_back_memory();
@@ -381,7 +405,6 @@ Block *arena_allocate(Request request) {
   }
   trim_pool(pool_allowance());
   unlock(&arena_lock);
-  errno = saved_errno;
   if (!block) return NULL;
 
   bool has_tail = block->fence == FENCE_NONE && padded + UNFENCED_TAIL <= span_bytes(block->body);
@@ -498,14 +521,13 @@ bool arena_open_guard(Block *block, const void *address) {
   return is_open;
 }
 
-static bool fill_holes(Block *block) {
+static void fill_holes(Block *block) {
   Span before = {block->slot.start, block->body.start}, after = {block->body.end, block->slot.end};
-  if (!pages_map(before.start, span_bytes(before))) return false;
-  if (!pages_map(after.start, span_bytes(after)))
-    return pages_close(FENCE_HOLE, before.start, span_bytes(before)), false;
+  if (!pages_map(before.start, span_bytes(before))) return;
+  if (!pages_map(after.start, span_bytes(after))) return pages_close(FENCE_HOLE, before.start, span_bytes(before));
   open_holes -= span_bytes(block->body) != 0;
+  idle_bytes += span_bytes(before) + span_bytes(after);
   block->fence = FENCE_NONE;
-  return true;
 }
 
 bool arena_has_markers(void) { return limits.markers; }
@@ -559,9 +581,9 @@ void arena_free(Block *block, bool quarantine) {
     quarantined_blocks++;
     quarantined_bytes += resident_in_quarantine(block);
     quarantined_addresses += bytes;
-    while (quarantined.last != block &&
-           (quarantined_blocks > QUARANTINE_BLOCKS || quarantined_addresses > QUARANTINE_ADDRESSES ||
-            quarantined_bytes > LESSER(limits.quarantine_bytes, spare_bytes)))
+    while (quarantined.last != block && (quarantined_blocks > QUARANTINE_BLOCKS ||
+                                         quarantined_addresses > LESSER(QUARANTINE_ADDRESSES, spare_bytes) ||
+                                         quarantined_bytes > limits.quarantine_bytes))
       release_oldest_quarantined();
   } else {
     add_to_free(block);
@@ -576,8 +598,9 @@ static Span canary_before(const Block *block, size_t reach) {
 }
 
 static bool is_intact(Span canary) {
-  size_t bytes = span_bytes(canary);
-  return !bytes || (*canary.start == (char)CANARY && !memcmp(canary.start, canary.start + 1, bytes - 1));
+  for (; span_bytes(canary) > sizeof canary_image; canary.start += sizeof canary_image) /* With 64 kB pages. */
+    if (memcmp(canary.start, canary_image, sizeof canary_image)) return false;
+  return !memcmp(canary.start, canary_image, span_bytes(canary));
 }
 
 void arena_adopt_damaged(void) {

@@ -28,7 +28,8 @@ struct Block {
   uint32_t generation;
   uint8_t state, fence, size_class;
   bool zeroed, is_packed, has_huge_pages;
-  uint16_t maker; /* For blocks.c. */
+  bool is_unmapped; /* A closed slot without holes, whose addresses the program needed. */
+  uint16_t maker;   /* For blocks.c. */
   Links by_size, by_age;
   Life life;
 };

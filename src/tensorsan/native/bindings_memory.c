@@ -3,7 +3,6 @@
 
 #include "allocators.h"
 #include "collect.h"
-#include "pattern.h"
 #include "poison.h"
 
 FUNCTION(arguments_in) {
@@ -50,9 +49,9 @@ FUNCTION(count_unwritten) {
   PyObject *tensor;
   PARSE("O", &tensor);
   View view;
-  const Block *block =
+  Block *block =
       tensor_read(tensor_of(tensor), &view) == TENSOR_PLAIN && view_fits(&view) ? arena_find_live(view.base) : NULL;
-  return PyLong_FromSize_t(block && block->life.poisoned_as ? pattern_count(&view, block->life.poisoned_as, NULL) : 0);
+  return PyLong_FromSize_t(block ? poison_count(block, &view) : 0);
 }
 
 FUNCTION(first_outside) {

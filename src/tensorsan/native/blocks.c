@@ -2,6 +2,7 @@
 
 #include "copies.h"
 #include "events.h"
+#include "poison.h"
 #include "quarantine.h"
 #include "verdict.h"
 
@@ -107,6 +108,7 @@ void block_free(Block *block) {
   Call *call = thread && thread->depth ? call_outermost(thread, frame_current()) : NULL;
   block_check(block, exposed || life->from_numpy ? CANARY_ALL : CANARY_NEAR,
               call && life->made_in == call->serial ? DAMAGE_IN_THIS_CALL : DAMAGE_EARLIER);
+  if (life->poisoned_as || life->shadow) poison_release(block);
   if (life->copy_state == COPY_WRITTEN) copy_freed(thread, block);
   if (exposed) {
     life->freed = site_of_user(frame_current());

@@ -1,9 +1,6 @@
 #include "cells.h"
 
-#include "pages.h"
-
 #define GRAIN 64
-#define LARGEST_CELL (128 * KIB)
 #define SMALLEST_STRIDE (2 * GRAIN)
 
 typedef struct Slab {
@@ -18,8 +15,6 @@ static char *data_start, *records_start;
 static size_t slab_bytes, record_bytes, slab_limit;
 static atomic_size_t slab_count;
 static Slab *with_room[LARGEST_CELL / GRAIN + 3], *empty;
-
-size_t cells_largest(void) { return LESSER(2 * page_size, LARGEST_CELL); }
 
 void cells_init(Span region) {
   slab_bytes = 32 * cells_largest();

@@ -7,9 +7,11 @@
 #pragma once
 
 #include "life.h"
+#include "pages.h"
 
 /* The data starts this far into its cell, on a 64-byte boundary, and at least as much canary follows it. */
 #define CELL_MARGIN 32
+#define LARGEST_CELL (128 * KIB)
 
 typedef struct {
   Block *_Atomic block; /* Its full record, once it has one. */
@@ -28,7 +30,7 @@ typedef struct {
 } CellPlace;
 
 void cells_init(Span region);
-size_t cells_largest(void);
+static inline size_t cells_largest(void) { return LESSER(2 * page_size, LARGEST_CELL); }
 
 /* All three give a NULL cell if there is none. */
 CellPlace cell_take(size_t size);

@@ -34,21 +34,38 @@ static void *address_of_free;
 static const char *allocator_path;
 
 static Lock heap_lock;
-static Borrowed borrowed[512];
+/* Nothing tells us when a tensor stops borrowing, so in each row the newest pushes out the oldest. */
+static Borrowed borrowed[1024][4];
 static Grave graves[32];
 static unsigned first_grave, grave_count;
 static size_t grave_bytes;
-static Lender lenders[512];
+static Lender lenders[4096];
 
 #define SLOT(table, pointer) (&(table)[mix_pointer(0, pointer) % COUNT(table)])
 
 void heap_after_fork(void) { unlock(&heap_lock); }
-void heap_note_borrowed(const void *data, const Site *site) { *SLOT(borrowed, data) = (Borrowed){data, site}; }
+
+static Borrowed *find_borrowed(const void *data) {
+  Borrowed *row = *SLOT(borrowed, data);
+  for (size_t i = 0; i < COUNT(*borrowed); i++)
+    if (row[i].data == data) return &row[i];
+  return NULL;
+}
+
+void heap_note_borrowed(const void *data, const Site *site) {
+  Borrowed *row = *SLOT(borrowed, data), *replaced = find_borrowed(data);
+  for (size_t i = 0; !replaced; i++)
+    if (!row[i].data || i + 1 == COUNT(*borrowed)) replaced = &row[i];
+  for (; replaced > row; replaced--) *replaced = replaced[-1];
+  *row = (Borrowed){data, site};
+}
 
 void heap_note_lender(const void *storage, PyObject *owner, const Site *site) {
   /* A memoryview keeps its memory in place. Once it is released, it cannot tell whether the memory is still there. */
   if (owner && PyMemoryView_Check(owner)) owner = NULL;
   Lender *lender = SLOT(lenders, storage);
+  if (owner && lender->storage && lender->storage != storage)
+    event_unchecked("some tensors from frombuffer", "too many were alive to follow each one's buffer");
   if (owner) *lender = (Lender){storage, *storage_data(storage), owner, site};
   if (!owner && lender->storage == storage) lender->storage = NULL;
 }
@@ -74,8 +91,8 @@ static void bury(Grave grave) {
 static bool bury_if_borrowed(Freed freed, size_t header) {
   char *pointer = freed.pointer;
   for (char *data = pointer; data <= pointer + header; data += sizeof(void *)) {
-    Borrowed *known = SLOT(borrowed, data);
-    if (known->data != data || !span_holds(heap_span(pointer), data)) continue;
+    Borrowed *known = find_borrowed(data);
+    if (!known || !span_holds(heap_span(pointer), data)) continue;
     known->data = NULL;
     if (usable_size(pointer) > GRAVE_BYTES) return false; /* malloc unmaps it, so its use faults. */
     bury((Grave){heap_span(pointer), freed.release, known->site, site_of_user(frame_current())});

@@ -135,11 +135,12 @@ void pages_zero(char *start, size_t bytes) {
 }
 
 void pages_copy_sparsely(char *start, const char *source, size_t bytes) {
+  static _Alignas(64) char zeros[4 * KIB]; /* No page is smaller. */
   for (size_t done = 0, part; done < bytes; done += part) {
-    part = LESSER(bytes - done, (size_t)(page_start(start + done) + page_size - (start + done)));
+    part = LESSER(bytes - done, sizeof zeros - (uintptr_t)(start + done) % sizeof zeros);
     /* Reading a page that was never written takes no memory. */
     const char *decisive = (source ? source : start) + done;
-    if (!*decisive && !memcmp(decisive, decisive + 1, part - 1)) continue;
+    if (!memcmp(decisive, zeros, part)) continue;
     source ? memcpy(start + done, decisive, part) : memset(start + done, 0, part);
   }
 }

@@ -130,6 +130,33 @@ def under_a_limit_on_data():
     fill_up_under(resource.RLIMIT_DATA, 5)
 
 
+@faulty("out-of-bounds-read")
+def overread_among_many_tensors_under_a_limit(fixed):
+    resource.setrlimit(resource.RLIMIT_AS, (status(0) + 2000 * MB, resource.RLIM_INFINITY))
+    for _ in range(2):
+        rows = None
+        rows = [torch.zeros(16_384) for _ in range(2500)]
+    lib.total(rows[-1].data_ptr(), 0, 16_384 if fixed else 16_385)  # CULPRIT
+
+
+@faulty("use-after-free", "native code has freed")
+def first_of_many_borrowed_buffers(fixed):
+    addresses = [lib.make_buffer(32) for _ in range(150)]
+    tensors = [torch.frombuffer((ctypes.c_float * 32).from_address(a), dtype=torch.float32) for a in addresses]
+    lib.drop_buffer(addresses[0])
+    tensors[1 if fixed else 0].sum()  # CULPRIT
+
+
+@faulty("use-after-free", "freed already")
+def double_free(fixed):
+    x = torch.zeros(6)
+    words = (ctypes.c_size_t * 8).from_address(x.untyped_storage()._cdata)
+    data = ctypes.byref(words, 8 * list(words).index(x.data_ptr()))
+    if not fixed:
+        ctypes.CDLL(OWNER).call_deleter(data)
+    del x  # CULPRIT
+
+
 @legal
 def memoryview_that_was_released():
     data = bytearray(b"\1" * 64)

@@ -6,5 +6,7 @@ extern "C" {
 float *by_malloc(long n) { return static_cast<float *>(memset(malloc(4 * n), 0, 4 * n)); }
 void by_free(float *data) { free(data); }
 float *by_new(long n) { return new float[n](); }
+// Calls the function in one word with the word before it, as a storage does with its deleter and its data.
+void call_deleter(void **words) { reinterpret_cast<void (*)(void *)>(words[1])(words[0]); }
 void by_delete(float *data) { delete[] data; }
 }
