@@ -59,6 +59,7 @@ class Outcome:
     stdout: str
     stderr: str
     findings: list = field(default_factory=list)
+    notes: list = field(default_factory=list)
     unchecked: list = field(default_factory=list)  # Of the whole batch.
 
 
@@ -76,15 +77,16 @@ def run_each(jobs, options=None, env=None):
         results = json.loads(report.read_text()) if watcher else {"findings": [], "unchecked": []}
     for outcome in outcomes:
         outcome.findings = [f for f in results["findings"] if f["pid"] == outcome.pid and f["severity"] != "note"]
+        outcome.notes = [f for f in results["findings"] if f["pid"] == outcome.pid and f["severity"] == "note"]
         outcome.unchecked = results["unchecked"]
     return dict(zip(jobs, outcomes, strict=True))
 
 
 def assert_named(outcome, kinds, script):
     assert "cudasim: skipped" not in outcome.stderr
-    assert outcome.findings, outcome.stderr
-    first = outcome.findings[0]
-    assert first["kind"] in kinds, first["message"]
+    assert outcome.findings or outcome.notes, outcome.stderr
+    first = (outcome.findings or outcome.notes)[0]
+    assert first["kind"] + ":note" * (first["severity"] == "note") in kinds, first
     assert Path(first["culprit"]["file"]) == script
     assert first["culprit"]["source"].endswith("# CULPRIT"), first["message"]
 

@@ -100,10 +100,8 @@ def run_cases(path, modes=(), environment=None):
 
 def judge(case, outcomes, stops=True):
     """Asserts that a case's runs came out as its decorators say."""
-    from tensorsan.finding import KINDS
-
     if True in case.runs:
-        assert outcomes[case.name, True] == (0, [])
+        assert outcomes[case.name, True] == (0, []), outcomes[case.name, True]
     if case.gap:
         gaps = outcomes[case.name, case.runs[0]].unchecked
         assert any(case.gap in gap for gap in gaps), gaps
@@ -120,7 +118,7 @@ def judge(case, outcomes, stops=True):
     assert first.help
     for other in others:
         assert other.kind in case.also or (other.kind == case.kind and other.culprit.line in case.culprit_lines), other
-    is_error = not case.is_note and any(KINDS[finding.kind] == "error" for finding in serious)
+    is_error = any(finding.severity == "error" for finding in serious)
     assert code == (66 if is_error and stops else 0)
 
 

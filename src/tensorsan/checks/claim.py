@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from tensorsan.events import Event, View
+from tensorsan.finding import KINDS, Severity
 
 # Stands for the running call in a claim's text. A NUL cannot be part of any name.
 CALL = "\0call"
@@ -28,10 +29,16 @@ class Claim:
     draws: bool = False
     native: list[Event] = field(default_factory=list)
     is_note: bool = False  # A correct program could have left the same evidence. `help` says what would settle it.
+    may_stop: bool = True  # False makes a warning of a kind that is usually an error.
+
+    @property
+    def severity(self) -> Severity:
+        return "note" if self.is_note else KINDS[self.kind] if self.may_stop else "warning"
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Claim:
-        return cls(**{**fields, "view": View.of(fields["view"]) if fields["view"] else None})
+        stored = {name: value for name, value in fields.items() if name != "severity"}
+        return cls(**{**stored, "view": View.of(fields["view"]) if fields["view"] else None})
 
     def about(self, call: str) -> Claim:
         """With the call's name filled in."""

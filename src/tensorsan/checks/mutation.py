@@ -12,14 +12,19 @@ KIND = "undeclared-mutation"
 
 def of_argument(scene: Scene) -> Finding:
     view, name = View.of(scene.event["argument"]["view"]), scene.event.get("name", "x")
+    message = f"{scene.subject} changed `{name}`, {article(view)} tensor that its schema calls read-only"
+    advice = f"pass `.clone()`; in the operator, work on a copy or declare `Tensor(a!) {name}`"
+    if scene.is_note:
+        message = f"`{name}`, {article(view)} tensor that the schema calls read-only, changed during {scene.subject}"
+        advice = "another thread or process could have written to it too: `tensorsan.check` runs the operator alone"
     return scene.finding(
         KIND,
-        f"{scene.subject} changed `{name}`, {article(view)} tensor that its schema calls read-only",
+        message,
         label="changed in this call",
         tensor=view.info,
         story=scene.block.story("made") if scene.block else [],
         notes=["autograd and torch.compile both rely on the schema"],
-        help=f"pass `.clone()`; in the operator, work on a copy or declare `Tensor(a!) {name}`",
+        help=advice,
     )
 
 

@@ -174,10 +174,9 @@ class Scene:
         claim = claim.about(self.subject)
         tensor = self._on_its_device(claim.view.info) if claim.view else None
         access = Access(claim.access, claim.access_offset, claim.access_bytes) if claim.access else None
-        return self.finding(
+        finding = self.finding(
             claim.kind,
             claim.message,
-            is_note=claim.is_note,
             label=claim.label,
             help=claim.help,
             notes=claim.notes,
@@ -187,3 +186,5 @@ class Scene:
             picture=draw([("view", tensor)], access) if tensor and claim.draws else None,
             native=symbols.culprit(claim.native),
         )
+        finding.severity = "note" if self.is_note else claim.severity
+        return finding

@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import dataclasses
 from collections.abc import Sequence
 
 from tensorsan.checks import words
 from tensorsan.checks.claim import CALL, Claim
-from tensorsan.events import View
+from tensorsan.events import View, dense_strides
 from tensorsan.grammar import article
 
-# True, BLAS's letter, and CBLAS's CblasColMajor and CblasTrans.
-TRANSPOSE_FLAGS = {1, ord("T"), ord("t"), 102, 112}
+
+def is_permuted(view: View) -> bool:
+    return view.is_dense and not view.is_contiguous
+
+
+def is_square(view: View) -> bool:
+    """Whether it has the same sizes in memory order, so that sizes cannot tell its layout from a contiguous one."""
+    moving = [(stride, size) for stride, size in zip(view.strides, view.sizes, strict=True) if size > 1]
+    return [size for _, size in moving] == [size for _, size in sorted(moving, reverse=True)]
+
+
+def misreadings(view: View) -> list[View]:
+    """What a view with gaps or repeats is taken for by a kernel that ignores all its strides, or only the last."""
+    if view.is_dense:
+        return []
+    layouts = dict.fromkeys([dense_strides(view.sizes, view.itemsize), (*view.strides[:-1], view.itemsize)])
+    return [dataclasses.replace(view, strides=strides) for strides in layouts if strides != view.strides]
 
 
 def lists_strides(view: View, integers: Sequence[int]) -> bool:
@@ -20,35 +35,12 @@ def lists_strides(view: View, integers: Sequence[int]) -> bool:
     return view.steps in rows or view.strides in rows
 
 
-def is_told_layout(view: View, integers: Sequence[int], views: Sequence[View]) -> bool:
-    """Whether the call's other arguments describe the view's layout, so that they would be wrong for a dense copy."""
-    matrices = [other for other in views if len(other.sizes) > 1]
-    if len(matrices) >= 3 and len(integers) == 3 and set(integers) <= set(view.sizes):  # The three sizes of a product.
-        return not any(matrix.is_contiguous for matrix in matrices)  # Where all are transposed, that is meant.
-    # A stride often equals a size, so it has to be there besides the sizes, or the count that stands for them.
-    has_sizes = set(view.sizes) - {1} <= set(integers)
-    beyond_sizes = Counter(integers) - Counter(view.sizes) - Counter([] if has_sizes else [view.numel])
+def may_be_told(view: View, integers: Sequence[int]) -> bool:
+    """Whether the call's numbers could describe the layout. They would then be wrong for a contiguous copy."""
     if view.is_contiguous:
-        return view.data != view.base and view.info.offset in beyond_sizes
-    moving = [d for d, size in enumerate(view.sizes) if size > 1]
-    is_square = view.is_dense and len(moving) == 2 and view.sizes[moving[0]] == view.sizes[moving[1]]
-    if is_square and TRANSPOSE_FLAGS & set(beyond_sizes):
-        return True
-    for strides, unit in ((view.steps, 1), (view.strides, view.itemsize)):
-        wanted = [strides[d] for d in moving if strides[d] != unit]
-        if all(stride in beyond_sizes for stride in wanted):
-            return True
-        if _follow_each_other([strides[d] for d in moving], integers) and not _follow_each_other(view.sizes, integers):
-            return True
-    # Sizes in memory order, as in (N, H, W, C), mean that the caller knows how the data lies.
-    logical = [view.sizes[d] for d in moving]
-    in_memory = [view.sizes[d] for d in sorted(moving, key=lambda d: -view.strides[d])]
-    return view.is_dense and _follow_each_other(in_memory, integers) and not _follow_each_other(logical, integers)
-
-
-def _follow_each_other(wanted: Sequence[int], integers: Sequence[int]) -> bool:
-    rest = iter(integers)
-    return all(number in rest for number in wanted)
+        return view.data != view.base and not {view.info.offset, view.data - view.base}.isdisjoint(integers)
+    steps = {step for step, size in zip(view.steps, view.sizes, strict=True) if size > 1 and step != 1}
+    return steps <= set(integers) or {step * view.itemsize for step in steps} <= set(integers)
 
 
 def claim(view: View, name: str, is_bare: bool, reads_gaps: bool) -> Claim:
@@ -65,13 +57,34 @@ def claim(view: View, name: str, is_bare: bool, reads_gaps: bool) -> Claim:
     return Claim("strides-ignored", message, "in this call", advice, view, [note], draws=True)
 
 
-def lost_write(view: View, name: str) -> Claim:
+def suspicion(view: View, name: str, reads_gaps: bool) -> Claim:
     tensor = f"{article(words.layout(view))} {view} tensor ({name})"
+    if reads_gaps:
+        message, meant = f"{CALL} reads memory beside the elements of {tensor}", "a halo or padding"
+    else:
+        message, meant = (
+            f"{CALL} takes {tensor} in the order in which it lies in memory",
+            "code written for this layout",
+        )
+    advice = (
+        f"that is right for {meant}; if the call should work for any layout, "
+        "`tensorsan.check` on the function that takes the tensor settles it"
+    )
+    found = claim(view, name, False, reads_gaps)
+    return dataclasses.replace(found, message=message, help=advice, is_note=True)
+
+
+def lost_write(view: View, name: str, may_be_scratch: bool) -> Claim:
+    tensor = f"{article(words.layout(view))} {view} tensor ({name})"
+    advice = "the kernel writes to its own `.contiguous()` copy: have it `copy_` that back, or pass a contiguous tensor"
+    if may_be_scratch:
+        advice = f"that is harmless if it only needs scratch space; if you rely on the write, {advice}"
     return Claim(
         "lost-write",
         f"{CALL} leaves {tensor} unchanged, but writes to a contiguous one",
         "the write is lost in this call",
-        "the kernel writes to its own `.contiguous()` copy: have it `copy_` that back, or pass a contiguous tensor",
+        advice,
         view,
         ["this was seen in a sandboxed repeat of the call"],
+        is_note=may_be_scratch,
     )

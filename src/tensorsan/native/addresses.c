@@ -93,6 +93,8 @@ AddressKind address_resolve(const Thread *thread, char *address, PyObject *numbe
   if (here && (site_same_line(here, fresh_entry->statements[0]) || site_same_line(here, fresh_entry->statements[1])))
     return *view = *fresh, kind;
   if (!block) return ADDRESS_UNKNOWN;
+  if (known_count > 1 || block->life.address_forgotten)
+    event_unchecked("the view behind some addresses", "several views could be meant, so the whole storage stands in");
   *view = view_of_bytes(block->data, block->size);
   return ADDRESS_IN_BLOCK;
 }

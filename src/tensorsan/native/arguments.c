@@ -4,11 +4,23 @@
 
 static const char *const route_names[] = {"tensor", "array", "dlpack", "address"};
 
+static Span handed_earlier(const Block *block, const View *view, Route route) {
+  /* An address that Python holds may have been stored where we do not look. */
+  bool is_unknown = !block || block->life.address_taken_at || (block->life.address_pending && route != ROUTE_ADDRESS);
+  return is_unknown ? view_storage(view) : block->life.handed;
+}
+
 Argument *arguments_add(Arguments *arguments, const View *view, Route route, int position) {
-  if (arguments->count == MAX_ARGUMENTS) return arguments->incomplete = true, NULL;
+  if (arguments->count == MAX_ARGUMENTS) {
+    arguments->incomplete = true;
+    event_unchecked("some arguments of native calls", "only a call's first 64 tensors and addresses are followed");
+    return NULL;
+  }
   Argument *argument = &arguments->items[arguments->count++];
   Block *block = arena_find_live(view->base);
   *argument = (Argument){*view, block_ref(block), route, position, .address = view->data};
+  argument->declared = route != ROUTE_ADDRESS;
+  argument->handed = handed_earlier(block, view, route);
   /* A storage that borrows from a block may claim more than the block has. */
   bool dangles = block ? view_span(view).end > block->data + block->size : arena_find(view->base) != NULL;
   argument->broken = !view_fits(view) || (dangles && view_numel(view));
@@ -35,6 +47,7 @@ void event_argument(const char *key, const Argument *argument) {
   json_open(key, '{');
   json_number("position", argument->position);
   json_text("route", route_names[argument->route]);
+  json_flag("declared", argument->declared);
   json_flag("vague", argument->vague);
   json_flag("read_only", argument->read_only);
   event_view("view", &argument->view);
@@ -69,12 +82,13 @@ PyObject *arguments_as_python(const Arguments *arguments) {
     const Argument *argument = &arguments->items[i];
     const Block *block = argument->block.block;
     PyObject *item = Py_BuildValue(
-        "{sNsNsssisNsNsNsKsKsOsIsN}", "on_device", PyBool_FromLong(argument->on_device), "view",
+        "{sNsNsssisNsNsNsKsKsOsIsNsNsN}", "on_device", PyBool_FromLong(argument->on_device), "view",
         view_as_python(&argument->view), "route", route_names[argument->route], "position", argument->position, "vague",
         PyBool_FromLong(argument->vague), "read_only", PyBool_FromLong(argument->read_only), "broken",
         PyBool_FromLong(argument->broken), "address", ADDRESS(argument->address), "word", ADDRESS(argument->word),
         "object", argument->object ? argument->object : Py_None, "generation", argument->block.generation, "from_torch",
-        PyBool_FromLong(block ? block->life.seen_by_torch : argument->route != ROUTE_ARRAY));
+        PyBool_FromLong(block ? block->life.seen_by_torch : argument->route != ROUTE_ARRAY), "declared",
+        PyBool_FromLong(argument->declared), "was_handed", PyBool_FromLong(span_bytes(argument->handed) > 0));
     if (item)
       PyList_SET_ITEM(list, i, item);
     else

@@ -18,6 +18,8 @@ typedef struct {
   bool read_only;   /* By its operator's schema. */
   bool broken;      /* Its metadata is bad or its memory is freed, so it must not be touched. */
   bool on_device;   /* Then it is `broken` too, and only its dtype is of use. */
+  bool declared;    /* Its extent came with it, here or to the operator that makes this call. An address has none. */
+  Span handed;      /* The part of its storage that native code may know of from earlier. */
   char *address;    /* What was passed. */
   void **word;      /* Where that address is stored, so that a sandboxed copy can move the data. */
   PyObject *object; /* Borrowed, and valid only before the call. */

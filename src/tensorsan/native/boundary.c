@@ -13,6 +13,7 @@
 #include "saved.h"
 #include "signals.h"
 #include "verdict.h"
+#include "writers.h"
 
 #define ROUTINE_HASH_BYTES (256 * KIB)
 
@@ -21,7 +22,7 @@ Boundary *boundary_open(Call *call) {
   Boundary *boundary = call->boundary;
   arguments_clear(&boundary->arguments);
   arguments_clear(&boundary->results);
-  boundary->inspected = boundary->disturbed = boundary->no_result = false;
+  boundary->inspected = boundary->repeated = boundary->disturbed = boundary->no_result = false;
   boundary->number = 0;
   boundary->neighbours.count = 0;
   return boundary;
@@ -53,6 +54,9 @@ static void inspect(Thread *thread, Call *call, Origin origin) {
                  PyBool_FromLong(threads_busy(thread)));
     if (address && PyLong_Check(address)) reads_unwritten = PyLong_AsVoidPtr(address);
     Py_XDECREF(address);
+    PyObject *repeated = torch_layout.tensor_type ? callback("was_repeated", "()") : NULL;
+    boundary->repeated = repeated == Py_True;
+    Py_XDECREF(repeated);
   }
   callback_leave(thread, gil);
   FOR_ARGUMENTS (argument, &boundary->arguments)
@@ -86,14 +90,36 @@ static void remember_contents(Boundary *boundary) {
     saved_seal(&argument->view);
     argument->poisoned = argument->block.block && poison_remains(argument->block.block);
     argument->hashed = has_copy || argument->read_only;
-    if (argument->hashed) argument->hash = view_hash(&argument->view, hash_window(boundary, argument));
+    if (!argument->hashed) continue;
+    Span window = hash_window(boundary, argument);
+    argument->hash = view_hash(&argument->view, window);
+    if (argument->read_only && window.end < view_span(&argument->view).end)
+      event_unchecked("undeclared-mutation far inside large arguments",
+                      "past its first 256 KiB, an argument is compared only in a sample of the calls");
   }
+}
+
+static bool is_given_to_enclosing_operator(const Thread *thread, const Call *call, const View *view) {
+  for (const Call *outer = thread->stack; outer < call; outer++) {
+    if (outer->kind != CALL_FOREIGN || !outer->operator || !outer->boundary) continue;
+    FOR_ARGUMENTS (given, &outer->boundary->arguments)
+      if (view_equal(&given->view, view)) return true;
+  }
+  return false;
+}
+
+static void settle_declared(const Thread *thread, const Call *call, Argument *argument, const char *route) {
+  /* These pass on only an array's address. */
+  if (argument->route == ROUTE_ARRAY && (!strcmp(route, "ctypes") || !strcmp(route, "cffi")))
+    argument->declared = false;
+  if (!argument->declared) argument->declared = is_given_to_enclosing_operator(thread, call, &argument->view);
 }
 
 void boundary_before(Thread *thread, Call *call, Origin origin) {
   Boundary *boundary = call->boundary;
   FOR_ARGUMENTS (argument, &boundary->arguments) {
     Block *block = argument->block.block;
+    settle_declared(thread, call, argument, origin.route);
     if (!block) {
       heap_check(NULL, &argument->view);
       continue;
@@ -105,14 +131,16 @@ void boundary_before(Thread *thread, Call *call, Origin origin) {
                  keep_site ? block->life.exposed_by : call->name);
     if (argument->route == ROUTE_ADDRESS) block->life.address_pending = false;
     call_add_block(call, block, !argument->read_only);
-    block_check(block, CANARY_ALL, DAMAGE_EARLIER);
+    block_check_if_live(argument->block, CANARY_ALL, DAMAGE_EARLIER);
+    neighbours_note_handed(block, &argument->view);
     block->life.last_read = tick();
     thread->handed[mix_pointer(0, block) % HANDED_BLOCKS] = argument->block;
   }
   if (!boundary->arguments.count && !boundary->arguments.holders) return;
   if (sampling_is_due(call)) inspect(thread, call, origin);
   if (settings.light) return;
-  neighbours_remember(thread, boundary);
+  writers_look(thread, &boundary->arguments);
+  neighbours_remember(boundary);
   remember_contents(boundary);
 }
 
@@ -124,8 +152,22 @@ static void check_results(Thread *thread, Call *call) {
     if (!block) continue;
     block_describe(block, &result->view);
     block_check(block, CANARY_ALL, DAMAGE_IN_THIS_CALL);
+    neighbours_note_handed(block, &result->view);
     if (!block->life.exposed_by) block_expose(thread, block, call_site(call), call->name);
   }
+}
+
+static void report_mutation(const Call *call, const Argument *argument) {
+  Writers writers = writers_of(argument);
+  if (writers == WRITERS_SEEN)
+    return event_unchecked("undeclared-mutation of some arguments", "another thread was writing to the same storage");
+  if (event_begin(writers == WRITERS_NONE ? "mutated-argument" : "mutated-argument:note", NULL)) {
+    event_argument("argument", argument);
+    json_text("name", operator_argument_name(call->operator, argument->position));
+    event_block("block", argument->block.block);
+    event_end();
+  }
+  verdict_warning();
 }
 
 static void check_contents(Thread *thread, Call *call) {
@@ -138,18 +180,11 @@ static void check_contents(Thread *thread, Call *call) {
   }
   FOR_ARGUMENTS (argument, &boundary->arguments) {
     bool is_changed = changed[argument - boundary->arguments.items];
-    if (is_changed && argument->read_only && !overlaps_written_argument(&boundary->arguments, argument) &&
-        !neighbours_contested(thread, boundary, argument)) {
-      if (event_begin("mutated-argument", NULL)) {
-        event_argument("argument", argument);
-        json_text("name", operator_argument_name(call->operator, argument->position));
-        event_block("block", argument->block.block);
-        event_end();
-      }
-      verdict_warning();
-    } else if (argument_is_readable(argument)) {
+    bool is_undeclared =
+        is_changed && argument->read_only && !overlaps_written_argument(&boundary->arguments, argument);
+    if (is_undeclared) report_mutation(call, argument);
+    if ((!is_undeclared || writers_of(argument) != WRITERS_NONE) && argument_is_readable(argument))
       saved_recheck(&argument->view, call_site(call), call->name);
-    }
     Block *block = block_if_live(argument->block);
     if (!block || !block->life.copy_state) continue;
     /* A kernel that delivers a result in another way may well use a copy as scratch space. */
@@ -162,8 +197,8 @@ static void check_contents(Thread *thread, Call *call) {
 
 void boundary_after(Thread *thread, Call *call) {
   Boundary *boundary = call->boundary;
-  FOR_ARGUMENTS (argument, &boundary->arguments)
-    if (block_if_live(argument->block)) block_check(argument->block.block, CANARY_ALL, DAMAGE_IN_THIS_CALL);
+  arena_close_guards();
+  FOR_ARGUMENTS (argument, &boundary->arguments) block_check_if_live(argument->block, CANARY_ALL, DAMAGE_IN_THIS_CALL);
   /* torch's accessors refuse a released storage, with an error that says nothing of the cause. */
   FOR_ARGUMENTS (argument, &boundary->arguments)
     if (boundary->raised && argument->route == ROUTE_TENSOR && !view_fits(&argument->view))
@@ -172,13 +207,13 @@ void boundary_after(Thread *thread, Call *call) {
   /* It may have kept an address from an earlier call. Whatever another thread is using is that thread's to check. */
   for (int i = 0; i < RECENT_BLOCKS; i++)
     if (block_if_live(thread->recent[i]) && !threads_busy(thread))
-      block_check(thread->recent[i].block, CANARY_NEAR, DAMAGE_IN_THIS_CALL);
+      block_check_if_live(thread->recent[i], CANARY_NEAR, DAMAGE_IN_THIS_CALL);
   for (int i = 0; !boundary->arguments.count && i < HANDED_BLOCKS; i++)
     if (block_if_live(thread->handed[i]) && !threads_busy(thread))
-      block_check(thread->handed[i].block, CANARY_NEAR, DAMAGE_IN_THIS_CALL);
+      block_check_if_live(thread->handed[i], CANARY_NEAR, DAMAGE_IN_THIS_CALL);
   heap_settle(&boundary->withheld, call);
   if (settings.light) return;
-  neighbours_compare(thread, boundary);
+  neighbours_compare(call);
   copies_may_be_read(thread, call);
   check_contents(thread, call);
   poison_after_foreign_call(boundary);

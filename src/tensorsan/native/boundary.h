@@ -9,6 +9,7 @@
 struct Boundary {
   Arguments arguments, results;
   bool inspected; /* Python had a look at this call, so the costly checks run in full. */
+  bool repeated;  /* A sandboxed repeat has looked for writes outside its views. */
   bool disturbed; /* It changed a tensor's layout, or called Python code that may write. */
   bool no_result; /* It returned nothing, or the program dropped what it returned. */
   bool raised;

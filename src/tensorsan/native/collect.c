@@ -1,6 +1,7 @@
 #include "collect.h"
 
 #include "addresses.h"
+#include "events.h"
 
 #define MAX_DEPTH 4
 #define MAX_ITEMS 256    /* Of one container. */
@@ -41,16 +42,18 @@ typedef struct {
   uint64_t byte_offset;
 } DLTensor;
 
+static void skip(const char *why) { event_unchecked("some arguments of native calls", why); }
+
 static struct {
   PyTypeObject *type;
   uint64_t marked_at;
-} holders[16];
+} holders[64];
 static size_t holder_count;
 
 void collect_mark_holder(PyTypeObject *type) {
   size_t i = 0;
   while (i < holder_count && holders[i].type != type) i++;
-  if (i == COUNT(holders)) return;
+  if (i == COUNT(holders)) return skip("more than 64 classes of native objects keep addresses");
   if (i == holder_count) holders[holder_count++].type = (PyTypeObject *)Py_NewRef(type);
   holders[i].marked_at = tick();
 }
@@ -113,18 +116,26 @@ static bool add_address(Search *search, char *address, PyObject *object, void *w
 
 static void add_words(Search *search, char *start, size_t bytes, PyObject *object) {
   if ((uintptr_t)start % sizeof(void *)) return;
-  for (size_t i = 0; i < LESSER(bytes / sizeof(void *), MAX_ITEMS); i++)
-    add_address(search, ((char **)start)[i], object, (char **)start + i);
+  size_t words = bytes / sizeof(void *);
+  bool has_addresses = false;
+  for (size_t i = 0; i < LESSER(words, MAX_ITEMS); i++)
+    has_addresses |= add_address(search, ((char **)start)[i], object, (char **)start + i);
+  if (has_addresses && words > MAX_ITEMS) {
+    search->arguments->incomplete = true;
+    skip("only the first 256 words of a struct or a table of pointers are followed");
+  }
 }
 
-/* A short vector of 64-bit integers may be a table of pointers. */
+/* A vector of 64-bit integers may be a table of pointers. A long one is searched if it starts with one. */
 static void finish_view(Search *search, Argument *argument, PyObject *object) {
   if (!argument) return;
   argument->object = object;
   const View *view = &argument->view;
   size_t bytes = (size_t)view_numel(view) * 8;
-  if (view->dtype->itemsize == 8 && !view->dtype->float_size && bytes <= MAX_TABLE_BYTES && argument->block.block &&
-      !argument->broken && view_is_contiguous(view))
+  if (view->dtype->itemsize != 8 || view->dtype->float_size || !bytes || !argument->block.block || argument->broken ||
+      !view_is_contiguous(view))
+    return;
+  if (bytes <= MAX_TABLE_BYTES || arena_find_live((char *)integer_at(view->data, 8)))
     add_words(search, view->data, bytes, NULL);
 }
 
@@ -179,7 +190,7 @@ static void search_cffi(Search *search, PyObject *object) {
 static void search_container(Search *search, PyObject *container, int depth) {
   bool is_dict = PyDict_Check(container);
   Py_ssize_t size = is_dict ? PyDict_GET_SIZE(container) : Py_SIZE(container), at = 0;
-  if (size > MAX_ITEMS) search->arguments->incomplete = true;
+  int known = search->arguments->count;
   PyObject *key, *item;
   for (Py_ssize_t i = 0; i < LESSER(size, MAX_ITEMS); i++) {
     if (!is_dict)
@@ -188,6 +199,10 @@ static void search_container(Search *search, PyObject *container, int depth) {
       break;
     if (item) search_object(search, item, depth + 1);
   }
+  if (size <= MAX_ITEMS) return;
+  search->arguments->incomplete = true;
+  /* A long list of words or numbers is not worth a mention. */
+  if (search->arguments->count > known) skip("only the first 256 items of a list, tuple or dict are followed");
 }
 
 static void search_object(Search *search, PyObject *object, int depth) {
@@ -196,6 +211,10 @@ static void search_object(Search *search, PyObject *object, int depth) {
   if (type == &PyFloat_Type || type == &PyUnicode_Type || object == Py_None || type == &PyBool_Type) return;
   if (depth > MAX_DEPTH || --search->budget < 0) {
     search->arguments->incomplete = true;
+    if (tensor_of(object) || (known_types.array && PyObject_TypeCheck(object, known_types.array)))
+      skip("a tensor or an array is nested too deeply, or comes after 1,024 other objects");
+    else if (depth > MAX_DEPTH && (PyTuple_Check(object) || PyList_Check(object) || PyDict_Check(object)))
+      skip("containers are followed only four levels deep");
   } else if (type == &PyLong_Type) {
     int overflow;
     long long value = PyLong_AsLongLongAndOverflow(object, &overflow);

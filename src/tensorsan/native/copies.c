@@ -4,7 +4,7 @@
 #include "events.h"
 #include "verdict.h"
 
-/* The writes whose copies have been read at least once. When such a one is dropped, a branch has skipped its use. */
+/* The writes whose copies have been read at least once. Such a line is known to want its copy as a value. */
 static const Site *_Atomic useful_writes[1024];
 #define USEFUL_SLOT(site) useful_writes[mix_pointer(0, site) % COUNT(useful_writes)]
 
@@ -40,13 +40,14 @@ void copies_may_be_read(Thread *thread, const Call *call) {
   }
 }
 
-static void report(const Block *copy, const Site *freed) {
+static void report(const Block *copy, const Site *freed, bool is_temporary) {
   const Life *life = &copy->life;
   const Thread *thread = thread_if_known();
-  if (event_begin("lost-write", life->copy.culprit)) {
+  if (event_begin(is_temporary ? "lost-write" : "lost-write:named", life->copy.culprit)) {
     if (thread && copy == &thread->device_copy) json_number("device", thread->device_of_copy);
     event_block("block", copy);
     json_text("writer", life->copy.written_by);
+    json_flag("direct", life->copy.writer == life->copy.culprit);
     event_site("freed", freed);
     event_end();
   }
@@ -70,16 +71,25 @@ static bool is_original_wanted(const Life *life) {
   return source.block->generation == source.generation && source.block->life.last_read > life->copy.written_at;
 }
 
+/* Made, written and dropped in one statement, with no call in between that could have had a use for it. */
+static bool is_temporary(const Thread *thread, const Life *life, const Site *here) {
+  const Site *writer = life->copy.writer;
+  bool is_torchs_helper = writer && writer->owner == OWNER_RUNTIME && site_same_line(here, life->copy.culprit);
+  return site_same_line(here, life->copy.maker) && thread->last_ended <= life->copy.written_in &&
+         (site_same_line(here, writer) || (is_torchs_helper && life->copy.seems_a_view));
+}
+
 void copy_freed(Thread *thread, const Block *copy) {
   const Life *life = &copy->life;
   Frame frame = frame_current();
   const Site *here = site_at(frame);
   if (!thread || !here || !is_original_wanted(life)) return;
-  bool is_temporary = site_same_line(here, life->copy.writer) && site_same_line(here, life->copy.maker) &&
-                      thread->last_ended <= life->copy.written_in;
   /* A copy that was returned or stored and then ignored is an unused result, and no mistake. */
   bool stayed_local = here->code == life->copy.maker->code || here == life->copy.caller;
-  if (is_temporary || (stayed_local && is_taken_for_a_view(life))) report(copy, site_of_user(frame));
+  if (is_temporary(thread, life, here))
+    report(copy, site_of_user(frame), true);
+  else if (stayed_local && is_taken_for_a_view(life))
+    report(copy, site_of_user(frame), false);
 }
 
 void copy_outlived_program(const Block *copy) {
@@ -87,7 +97,7 @@ void copy_outlived_program(const Block *copy) {
   const Block *source = block_if_live(life->copy.source);
   bool is_global = !strcmp(life->copy.maker->function, "<module>");
   if (is_global && is_taken_for_a_view(life) && source && source->life.last_read > life->copy.written_at)
-    report(copy, NULL);
+    report(copy, NULL, false);
 }
 
 void copy_made_on_device(Thread *thread, Call *call, const View *view, int device) {

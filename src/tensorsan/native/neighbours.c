@@ -1,27 +1,26 @@
 #include "boundary.h"
-#include "callback.h"
 #include "events.h"
 #include "sampling.h"
 #include "verdict.h"
+#include "writers.h"
 
 /* How far to look on each side of a view's first and last byte. */
 #define ROUTINE_REACH (8 * KIB)
 #define INSPECTION_REACH (8 * MIB)
 #define IMAGE_LIMIT (64 * MIB)
 
-static uint64_t time_of_others(Thread *thread) {
-  if (!threads_have_others()) return 0;
-  PyGILState_STATE gil;
-  if (!callback_enter(thread, &gil)) return tick(); /* Never the same twice. */
-  uint64_t time = threads_time_of_others();
-  callback_leave(thread, gil);
-  return time;
+/* The calls whose changed neighbours a repeat has already looked into. A slot that two share costs another repeat. */
+static _Atomic uint64_t explained[256];
+
+static void skip(const char *why) { event_unchecked("write-outside-view in some calls", why); }
+
+static Span span_around(Span a, Span b) {
+  if (!span_bytes(a) || !span_bytes(b)) return span_bytes(a) ? a : b;
+  return (Span){LESSER(a.start, b.start), GREATER(a.end, b.end)};
 }
 
-bool neighbours_contested(Thread *thread, const Boundary *boundary, const Argument *argument) {
-  const Block *block = argument->block.block;
-  if (block ? block->life.contested : pages_are_shared(argument->view.base)) return true;
-  return time_of_others(thread) != boundary->neighbours.others_time;
+void neighbours_note_handed(Block *block, const View *view) {
+  block->life.handed = span_around(block->life.handed, view_span(view));
 }
 
 static bool has_neighbours(const Arguments *arguments, const Argument *argument) {
@@ -31,21 +30,24 @@ static bool has_neighbours(const Arguments *arguments, const Argument *argument)
   return true;
 }
 
-void neighbours_remember(Thread *thread, Boundary *boundary) {
+void neighbours_remember(Boundary *boundary) {
   Neighbours *neighbours = &boundary->neighbours;
   Arguments *arguments = &boundary->arguments;
   ptrdiff_t reach = boundary->inspected ? INSPECTION_REACH : ROUTINE_REACH;
   size_t total = 0;
-  bool has_read_only = false;
   FOR_ARGUMENTS (argument, arguments) {
-    has_read_only |= argument->read_only;
-    if (arguments->incomplete || !has_neighbours(arguments, argument)) continue;
+    if (!has_neighbours(arguments, argument)) continue;
+    if (arguments->incomplete) return skip("they were given more than can be followed, which may include other views");
     Span span = view_span(&argument->view);
     ptrdiff_t inward = view_is_solid(&argument->view) ? 0 : LESSER(reach, (span.end - span.start + 1) / 2);
     Span sides[] = {{span.start - reach, span.start + inward}, {span.end - inward, span.end + reach}};
     for (int side = 0; side < 2; side++) {
       Span window = span_common(sides[side], view_storage(&argument->view));
-      if (!span_bytes(window) || total + span_bytes(window) > IMAGE_LIMIT) continue;
+      if (!span_bytes(window)) continue;
+      if (total + span_bytes(window) > IMAGE_LIMIT) {
+        skip("the surroundings of their views take over 64 MiB");
+        continue;
+      }
       total += span_bytes(window);
       neighbours->windows[neighbours->count].span = window;
       neighbours->windows[neighbours->count++].argument = (int)(argument - arguments->items);
@@ -54,9 +56,11 @@ void neighbours_remember(Thread *thread, Boundary *boundary) {
   if (total > neighbours->capacity) {
     free(neighbours->images);
     neighbours->capacity = (neighbours->images = malloc(total)) ? total : 0;
-    if (!neighbours->images) neighbours->count = 0;
+    if (!neighbours->images) {
+      neighbours->count = 0;
+      skip("memory was short");
+    }
   }
-  if (neighbours->count || has_read_only) neighbours->others_time = time_of_others(thread);
   char *image = neighbours->images;
   for (int i = 0; i < neighbours->count; i++)
     image = mempcpy(image, neighbours->windows[i].span.start, span_bytes(neighbours->windows[i].span));
@@ -90,27 +94,60 @@ static const Argument *nearest_view(const Arguments *arguments, const Argument *
   return nearest;
 }
 
-void neighbours_compare(Thread *thread, Boundary *boundary) {
+static void report(const char *type, const Argument *argument, Span damage) {
+  if (!event_begin(type, NULL)) return;
+  json_address("address", damage.start);
+  json_number("bytes", (int64_t)span_bytes(damage));
+  event_argument("argument", argument);
+  event_block("block", argument->block.block);
+  event_end();
+}
+
+/* Another thread, or an address that native code has kept, may have made the change. Only a repeat can tell. */
+static void judge_doubtful(const Boundary *boundary, const Argument *argument, Span damage) {
+  _Atomic uint64_t *slot = &explained[boundary->key % COUNT(explained)];
+  if (boundary->repeated) {
+    *slot = boundary->key;
+    return;
+  }
+  skip("other code that has the same storage could have made the change");
+  if (*slot == boundary->key) return;
+  sampling_request(boundary->key);
+  if (!argument->declared || writers_of(argument) == WRITERS_SEEN) return;
+  report("outside-view:note", argument, damage);
+  verdict_warning();
+}
+
+/* checks/outside_view.py has the rules. Only the one that stops the program has to be applied here. */
+static void judge(const Call *call, const Argument *argument, Span damage) {
+  const Boundary *boundary = call->boundary;
+  Span span = view_span(&argument->view);
+  bool is_halo = damage.start < span.start && damage.end > span.end;
+  if (boundary->disturbed) {
+    if (!call->operator) skip("they ran Python code or changed a layout, and so may write elsewhere");
+  } else if (writers_of(argument) != WRITERS_NONE || span_bytes(span_common(damage, argument->handed))) {
+    judge_doubtful(boundary, argument, damage);
+  } else if (argument->declared && !is_halo) {
+    report("outside-view", argument, damage);
+    verdict_error();
+  } else if (!boundary->repeated && (argument->declared || view_numel(&argument->view) > 1)) {
+    report("outside-view:unproved", argument, damage);
+    verdict_warning();
+  }
+}
+
+void neighbours_compare(const Call *call) {
+  Boundary *boundary = call->boundary;
   Neighbours *neighbours = &boundary->neighbours;
   char *image = neighbours->images;
-  for (int i = 0; i < neighbours->count && !boundary->disturbed; image += span_bytes(neighbours->windows[i++].span)) {
+  const Argument *first = NULL;
+  Span damage = {0};
+  for (int i = 0; i < neighbours->count; image += span_bytes(neighbours->windows[i++].span)) {
     const Argument *argument = &boundary->arguments.items[neighbours->windows[i].argument];
-    Span damage =
-        argument_is_readable(argument) ? find_damage(boundary, neighbours->windows[i].span, image) : (Span){0};
-    if (!span_bytes(damage)) continue;
-    if (neighbours_contested(thread, boundary, argument)) { /* A sandboxed copy has the memory to itself. */
-      sampling_request(boundary->key);
-      break;
-    }
-    if (event_begin("outside-view", NULL)) {
-      json_address("address", damage.start);
-      json_number("bytes", (int64_t)span_bytes(damage));
-      event_argument("argument", nearest_view(&boundary->arguments, argument, damage.start));
-      event_block("block", argument->block.block);
-      event_end();
-    }
-    verdict_error();
-    break;
+    if (!argument_is_readable(argument) || (first && first->view.base != argument->view.base)) continue;
+    damage = span_around(damage, find_damage(boundary, neighbours->windows[i].span, image));
+    if (!first && span_bytes(damage)) first = argument;
   }
+  if (first) judge(call, nearest_view(&boundary->arguments, first, damage.start), damage);
   if (neighbours->capacity > MIB) free(neighbours->images), neighbours->images = NULL, neighbours->capacity = 0;
 }

@@ -11,10 +11,9 @@ typedef struct {
   } windows[2 * MAX_ARGUMENTS];
   char *images;
   size_t capacity;
-  uint64_t others_time;
 } Neighbours;
 
-void neighbours_remember(Thread *thread, Boundary *boundary);
-void neighbours_compare(Thread *thread, Boundary *boundary);
-/* Whether someone other than the call may have written to the argument's storage meanwhile. */
-bool neighbours_contested(Thread *thread, const Boundary *boundary, const Argument *argument);
+/* Native code has this view from now on, and may write to it in any later call. */
+void neighbours_note_handed(Block *block, const View *view);
+void neighbours_remember(Boundary *boundary);
+void neighbours_compare(const Call *call);

@@ -46,12 +46,20 @@ def use_after_free(on: Host | Gpu, fixed: bool) -> None:
 
 def write_outside_view(on: Host | Gpu, fixed: bool) -> None:
     source, (_, middle, _) = ramp(on), torch.zeros(N, device=on.device).split(100)
-    on.copy(middle.data_ptr(), source.data_ptr(), 100 if fixed else 128)  # culprit
+
+    def fill(part: torch.Tensor) -> None:
+        on.copy(part.data_ptr(), source.data_ptr(), 100 if fixed else 128)  # culprit
+
+    # An address alone may stand for more than its view. An operator has declared what it writes.
+    library = torch.library.Library("selftest", "DEF")
+    library.define("fill(Tensor(a!) part) -> ()")
+    library.impl("fill", fill, "CompositeExplicitAutograd")
+    torch.ops.selftest.fill(middle)
 
 
 def strides_ignored(on: Host | Gpu, fixed: bool) -> None:
-    columns, target = ramp(on).view(8, -1).t(), torch.zeros(N, device=on.device)
-    source = columns.contiguous() if fixed else columns
+    column, target = ramp(on, 2 * N).view(N, 2)[:, 0], torch.zeros(N, device=on.device)
+    source = column.contiguous() if fixed else column
     on.copy(target.data_ptr(), source.data_ptr(), N)  # culprit
 
 

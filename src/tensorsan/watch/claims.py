@@ -7,14 +7,13 @@ import json
 
 from tensorsan.checks.claim import Claim
 from tensorsan.events import View
-from tensorsan.finding import KINDS
 from tensorsan.watch import _core
 
 
 def record(claim: Claim) -> None:
-    # The kind is part of the type, so that two kinds on one line are not taken for repeats.
-    event_type = f"claim:{claim.kind}:note" if claim.is_note else f"claim:{claim.kind}"
-    _core.emit(event_type, json.dumps(dataclasses.asdict(claim)), KINDS[claim.kind] == "error" and not claim.is_note)
+    # Kind and severity are part of the type, so that two of them on one line are not taken for repeats.
+    details = json.dumps({**dataclasses.asdict(claim), "severity": claim.severity})
+    _core.emit(f"claim:{claim.kind}:{claim.severity}", details, claim.severity == "error")
 
 
 class LiveMemory:

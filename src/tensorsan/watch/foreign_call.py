@@ -35,6 +35,8 @@ class Argument:
     generation: int
     from_torch: bool
     on_device: bool
+    declared: bool
+    was_handed: bool
     # For an address that an earlier call left with a native object: the integers that came with it.
     held_with: list[int] | None = None
 
@@ -84,6 +86,16 @@ class ForeignCall:
 
     def is_bare(self, argument: Argument) -> bool:
         return argument.route == "address" or self.route in BARE_ROUTES
+
+    def gets_layout(self, argument: Argument) -> bool:
+        """Whether this very call is given the tensor or array, with its sizes and strides."""
+        return argument.route != "address" and self.route not in ("ctypes", "cffi")
+
+    def has_options(self) -> bool:
+        """Whether it is given anything besides memory and floats, such as a flag or an object with settings."""
+        memory = {id(argument.object) for argument in self.arguments}
+        values = [*self.args, *self.kwargs.values()]
+        return any(not (value is None or isinstance(value, float) or id(value) in memory) for value in values)
 
     def integers(self) -> list[int]:
         """The whole numbers, flags and letters that the callee is given, in order, wherever they are."""

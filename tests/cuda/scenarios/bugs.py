@@ -193,17 +193,28 @@ def column_written_as_dense():
     return target.sum()
 
 
-@expect("write-outside-view")
+@expect("write-outside-view:note")
 def cache_slot_overrun():
     cache = zeros(4, 20, 32)
     lib.paint(cache[1].data_ptr(), 20, 32, FIXED, stream())  # CULPRIT
     return cache.sum()
 
 
-@expect("write-outside-view")
+@expect("write-outside-view:note")
 def write_before_a_slice():
     flat, x = zeros(300, dtype=torch.float64), ramp(100, dtype=torch.float64)
     lib.shift(x.data_ptr(), flat[100:200].data_ptr(), 100, 0 if FIXED else -2, stream())  # CULPRIT
+    return flat.sum()
+
+
+@expect("write-outside-view")
+def operator_writes_before_its_slice():
+    @torch.library.custom_op("scenario::shift", mutates_args=("out",))
+    def shift(x: torch.Tensor, out: torch.Tensor) -> None:
+        lib.shift(x.data_ptr(), out.data_ptr(), 100, 0 if FIXED else -2, stream())  # CULPRIT
+
+    flat = zeros(300, dtype=torch.float64)
+    shift(ramp(100, dtype=torch.float64), flat[100:200])
     return flat.sum()
 
 
@@ -233,7 +244,7 @@ def expanded_gradient_read_as_dense():
     return x.grad.sum()
 
 
-@expect("strides-ignored")
+@expect("strides-ignored:note")
 def channels_last_read_as_rows():
     batch, out = (
         ramp(2, 3, 6, 7).to(memory_format=torch.contiguous_format if FIXED else torch.channels_last),
@@ -250,7 +261,7 @@ def only_the_row_stride_is_passed():
     return out[1]
 
 
-@expect("strides-ignored")
+@expect("strides-ignored:note")
 def transposed_edge_list():
     edges, degree = torch.tensor([[0, 1], [0, 2], [3, 1], [2, 3], [0, 3]], device="cuda").t(), zeros(4)
     edges = edges.contiguous() if FIXED else edges
@@ -258,11 +269,22 @@ def transposed_edge_list():
     return degree
 
 
-@expect("strides-ignored")
+@expect("strides-ignored:note")
 def square_matrix_transposed():
     source, out = ramp(24, 24) if FIXED else ramp(24, 24).t(), zeros(24, 24)
     lib.flip(source.data_ptr(), out.data_ptr(), 24, 24, stream())  # CULPRIT
     return out[0]
+
+
+@expect("strides-ignored")
+def operator_pairs_two_layouts_in_memory_order():
+    @torch.library.custom_op("scenario::squared", mutates_args=())
+    def squared(x: torch.Tensor) -> torch.Tensor:
+        out = torch.zeros_like(x) if FIXED else zeros(*x.shape)
+        lib.square(x.data_ptr(), out.data_ptr(), x.numel(), stream())  # CULPRIT
+        return out
+
+    return squared(ramp(2, 3, 4, 5).to(memory_format=torch.channels_last))[0, 0]
 
 
 @expect("strides-ignored")
@@ -534,7 +556,7 @@ def transposed_weight_in_a_product():
     return out
 
 
-@expect("strides-ignored")
+@expect("strides-ignored:note")
 def transposed_square_in_a_product():
     x, weight, out = ramp(4, 4), ramp(4, 4).t(), zeros(4, 4)
     weight = weight.contiguous() if FIXED else weight

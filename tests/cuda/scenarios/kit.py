@@ -62,7 +62,7 @@ def zeros(*shape, **options):
 
 
 def expect(*kinds):
-    """Marks a bug with the kinds that are right for it. The tests read this from the source."""
+    """Marks a bug with the kinds that are right for it. "KIND:note" asks for a note. Tests read the source."""
     return lambda scenario: scenario
 
 

@@ -66,6 +66,25 @@ def address_arithmetic_on_the_whole_tensor():
     return flat.sum()
 
 
+def address_of_an_element_or_a_row():
+    ring, table, x = zeros(40), zeros(6, 8), ramp(24)
+    lib.square(x.data_ptr(), ring[3].data_ptr(), 24, stream())
+    lib.square(x.data_ptr(), table[2].data_ptr(), 24, stream())
+    return ring.sum() + table.sum()
+
+
+def padding_of_pitched_rows():
+    rows, x = zeros(3, 8)[:, :5], ramp(3, 8)
+    lib.square(x.data_ptr(), rows.data_ptr(), 24, stream())
+    return rows.sum()
+
+
+def square_matrix_stored_by_column():
+    x, out = ramp(4, 4).t(), zeros(4)
+    lib.sums_across(x.data_ptr(), out.data_ptr(), 4, 4, stream())
+    assert torch.equal(out, x.sum(1))
+
+
 def first_row_and_whole_tensor_share_an_address():
     matrix, x = zeros(4, 16), ramp(64)
     whole = matrix.data_ptr()

@@ -5,7 +5,7 @@ import pickle
 
 import torch
 from support import build
-from support.cases import faulty, legal
+from support.cases import faulty, legal, noted
 
 lib, ext = build.plain(), build.extension()
 ROWS = torch.tensor([0, 2])
@@ -56,7 +56,7 @@ def out_argument(fixed):
     torch.add(torch.ones(2, 3), 1, out=x[:2] if fixed else x[[0, 2]])  # CULPRIT
 
 
-@faulty("lost-write")
+@noted("lost-write")
 def through_an_address(fixed):
     x = torch.zeros(4, 3)
 
@@ -153,14 +153,52 @@ def array_of_a_copy_that_is_changed_and_used():
         assert array.sum() == 5
 
 
-@legal
+@noted("lost-write")
 def early_return_before_the_use():
     def centred_sum(x, gives_up):
         chosen = x[x > 0]
-        chosen -= 1
+        chosen -= 1  # CULPRIT
         if gives_up:
             return 0
         return chosen.sum()
 
     x = torch.ones(9)
     assert centred_sum(x, True) == centred_sum(x, False)
+
+
+@noted("lost-write")
+def helper_that_gives_up_on_a_temporary():
+    def centred_sum(chosen, gives_up):
+        chosen -= 1  # CULPRIT
+        return 0 if gives_up else chosen.sum()
+
+    x = torch.ones(9)
+    centred_sum(x[x > 0], True)
+
+
+@noted("lost-write")
+def copy_that_only_a_debug_branch_reads():
+    x, debug = torch.ones(4, 3), False
+
+    def step():
+        rows = x[ROWS]
+        rows.mul_(2)  # CULPRIT
+        return rows.sum() if debug else x.sum()
+
+    step()
+
+
+@noted("lost-write")
+def named_copy_that_native_code_sorts_for_itself():
+    x = torch.tensor([[3.0, 0], [1, 0], [2, 0]])
+
+    def step():
+        column = x[:, 0].contiguous()
+        lib.median(column.data_ptr(), 3)  # CULPRIT
+
+    step()
+
+
+@noted("lost-write", "leaves a strided")
+def kernel_that_sorts_its_argument_if_it_can():
+    assert ext.median(torch.tensor([[3.0, 0], [1, 0], [2, 0]])[:, 0]) == 2  # CULPRIT

@@ -9,7 +9,7 @@ import numba
 import numpy as np
 import torch
 from support import build
-from support.cases import faulty, legal
+from support.cases import faulty, legal, noted
 
 lib, ext, typed = build.plain(), build.extension(), build.cython_module()
 
@@ -90,12 +90,16 @@ def address_given_to_numba(fixed):
         return pointer(address), lambda c, builder, _, args: builder.inttoptr(args[0], c.get_value_type(pointer))
 
     @numba.njit
-    def first_row(address, rows, columns):
-        return numba.carray(as_pointer(address), (rows, columns))[0].sum()
+    def row_sums(address, rows, columns):
+        x, sums = numba.carray(as_pointer(address), (rows, columns)), np.zeros(rows)
+        for row in range(rows):
+            for column in range(columns):
+                sums[row] += x[row, column]
+        return sums
 
     x = image(5, 7).t()
     x = x.contiguous() if fixed else x
-    first_row(x.data_ptr(), 7, 5)  # CULPRIT
+    row_sums(x.data_ptr(), 7, 5)  # CULPRIT
 
 
 @faulty("strides-ignored")
@@ -114,7 +118,7 @@ def only_the_row_stride_is_passed(fixed):
     lib.strided_sums(x.data_ptr(), out.data_ptr(), 6, 5, x.stride(0), x.stride(1) if fixed else 1)  # CULPRIT
 
 
-@faulty("strides-ignored")
+@noted("strides-ignored")
 def transposed_output(fixed):
     x, out = image(6, 10), torch.zeros(6, 10) if fixed else torch.zeros(10, 6).t()
     lib.twice(x.data_ptr(), out.data_ptr(), 60)  # CULPRIT
@@ -140,7 +144,7 @@ def gradient_of_a_transpose(fixed):
     Square.apply(image(3, 5).requires_grad_()).t().backward(image(5, 3))
 
 
-@faulty("write-outside-view")
+@noted("write-outside-view")
 def head_of_a_cache_in_a_worker_thread(fixed):
     cache = image(4, 16, 8)
 
@@ -152,7 +156,7 @@ def head_of_a_cache_in_a_worker_thread(fixed):
     thread.join()
 
 
-@faulty("write-outside-view")
+@noted("write-outside-view")
 def far_inside_a_flat_parameter(fixed):
     flat = image(1_000_000)
     lib.fill(flat[1000:2000].data_ptr(), 10 if fixed else 500_000, 20 if fixed else 500_010, 0)  # CULPRIT

@@ -63,6 +63,37 @@ void fill_all(std::vector<Tensor> outs, int64_t n) {
   for (auto& out : outs) fill(out, n);
 }
 
+float* workspace;
+void bind_workspace(Tensor x) { workspace = floats(x); }
+void step_in_workspace(const Tensor& x, int64_t at) { workspace[at] += floats(x)[0]; }
+void wrap(Tensor u) { floats(u)[-1] = floats(u)[u.numel() - 1], floats(u)[u.numel()] = floats(u)[0]; }
+void pack(const Tensor& x, Tensor flat) { std::copy_n(floats(x), x.numel(), floats(flat)); }
+
+Tensor gather_rows(const Tensor& x, int64_t down, int64_t across) {
+  Tensor out = dense_like(x);
+  for (int64_t i = 0; i < x.numel(); ++i) floats(out)[i] = floats(x)[i / x.size(1) * down + i % x.size(1) * across];
+  return out;
+}
+
+Tensor row_sums(const Tensor& x, bool by_column) {
+  Tensor out = at::zeros({x.size(0)});
+  for (int64_t i = 0; i < x.numel(); ++i) floats(out)[by_column ? i % x.size(0) : i / x.size(1)] += floats(x)[i];
+  return out;
+}
+
+Tensor running_sums_into_like(const Tensor& x) {
+  Tensor dense = x.contiguous(), out = at::empty_like(x);
+  for (int64_t i = 0; i < x.numel(); ++i) floats(out)[i] = floats(dense)[i] + (i % x.size(1) ? floats(out)[i - 1] : 0);
+  return out;
+}
+
+// Uses its argument as scratch space if it can.
+double median(const Tensor& x) {
+  Tensor dense = x.contiguous();
+  std::sort(floats(dense), floats(dense) + x.numel());
+  return floats(dense)[x.numel() / 2];
+}
+
 Tensor noisy(const Tensor& x) { return x.add(at::randn_like(x)); }
 
 Tensor view_of(const Tensor& x, int64_t n) {
@@ -150,6 +181,11 @@ PYBIND11_MODULE(bound, m) {
   BIND(fill_all), BIND(noisy), BIND(view_of), BIND(blob), BIND(stack_blob), BIND(blob_with_deleter);
   m.def("fill", fill, py::arg("out"), py::arg("n"));
   m.def("fill_badly_split", [](Tensor out) { fill(out, out.numel() + (at::get_num_threads() == 37)); });
+  BIND(bind_workspace), BIND(step_in_workspace), BIND(wrap), BIND(pack), BIND(gather_rows), BIND(row_sums);
+  BIND(running_sums_into_like), BIND(median);
+  m.def("sums_along_rows", [](const Tensor& x) { return row_sums(x, false); });
+  m.def("sums_by_column", [](const Tensor& x) { return row_sums(x, true); });
+  m.def("gather_by_column", [](const Tensor& x, int64_t across) { return gather_rows(x, 1, across); });
   BIND(greatest), BIND(total_of_copy);
   m.def("doubled", [](const Tensor& x, int64_t flaw) { return Doubled::apply(x, flaw); });
   py::class_<Canvas>(m, "Canvas").def(py::init()).def("hold", &Canvas::hold).def("paint", &Canvas::paint).def_property("target", nullptr, &Canvas::point_at);

@@ -1,5 +1,6 @@
 /* Kernels for ctypes and cffi. Each trusts what it is given. One signature a line: build.py reads them. */
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -154,4 +155,46 @@ void wait_unless_in(const float *x, int64_t process) {
 void pause_then_fill(float *out, int64_t n) {
   usleep(30000);
   fill(out, 0, n, 8);
+}
+
+/* Refreshes the periodic halo of the n elements at `u`. */
+void wrap(float *u, int64_t n) { u[-1] = u[n - 1], u[n] = u[0]; }
+
+void add_to_kept(const float *x, int64_t at) { kept[at] += x[0]; }
+
+/* y = A x, for a square matrix that is stored by column. */
+void apply_by_column(const float *a, const float *x, float *y, int64_t n) {
+  for (int64_t i = 0; i < n; i++) {
+    y[i] = 0;
+    for (int64_t j = 0; j < n; j++) y[i] += a[i + j * n] * x[j];
+  }
+}
+
+/* The mean of each element's four neighbours, for the first `rows` rows. */
+void smooth(const float *u, float *out, int64_t rows, int64_t columns, int64_t pitch) {
+  for (int64_t i = 0; i < rows * columns; i++) {
+    const float *at = u + i / columns * pitch + i % columns;
+    out[i] = (at[-1] + at[1] + at[-pitch] + at[pitch]) / 4;
+  }
+}
+
+/* A thread that adds 1 to the kept buffer's first element whenever `overlap` asks, so that it does so during a call. */
+static _Atomic int requests;
+
+static void *serve(void *unused) {
+  for (;; usleep(100))
+    if (requests) kept[0] += 1, requests--;
+  return unused;
+}
+
+void start_helper(void) { pthread_create(&(pthread_t){0}, NULL, serve, NULL); }
+
+/* A copy of the process has no helper, and goes on alone. */
+void overlap(const float *x, int64_t process) {
+  for (requests += x && getpid() == process; requests;) usleep(100);
+}
+
+/* Sets flags[0], and waits until another thread sets flags[1]. */
+void meet(const float *x, volatile int32_t *flags, int64_t process) {
+  for (flags[0] = 1; x && getpid() == process && !flags[1];) usleep(100);
 }

@@ -78,7 +78,11 @@ def freed(scene: Scene) -> Finding:
 def ignored_strides(scene: Scene) -> Finding:
     event = scene.event
     is_bare = event["block"].get("exposed_by", "").endswith("data_ptr()")
-    claim = strides.claim(scene.view, f"its {words.argument(event['parameter'])}", is_bare, False)
+    name = f"its {words.argument(event['parameter'])}"
+    if scene.is_note:
+        claim = strides.suspicion(scene.view, name, reads_gaps=event["evidence"] != "order")
+    else:
+        claim = strides.claim(scene.view, name, is_bare, False)
     claim.notes = [f"when the kernel ran on copies, {_EVIDENCE[event['evidence']]} gave another result"]
     return _claimed(scene, claim, [])
 

@@ -44,8 +44,8 @@ std::vector<std::vector<int64_t>> number_lists(const Launch& launch, const Scope
   return {wide, narrow, of_call};
 }
 
-void report_layout(const Launch& launch, const Suspect& suspect, const char* evidence) {
-  report(Severity::kWarning, "cuda-strides", nullptr, [&](Fields& f) {
+void report_layout(const Launch& launch, const Suspect& suspect, const char* evidence, bool is_proved) {
+  report(Severity::kWarning, is_proved ? "cuda-strides" : "cuda-strides:note", nullptr, [&](Fields& f) {
     f.launch(&launch)
         .view("view", suspect.view)
         .block("block", suspect.pointer->block.get())
@@ -54,28 +54,50 @@ void report_layout(const Launch& launch, const Suspect& suspect, const char* evi
   });
 }
 
-// A view with gaps, repeats or an offset: the results must not depend on the bytes that are not part of it.
-bool reads_outside(const Launch& launch, const Scope& scope, Replay& replay, const Images& baseline,
-                   const Suspect& suspect) {
+// Whether the results depend on the bytes in `range`, leaving out the call's other views, and this one's if
+// `spares_view`.
+bool matters(const Launch& launch, const Scope& scope, Replay& replay, const Images& baseline, const Suspect& suspect,
+             Range range, bool spares_view) {
   const Block* block = suspect.pointer->block.get();
   Images changed = replay.originals();
   Image& image = Replay::image_of(changed, block);
-  std::vector<bool> in_view(image.bytes.size());
-  const auto keep_view = [&](const View& view) {
-    for_each_element(view, [&](Address at, Address, size_t unit) {
-      std::fill_n(in_view.begin() + (at - image.range().start), unit, true);
-    });
+  const Address start = image.range().start;
+  std::vector<bool> spared(image.bytes.size());
+  const auto spare = [&](const View& view) {
+    for_each_element(view,
+                     [&](Address at, Address, size_t unit) { std::fill_n(spared.begin() + (at - start), unit, true); });
   };
-  keep_view(suspect.view);
+  if (spares_view) spare(suspect.view);
   for (const Handed& handed : scope.handed())
-    if (handed.block.get() == block) keep_view(handed.view);
+    if (handed.block.get() == block && !view_equal(&handed.view, &suspect.view)) spare(handed.view);
+  const auto is_disturbed = [&](Address at) { return range.holds(at) && !spared[at - start]; };
   const size_t itemsize = suspect.view.dtype->itemsize;
-  for (size_t at = 0; at + itemsize <= image.bytes.size(); at += itemsize)
-    if (!in_view[at]) disturb(&image.bytes[at], suspect.view.dtype);
+  for (Address at = start; at + itemsize <= image.range().end; at += itemsize)
+    if (is_disturbed(at)) disturb(image.at(at), suspect.view.dtype);
   const Images results = replay.run(std::move(changed));
   return !results.empty() && results_differ(launch, baseline, results, 0, [&](const Image& result, Address at) {
-    return result.block == block && !in_view[at - result.range().start];
+    return result.block == block && is_disturbed(at);
   });
+}
+
+// A view with gaps, repeats or an offset. Returns whether the results depend on bytes that are not part of it.
+bool test_surroundings(const Launch& launch, const Scope& scope, Replay& replay, const Images& baseline,
+                       const Suspect& suspect, const char* evidence) {
+  const View& view = suspect.view;
+  const size_t itemsize = view.dtype->itemsize;
+  const Range span = range_of(view), everything = {0, ~Address{0}};
+  const auto reads = [&](Range range) { return matters(launch, scope, replay, baseline, suspect, range, false); };
+  if (!matters(launch, scope, replay, baseline, suspect, everything, true)) return false;
+  const bool is_declared = scope.declares(view);
+  // A stencil may look beyond the view's edge. Only a kernel that follows the layout gets to the last element.
+  if (span.bytes() >= dense_bytes(view) && reads({span.end - itemsize, span.end})) {
+    if (is_declared) report_layout(launch, suspect, evidence, false);
+    return true;
+  }
+  const auto stops_at = [&](Address end) { return reads({end - itemsize, end}) && !reads({end, everything.end}); };
+  const auto ends = view.ndim ? ends_if_misread(view) : std::array{span.end, span.end};
+  report_layout(launch, suspect, evidence, is_declared || std::any_of(ends.begin(), ends.end(), stops_at));
+  return true;
 }
 
 // Permuted views: a kernel that treats all its elements alike gives the same results on row-major copies.
@@ -106,69 +128,98 @@ bool depends_on_order(const Launch& launch, Replay& replay, const Images& baseli
   return results_differ(launch, baseline, images, scale, ignore_nothing);
 }
 
-// Whether no element of the results depends both on the second slice along a dimension and on the others.
-std::optional<bool> keeps_apart(const Launch& launch, Replay& replay, const Images& baseline, const Suspect& suspect,
-                                int dim, bool as_dense) {
-  const View& view = suspect.view;
+// Visits each element, with whether it is in the second slice along a dimension.
+template <class Visit>
+void for_each_in_slices(const View& view, int dim, bool as_dense, Visit visit) {
   int64_t inner = 1;
   for (int later = dim + 1; later < view.ndim; ++later) inner *= view.sizes[later];
+  for_each_element(view, [&](Address strided, Address dense, size_t unit) {
+    const int64_t index = (dense - address_of(view.data)) / unit;
+    visit(as_dense ? dense : strided, index / inner % view.sizes[dim] == 1);
+  });
+}
+
+// The results with the second slice changed, or all the others.
+Images with_other_slices(Replay& replay, const Suspect& suspect, int dim, bool as_dense, bool second) {
+  Images images = replay.originals();
+  Image& image = Replay::image_of(images, suspect.pointer->block.get());
+  for_each_in_slices(suspect.view, dim, as_dense, [&](Address at, bool is_second) {
+    if (is_second == second) disturb(image.at(at), suspect.view.dtype);
+  });
+  return replay.run(std::move(images));
+}
+
+enum Slices { kMixed, kApart, kUnread };
+
+// kApart if the results depend on the second slice along a dimension and on the others, but no element of them on both.
+std::optional<Slices> try_slices(const Launch& launch, Replay& replay, const Images& baseline, const Suspect& suspect,
+                                 int dim, bool as_dense) {
   Images results[2];
-  for (const bool is_second : {false, true}) {
-    Images images = replay.originals();
-    Image& image = Replay::image_of(images, suspect.pointer->block.get());
-    for_each_element(view, [&](Address strided, Address dense, size_t unit) {
-      const int64_t index = (dense - address_of(view.data)) / unit;
-      if ((index / inner % view.sizes[dim] == 1) == is_second)
-        disturb(image.at(as_dense ? dense : strided), view.dtype);
-    });
-    if ((results[is_second] = replay.run(std::move(images))).empty()) return std::nullopt;
-  }
+  for (const bool second : {false, true})
+    if ((results[second] = with_other_slices(replay, suspect, dim, as_dense, second)).empty()) return std::nullopt;
+  bool is_read[2] = {false, false};
   for (size_t i = 0; i < baseline.size(); ++i) {
     const DType* dtype = dtype_of(launch, baseline[i].block);
     const size_t unit = dtype ? dtype->itemsize : 1;
     const Range data = baseline[i].block->data;
-    for (Address at = data.start; at + unit <= data.end; at += unit)
-      if (memcmp(baseline[i].at(at), results[0][i].at(at), unit) &&
-          memcmp(baseline[i].at(at), results[1][i].at(at), unit))
-        return false;
+    const bool is_input = baseline[i].block == suspect.pointer->block.get() &&
+                          !memcmp(baseline[i].at(data.start), replay.originals()[i].at(data.start), data.bytes());
+    for (Address at = data.start; at + unit <= data.end; at += unit) {
+      const auto differs = [&](const Images& result) {
+        return memcmp(baseline[i].at(at), result[i].at(at), unit) != 0;
+      };
+      if (differs(results[0]) && differs(results[1])) return kMixed;
+      for (const int which : {0, 1}) is_read[which] |= !is_input && differs(results[which]);
+    }
   }
-  return true;
+  return is_read[0] && is_read[1] ? kApart : kUnread;
 }
 
 // Most kernels keep the slices along some dimension apart: those of the layout that they have in mind, and not those of
 // another. No answer where the evidence is even, as for a square.
 std::optional<bool> follows_strides(const Launch& launch, Replay& replay, const Images& baseline,
                                     const Suspect& suspect) {
-  int apart[2] = {0, 0};
+  int real[3] = {}, dense[3] = {};
   for (int dim = 0; dim < suspect.view.ndim && suspect.view.ndim <= kDimensionsTried; ++dim)
     for (const bool as_dense : {false, true}) {
       if (suspect.view.sizes[dim] == 1) continue;
-      const std::optional<bool> verdict = keeps_apart(launch, replay, baseline, suspect, dim, as_dense);
-      if (!verdict) return std::nullopt;
-      apart[as_dense] += *verdict;
+      const std::optional<Slices> slices = try_slices(launch, replay, baseline, suspect, dim, as_dense);
+      if (!slices) return std::nullopt;
+      ++(as_dense ? dense : real)[*slices];
     }
-  return apart[0] == apart[1] ? std::nullopt : std::optional(apart[0] > apart[1]);
+  if (dense[kApart] > real[kApart] + real[kUnread]) return false;
+  return real[kApart] > dense[kApart] + dense[kUnread] ? std::optional(true) : std::nullopt;
 }
 
-// The three sizes of a product of square matrices look like two sizes and a stride. Where all three
-// matrices are transposed, that is meant.
-bool has_only_sizes_of_product(const Launch& launch, const std::vector<int64_t>& numbers, const View& view) {
-  const auto is_matrix = [](const Pointer& pointer) { return pointer.view && pointer.view->ndim > 1; };
-  const auto is_row_major = [&](const Pointer& pointer) {
-    return is_matrix(pointer) && view_is_contiguous(&*pointer.view);
-  };
-  const auto is_count = [](int64_t number) { return number >= 0 && number <= INT32_MAX; };
-  return std::count_if(launch.pointers.begin(), launch.pointers.end(), is_matrix) >= 3 &&
-         std::any_of(launch.pointers.begin(), launch.pointers.end(), is_row_major) &&
-         std::count_if(numbers.begin(), numbers.end(), is_count) == 3 &&
-         std::count(numbers.begin(), numbers.end(), view.sizes[0]) == 3;
+// Whether, along some dimension, a slice of `from` goes to the same slice of `to` and nowhere else.
+bool keeps_slices(Replay& replay, const Images& baseline, const Suspect& from, const Suspect& to, bool as_dense) {
+  const auto is_target = [&](const Image& image) { return image.block == to.pointer->block.get(); };
+  const size_t target = std::find_if(baseline.begin(), baseline.end(), is_target) - baseline.begin();
+  for (int dim = 0; dim < from.view.ndim && from.view.ndim <= kDimensionsTried; ++dim) {
+    const Images results = from.view.sizes[dim] > 1 ? with_other_slices(replay, from, dim, as_dense, true) : Images{};
+    bool changed[2] = {false, false};
+    if (results.empty()) continue;
+    for_each_in_slices(to.view, dim, as_dense, [&](Address at, bool is_second) {
+      changed[is_second] |= memcmp(baseline[target].at(at), results[target].at(at), to.view.dtype->itemsize) != 0;
+    });
+    if (changed[true] && !changed[false]) return true;
+  }
+  return false;
 }
 
-// The name of a kernel that is written for one such layout usually says so.
-bool is_named_for_a_layout(const char* name) {
-  for (const char* word :
-       {"nhwc", "ndhwc", "channels_last", "channelslast", "col_major", "colmajor", "column_major", "columnmajor"})
-    if (strcasestr(name, word)) return true;
+// Whether the kernel matches the view's elements with those of a contiguous tensor of the same shape by where they
+// lie, and so not by their indices.
+bool pairs_in_memory_order(const Launch& launch, Replay& replay, const Images& baseline, const Suspect& suspect) {
+  const View& view = suspect.view;
+  for (const Pointer& pointer : launch.pointers) {
+    if (!pointer.view || pointer.block == suspect.pointer->block || !view_is_contiguous(&*pointer.view) ||
+        !std::equal(view.sizes, view.sizes + view.ndim, pointer.view->sizes, pointer.view->sizes + pointer.view->ndim))
+      continue;
+    const Suspect partner{&pointer, *pointer.view};
+    for (const auto& [from, to] : {std::pair(&suspect, &partner), std::pair(&partner, &suspect)})
+      if (keeps_slices(replay, baseline, *from, *to, true) && !keeps_slices(replay, baseline, *from, *to, false))
+        return true;
+  }
   return false;
 }
 
@@ -202,18 +253,7 @@ void test_layouts(const Launch& launch, const Scope& scope) {
     return std::any_of(lists.begin(), lists.end(),
                        [&](const auto& numbers) { return lists_strides(numbers, suspect.view); });
   };
-  const auto seems_expected = [&](const Suspect& suspect) {
-    if (scope.asked_layout(*suspect.pointer->block)) return true;
-    if (has_only_sizes_of_product(launch, lists[0], suspect.view)) return false;
-    const auto has_sizes = [&](bool in_memory_order) {
-      return std::any_of(lists.begin(), lists.end(),
-                         [&](const auto& numbers) { return lists_sizes(numbers, suspect.view, in_memory_order); });
-    };
-    // Sizes such as (N, H, W, C) mean that the caller knows how the data lies.
-    return is_told(suspect) || (has_sizes(true) && !has_sizes(false));
-  };
-  if (is_named_for_a_layout(launch.name) || std::any_of(permuted.begin(), permuted.end(), is_expected))
-    permuted.clear();
+  if (std::any_of(permuted.begin(), permuted.end(), is_expected)) permuted.clear();
   // Of two views of the same bytes, only one could be made row-major.
   for (const Suspect& suspect : std::vector(permuted))
     for (const Pointer& other : launch.pointers)
@@ -228,13 +268,21 @@ void test_layouts(const Launch& launch, const Scope& scope) {
   if (baseline.empty()) return;
   for (const auto& [suspects, evidence] : {std::pair(&gappy, "gaps"), std::pair(&offset, "offset")})
     for (const Suspect& suspect : *suspects)
-      if (reads_outside(launch, scope, replay, baseline, suspect)) return report_layout(launch, suspect, evidence);
+      if (test_surroundings(launch, scope, replay, baseline, suspect, evidence)) return;
   if (permuted.empty() || !depends_on_order(launch, replay, baseline, permuted)) return;
-  // A size often equals a stride, and a flag may stand for one, so an experiment goes before the numbers.
-  const auto is_known = [&](const Suspect& suspect) {
-    return follows_strides(launch, replay, baseline, suspect).value_or(seems_expected(suspect));
-  };
-  if (std::none_of(permuted.begin(), permuted.end(), is_known)) report_layout(launch, permuted[0], "order");
+  // Only the kernel is run again, and the host code may have chosen it for this layout. So it takes more than a
+  // dependence on the order: the kernel must be seen to take the view for a contiguous tensor of its shape.
+  const Suspect* guilty = nullptr;
+  for (const Suspect& suspect : permuted) {
+    const std::optional<bool> follows = follows_strides(launch, replay, baseline, suspect);
+    if (follows == true) return;
+    if (guilty) continue;
+    // Between bare addresses, that may be a staging copy, and between squares a transpose that is meant.
+    const bool should_match = scope.takes_tensors() && !is_square(suspect.view);
+    if (follows == false || (should_match && pairs_in_memory_order(launch, replay, baseline, suspect)))
+      guilty = &suspect;
+  }
+  report_layout(launch, guilty ? *guilty : permuted[0], "order", guilty);
 }
 
 }  // namespace tensorsan

@@ -10,7 +10,7 @@ namespace tensorsan {
 namespace {
 
 constexpr size_t kReach = kMiB;  // How far to look on each side of a view's first and last byte.
-constexpr size_t kWindowsAtMost = 32, kExposuresKept = 16, kHandedAtMost = 512, kFreshKept = 32;
+constexpr size_t kWindowsAtMost = 128, kExposuresKept = 16, kHandedAtMost = 512, kFreshKept = 32;
 
 struct OpenCalls : std::vector<Scope*> {};
 
@@ -19,9 +19,12 @@ thread_local uint64_t own_activity, last_call_ended_at;
 thread_local Scope* innermost;
 thread_local std::vector<std::weak_ptr<Block>> exposed_for_next_call;
 
-void describe_argument(Fields& fields, const Handed& handed) {
+void skip(const char* why) { unchecked("write-outside-view in some CUDA calls", why); }
+
+void describe_argument(Fields& fields, const Handed& handed, bool is_declared = false) {
   core->json_open("argument", '{');
   fields.number("position", handed.position)
+      .number("declared", is_declared)
       .text("route", handed.is_address ? "address" : "tensor")
       .view("view", handed.view);
   core->json_close('}');
@@ -128,6 +131,7 @@ void Scope::add(Handed handed) {
   const auto same = [&](const Handed& known) {
     return view_equal(&known.view, &handed.view) && known.read_only == handed.read_only;
   };
+  if (handed_.size() == kHandedAtMost) skip("only a call's first 512 tensors and addresses are followed");
   if (handed_.size() == kHandedAtMost || !view_numel(&handed.view)) return add_unknown(handed.block);
   if (std::any_of(handed_.begin(), handed_.end(), same)) return;
   for (Scope* scope = outer_; scope; scope = scope->outer_)
@@ -160,9 +164,30 @@ std::optional<View> Scope::add_address(const BlockPtr& block, Address address) {
   if (views.empty() && block->made_at > started_at_ && block->whole.dtype && starts_there(block->whole))
     views = {block->whole};
   if (views.empty() || block->exposures_forgotten) add_unknown(block);
+  if (block->exposures_forgotten) skip("the addresses of more than 16 views of one storage were taken");
   for (const View& view : views) add({block, view, -1, nullptr, false, true});
   if (views.size() > 1) views = fresh;
   return views.size() == 1 ? std::optional(views[0]) : std::nullopt;
+}
+
+bool Scope::declares(const View& view) const {
+  const auto is_it = [&](const Handed& handed) { return !handed.is_address && view_equal(&handed.view, &view); };
+  return std::any_of(handed_.begin(), handed_.end(), is_it) || (outer_ && outer_->declares(view));
+}
+
+bool Scope::takes_tensors() const {
+  const auto is_tensor = [](const Handed& handed) { return !handed.is_address; };
+  return std::any_of(handed_.begin(), handed_.end(), is_tensor) || (outer_ && outer_->takes_tensors());
+}
+
+// An address that was handed over earlier shows among a launch's arguments, unless the launch is not seen or the
+// address is kept in a __device__ variable.
+bool Scope::may_reach_unseen(const Handed& handed, Range damage) const {
+  if (last_launch_ && !state.kernels_keep_state) return false;
+  const auto& known = handed.block->exposures;
+  return handed.block->exposures_forgotten || std::any_of(known.begin(), known.end(), [&](const Exposure& earlier) {
+           return !view_equal(&earlier.view, &handed.view) && range_of(earlier.view).overlaps(damage);
+         });
 }
 
 bool Scope::has_neighbours(const Handed& handed) const {
@@ -180,10 +205,11 @@ void Scope::copy_surroundings(size_t index, Batch& batch) {
   const size_t inward = view_is_solid(&handed.view) ? 0 : std::min(kReach, (span.bytes() + 1) / 2);
   for (Range side : {Range{span.start - kReach, span.start + inward}, Range{span.end - inward, span.end + kReach}}) {
     side = {std::max(side.start, data.start), std::min(side.end, data.end)};
-    if (!side.bytes() || windows_.size() == kWindowsAtMost) continue;
+    if (!side.bytes()) continue;
+    if (windows_.size() == kWindowsAtMost) return skip("only the surroundings of a call's first 64 views are compared");
     side = {side.start / 16 * 16, std::min<Address>(round_up(side.end, 16), data.end)};  // So that no element is cut.
     Scratch copy(handed.block->device, side.bytes());
-    if (!copy.start()) continue;
+    if (!copy.start()) return skip("the GPU had no memory to spare");
     batch.add(kernels::kCopy, side, copy.start() - side.start);
     windows_.push_back({index, side, std::move(copy)});
   }
@@ -200,6 +226,8 @@ void Scope::watch(int device, uint64_t idle_at) {
       if (handed.block->device != device || !handed.block->live() || core->light()) continue;
       added.push_back(handed.view);
       if (has_neighbours(handed)) copy_surroundings(next, batch);
+      if (!range_of(handed.view).covers(handed.block->data) && (is_incomplete_ || handed.block->shared))
+        skip(is_incomplete_ ? "they were given more than can be followed" : "another process has the same storage");
       if (handed.read_only) frozen_.push_back({next, batch.add(kernels::kDigest, bytes_of(handed.view))});
     }
     // Each launch that we see checks its own zones. These are for the work that we do not see.
@@ -262,10 +290,25 @@ void Scope::check_windows(int device) {
     if (found.bytes() && distance < least) nearest = &handed_[window->handed], damage = found, least = distance;
   }
   if (!nearest) return;
-  add_unknown(nearest->block);  // So that the calls around this one do not report it again.
-  report(Severity::kError, "outside-view", nullptr, [&](Fields& f) {
-    describe_argument(f.number("address", damage.start).number("bytes", damage.bytes()).launch(last_launch()),
-                      *nearest);
+  for (const auto& [window, job] : comparisons)
+    if (const Range found = batch.found(job); found.bytes() && &handed_[window->handed] == nearest)
+      damage = {std::min(damage.start, found.start), std::max(damage.end, found.end)};
+  report_stray_write(*nearest, damage);
+}
+
+// checks/outside_view.py has the rules. Only the one that stops the program has to be applied here.
+void Scope::report_stray_write(const Handed& handed, Range damage) {
+  const Range span = range_of(handed.view);
+  const bool is_declared = declares(handed.view), is_halo = damage.start < span.start && damage.end > span.end;
+  const bool is_attributed = !may_reach_unseen(handed, damage), is_error = is_attributed && is_declared && !is_halo;
+  // The calls around this one must not report it again, but they may know better than an address does.
+  if (is_declared) add_unknown(handed.block);
+  if (!is_declared && !is_attributed) return skip("an address that was handed over earlier could have been used");
+  if (!is_declared && view_numel(&handed.view) == 1) return;
+  const char* type = is_error ? "outside-view" : is_attributed ? "outside-view:unproved" : "outside-view:note";
+  report(is_error ? Severity::kError : Severity::kWarning, type, nullptr, [&](Fields& f) {
+    f.number("address", damage.start).number("bytes", damage.bytes()).launch(last_launch());
+    describe_argument(f, handed, is_declared);
   });
 }
 
@@ -277,7 +320,11 @@ void Scope::check_frozen(int device) {
     const auto is_written_alias = [&](const Handed& other) {
       return !other.read_only && !other.is_address && range_of(other.view).overlaps(range_of(handed.view));
     };
-    if (handed.block->device != device || !handed.block->live() || handed.block->shared) continue;
+    if (handed.block->device != device || !handed.block->live()) continue;
+    if (handed.block->shared) {
+      unchecked("undeclared-mutation in some CUDA calls", "another process has the same storage");
+      continue;
+    }
     if (std::any_of(handed_.begin(), handed_.end(), is_written_alias)) continue;
     batch.add(kernels::kDigest, bytes_of(handed.view));
     checked.push_back(&frozen);
@@ -300,7 +347,13 @@ void Scope::check_device(int device) {
       zones->second.search(batch);
       if (batch.run()) zones->second.report_damage(batch, nullptr, false);
     }
-    if (solitude_.holds()) check_windows(device), check_frozen(device);
+    if (solitude_.holds()) {
+      check_windows(device);
+      check_frozen(device);
+    } else {
+      if (!windows_.empty()) skip("another thread used a GPU meanwhile");
+      if (!frozen_.empty()) unchecked("undeclared-mutation in some CUDA calls", "another thread used a GPU meanwhile");
+    }
     std::vector<BlockPtr> blocks = unknown_;
     for (const Handed& handed : handed_) {
       blocks.push_back(handed.block);

@@ -64,8 +64,9 @@ class Scope {
   bool is_generated() const { return is_generated_; }
   const std::vector<int64_t>& numbers() const { return numbers_; }
   const std::vector<Handed>& handed() const { return handed_; }
-  // Whether the program looked at this block's layout on its way to the call.
-  bool asked_layout(const Block& block) const { return block.layout_asked_at > since_; }
+  // Whether this call, or one around it, was given the view as a tensor. An address alone has no extent.
+  bool declares(const View& view) const;
+  bool takes_tensors() const;
 
  private:
   struct Window {
@@ -80,9 +81,11 @@ class Scope {
 
   void add(Handed handed);
   bool has_neighbours(const Handed& handed) const;
+  bool may_reach_unseen(const Handed& handed, Range damage) const;
   void copy_surroundings(size_t handed, Batch& batch);
   void check_device(int device);
   void check_windows(int device);
+  void report_stray_write(const Handed& handed, Range damage);
   void check_frozen(int device);
   const Launch* last_launch() const { return last_launch_ ? &*last_launch_ : nullptr; }
 

@@ -37,15 +37,20 @@ bool tells_strides(std::vector<int64_t> numbers, const View& view) {
   return !needed.empty() && std::all_of(needed.begin(), needed.end(), is_given);
 }
 
-bool lists_sizes(const std::vector<int64_t>& numbers, const View& view, bool in_memory_order) {
+bool is_square(const View& view) {
   std::vector<int> dims;
   for (int dim = 0; dim < view.ndim; ++dim)
     if (view.sizes[dim] > 1) dims.push_back(dim);
-  if (in_memory_order)
-    std::sort(dims.begin(), dims.end(), [&](int a, int b) { return view.strides[a] > view.strides[b]; });
-  auto next = dims.begin();
-  for (const int64_t number : numbers) next += next != dims.end() && number == view.sizes[*next];
-  return next == dims.end();
+  std::vector<int> in_memory = dims;
+  std::sort(in_memory.begin(), in_memory.end(), [&](int a, int b) { return view.strides[a] > view.strides[b]; });
+  return std::equal(dims.begin(), dims.end(), in_memory.begin(),
+                    [&](int a, int b) { return view.sizes[a] == view.sizes[b]; });
+}
+
+std::array<Address, 2> ends_if_misread(const View& view) {
+  View packed_rows = view;
+  packed_rows.strides[view.ndim - 1] = view.dtype->itemsize;
+  return {address_of(view.data) + dense_bytes(view), range_of(packed_rows).end};
 }
 
 }  // namespace tensorsan

@@ -1,6 +1,7 @@
 // Whether a kernel's arguments tell it a view's layout. Plain arithmetic.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "views.h"
@@ -13,7 +14,10 @@ bool lists_strides(const std::vector<int64_t>& numbers, const View& view);
 // Whether `numbers`, once the view's sizes are taken out, has each stride that does not follow from the sizes.
 bool tells_strides(std::vector<int64_t> numbers, const View& view);
 
-// Whether `numbers` has the view's sizes in the order of its dimensions, or else in the order in which they lie.
-bool lists_sizes(const std::vector<int64_t>& numbers, const View& view, bool in_memory_order);
+// Whether the view has the same sizes in memory order, so that sizes cannot tell its layout from a contiguous one.
+bool is_square(const View& view);
+
+// The end of the bytes that a kernel would read if it ignored all the view's strides, and if it ignored only the last.
+std::array<Address, 2> ends_if_misread(const View& view);
 
 }  // namespace tensorsan

@@ -27,7 +27,11 @@ bool is_due(Question question, const Launch& launch) {
     if (question == Question::kMargins && may_be_size) layout = kernels::scramble(layout + value);
   }
   auto& tried = immortal<Tried>()[{question, launch.name, Scope::responsible_place().site}];
-  if (tried.size() == kLayoutsTried || std::count(tried.begin(), tried.end(), layout)) return false;
+  if (std::count(tried.begin(), tried.end(), layout)) return false;
+  if (tried.size() == kLayoutsTried) {
+    unchecked("later layouts of some kernels", "a kernel is run again for only its first eight at each line");
+    return false;
+  }
   return tried.push_back(layout), true;
 }
 
@@ -84,7 +88,10 @@ bool ignore_nothing(const Image&, Address) { return false; }
 Images baseline_of(const Launch& launch, Replay& replay) {
   Images first = replay.is_possible() ? replay.run(replay.originals()) : Images{};
   const Images second = first.empty() ? Images{} : replay.run(replay.originals());
-  return second.empty() || results_differ(launch, first, second, 0, ignore_nothing) ? Images{} : first;
+  if (second.empty()) return {};
+  if (!results_differ(launch, first, second, 0, ignore_nothing)) return first;
+  unchecked("strides and unwritten inputs of some kernels", "two runs on the same copies gave different results");
+  return {};
 }
 
 void disturb(char* element, const DType* dtype) {

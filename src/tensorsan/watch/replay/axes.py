@@ -1,4 +1,4 @@
-"""Finds out in which order a kernel takes the elements behind a bare address, where its numbers leave that open.
+"""Finds out in which order a kernel takes the elements of a permuted tensor.
 
 Most kernels keep the slices along some dimension apart: one row of a product depends on one row of its first factor.
 That holds for the slices of the layout that the kernel has in mind, and not for those of another.
@@ -20,37 +20,74 @@ MAX_DIMENSIONS = 4
 
 
 def follows_strides(call: ForeignCall, argument: Argument) -> bool | None:
-    """For a permuted tensor. None where the evidence is even, as for a square. Only in the sandbox."""
+    """None where the evidence is even, as for the rows of a square or a copy in memory order. Only in the sandbox."""
     view = argument.view
     dimensions = [d for d, size in enumerate(view.sizes) if size > 1]
-    is_square = len(dimensions) == 2 and len({view.sizes[d] for d in dimensions}) == 1
-    if is_square or len(dimensions) > MAX_DIMENSIONS or min(view.strides) < 0:
+    if len(dimensions) > MAX_DIMENSIONS or min(view.strides) < 0:
         return None
     if not hasattr(sys.modules["torch"], view.dtype) or (baseline := _attempt(call, None)) is None:
         return None
-    apart: list[int] = []
-    for layout in (view, memory.as_dense(view)):
-        verdicts = [_keeps_apart(call, layout, d, baseline) for d in dimensions]
-        if None in verdicts:
-            return None
-        apart.append(verdicts.count(True))
-    real, dense = apart
-    return None if real == dense else real > dense
-
-
-def _keeps_apart(call: ForeignCall, layout: View, dimension: int, baseline: list[Any]) -> bool | None:
-    """Whether no element of the outcome depends both on one slice and on the others."""
-    one, others = (_attempt(call, (layout, dimension, inverts)) for inverts in (False, True))
-    if one is None or others is None:
+    real = _Slices(call, argument, view, dimensions, baseline)
+    if real.has_failed:
         return None
-    for before, first, second in zip(baseline, one, others, strict=False):
-        if before in (first, second):
+    # Results of the argument's shape also show where each slice went.
+    is_scrambled = False
+    for index, before in enumerate(baseline):
+        if index == _place_of(call, argument, baseline) or not isinstance(before, Values) or before.shape != view.sizes:
             continue
-        if not isinstance(before, Values) or not before.shape == first.shape == second.shape:
-            return False
-        if (_changed(before, first) & _changed(before, second)).any():
-            return False
-    return True
+        stays = [_stays_in_slice(before, after[index], d) for d, after in real.apart.items() if after[index] != before]
+        if before.is_contiguous and stays.count(True) == len(dimensions):  # It converts between the two layouts.
+            return True
+        is_scrambled |= bool(stays) and not any(stays)
+    dense = _Slices(call, argument, memory.as_dense(view), dimensions, baseline)
+    if dense.has_failed:
+        return None
+    if len(dense.apart) > len(real.apart) + real.unread:
+        return False
+    return True if len(real.apart) > len(dense.apart) + dense.unread and not is_scrambled else None
+
+
+class _Slices:
+    """Changes the second slice along each dimension of a layout, and then all the others."""
+
+    def __init__(
+        self, call: ForeignCall, argument: Argument, layout: View, dimensions: list[int], baseline: list[Any]
+    ) -> None:
+        self.apart: dict[int, list[Any]] = {}  # The dimensions that the call keeps apart, with the first outcome.
+        self.unread = 0  # A slice that the call never reads may or may not be apart.
+        self.has_failed = False
+        own = _place_of(call, argument, baseline)
+        is_written = baseline[own] != Values.of(argument.view)
+        for dimension in dimensions:
+            one, others = (_attempt(call, (layout, dimension, inverts)) for inverts in (False, True))
+            if one is None or others is None or not len(baseline) == len(one) == len(others):
+                self.has_failed = True
+                return
+            usual, *changed = (outcome[:own] + outcome[own + 1 :] for outcome in (baseline, one, others))
+            if not is_written and usual in changed:
+                self.unread += 1
+            elif all(map(_are_independent, baseline, one, others)):
+                self.apart[dimension] = one
+
+
+def _place_of(call: ForeignCall, argument: Argument, outcome: list[Any]) -> int:
+    return len(outcome) - len(call.arguments) + call.arguments.index(argument)
+
+
+def _are_independent(before: Any, first: Any, second: Any) -> bool:
+    """Whether no element of a result is changed in both outcomes."""
+    if before in (first, second):
+        return True
+    if not isinstance(before, Values) or not before.shape == first.shape == second.shape:
+        return False
+    return not (_changed(before, first) & _changed(before, second)).any()
+
+
+def _stays_in_slice(before: Values, after: Values, dimension: int) -> bool:
+    if after.shape != before.shape:
+        return False
+    changed = _changed(before, after)
+    return bool(changed.select(dimension, 1).sum() == changed.sum())
 
 
 def _changed(before: Values, after: Values) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tensorsan.events import View
@@ -23,10 +23,11 @@ class Values:
     dtype: str
     shape: tuple[int, ...]
     data: bytes
+    is_contiguous: bool = field(compare=False)  # Where it came from. `data` is always in logical order.
 
     @classmethod
     def of(cls, view: View) -> Values:
-        return cls(view.dtype, view.sizes, memory.contents(view))
+        return cls(view.dtype, view.sizes, memory.contents(view), view.is_contiguous)
 
 
 def with_arguments(result: Any, call: ForeignCall) -> list[Any]:

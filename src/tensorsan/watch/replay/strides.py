@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 from collections.abc import Callable
 
 from tensorsan.checks import outside_view, strides
 from tensorsan.checks.claim import Claim
-from tensorsan.watch import declared
+from tensorsan.watch import claims, declared, handlers
 from tensorsan.watch.foreign_call import Argument, ForeignCall
-from tensorsan.watch.replay import axes, trials
+from tensorsan.watch.replay import axes, results, trials
 from tensorsan.watch.replay.results import Values
 from tensorsan.watch.replay.sandbox import Child, Outcome
 from tensorsan.watch.replay.trials import Trial
 
 MAX_SUSPECTS = 6
+
+_examined_by: set[int] = set()  # The threads whose current call has been examined.
 
 
 def applies_to(call: ForeignCall) -> bool:
@@ -27,10 +30,25 @@ def applies_to(call: ForeignCall) -> bool:
     )
 
 
-def examine(call: ForeignCall, deadline: float) -> Claim | None:
+def examine(call: ForeignCall, max_seconds: float) -> Claim | None:
+    """Returns what is proved. Notes are recorded here, since they are no reason to skip the other checks."""
     keep = [argument.view.storage for argument in call.arguments]
-    claim: Claim | None = Child(lambda: _Examination(call).verdict(), keep).value(deadline)
-    return claim
+    found: list[Claim] = Child(lambda: _Examination(call).verdict(), keep).value(max_seconds)
+    if not call.title:  # The core does not see such a call, and so will not ask.
+        _examined_by.add(threading.get_ident())
+    proved = next((claim for claim in found if not claim.is_note), None)
+    if found and not proved:
+        claims.record(found[0].about(call.title) if call.title else found[0])
+    return proved
+
+
+@handlers.register
+def was_repeated() -> bool:
+    """The core asks this once after each inspection."""
+    thread = threading.get_ident()
+    answer = thread in _examined_by
+    _examined_by.discard(thread)
+    return answer
 
 
 class _Examination:
@@ -51,30 +69,63 @@ class _Examination:
             return bool(outcome.fault) != bool(self.baseline.fault) and not (outcome.failure and self.baseline.failure)
         return not self.baseline.value.agrees_with(outcome.value, self.before)
 
-    def verdict(self) -> Claim | None:
+    def verdict(self) -> list[Claim]:
         if self.baseline.failure and not self.baseline.fault:  # It refuses these arguments, as is its right.
-            return None
-        if not self.baseline.failure and (damage := self.baseline.value.outside):
-            nearest = min(self.call.arguments, key=lambda a: outside_view.distance(a.view, damage.start, a.read_only))
-            return outside_view.claim(nearest.view, nearest.name, damage)
-        return self.try_gaps() or self.try_dense()
+            return []
+        stray = self.judge_stray_write()
+        if stray and not stray.is_note:
+            return [stray]
+        # A kernel that reads or writes around a view has nothing there in a contiguous copy.
+        reads_gaps, found = self.try_gaps()
+        if not reads_gaps and (self.baseline.failure or not self.baseline.value.outside):
+            found = self.try_dense()
+        return [claim for claim in (stray, found) if claim]
 
-    def try_gaps(self) -> Claim | None:
+    def judge_stray_write(self) -> Claim | None:
+        if self.baseline.failure or not (damage := self.baseline.value.outside):
+            return None
+        nearest = min(self.call.arguments, key=lambda a: outside_view.distance(a.view, damage.start, a.read_only))
+        is_attributed = not nearest.was_handed
+        if nearest.was_handed and trials.can_move(self.call, nearest.view.storage):
+            moved = self.attempt(trials.with_moved_storage, nearest.view.storage)
+            if not moved.failure and not moved.value.outside:  # A workspace that it was given earlier.
+                return None
+            is_attributed = not moved.failure
+        return outside_view.claim(nearest.view, nearest.name, damage, nearest.declared, is_attributed)
+
+    def try_gaps(self) -> tuple[bool, Claim | None]:
+        """Whether the result depends on bytes between a view's elements, and what to say about that."""
         suspects = [argument for argument in self.call.arguments if not argument.view.is_dense]
         if not suspects or self.baseline.failure or not self.differs(self.attempt(trials.with_other_gaps, suspects)):
-            return None
+            return False, None
         if self.differs(self.attempt(trials.run)):  # It reads the clock, or the like.
-            return None
+            return False, None
         guilty = self.narrow(trials.with_other_gaps, suspects)
+        view = guilty.view
         # A stencil may look beyond the view's edge. Only a kernel that follows the strides gets to the last element.
-        has_gaps = len(guilty.view.span) > guilty.view.numel * guilty.view.itemsize
-        if (
-            has_gaps
-            and self.is_told_layout(guilty)
-            and self.differs(self.attempt(trials.with_other_last_element, guilty))
-        ):
-            return None
-        return strides.claim(guilty.view, guilty.name, self.call.is_bare(guilty), reads_gaps=True)
+        if len(view.span) > view.numel * view.itemsize and self.matters(guilty, view.span[-view.itemsize :]):
+            return True, strides.suspicion(view, guilty.name, reads_gaps=True) if guilty.declared else None
+        if guilty.declared or any(self.stops_at(guilty, taken.span.stop) for taken in strides.misreadings(view)):
+            return True, strides.claim(view, guilty.name, self.call.is_bare(guilty), reads_gaps=True)
+        return True, strides.suspicion(view, guilty.name, reads_gaps=True)
+
+    def matters(self, argument: Argument, span: range) -> bool:
+        changes = (self.attempt(trials.with_other_bytes, argument, span, sign) for sign in (1, -1))
+        return bool(span) and any(map(self.differs, changes))
+
+    def stops_at(self, argument: Argument, end: int) -> bool:
+        """Whether the call reads the argument's storage right up to this address, and no further."""
+        view = argument.view
+        if end > view.storage.stop:
+            return self.matters(argument, self.elements_from(argument, view.storage.stop - view.itemsize))
+        return self.matters(argument, range(end - view.itemsize, end)) and not self.matters(
+            argument, self.elements_from(argument, end)
+        )
+
+    @staticmethod
+    def elements_from(argument: Argument, start: int) -> range:
+        stop = argument.view.storage.stop
+        return range(start, stop - (stop - start) % argument.view.itemsize)
 
     def try_dense(self) -> Claim | None:
         suspects = [argument for argument in self.call.arguments if self.can_be_made_dense(argument)]
@@ -83,30 +134,49 @@ class _Examination:
         dense = self.attempt(trials.with_dense, suspects)
         if not dense.failure and not self.differs(dense):
             return None
-        unaware = [argument for argument in suspects if not self.knows_layout(argument)]
+        if not self.baseline.failure and (self.baseline.value.drew_random or self.differs(self.attempt(trials.twice))):
+            return None
+        follows = {argument: self.follows_strides(argument) for argument in suspects}
+        unaware = [argument for argument in suspects if not follows[argument]]
         if unaware and unaware != suspects:
-            suspects, dense = unaware, self.attempt(trials.with_dense, unaware)
+            dense = self.attempt(trials.with_dense, unaware)
         if not unaware or dense.failure or not self.differs(dense):
             return None
-        guilty = self.narrow(trials.with_dense, suspects)
-        if not self.baseline.failure:
-            if self.baseline.value.drew_random or self.differs(self.attempt(trials.twice)):
+        guilty = self.narrow(trials.with_dense, sorted(unaware, key=lambda argument: follows[argument] is None))
+        if lost := self.find_lost_write(unaware, dense.value):
+            return lost
+        if not self.baseline.failure and not self.depends_on_values(guilty):
+            return None
+        if follows[guilty] is None and strides.is_permuted(guilty.view):
+            # A kernel that is written for one argument's layout may well be written for the others'.
+            is_specialised = any(follows[a] and self.differs(self.attempt(trials.with_dense, [a])) for a in suspects)
+            if is_specialised and not self.call.gets_layout(guilty):
                 return None
-            for index, argument in enumerate(self.call.arguments):
-                if argument in suspects and dense.value.arguments[index] and not any(self.baseline.value.arguments):
-                    return strides.lost_write(argument.view, argument.name)
-            if not self.depends_on_values(guilty):
-                return None
+            if is_specialised or self.may_be_meant(guilty):
+                return strides.suspicion(guilty.view, guilty.name, reads_gaps=False)
         return strides.claim(guilty.view, guilty.name, self.call.is_bare(guilty), reads_gaps=False)
 
+    def find_lost_write(self, suspects: list[Argument], dense: Trial) -> Claim | None:
+        if self.baseline.failure or any(self.baseline.value.arguments):
+            return None
+        returned = self.baseline.value.returned
+        for argument, written in zip(self.call.arguments, dense.arguments, strict=True):
+            if argument in suspects and written:
+                # A call that returns the same result either way may want no more than scratch space.
+                is_scratch = bool(returned) and results.agree(returned, dense.returned)
+                return strides.lost_write(argument.view, argument.name, is_scratch)
+        return None
+
     def can_be_made_dense(self, argument: Argument) -> bool:
-        view = argument.view
-        if argument.vague:
+        view, integers = argument.view, self.integers_for(argument)
+        is_permuted = strides.is_permuted(view)
+        if argument.vague or (is_permuted and strides.lists_strides(view, integers)):
             return False
         if self.call.is_bare(argument):
-            is_permuted = view.is_dense and not view.is_contiguous
-            return is_permuted and not strides.lists_strides(view, self.integers_for(argument))
-        if self.call.route == "numba" or self.is_told_layout(argument):  # numba compiles anew for each layout.
+            return is_permuted
+        if self.call.route == "numba":  # It compiles anew for each layout.
+            return False
+        if not is_permuted and strides.may_be_told(view, integers):
             return False
         has_offset = argument.route == "tensor" and view.data != view.base
         has_dtype = argument.route == "array" or hasattr(sys.modules["torch"], view.dtype)
@@ -115,18 +185,21 @@ class _Examination:
     def integers_for(self, argument: Argument) -> list[int]:
         return self.integers if argument.held_with is None else argument.held_with
 
-    def is_told_layout(self, argument: Argument) -> bool:
-        views = [other.view for other in self.call.arguments]
-        return strides.is_told_layout(argument.view, self.integers_for(argument), views)
+    def follows_strides(self, argument: Argument) -> bool | None:
+        if not strides.is_permuted(argument.view):
+            return None
+        return declared.asks_for_fortran_order(self.call, argument) or axes.follows_strides(self.call, argument)
 
-    def knows_layout(self, argument: Argument) -> bool:
-        """A size often equals a stride, and a flag may stand for one, so an experiment goes before the numbers."""
-        if not self.call.is_bare(argument):
-            return False
-        if declared.asks_for_fortran_order(self.call, argument):
+    def may_be_meant(self, argument: Argument) -> bool:
+        """Whether a correct program could have its permuted tensor taken in memory order by this call."""
+        view = argument.view
+        if not self.call.gets_layout(argument) or strides.may_be_told(view, self.integers_for(argument)):
             return True
-        seen = axes.follows_strides(self.call, argument)
-        return self.is_told_layout(argument) if seen is None else seen
+        if strides.is_square(view) and self.call.has_options():  # One of them may ask for the transpose.
+            return True
+        returned = [] if self.baseline.failure else self.baseline.value.returned
+        shapes = [values.shape for values in (*self.before, *returned) if isinstance(values, Values)]
+        return any(len(shape) == 1 and shape[0] >= view.numel for shape in shapes)  # It is packed into a flat buffer.
 
     def writes_through_alias(self, suspects: list[Argument]) -> bool:
         """Copies would not see each other's writes."""

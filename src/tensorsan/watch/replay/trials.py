@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tensorsan.checks import strides
 from tensorsan.events import View
 from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
@@ -84,32 +85,58 @@ def with_other_values(call: ForeignCall, argument: Argument, byte: int) -> Trial
     return run(call)
 
 
-def with_other_last_element(call: ForeignCall, argument: Argument) -> Trial:
-    view = argument.view
-    _disturb(range(view.span.stop - view.itemsize, view.span.stop), view)
+def with_other_bytes(call: ForeignCall, argument: Argument, span: range, sign: int) -> Trial:
+    """Changes whatever lies there, except the elements of the other arguments."""
+    others = [memory.without_repeats(other.view) for other in call.arguments if other.view != argument.view]
+    kept = [memory.element_bytes(view).clone() for view in others]
+    _disturb(span, argument.view, sign)
+    for view, elements in zip(others, kept, strict=True):
+        memory.element_bytes(view).copy_(elements)
     return run(call)
 
 
+def can_move(call: ForeignCall, storage: range) -> bool:
+    """Whether every address that the call has of this storage can be changed."""
+    inside = [argument for argument in call.arguments if argument.view.data in storage]
+    return all(a.view.storage == storage and (a.word or type(a.object) is int) for a in inside)
+
+
+def with_moved_storage(call: ForeignCall, storage: range) -> Trial:
+    """What is written through an argument moves along. What is written through an address kept earlier does not."""
+    shift = _core.sandbox_place(storage.start, storage.stop, True) - storage.start
+    inside = [argument for argument in call.arguments if argument.view.storage == storage]
+    for word in {argument.word for argument in inside if argument.word}:
+        place = word + shift if word in storage else word  # A table of pointers may itself have moved.
+        memory.write_word(place, int.from_bytes(_core.memory(place, 8), "little") + shift)
+    numbers = {id(argument.object): argument.address + shift for argument in inside if not argument.word}
+    views = [
+        dataclasses.replace(view, data=view.data + shift, base=view.base + shift) if view.storage == storage else view
+        for view in (argument.view for argument in call.arguments)
+    ]
+    return run(call, views, numbers)
+
+
 def with_other_gaps(call: ForeignCall, suspects: Sequence[Argument]) -> Trial:
-    """Changes the bytes that are in no view, but that a kernel would read if it took these views for dense."""
+    """Changes the bytes that are in no view, but that a kernel would read if it ignored these views' strides."""
     views = [memory.without_repeats(argument.view) for argument in call.arguments]
     kept = [memory.element_bytes(view).clone() for view in views]
     for view in (suspect.view for suspect in suspects):
         block = _core.block_at(view.base)
-        end = min(view.data + view.numel * view.itemsize, block[1] if block else view.storage.stop)
+        reach = max(taken.span.stop for taken in strides.misreadings(view))
+        end = min(reach, block[1] if block else view.storage.stop)
         _disturb(range(view.data, end - (end - view.data) % view.itemsize), view)
     for view, elements in zip(views, kept, strict=True):
         memory.element_bytes(view).copy_(elements)
     return run(call)
 
 
-def _disturb(span: range, view: View) -> None:
+def _disturb(span: range, view: View, sign: int = 1) -> None:
     torch = sys.modules["torch"]
     flat, dtype, count = memory.raw(span), getattr(torch, view.dtype, torch.uint8), len(span) // view.itemsize
     if dtype.is_floating_point and view.itemsize > 1:  # Both signs, to show in a maximum and in a minimum.
-        flat.view(dtype).copy_(torch.tensor([9e3, -7e3, 5e3]).repeat(count)[:count])
+        flat.view(dtype).copy_(torch.tensor([9e3, -7e3, 5e3]).repeat(count // 3 + 1)[:count] * sign)
     elif dtype.is_complex:
-        flat.view(dtype).fill_(9e3)
+        flat.view(dtype).fill_(9e3 * sign)
     else:  # Still a plausible index, flag or count.
         flat[:: view.itemsize] ^= 1
 
