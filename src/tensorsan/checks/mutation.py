@@ -31,9 +31,12 @@ def of_argument(scene: Scene) -> Finding:
 def of_saved(scene: Scene) -> Finding:
     event = scene.event
     saved = scene.line_of(frame_of(event.get("saved")))
+    used, effect = ("may have used", "may be") if scene.is_note else ("used", "is")
     story = scene.step("saved", "autograd saved it here")
-    story += [Step("used", frame, "backward used the changed values here") for frame in scene.stack[:1]]
-    notes = ["the change did not reach the tensor's version counter, so the gradient is silently wrong"]
+    story += [Step("used", frame, f"backward {used} the changed values here") for frame in scene.stack[:1]]
+    notes = [f"the change did not reach the tensor's version counter, so the gradient {effect} silently wrong"]
+    if scene.is_note:
+        notes.append("backward could not be repeated: to settle it, change a `.clone()` and compare the gradients")
     if event.get("unseen"):
         notes.append("the write itself was not seen; it came through the memory that was shared on this line")
     return scene.finding(

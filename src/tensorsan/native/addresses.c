@@ -20,6 +20,10 @@ typedef struct {
 static Entry entries[BUCKETS][WAYS];
 static View views[BUCKETS][WAYS];
 
+/* The latest entries for memory outside the arena, where no block tells what an address points into. */
+static const Entry *outsiders[8];
+static size_t outsider_count;
+
 static size_t bucket_of(const char *address) { return mix_pointer(0, address) % BUCKETS; }
 static bool is_current(const Entry *entry) {
   return entry->address && (!entry->block.block || block_if_live(entry->block));
@@ -50,6 +54,7 @@ static void note(Thread *thread, const View *view, PyObject *number, const Site 
                          {site_at(frame), site_at(frame_caller(frame))}};
   views[bucket][chosen] = *view;
   Block *block = ways[chosen].block.block;
+  if (!block) outsiders[outsider_count++ % COUNT(outsiders)] = &ways[chosen];
   if (block) block->life.address_pending = true;
   if (block && view_covers_storage(view)) block->life.address_taken_at = ways[chosen].time;
   Py_XDECREF(old_number);
@@ -67,6 +72,18 @@ void address_note_on_device(Thread *thread, const View *view, PyObject *number) 
 static bool may_be_computed(const Block *block, const Entry *entry, const PyObject *number) {
   uint64_t whole_taken_at = block->life.address_taken_at;
   return entry->address != block->data && whole_taken_at && (whole_taken_at > entry->time || (number && entry->number));
+}
+
+/* For `x.data_ptr() + offset`, where `x` is shared or mapped. */
+static AddressKind resolve_in_outsider(const Thread *thread, const char *address, View *view) {
+  for (size_t i = 0; i < LESSER(outsider_count, COUNT(outsiders)); i++) {
+    const Entry *entry = outsiders[i];
+    const View *whole = &views[0][0] + (entry - &entries[0][0]);
+    if (entry->thread == thread && entry->foreign_calls == thread->foreign_calls && !entry->on_device &&
+        !entry->block.block && (size_t)(address - whole->base) < whole->storage_bytes)
+      return *view = view_of_bytes(whole->base, whole->storage_bytes), ADDRESS_IN_BLOCK;
+  }
+  return ADDRESS_UNKNOWN;
 }
 
 AddressKind address_resolve(const Thread *thread, char *address, PyObject *number, View *view) {
@@ -92,7 +109,7 @@ AddressKind address_resolve(const Thread *thread, char *address, PyObject *numbe
   const Site *here = fresh_count == 1 ? site_at(frame_current()) : NULL;
   if (here && (site_same_line(here, fresh_entry->statements[0]) || site_same_line(here, fresh_entry->statements[1])))
     return *view = *fresh, kind;
-  if (!block) return ADDRESS_UNKNOWN;
+  if (!block) return resolve_in_outsider(thread, address, view);
   if (known_count > 1 || block->life.address_forgotten)
     event_unchecked("the view behind some addresses", "several views could be meant, so the whole storage stands in");
   *view = view_of_bytes(block->data, block->size);

@@ -5,10 +5,11 @@
 #include "copies.h"
 #include "device.h"
 #include "events.h"
+#include "foreign_flow.h"
+#include "margins.h"
 #include "metadata.h"
 #include "operators.h"
 #include "patch.h"
-#include "poison.h"
 #include "sampling.h"
 #include "saved.h"
 #include "signals.h"
@@ -24,6 +25,7 @@ Boundary *boundary_open(Call *call) {
   arguments_clear(&boundary->results);
   boundary->inspected = boundary->repeated = boundary->disturbed = boundary->no_result = false;
   boundary->number = 0;
+  boundary->margins = 0;
   boundary->neighbours.count = 0;
   return boundary;
 }
@@ -45,23 +47,17 @@ static void inspect(Thread *thread, Call *call, Origin origin) {
   PyGILState_STATE gil;
   if (!callback_enter(thread, &gil)) return;
   if (patch_refresh()) signals_reclaim();
-  const char *reads_unwritten = NULL;
   if (!settings.light) {
     boundary->inspected = thread->inspected_since_backward = true;
-    PyObject *address =
-        callback("on_foreign_call", "sNNNN", origin.route, origin_as_python(call, origin),
-                 arguments_as_python(&boundary->arguments), PyBool_FromLong(boundary->arguments.incomplete),
-                 PyBool_FromLong(threads_busy(thread)));
-    if (address && PyLong_Check(address)) reads_unwritten = PyLong_AsVoidPtr(address);
-    Py_XDECREF(address);
+    PyObject *result = callback("on_foreign_call", "sNNNN", origin.route, origin_as_python(call, origin),
+                                arguments_as_python(&boundary->arguments),
+                                PyBool_FromLong(boundary->arguments.incomplete), PyBool_FromLong(threads_busy(thread)));
+    Py_XDECREF(result);
     PyObject *repeated = torch_layout.tensor_type ? callback("was_repeated", "()") : NULL;
     boundary->repeated = repeated == Py_True;
     Py_XDECREF(repeated);
   }
   callback_leave(thread, gil);
-  FOR_ARGUMENTS (argument, &boundary->arguments)
-    if (argument->view.data == reads_unwritten && block_if_live(argument->block))
-      poison_check_read(argument->block.block, &argument->view);
 }
 
 static Span hash_window(const Boundary *boundary, const Argument *argument) {
@@ -88,7 +84,6 @@ static void remember_contents(Boundary *boundary) {
   FOR_ARGUMENTS (argument, &boundary->arguments) {
     if (!argument_is_readable(argument)) continue;
     saved_seal(&argument->view);
-    argument->poisoned = argument->block.block && poison_remains(argument->block.block);
     argument->hashed = has_copy || argument->read_only;
     if (!argument->hashed) continue;
     Span window = hash_window(boundary, argument);
@@ -137,8 +132,11 @@ void boundary_before(Thread *thread, Call *call, Origin origin) {
     thread->handed[mix_pointer(0, block) % HANDED_BLOCKS] = argument->block;
   }
   if (!boundary->arguments.count && !boundary->arguments.holders) return;
+  if (!settings.light) foreign_flow_start(thread, call);
   if (sampling_is_due(call)) inspect(thread, call, origin);
   if (settings.light) return;
+  boundary->margins = boundary->inspected ? 0 : margins_find(&boundary->arguments);
+  boundary->origin = origin;
   writers_look(thread, &boundary->arguments);
   neighbours_remember(boundary);
   remember_contents(boundary);
@@ -216,5 +214,11 @@ void boundary_after(Thread *thread, Call *call) {
   neighbours_compare(call);
   copies_may_be_read(thread, call);
   check_contents(thread, call);
-  poison_after_foreign_call(boundary);
+  foreign_flow_end(thread, call);
+  if (!boundary->margins || !margins_are_written(&boundary->arguments, boundary->margins)) return;
+  /* An operator's arguments are gone by now, so its next call has to do. */
+  if (boundary->origin.invocation && !boundary->raised)
+    inspect(thread, call, boundary->origin);
+  else
+    sampling_request(boundary->key);
 }

@@ -6,6 +6,13 @@
 #include "neighbours.h"
 #include "wrappers.h"
 
+/* How Python can repeat the call: one of the first two is set. */
+typedef struct {
+  const Invocation *invocation;
+  const Values *values;
+  const char *route;
+} Origin;
+
 struct Boundary {
   Arguments arguments, results;
   bool inspected; /* Python had a look at this call, so the costly checks run in full. */
@@ -15,19 +22,14 @@ struct Boundary {
   bool raised;
   double number; /* What it returned, if that is a float. */
   uint64_t key;  /* Its function, line and kinds of layout. */
+  uint64_t margins;
+  Origin origin;
   Neighbours neighbours;
   Withheld withheld;
 };
 
 /* Readies `call->boundary` for the caller to fill in the arguments. NULL if memory is short. */
 Boundary *boundary_open(Call *call);
-
-/* How Python can repeat the call: one of the first two is set. */
-typedef struct {
-  const Invocation *invocation;
-  const Values *values;
-  const char *route;
-} Origin;
 
 void boundary_before(Thread *thread, Call *call, Origin origin);
 /* The caller has filled in the results. */

@@ -13,7 +13,7 @@ void writers_note(const Block *block) {
   if (is_only_thread()) return;
   const Thread *thread = thread_if_known();
   atomic_thread_fence(memory_order_seq_cst); /* Of this and `writers_look`, at least one sees the other. */
-  FOR_OTHERS_CALLS (call, thread) {
+  FOR_OTHERS_CALLS(call, thread) {
     Boundary *boundary = call->kind == CALL_FOREIGN ? call->boundary : NULL;
     if (!boundary) continue;
     FOR_ARGUMENTS (argument, &boundary->arguments)
@@ -30,9 +30,9 @@ static bool may_write(const Call *call, const Block *block) {
 void writers_look(const Thread *thread, Arguments *arguments) {
   if (is_only_thread()) return;
   atomic_thread_fence(memory_order_seq_cst);
-  FOR_OTHERS_CALLS (call, thread)
-    FOR_ARGUMENTS (argument, arguments)
-      if (argument->block.block && may_write(call, argument->block.block)) argument->raced = true;
+  FOR_OTHERS_CALLS(call, thread)
+  FOR_ARGUMENTS (argument, arguments)
+    if (argument->block.block && may_write(call, argument->block.block)) argument->raced = true;
 }
 
 Writers writers_of(const Argument *argument) {

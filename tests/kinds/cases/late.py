@@ -95,3 +95,29 @@ def more_lines_than_the_budget_allows():
     x = torch.zeros(1 << 25)
     source = "lib.linger_in_copy(x.data_ptr(), 0, 0)\n" * 10
     exec(source, {"lib": lib, "x": x})
+
+
+@faulty("out-of-bounds-write")
+def length_in_the_data(fixed):
+    for is_bad in steps(fixed):
+        x = torch.full((9,), 9.0 if is_bad else 8.0).share_memory_()
+        lib.fill_as_told(x.data_ptr())  # CULPRIT
+
+
+@faulty("out-of-bounds-write")
+def address_with_an_offset(fixed):
+    for step, is_bad in enumerate(steps(fixed)):
+        x = torch.zeros(9).share_memory_()
+        ctypes.memset(x.data_ptr() + (24 if is_bad else 4 + step % 5 * 4), 1, 16)  # CULPRIT
+
+
+@legal
+def neighbour_in_one_mapping_is_written_too():
+    first, second = (
+        torch.frombuffer(page, dtype=torch.float32, count=9, offset=at)
+        for page in [mmap.mmap(-1, 72)]
+        for at in (0, 36)
+    )
+    for is_bad in steps(False):
+        plain.twice(first.fill_(is_bad).data_ptr(), second.data_ptr(), 9)
+    assert second.sum() == 0

@@ -35,7 +35,7 @@ def ring_buffer_read_one_too_far(fixed):
     history = torch.empty(64, 8, dtype=torch.float16)
     for step in range(20):
         history[step] = step
-        history[: step + (1 if fixed or step < 15 else 2)].amax(0)  # CULPRIT
+        history[: step + (1 if fixed or step < 15 else 2)].amax(0).tolist()  # CULPRIT
 
 
 @faulty("uninitialized-read")
@@ -47,6 +47,7 @@ def gradient_half_written(fixed):
     weight = torch.nn.Parameter(image(6))
     Square.apply(weight).sum().backward()
     torch.optim.SGD([weight], lr=0.1).step()  # CULPRIT
+    weight.sum().item()
 
 
 @faulty("bad-metadata", "tolist()")
