@@ -26,7 +26,7 @@ _COUNT_BYTES = 32  # Every record starts with its count.
 class Log:
     """A file with no name, in memory where this Python can, so that a full or read-only disk does no harm.
 
-    It lasts as long as the process. Only where there is no /proc does it need a name.
+    It lasts as long as the process. It needs a name only where /proc is missing, or is another container's.
     """
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ class Log:
         except (OSError, AttributeError):  # conda's Python is built without it.
             descriptor, name = tempfile.mkstemp(prefix=prefix)
         self.path = f"/proc/{os.getpid()}/fd/{descriptor}"
-        if not os.path.exists(self.path):
+        if not (os.path.exists(self.path) and os.path.samestat(os.stat(self.path), os.fstat(descriptor))):
             self.path = name or tempfile.mkstemp(prefix=prefix)[1]
             atexit.register(_remove, self.path, os.getpid())
         elif name:
@@ -82,9 +82,12 @@ class LogReader:
         except OSError:
             return False
 
-    def read_new(self) -> dict[int, Event]:
+    def reopen(self) -> None:
         if not self._holds_it():
             self._held = logfile.open_log(self._path, os.O_RDONLY)
+
+    def read_new(self) -> dict[int, Event]:
+        self.reopen()
         data = os.pread(self._held, max(os.fstat(self._held).st_size - self._end, 0), self._end)
         events, self._end = _parse_lines(data, self._end)
         return events

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from tensorsan import logfile
-
 ENVIRONMENT_VARIABLE = "TENSORSAN_RUN"
 RECORD_VARIABLE = "TENSORSAN_RECORD"  # Set by `repro`.
 PYTEST_MARKER = "tensorsan_expect"
@@ -21,6 +19,8 @@ ENABLED = "enabled"
 
 
 def encode(log: str, modes: set[str]) -> str:
+    from tensorsan import logfile
+
     return f"{','.join(sorted(modes))}:{logfile.fingerprint(log)}:{log}"
 
 

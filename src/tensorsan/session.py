@@ -11,7 +11,7 @@ from typing import Literal
 from tensorsan import options
 from tensorsan.checks.diagnose import Diagnosis
 from tensorsan.errors import UsageError
-from tensorsan.events import Log
+from tensorsan.events import Log, append_event
 from tensorsan.finding import Finding, Found, Report, merge
 from tensorsan.report import text
 from tensorsan.runner import last_words
@@ -33,14 +33,31 @@ class Session:
 
     def on_recorded(self) -> Found | None:
         with self._lock:
-            return self.react(self.diagnosis.news(os.getpid()))
+            return self.react(self.intact().news(os.getpid()))
+
+    def intact(self) -> Diagnosis:
+        """A program that closes all its descriptors, as a daemon does, takes the log with them, and gets a new one."""
+        if self.prints and not self.diagnosis.can_read():
+            from tensorsan.watch import start
+
+            lost = self.diagnosis
+            while (log := Log()).path == lost.path:  # To the core, that path still means the old one.
+                continue
+            for event in lost.events.values():
+                append_event(log.path, event["type"], **event)
+            self.diagnosis = Diagnosis(log.path)
+            self.diagnosis.news()
+            start.start(log.path)
+            if modes := _modes_below_enable(lost.path):
+                os.environ[options.ENVIRONMENT_VARIABLE] = options.encode(log.path, modes)
+        return self.diagnosis
 
     def catch_up(self) -> None:
         """After a notebook's cell: prints its child processes' findings, and lets the next cell show its own."""
         from tensorsan.watch import start
 
         with self._lock:
-            for finding in self._counting(self.diagnosis.news()):
+            for finding in self._counting(self.intact().news()):
                 self._print(finding)
             self._shown.clear()
             start.describe_repeats_anew()
@@ -91,7 +108,7 @@ def current() -> Session:
             start.start(_log.path)
             start.set_last_words(last_words.command())
         # Under `tensorsan run`, the process above does the printing.
-        _session = Session(start.log_path(), prints=_log is not None or _is_below_enable(start.log_path()))
+        _session = Session(start.log_path(), prints=_log is not None or bool(_modes_below_enable(start.log_path())))
         if _session.prints:
             _session.on_error = "raise"
         handlers.register(_session.on_recorded)
@@ -100,14 +117,15 @@ def current() -> Session:
     return _session
 
 
-def _is_below_enable(log: str) -> bool:
+def _modes_below_enable(log: str) -> set[str]:
+    """Those that the environment gives to children, if `enable()` has set it for this log."""
     inherited, _, modes = options.decode(os.environ.get(options.ENVIRONMENT_VARIABLE, ""))
-    return inherited == log and options.ENABLED in modes
+    return modes if inherited == log and options.ENABLED in modes else set()
 
 
 def _reach_children(log: str, light: bool, exact: bool) -> None:
     """A forked child is watched as it is. One that starts a new Python learns of the log from its environment."""
-    was_reached = _is_below_enable(log)
+    was_reached = _modes_below_enable(log)
     modes = {options.ENABLED, *["light"] * light, *["exact"] * exact}
     os.environ.update(program_environment(log, modes).items() - os.environ.items())
     server = getattr(sys.modules.get("multiprocessing.forkserver"), "_forkserver", None)
@@ -133,10 +151,10 @@ def enable(light: bool = False, exact: bool = False) -> None:
     start.configure(light, exact, "ask")
     start.watch_imports()
     if session.prints:
-        _reach_children(session.diagnosis.path, light, exact)
+        _reach_children(session.intact().path, light, exact)
 
 
 def findings() -> list[Finding]:
     """What has been found so far, in order of first occurrence."""
     is_watched = "tensorsan.watch.start" in sys.modules and sys.modules["tensorsan.watch.start"].is_watching()
-    return merge(current().diagnosis.report().findings) if is_watched else []
+    return merge(current().intact().report().findings) if is_watched else []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -137,7 +138,11 @@ def _parse(text: str, path: str) -> dict[str, Any]:
     except RecursionError:
         raise UsageError(f"{path} is nested too deeply") from None
     except ValueError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
+        # The line is spelled out, since what is wrong with it may be invisible, as a no-break space is.
+        lines = [
+            text.split("\n")[int(number) - 1] for number in re.findall(r"\(at line (\d+), column \d+\)$", str(error))
+        ]
+        raise UsageError(f"{path} is not valid TOML: {error}" + "".join(f": {line[:80]!a}" for line in lines)) from None
 
 
 def _from_file(path: str) -> list[Suppression]:

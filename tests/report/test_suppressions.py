@@ -114,10 +114,11 @@ def test_pyproject_is_found_from_below_but_not_beyond_the_repository(project):
         ('[[suppress]]\nreason = "all"', "would hide every finding"),
         ("[[suppress]]\nfile = 3", "'file' should be a string"),
         ("[[suppress]]\nfile = a.py", "line 2"),
+        ('[[suppress]]\nkind =\u00a0"lost-write"', "kind =\\xa0"),
         ("a = " + "[" * 100_000, "nested"),
         ("#" * (2 << 20), "limit of 1 MiB"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_mistakes(project, save, report_command, text, complaint):
     (project / "s.toml").write_text(text)

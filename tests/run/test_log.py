@@ -84,26 +84,31 @@ def test_a_stale_variable_writes_nowhere_and_says_so(tmp_path, victim):
     os.close(descriptor)
 
 
-def test_a_log_whose_descriptor_is_reused_later_is_not_written_to(tmp_path):
-    source = """
+@pytest.mark.parametrize("opened", [0, 9])
+def test_a_log_whose_descriptor_is_closed_and_reused_is_replaced(tmp_path, opened):
+    source = f"""
         tensorsan.enable()
         from tensorsan import events
         from tensorsan.watch import start
         claim()
         os.closerange(3, 4096)
-        tables = [open("losses.csv", "r+") for _ in range(9)]
-        os.dup2(tables[0].fileno(), 1000)
-        claim("claim:another")
+        tables = [open("losses.csv", "r+") for _ in range({opened})]
+        [os.dup2(table.fileno(), 1000) for table in tables]
         _core.unchecked("what", "why")
         try:
             events.append_event(start.log_path(), "cell")
-        except OSError as error:
-            print(error.strerror)
+        except OSError:
+            print("refused")
+        for _ in range(2):
+            try:
+                overrun()
+            except tensorsan.Found:
+                print(*(finding.count for finding in tensorsan.findings()))
     """
     table = write(tmp_path, ROWS, "losses.csv")
     run = plain(tmp_path, program(tmp_path, source))
-    assert (table.read_text(), run.out) == (ROWS, "it is no longer tensorsan's log\n")
-    assert "claim:another" in run.err
+    assert (table.read_text(), run.out) == (ROWS, "refused\n1 1\n1 2\n"), run.err
+    assert run.err.count("warning[lost-write]") == 1
 
 
 USE_UP = """
@@ -189,6 +194,25 @@ def test_a_child_that_is_not_watched_is_listed(tmp_path, start, why):
         report = json.loads(subprocess.check_output(command, cwd=tmp_path, stderr=err, timeout=120))
     (gap,) = [gap for gap in report["unchecked"] if "process" in gap["what"]]
     assert gap["what"].endswith(" child.py`") and why in gap["why"]
+
+
+def test_a_program_that_execs_without_the_variables_is_listed(tmp_path):
+    """It stays until it has been looked at, which `run` does between two findings of its watched child."""
+    write(tmp_path, "import numpy, os\nos.write(1, b'go')\nos.close(1)\nos.wait()", "unwatched.py")
+    source = """
+        read_end, write_end = os.pipe()
+        if os.fork():
+            os.dup2(write_end, 1)
+            os.execve(sys.executable, [sys.executable, "unwatched.py"], {})
+        os.read(read_end, 2)
+        for kind in ("lost-write", "strides-ignored"):
+            claim(f"claim:{kind}:note", kind=kind, is_note=True)
+            while kind not in open("err").read():
+                time.sleep(0.05)
+    """
+    with open(tmp_path / "err", "w") as err:
+        subprocess.run([*TENSORSAN, "run", program(tmp_path, source)], cwd=tmp_path, stderr=err, timeout=120)
+    assert " unwatched.py`: it was started without" in (tmp_path / "err").read_text()
 
 
 def test_watched_workers_and_helpers_are_not_listed(tmp_path):

@@ -33,6 +33,7 @@ CHECKS: dict[str, Callable[[Scene], Finding | None]] = {
     "overreach": bounds.from_overreach,
     "metadata": metadata.diagnose,
     "dangling-result": lifetime.from_result,
+    "bad-free": lifetime.from_bad_free,
     "borrowed": lifetime.from_borrowed,
     "outside-view": outside_view.diagnose,
     "mutated-argument": mutation.of_argument,
@@ -87,6 +88,13 @@ class Diagnosis:
         self._told: dict[int, int] = {}
         self._loads = Loads()
         self._failures: dict[Unchecked, None] = {}
+
+    def can_read(self) -> bool:
+        try:
+            self._reader.reopen()
+        except OSError:
+            return False
+        return True
 
     def _update(self) -> None:
         new = self._reader.read_new()

@@ -14,6 +14,7 @@ _KINDS = {
     "overreach": "out-of-bounds-read",
     "metadata": "bad-metadata",
     "dangling-result": "use-after-free",
+    "bad-free": "use-after-free",
     "borrowed": "use-after-free",
     "outside-view": "write-outside-view",
     "mutated-argument": "undeclared-mutation",

@@ -19,13 +19,6 @@ typedef struct {
   off_t offset; /* -1 if it is not in the log. */
 } Seen;
 
-/* What one thread did to one event's count. */
-typedef struct {
-  pid_t thread;
-  bool counted, retracted;
-  Seen event;
-} Deed;
-
 /* A reason for skipping checks. */
 typedef struct {
   _Atomic uint64_t key, *_Atomic times;
@@ -37,8 +30,9 @@ static Seen seen[4096], current;
 static size_t seen_count;
 static bool is_open, is_finding, dropped_one;
 static off_t last_finding = -1;
-static Deed deeds[1024]; /* The latest, in a ring. */
-static size_t deed_count;
+/* Findings for which there was no log, until there is a new one. */
+static char unsent[64 * KIB];
+static size_t unsent_bytes;
 static Gap gaps[2048];
 static size_t gap_count;
 
@@ -66,8 +60,9 @@ void events_open(const char *path) {
   logfile_choose(path);
   forget_all();
   for (size_t i = 0; gap_count && i < COUNT(gaps); i++) gaps[i].key = 0;
-  gap_count = deed_count = 0;
+  gap_count = 0;
   last_finding = -1;
+  if (unsent_bytes && logfile_append(&(struct iovec){unsent, unsent_bytes}, 1) >= 0) unsent_bytes = 0;
   release_lock();
 }
 
@@ -80,9 +75,9 @@ void events_close_pipe(void) {
 void events_after_fork(void) {
   release_lock();
   forget_all(); /* The counts in the log are the parent's to keep. */
-  deed_count = 0;
   is_open = false;
   last_finding = -1;
+  unsent_bytes = 0;
 }
 
 void events_forget(void) {
@@ -91,6 +86,14 @@ void events_forget(void) {
 
 bool events_are_unread(void) { return last_finding >= 0 && !logfile_has_reader(); }
 
+static void keep_unsent(const struct iovec parts[2]) {
+  static const char sorry[] = "tensorsan: its log is out of reach, so here is the bare record of a finding:\n";
+  if (write(STDERR_FILENO, sorry, sizeof sorry - 1) > 0) (void)!writev(STDERR_FILENO, parts, 2);
+  if (unsent_bytes + parts[0].iov_len + parts[1].iov_len > sizeof unsent) return;
+  for (int i = 0; i < 2; unsent_bytes += parts[i++].iov_len)
+    memcpy(unsent + unsent_bytes, parts[i].iov_base, parts[i].iov_len);
+}
+
 /* Writes the record as far as it has got. Returns its offset in the log, or -1. */
 static off_t append(bool is_whole) {
   struct iovec parts[2];
@@ -98,9 +101,7 @@ static off_t append(bool is_whole) {
   if (settings.sandboxed) return (void)!writev(pipe_descriptor, parts, COUNT(parts)), -1;
   off_t offset = logfile_append(parts, COUNT(parts));
   if (is_finding) last_finding = offset;
-  static const char sorry[] = "tensorsan: could not write to its log, so this finding is missing from the report:\n";
-  if (offset < 0 && is_finding && write(STDERR_FILENO, sorry, sizeof sorry - 1) > 0)
-    (void)!writev(STDERR_FILENO, parts, COUNT(parts));
+  if (is_finding && offset < 0) keep_unsent(parts);
   return offset;
 }
 
@@ -123,10 +124,6 @@ static Seen *find_seen(uint64_t key) {
   return &seen[at];
 }
 
-static void note_deed(const Seen *event, bool counted) {
-  deeds[deed_count++ % COUNT(deeds)] = (Deed){writer, counted, false, *event};
-}
-
 /* The calling thread was interrupted in the middle of a record, and may never get back to it. */
 static void save_unfinished(void) {
   if (is_open && current.offset < 0) current.offset = append(false);
@@ -137,10 +134,8 @@ static bool begin(const char *type, uint64_t key, uint64_t call) {
   if (!take_lock()) return save_unfinished(), dropped_one = true, false;
   Seen *known = key ? find_seen(key) : NULL;
   if (known && known->key) {
-    bool counts = !call || call != known->call || !known->count; /* A call counts once. */
-    if (counts) known->count++, store_count(known);
+    if (!call || call != known->call) known->count++, store_count(known); /* A call counts once. */
     known->call = call;
-    note_deed(known, counts);
     release_lock();
     return false;
   }
@@ -164,7 +159,6 @@ void event_end(void) {
     if (seen_count == COUNT(seen) * 3 / 4) forget_all();
     *find_seen(current.key) = current;
     seen_count++;
-    note_deed(&current, true);
   }
   bool dropped = dropped_one;
   dropped_one = false;
@@ -173,34 +167,10 @@ void event_end(void) {
   errno = saved_errno;
 }
 
-/* The calling thread's last deed, with its event as that stands now. */
-static Deed *last_deed(Seen **event) {
-  for (size_t back = 1; back <= LESSER(deed_count, COUNT(deeds)); back++) {
-    Deed *deed = &deeds[(deed_count - back) % COUNT(deeds)];
-    if (deed->thread != writer) continue;
-    Seen *known = find_seen(deed->event.key);
-    *event = known->key && known->offset == deed->event.offset ? known : &deed->event;
-    return deed;
-  }
-  return NULL;
-}
-
-void event_retract(void) {
-  if (!take_lock()) return;
-  Seen *event;
-  Deed *deed = last_deed(&event);
-  if (deed && deed->counted && event->count) event->count--, store_count(event);
-  if (deed) deed->counted = false, deed->retracted = true;
-  release_lock();
-}
+bool event_is_open(void) { return writer == own_thread(); }
 
 void events_before_stop(void) {
-  if (!take_lock()) return save_unfinished();
-  /* It may have shared its count with a thread that has taken that back. */
-  Seen *event;
-  Deed *deed = last_deed(&event);
-  if (deed && !deed->retracted && !event->count) event->count = 1, store_count(event);
-  release_lock();
+  if (event_is_open()) save_unfinished();
 }
 
 void events_print_last(void) {
@@ -270,7 +240,7 @@ static uint64_t hash_callees(const Thread *thread, const Call *call) {
 }
 
 bool event_begin_for(Thread *thread, const char *type, uint64_t variant, const Site *culprit) {
-  if (writer == own_thread()) return begin(type, 0, 0); /* It refuses. Reading the frames may be what faulted. */
+  if (event_is_open()) return begin(type, 0, 0); /* It refuses. Reading the frames may be what faulted. */
   Frame innermost = !thread || thread == thread_if_known() ? frame_current() : frame_of(thread->state);
   const Site *here = site_of_user(innermost), *deepest = site_at(innermost);
   const Call *call = thread ? call_running(thread, innermost) : NULL;

@@ -16,7 +16,7 @@ void events_close_pipe(void);
 void events_after_fork(void);
 /* The next repeat of each event is recorded in full, and not just counted. */
 void events_forget(void);
-/* Makes sure that the calling thread's last event stands, even one that it could not finish. */
+/* Writes what there is of an event that the calling thread could not finish. */
 void events_before_stop(void);
 /* Copies the last finding's record to standard error, for when nothing better can be said. */
 void events_print_last(void);
@@ -29,8 +29,8 @@ bool event_begin(const char *type, const Site *culprit);
 /* The same about any thread. Events of one type and line but another `variant` are not repeats. */
 bool event_begin_for(Thread *thread, const char *type, uint64_t variant, const Site *culprit);
 void event_end(void);
-/* Takes back the calling thread's last event. One whose count falls to 0 is no finding. */
-void event_retract(void);
+/* Whether the calling thread holds the event lock, as when a signal has interrupted it there. */
+bool event_is_open(void);
 
 void event_site(const char *key, const Site *site);
 void event_view(const char *key, const View *view);

@@ -41,7 +41,9 @@ def set_up(config: pytest.Config, given: dict[str, Any], modes: set[str]) -> Non
         raise pytest.UsageError(f"tensorsan: {error}") from None
     from tensorsan.pytest_plugin.watcher import Watcher
     from tensorsan.watch import start
+    from tensorsan.watch.replay import schedule
 
+    schedule.lift_budget()
     folder = main_folder or earlier_folder or tempfile.mkdtemp(prefix="tensorsan-")
     if not main_folder:
         atexit.register(_remove, folder, os.getpid())

@@ -65,7 +65,8 @@ def read_report(path: str) -> Report:
         raise UsageError(f"{path} is {f'not valid JSON: {error}' if text.strip() else 'empty'}") from None
     schema = data.get("schema") if isinstance(data, dict) else None
     if type(schema) is not int or schema < 1:
-        raise UsageError(f'{path} is not a tensorsan report: it has no "schema" number')
+        found = f", but {json.dumps(schema):.40}" if isinstance(data, dict) and "schema" in data else ""
+        raise UsageError(f'{path} is not a tensorsan report: it has no "schema" number{found}')
     if schema > SCHEMA:
         raise UsageError(f"{path} has the newer schema {schema}; this tensorsan reads schema {SCHEMA}, so upgrade it")
     if "findings" not in data:

@@ -13,42 +13,53 @@ from tensorsan.finding import Unchecked
 
 LONGEST_COMMAND = 80
 # A Python that has loaded none of these has no tensor or array.
-ARRAY_LIBRARIES = (b"/libtorch", b"/_multiarray_umath")
+ARRAY_LIBRARIES = (b"/libtorch_python.", b"/_multiarray_umath")
+# It waits a while for more clients, and runs none of the program's code.
+HARMLESS_STRAGGLER = "torch_shm_manager"
+# Of /proc/PID/stat, counted from after the name.
+FLAGS_FIELD, STACK_FIELD = 6, 25
+FORKED_WITHOUT_EXEC = 0x40
 
 
 class Family:
     def __init__(self, root: int, log: str) -> None:
         self._root = root
         self._log_name = os.fsencode(os.path.realpath(log))
-        self._judged: set[int] = set()
+        self._judged: set[tuple[int, bytes]] = set()
         self.unwatched: list[Unchecked] = []
 
     def inspect(self, started: Collection[int]) -> None:
-        """Notes the Pythons that are not watched. Those in `started` have said that they are."""
-        alive = set(_descendants(self._root))
-        self._judged &= alive
-        for pid in alive.difference(self._judged, started):
+        """Notes the Pythons that are not watched. Those in `started` have said at some time that they are."""
+        for pid in _descendants(self._root):
             with contextlib.suppress(OSError):
-                self._judge(pid)
+                status = _read(pid, "stat").rpartition(b")")[2].split()
+                program = pid, status[STACK_FIELD]  # An exec moves the stack.
+                is_copy = int(status[FLAGS_FIELD]) & FORKED_WITHOUT_EXEC  # Then it is watched if its parent is.
+                if not is_copy and program not in self._judged and self._judge(pid, pid in started):
+                    self._judged.add(program)
 
-    def _judge(self, pid: int) -> None:
+    def _judge(self, pid: int, has_started: bool) -> bool:
+        """False if it is too early to tell."""
         try:
             maps = _read(pid, "maps")
         except PermissionError:
-            if not _read(pid, "comm").startswith(b"python"):
-                return
+            if has_started or not _read(pid, "comm").startswith(b"python"):
+                return True
             why = "it runs as another user, who may not open the log"
         else:
-            if self._log_name in maps:  # It is a fork of a watched process.
-                return self._judged.add(pid)
+            if self._log_name in maps:
+                return True
             if not any(name in maps for name in ARRAY_LIBRARIES):
-                return
+                return False
             if options.ENVIRONMENT_VARIABLE.encode() + b"=" not in _read(pid, "environ"):
                 why = f"it was started without the variables {options.ENVIRONMENT_VARIABLE} and PYTHONPATH"
+            elif b"/tensorsan/watch/_core." in maps:
+                why = "it has a run, an enable() or a pytest of its own to report to"
             else:
                 why = "it ignores PYTHONPATH (-I, -E, -S), is older than Python 3.10, or cannot reach the log"
-        self._judged.add(pid)
-        self.unwatched.append(Unchecked(f"the process `{_command(pid)}`", why))
+        if command := _command(pid):
+            self.unwatched.append(Unchecked(f"the process `{command}`", why))
+        return True
 
 
 def marked(mark: bytes) -> list[int]:
@@ -61,9 +72,10 @@ def marked(mark: bytes) -> list[int]:
     return found
 
 
-def left_behind(pids: Collection[int]) -> list[Unchecked]:
+def left_behind(mark: bytes) -> list[Unchecked]:
     why = "it was still running when the program ended, so its later findings go only to its standard error"
-    return [Unchecked(f"the rest of `{command}`", why) for command in map(_command, pids) if command]
+    commands = set(map(_command, marked(mark))) - {"", HARMLESS_STRAGGLER}
+    return [Unchecked(f"the rest of `{command}`", why) for command in sorted(commands)]
 
 
 def _read(pid: int, name: str) -> bytes:

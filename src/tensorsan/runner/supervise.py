@@ -76,7 +76,7 @@ def supervise(
         program.signal_all(signal.SIGTERM)
     else:
         with guarded("whether processes were left running"):
-            gaps |= dict.fromkeys(family.left_behind(_stragglers(program)))
+            gaps |= dict.fromkeys(_stragglers(program))
     report = diagnosis.report()
     report.unchecked += [*processes.unwatched, *gaps]
     if all(event["type"] == "suppressions" for event in diagnosis.events.values()):
@@ -85,8 +85,8 @@ def supervise(
     return Outcome(report, status, stopped)
 
 
-def _stragglers(program: Program) -> list[int]:
+def _stragglers(program: Program) -> list[Unchecked]:
     deadline = time.monotonic() + STRAGGLER_SECONDS
-    while (running := family.marked(program.mark)) and time.monotonic() < deadline:
+    while (running := family.left_behind(program.mark)) and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS / 10)
     return running
