@@ -100,6 +100,14 @@ def test_nesting_that_doubles_does_not_hang(lint):
     assert places(lint({"a.py": code + " " * 19 + "a.contiguous()"})) == [("a.py", 221)]
 
 
+def test_a_suppression_hides_no_other_rule_on_its_line(lint):
+    files = {
+        "a.py": "x[[0]].zero_(); x.contiguous()",
+        "pyproject.toml": '[[tool.tensorsan.suppress]]\nrule = "write-*"',
+    }
+    assert [found["rule"] for found in lint(files)["findings"]] == ["discarded-result"]
+
+
 def test_a_missing_path(capsys):
     assert main(["lint", "nowhere.py"]) == 2
     assert "nowhere.py: no such file or folder" in capsys.readouterr().err

@@ -51,10 +51,11 @@ def recordings(tmp_path_factory):
     environment["PYTHONPATH"] = f"{START_FOLDER}:{environment['PYTHONPATH']}"
     environment[options.ENVIRONMENT_VARIABLE] = options.encode(log.path, set())
     environment[options.RECORD_VARIABLE] = json.dumps([str(folder), []])
-    pids = map(int, subprocess.check_output([sys.executable, HERE / "fork_each.py", *paths], env=environment).split())
+    words = [word for path, case in zip(paths, CASES, strict=True) for word in (path, case[1])]
+    pids = map(int, subprocess.check_output([sys.executable, HERE / "fork_each.py", *words], env=environment).split())
     events = read_log(log.path)[0].values()
     return {
-        case[0]: (tape.load(str(folder), pid), first_fault((e for e in events if e["pid"] == pid), Aim()))
+        case[0]: (tape.load(str(folder), pid), first_fault((e for e in events if e["pid"] == pid), Aim(kind=case[1])))
         for case, pid in zip(CASES, pids, strict=True)
     }
 
@@ -62,7 +63,8 @@ def recordings(tmp_path_factory):
 @pytest.mark.parametrize(("name", "kind", "pieces"), [(c[0], c[1], c[3]) for c in CASES], ids=[c[0] for c in CASES])
 def test_case(recordings, oracle, name, kind, pieces):
     recorded, fault = recordings[name]
-    assert fault.kind == kind
+    assert (fault.kind, fault.finding.severity == "note") == (kind, name.startswith("note: "))
+    oracle.wanted = fault.counts
     result = Reducer(recorded, fault, oracle, Progress(io.StringIO()), anonymous=True).reduce(120)
     script = result.script.text
     print(script)

@@ -45,7 +45,7 @@ def lint(paths: Sequence[str], exclude: Sequence[str] = ()) -> tuple[Report, int
             continue
         checked += 1
         source.findings.sort(key=lambda found: (found.culprit.line, found.culprit.column) if found.culprit else ())
-        report.findings += merge(source.findings)
+        report.findings += merge(source.findings, by_variant=True)
         report.unchecked += [Unchecked(f"{_shown(file)}, {part.what}", part.why) for part in source.unchecked]
         report.suppressed += source.ignored
     return report, checked

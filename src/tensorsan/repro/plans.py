@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from tensorsan.repro import origins
 from tensorsan.repro.build import LENDERS, Plan
-from tensorsan.repro.code import CTYPES, TORCH, Code, leaves, unknowns
+from tensorsan.repro.code import CTYPES, NUMPY, TORCH, Code, leaves, unknowns
 from tensorsan.repro.fault import Fault
-from tensorsan.repro.tape import Borrowed, Handle, Step, Tape, Tensor
+from tensorsan.repro.tape import Borrowed, Handle, Memory, Step, Tape, Tensor
 
 MAX_SUSPECTS = 4
 RECENT_STEPS = (12, 60)
@@ -24,8 +26,14 @@ def suspects(tape: Tape, fault: Fault) -> list[Step]:
     running = [step for step in latest if step.state == "running"]
     at_line = [step for step in latest if culprit and step.site == (culprit.file, culprit.line)]
     found = list(dict.fromkeys([*running, *at_line, *latest[:1]]))
+    if "cause" in fault.event:  # The call that is blamed is over, and was the first on its line to get such values.
+        found = list(dict.fromkeys([*sorted(at_line, key=lambda step: (not _gets_unwritten(step), step.at)), *found]))
     short = fault.callee.replace("::", ".").rpartition(".")[2].strip("_")
     return sorted(found, key=lambda step: not (short and step.name.rstrip("_").endswith(short)))[:MAX_SUSPECTS]
+
+
+def _gets_unwritten(step: Step) -> bool:
+    return any(tensor.unwritten for tensor in step.inputs)
 
 
 def plans(tape: Tape, fault: Fault) -> Iterator[Plan]:
@@ -62,6 +70,8 @@ class _Planner:
             return
         if self.fault.event["type"] == "mutated-saved":
             yield from self._save_and_change()
+        if self.fault.kind == "uninitialized-read" and "harm" in self.fault.event:
+            yield from self._compute_and_read()
         yield from self._forward_and_backward()
         if not self.fault.callee:
             yield from self._stale_uses()
@@ -105,6 +115,32 @@ class _Planner:
 
     def _after(self, name: str, template: str, *parts: object, delay: float = 0) -> Step:
         return Step(self.end + delay, "torch", name, Code(template, parts), None)
+
+    def _compute_and_read(self) -> Iterator[list[Step]]:
+        """Unwritten memory is a finding only once something that was computed from it is used."""
+        harms = {(told.frame.file, told.frame.line) for told in self.fault.finding.story if told.role == "harm"}
+        used = [step for step in self.usable if step.site in harms][-MAX_SUSPECTS:]
+        template = "{}.tolist()" if self.fault.finding.severity == "note" else "print({}.sum().item())"
+        if function := re.fullmatch(r"NumPy's ([\w.]+)", self.fault.callee):  # Its calls are not on the tape.
+            for lent in self._lent("array"):
+                array = replace(lent, fate="", tensor=replace(lent.tensor, memory=Memory(), unwritten=True))
+                for operands in ("{1}", "{1}, 2"):
+                    yield [self._after("read", f"print({{0}}.{function[1]}({operands}).sum())", NUMPY, array)]
+        for step in self.suspects:
+            history = self._history([step])
+            for tensor in step.outputs[:2] or step.inputs[:2]:
+                read = self._after("read", template, tensor)
+                yield from ([step, read], [*history, read])
+        yield self._history(used)
+
+    def _history(self, steps: list[Step]) -> list[Step]:
+        """These, and the earlier ones that made or may have written to what they use, and so on back."""
+        found, memories = [], set()
+        for step in reversed(self.usable):
+            if step in steps or memories & {tensor.memory for tensor in step.outputs or step.inputs}:
+                found.append(step)
+                memories |= {tensor.memory for tensor in step.inputs}
+        return found[:MAX_HISTORY]
 
     def _forward_and_backward(self) -> Iterator[list[Step]]:
         """For a fault in one of autograd's own nodes."""

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from tensorsan.explainer.from_text import explain_text
 
-    destination = None if args.json is None else Destination(args.json)
+    destination = None if args.json is None else Destination(args.json, "explain")
     explanation = explain_text(args.expressions, args.given)
     if destination:
         destination.write(json.dumps(explanation.to_dict(), indent=2) + "\n")

@@ -31,4 +31,4 @@ def run(args: argparse.Namespace) -> int:
     # Syntax trees are many small objects, and the collector would search each again and again.
     gc.set_threshold(200_000)
     report, checked = lint(args.paths, args.exclude)
-    return output.finish(report, sys.stdout, ending=f"checked {counted(checked, 'file')}")
+    return output.finish(output.suppressions.apply(report), sys.stdout, ending=f"checked {counted(checked, 'file')}")
