@@ -14,8 +14,7 @@
 #define NUMPY_DEFAULT_HANDLER 306 /* Its place in the C API's table. */
 #define NUMPY_HUGE_PAGES (4 * MIB)
 
-/* False if it is the library's own to free. */
-static bool release(void *data) {
+bool allocators_release(void *data) {
   Block *block = block_of(data);
   if (block)
     block_free(block);
@@ -43,24 +42,25 @@ static void *allocate_for_torch(size_t size) {
 }
 
 static void free_for_torch(void *data) {
-  if (!release(data)) torch_free(data);
+  if (!allocators_release(data)) torch_free(data);
 }
 
 /* Other callers hand the result to a `free_cpu` whose address they may have taken before we came. */
 static bool is_c10(const char *library) { return strstr(library, "libc10.so"); }
+static bool is_not_c10(const char *library) { return !is_c10(library); }
 
 bool allocators_take_torch(void) {
-  static Import freeing = {.symbol = "_ZN3c108free_cpuEPv",
-                           .replacement = free_for_torch,
-                           .original = (void **)&torch_free,
-                           .wanted = is_c10};
+  static Import freeing[] = {
+      {"_ZN3c108free_cpuEPv", free_for_torch, (void **)&torch_free, is_c10, 0},
+      {"_ZN3c108free_cpuEPv", free_for_torch, (void **)&torch_free, is_not_c10, 0},
+  };
   static Import allocating = {.symbol = "_ZN3c109alloc_cpuEm",
                               .replacement = allocate_for_torch,
                               .original = (void **)&torch_allocate,
                               .wanted = is_c10};
   mappings_watch();
-  patch_imports(&freeing, 1);
-  if (freeing.patched) patch_imports(&allocating, 1);
+  patch_imports(freeing, COUNT(freeing));
+  if (freeing[0].patched) patch_imports(&allocating, 1);
   return allocating.patched;
 }
 
@@ -119,7 +119,7 @@ static void *reallocate_for_numpy(void *context, void *data, size_t size) {
 }
 
 static void free_for_numpy(void *context, void *data, size_t size) {
-  if (!release(data)) numpy.free(context, data, size);
+  if (!allocators_release(data)) numpy.free(context, data, size);
 }
 
 /* PyDataMem_SetHandler would reach only the calling thread's context, so the default handler itself is changed. */

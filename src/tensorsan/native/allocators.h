@@ -10,3 +10,5 @@ bool allocators_take_torch(void);
 bool allocators_take_numpy(PyObject *table);
 /* Whether NumPy asks for huge pages for its large arrays. */
 void allocators_set_huge_pages(bool for_empty, bool for_zeros);
+/* Frees the data of a tensor or an array. False if it is not in the arena. */
+bool allocators_release(void *data);

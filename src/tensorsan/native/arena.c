@@ -227,9 +227,11 @@ static bool map_slot(Fence fence, Span slot, Span body) {
   if (fence == FENCE_HOLE) return map_joinable_body(slot, body) || pages_map(body.start, span_bytes(body));
   if (idle_bytes + span_bytes(slot) - span_bytes(body) > spare_bytes) return errno = 0, false;
   if (!pages_map(slot.start, span_bytes(slot))) return false;
-  if (fence == FENCE_MARKER) {
-    pages_close(fence, slot.start, (size_t)(body.start - slot.start));
-    pages_close(fence, body.end, (size_t)(slot.end - body.end));
+  if (fence == FENCE_MARKER && !(pages_close(fence, slot.start, (size_t)(body.start - slot.start)) &&
+                                 pages_close(fence, body.end, (size_t)(slot.end - body.end)))) {
+    munmap(slot.start, span_bytes(slot));
+    limits.markers = false; /* As after mlockall: locked memory takes none. */
+    return errno = ENOMEM, false;
   }
   idle_bytes += span_bytes(slot) - span_bytes(body);
   return true;
@@ -524,7 +526,7 @@ bool arena_open_guard(Block *block, const void *address) {
 static void fill_holes(Block *block) {
   Span before = {block->slot.start, block->body.start}, after = {block->body.end, block->slot.end};
   if (!pages_map(before.start, span_bytes(before))) return;
-  if (!pages_map(after.start, span_bytes(after))) return pages_close(FENCE_HOLE, before.start, span_bytes(before));
+  if (!pages_map(after.start, span_bytes(after))) return (void)munmap(before.start, span_bytes(before));
   open_holes -= span_bytes(block->body) != 0;
   idle_bytes += span_bytes(before) + span_bytes(after);
   block->fence = FENCE_NONE;

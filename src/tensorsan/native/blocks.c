@@ -46,8 +46,8 @@ static Block *allocate(Request request, const Birth *birth) {
   if ((block->maker = maker)) held_by_maker[maker]++;
   if (block->fence == FENCE_NONE)
     event_unchecked("reads, far writes and use after free on some tensors",
-                    "more were alive than vm.max_map_count allows guard pages for, and this kernel has no "
-                    "MADV_GUARD_INSTALL (Linux 6.13); canaries still show small overruns");
+                    "more were alive than vm.max_map_count allows guard pages for, and MADV_GUARD_INSTALL "
+                    "(Linux 6.13) is not available; canaries still show small overruns");
   if (settings.at_start) block->data = block->body.start;
   /* What a kernel leaves unwritten must not differ between repeats by chance. */
   if (settings.filler && request.size <= LARGEST_FILLED)

@@ -1,5 +1,6 @@
 #include "heap.h"
 
+#include "allocators.h"
 #include "boundary.h"
 #include "callback.h"
 #include "events.h"
@@ -40,6 +41,8 @@ static Grave graves[32];
 static unsigned first_grave, grave_count;
 static size_t grave_bytes;
 static Lender lenders[4096];
+static const void *placed[MAX_ARGUMENTS];
+static size_t placed_count;
 
 #define SLOT(table, pointer) (&(table)[mix_pointer(0, pointer) % COUNT(table)])
 
@@ -101,8 +104,17 @@ static bool bury_if_borrowed(Freed freed, size_t header) {
   return false;
 }
 
+void heap_note_placed(const void *data) { placed[placed_count++ % COUNT(placed)] = data; }
+
+/* Without us, a tensor's or an array's data comes from malloc, so code that has taken it over may give it to `free`. */
+static bool release_if_ours(void *pointer) {
+  for (size_t i = 0; i < LESSER(placed_count, COUNT(placed)); i++)
+    if (placed[i] == pointer) return true;
+  return allocators_release(pointer);
+}
+
 void heap_free(void *pointer) {
-  if (pointer && !bury_if_borrowed((Freed){pointer, system_free}, 0)) system_free(pointer);
+  if (pointer && !release_if_ours(pointer) && !bury_if_borrowed((Freed){pointer, system_free}, 0)) system_free(pointer);
 }
 
 static void free_in_cffi(void *pointer) {
@@ -110,7 +122,7 @@ static void free_in_cffi(void *pointer) {
 }
 
 static void release_in_extension(Freed freed) {
-  if (!freed.pointer || bury_if_borrowed(freed, 0)) return;
+  if (!freed.pointer || release_if_ours(freed.pointer) || bury_if_borrowed(freed, 0)) return;
   Thread *thread = thread_if_known();
   Call *call = thread ? call_top(thread) : NULL;
   if (call && call->kind == CALL_FOREIGN && call->boundary && usable_size(freed.pointer) <= LARGEST_WITHHELD) {

@@ -27,6 +27,8 @@ void heap_free(void *pointer);
 void heap_settle(Withheld *withheld, const Call *call);
 /* A tensor now borrows this memory, so its `free` is worth noticing. */
 void heap_note_borrowed(const void *data, const Site *site);
+/* In a sandbox: a copy of an argument's memory, which the repeated call may free as it would the original. */
+void heap_note_placed(const void *data);
 
 /* torch.frombuffer does not lock the buffer, so its owner may move it. `owner` is NULL to forget. Needs the GIL. */
 void heap_note_lender(const void *storage, PyObject *owner, const Site *site);

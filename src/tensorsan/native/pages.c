@@ -102,11 +102,11 @@ bool pages_open(Fence fence, char *start, size_t bytes) {
   return fence == FENCE_NONE || !madvise(start, bytes, MADV_GUARD_REMOVE);
 }
 
-void pages_close(Fence fence, char *start, size_t bytes) {
-  if (fence == FENCE_HOLE)
-    munmap(start, bytes);
-  else if (fence == FENCE_NONE || madvise(start, bytes, MADV_GUARD_INSTALL))
-    pages_zero(start, bytes);
+bool pages_close(Fence fence, char *start, size_t bytes) {
+  if (fence == FENCE_HOLE) return !munmap(start, bytes);
+  if (fence == FENCE_MARKER && !madvise(start, bytes, MADV_GUARD_INSTALL)) return true;
+  pages_zero(start, bytes);
+  return false;
 }
 
 void pages_protect(Fence fence, char *start, size_t bytes) {

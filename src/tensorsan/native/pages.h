@@ -30,7 +30,8 @@ void *pages_table(size_t bytes);
 
 /* Closing gives the memory back and makes access fault. Opening gives zeroed pages. */
 bool pages_open(Fence fence, char *start, size_t bytes);
-void pages_close(Fence fence, char *start, size_t bytes);
+/* False if they could only be zeroed. */
+bool pages_close(Fence fence, char *start, size_t bytes);
 
 /* Makes access fault but keeps the memory, where the fence allows it. */
 void pages_protect(Fence fence, char *start, size_t bytes);

@@ -151,10 +151,21 @@ def first_of_many_borrowed_buffers(fixed):
 def double_free(fixed):
     x = torch.zeros(6)
     words = (ctypes.c_size_t * 8).from_address(x.untyped_storage()._cdata)
-    data = ctypes.byref(words, 8 * list(words).index(x.data_ptr()))
+    data = ctypes.c_void_p(ctypes.addressof(words) + 8 * list(words).index(x.data_ptr()))
     if not fixed:
         ctypes.CDLL(OWNER).call_deleter(data)
     del x  # CULPRIT
+
+
+@legal
+def result_over_the_stack_of_a_caller():
+    def use(address):
+        x = torch.frombuffer((ctypes.c_float * 8).from_address(address), dtype=torch.float32)
+        sums.append(build.extension().view_of(x, 3).sum())
+
+    sums = []
+    ctypes.CDLL(OWNER).with_local(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(use))
+    assert sums == [6]
 
 
 @legal
