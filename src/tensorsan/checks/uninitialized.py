@@ -71,7 +71,7 @@ def _access(scene: Scene) -> Access:
 def _notes(scene: Scene, is_followed: bool) -> list[str]:
     if not is_followed:
         return ["it has the NaN that tensorsan puts into `empty`, and came by a way that is not followed"]
-    if "cause" in scene.event and not scene.is_note and "float" in scene.view.dtype:
+    if "cause" in scene.event and not scene.is_note and "float" in scene.view.dtype and "device" not in scene.event:
         return ["tensorsan fills unwritten floats with NaN. Without it, they are whatever the memory held before"]
     return []
 

@@ -9,13 +9,14 @@
 
 struct Cause {
   Cause *next;
-  const Site *origin, *stack[KEPT_FRAMES], *deepest, *forward;
+  const Site *origin, *stack[KEPT_FRAMES], *deepest, *forward, *partly_written;
   const char *call, *node;
   const void *code;
   bool is_foreign, is_dispatched;
   View view;
   const char *first;
   size_t count;
+  int device;
 };
 
 static Cause *_Atomic buckets[BUCKETS];
@@ -38,7 +39,10 @@ static void describe(Cause *cause, Thread *thread, Frame innermost, const Site *
   }
 }
 
-const Cause *cause_here(Thread *thread, const Site *origin, const Block *block, const View *view) {
+/* `block` is searched for the details that `found` lacks, if the cause is new. */
+static const Cause *intern(Thread *thread, const DeviceUnwritten *found, const Block *block) {
+  const Site *origin = found->origin;
+  const View *view = &found->view;
   Frame frame = frame_current();
   const Site *here = site_of_user(frame);
   const Call *call = call_outermost(thread, frame);
@@ -51,6 +55,10 @@ const Cause *cause_here(Thread *thread, const Site *origin, const Block *block, 
   if (!cause) return NULL;
   cause->origin = origin;
   cause->view = *view;
+  cause->first = found->first;
+  cause->count = found->count;
+  cause->device = found->device;
+  cause->partly_written = found->partly_written;
   describe(cause, thread, frame, here);
   /* An operator that picks a few rows of a huge, lazily filled block must not have us touch all of it. */
   const DType *dtype = block ? block->life.poisoned_as : NULL;
@@ -62,6 +70,12 @@ const Cause *cause_here(Thread *thread, const Site *origin, const Block *block, 
   while (!atomic_compare_exchange_weak(bucket, &cause->next, cause)) continue;
   return cause;
 }
+
+const Cause *cause_here(Thread *thread, const Site *origin, const Block *block, const View *view) {
+  return intern(thread, &(DeviceUnwritten){.view = *view, .device = DEVICE_HOST, .origin = origin}, block);
+}
+
+const Cause *cause_on_device(Thread *thread, const DeviceUnwritten *found) { return intern(thread, found, NULL); }
 
 const Site *cause_site(const Cause *cause) { return cause->stack[0]; }
 
@@ -91,6 +105,8 @@ void event_cause(const Cause *cause) {
   json_address("address", cause->first ? cause->first : cause->view.data);
   json_number("elements", (int64_t)cause->count);
   event_site("origin", cause->origin);
+  event_site("partly_written", cause->partly_written);
+  if (cause->device != DEVICE_HOST) json_number("device", cause->device);
   json_open("cause", '{'); /* As an event of its own would have had them. */
   json_open("stack", '[');
   for (int i = 0; i < KEPT_FRAMES; i++) event_site(NULL, cause->stack[i]);

@@ -9,6 +9,7 @@
 /* The running call as the first to compute with the elements of `view` that hold the pattern. There is one for each
  * pair of lines, which lasts as long as the process. NULL if memory is short. */
 const Cause *cause_here(Thread *thread, const Site *origin, const Block *block, const View *view);
+const Cause *cause_on_device(Thread *thread, const DeviceUnwritten *found);
 /* Gives the mark that cause, unless it has one. */
 static inline Mark mark_computed(Thread *thread, Mark mark, const Block *block, const View *view) {
   return mark.cause ? mark : (Mark){mark.origin, cause_here(thread, mark.origin, block, view)};

@@ -26,7 +26,7 @@ typedef struct {
 } Gate;
 
 static Gate gate_for(const Operator *operator, const Flow *flow, const Operand *gated) {
-  FOR_OPERANDS(other, flow) {
+  FOR_OPERANDS (other, flow) {
     if (other == gated || !is_read(other)) continue;
     if (operator->flags & OPERATOR_CHOOSES && other->is_index) /* where(mask, a, b), and a.masked_fill(mask, b). */
       return (Gate){other, other->position ? gated->position != 0 : gated->position == 1};
@@ -59,17 +59,17 @@ static bool is_scaled_by_zero(const Operator *operator, const Flow *flow, Values
 
 static View pointwise(const Operator *operator, const Flow *flow, Values inputs) {
   View shape = {0};
-  FOR_OPERANDS(operand, flow) {
+  FOR_OPERANDS (operand, flow) {
     if (is_read(operand) && !shape_include(&shape, &operand->view)) return NONE;
     if (operator->flags & OPERATOR_BITWISE && !dtype_is_bool(operand->view.dtype)) return NONE;
   }
   if (is_scaled_by_zero(operator, flow, inputs)) return NONE;
-  FOR_OPERANDS(operand, flow)
-  if (operand->bad.extent == EXTENT_ALL && !gate_for(operator, flow, operand).operand) return flags_uniform(true);
+  FOR_OPERANDS (operand, flow)
+    if (operand->bad.extent == EXTENT_ALL && !gate_for(operator, flow, operand).operand) return flags_uniform(true);
   View result = flags_new(&shape);
   if (!result.data) return too_many();
-  FOR_OPERANDS(operand, flow)
-  if (operand->bad.flags.data) add_flags(&result, operand, gate_for(operator, flow, operand));
+  FOR_OPERANDS (operand, flow)
+    if (operand->bad.flags.data) add_flags(&result, operand, gate_for(operator, flow, operand));
   return result;
 }
 
@@ -107,8 +107,8 @@ static View copy_of(const View *flags) { return flags->data ? flags_reduce(flags
 
 static View gathered(const Operator *operator, const Flow *flow, Values inputs) {
   const Operand *index = NULL;
-  FOR_OPERANDS(operand, flow)
-  if (operand->is_index) index = operand;
+  FOR_OPERANDS (operand, flow)
+    if (operand->is_index) index = operand;
   if (!index || flow->count != 2 || dtype_is_bool(index->view.dtype)) return NONE;
   /* `x[:, i]` and `index_select(1, i)` have other dimensions in front. */
   Values items = value_items(&inputs.start[index->position]);
@@ -119,7 +119,7 @@ static View gathered(const Operator *operator, const Flow *flow, Values inputs) 
 /* For the operators of which we know only that no element of the result is independent of an argument. */
 static bool is_wholly_bad(const Operator *operator, const Flow *flow) {
   bool any_whole = false, all_data = true, any_data = false;
-  FOR_OPERANDS(operand, flow) {
+  FOR_OPERANDS (operand, flow) {
     bool is_whole = operand->bad.extent == EXTENT_ALL;
     if (operand->use == USE_PATCH || operand->use == USE_ACCUMULATE) return false;
     if (is_whole && operand->is_index && operator->flags & OPERATOR_GATHERS) return true;

@@ -46,6 +46,26 @@ typedef struct {
   int64_t status;
 } DeviceOutcome;
 
+/* Unwritten elements that the running operator or launch computes with. */
+typedef struct {
+  View view;
+  int device;
+  const char *first;
+  size_t count; /* 0 if that is not known. */
+  const Site *origin, *partly_written;
+  const void *output; /* A storage that a launch wrote, whose contents may depend on them. */
+  bool is_only_output;
+} DeviceUnwritten;
+
+/* What the core knows of the bad values in a storage. The back end only keeps it. See device_flow.h. */
+typedef struct {
+  const Site *origin;
+  const struct Cause *cause;
+  uint64_t epoch;
+  uint8_t extent;
+  bool is_finite; /* They have been integers or truth values, so multiplying by 0 removes them. */
+} DeviceMark;
+
 /* None of these needs the GIL. */
 typedef struct {
   /* For torch's own operators that have a tensor on a device. */
@@ -63,6 +83,10 @@ typedef struct {
   /* Only for a device that is idle. 0 if it cannot be done. */
   uint64_t (*digest)(const View *view);
   bool (*wait)(int device); /* Returns whether it is idle now. */
+  /* What the calling thread's last step has found, once. */
+  bool (*take_unwritten)(DeviceUnwritten *found);
+  DeviceMark (*mark_of)(const void *storage);
+  void (*set_mark)(const void *storage, DeviceMark mark);
 } DeviceBackend;
 
 typedef struct {

@@ -88,7 +88,7 @@ static bool is_added_to(const Operator *operator, const Operand *operand) {
 /* Returns whether there are any. */
 static bool find_suspects(Thread *thread, const Operator *operator, Flow *flow) {
   bool any = false;
-  FOR_OPERANDS(operand, flow) {
+  FOR_OPERANDS (operand, flow) {
     Block *block = operand->block.block;
     Use use = operand->use;
     if (!has_mark(block) || (use == USE_OVERWRITE && covers(block, &operand->view))) continue;
@@ -114,10 +114,9 @@ static bool holds_nans(const Operand *operand) {
 static const Operand *source_of(Flow *flow, bool is_certain) {
   if (flow->has_sought_source) return flow->source;
   int candidates = 0;
-  FOR_OPERANDS(operand, flow)
-  candidates += holds_nans(operand);
+  FOR_OPERANDS (operand, flow) candidates += holds_nans(operand);
   flow->has_sought_source = true;
-  FOR_OPERANDS(operand, flow) {
+  FOR_OPERANDS (operand, flow) {
     if (!holds_nans(operand)) continue;
     if (!(is_certain && !--candidates) && !poison_is_in(operand->block.block, &operand->view)) continue;
     flow->source_mark = operand->block.block->life.poison.mark;
@@ -130,7 +129,7 @@ static const Operand *source_of(Flow *flow, bool is_certain) {
 static bool has_other_nans(Flow *flow, bool is_before) {
   if (flow->has_sought_others) return flow->has_other_nans;
   flow->has_sought_others = true;
-  FOR_OPERANDS(operand, flow) {
+  FOR_OPERANDS (operand, flow) {
     if (operand->use == USE_OVERWRITE || !dtype_has_nans(operand->view.dtype)) continue;
     bool is_readable = block_if_live(operand->block) || (is_before && !operand->block.block);
     if (!is_readable || nans_in(&operand->view) & ~NAN_OWN) return flow->has_other_nans = true;
@@ -161,7 +160,7 @@ static void defuse(Thread *thread, Operand *operand, bool rejects_nan) {
 
 static void apply_rules(Thread *thread, const Operator *operator, Flow *flow, Values inputs) {
   const Operand *first = NULL;
-  FOR_OPERANDS(operand, flow) {
+  FOR_OPERANDS (operand, flow) {
     if (!operand->is_suspect) continue;
     Block *block = operand->block.block;
     bool is_picked_from = !(operator->flags & OPERATOR_POINTWISE) && (size_t)view_numel(&operand->view) > MAX_FLAGS;
@@ -178,18 +177,18 @@ static void apply_rules(Thread *thread, const Operator *operator, Flow *flow, Va
   flow->flags_mark = first->bad.mark;
   if (flow->flags.data && first->use != USE_MOVE)
     flow->flags_mark = mark_computed(thread, first->bad.mark, first->block.block, &first->view);
-  FOR_OPERANDS(operand, flow) {
+  FOR_OPERANDS (operand, flow) {
     if (operand->bad.extent) defuse(thread, operand, operator->flags & OPERATOR_REJECTS_NAN);
     flags_free(&operand->bad.flags);
   }
 }
 
 static bool works_in_place(const Operator *operator, const Flow *flow) {
-  FOR_OPERANDS(written, flow) {
+  FOR_OPERANDS (written, flow) {
     if (written->use == USE_UPDATE || is_added_to(operator, written)) return true;
     if (written->use != USE_OVERWRITE || !has_mark(written->block.block)) continue;
-    FOR_OPERANDS(operand, flow)
-    if (operand->is_suspect && operand->block.block == written->block.block) return true;
+    FOR_OPERANDS (operand, flow)
+      if (operand->is_suspect && operand->block.block == written->block.block) return true;
   }
   return false;
 }
@@ -206,7 +205,7 @@ static void examine_updated(Thread *thread, const Operator *operator, Flow *flow
 /* Returns whether the end of the call has anything to do for them. */
 static bool forget_overwritten(Flow *flow) {
   bool any = false;
-  FOR_OPERANDS(operand, flow) {
+  FOR_OPERANDS (operand, flow) {
     Block *block = operand->block.block;
     if (!has_mark(block) || !use_writes(operand->use)) continue;
     if (block->life.shadow) shadow_clear(block, &operand->view);
@@ -222,7 +221,7 @@ bool flow_start(Thread *thread, Call *call, Values inputs) {
   if (!flow) return false;
   bool has_suspects = find_suspects(thread, operator, flow);
   if (operator->flags & OPERATOR_READS_OUT || has_suspects) {
-    FOR_OPERANDS(operand, flow) {
+    FOR_OPERANDS (operand, flow) {
       bool is_nan = dtype_has_nans(operand->view.dtype) && view_numel(&operand->view) == 1 && nans_in(&operand->view);
       if (!operand->is_suspect && !is_nan) continue;
       /* Formatting takes a tensor apart with many operators, none of which is the program's use of it. */
@@ -253,8 +252,8 @@ static bool is_patched(const Operator *operator, const Target *target) {
 
 static bool keeps_bits(const Operator *operator, const Flow *flow, const DType *dtype) {
   if (operator->flags & OPERATOR_ADDS) return false;
-  FOR_OPERANDS(operand, flow)
-  if (holds_nans(operand) && (computes_with_all(operand->use) || operand->view.dtype != dtype)) return false;
+  FOR_OPERANDS (operand, flow)
+    if (holds_nans(operand) && (computes_with_all(operand->use) || operand->view.dtype != dtype)) return false;
   return true;
 }
 
@@ -270,8 +269,7 @@ static NanSorts restore_payload(const Operator *operator, Flow *flow, const Targ
 
 static void pass_nans(Thread *thread, const Operator *operator, Flow *flow, const Target *target) {
   bool any = false;
-  FOR_OPERANDS(operand, flow)
-  any |= holds_nans(operand);
+  FOR_OPERANDS (operand, flow) any |= holds_nans(operand);
   if (!dtype_has_nans(target->view.dtype) || !(any || (flow->has_sought_source && flow->source))) return;
   /* A tensor of which only a part is written may be huge, so there the source is searched in its place. */
   NanSorts found =
@@ -291,7 +289,7 @@ static void pass_nans(Thread *thread, const Operator *operator, Flow *flow, cons
 
 /* The patterns of integers, and of anything that is copied as bytes. */
 static void pass_copies(Flow *flow, const Target *target) {
-  FOR_OPERANDS(operand, flow) {
+  FOR_OPERANDS (operand, flow) {
     Block *source = operand->is_suspect && !holds_nans(operand) ? block_if_live(operand->block) : NULL;
     const DType *dtype = source ? source->life.poisoned_as : NULL;
     if (!dtype || source == target->block || operand->is_index || operand->view.dtype != target->view.dtype ||
@@ -318,7 +316,7 @@ static void pass_flags(const Operator *operator, View flags, Mark mark, const Ta
 
 /* A conversion to or from an integer leaves neither pattern, and it is known only now that there was one. */
 static void pass_converted(const Operator *operator, Flow *flow, const Target *target) {
-  FOR_OPERANDS(operand, flow) {
+  FOR_OPERANDS (operand, flow) {
     Block *source = operand->is_suspect ? block_if_live(operand->block) : NULL;
     if (!source || operand->view.dtype == target->view.dtype || !flow->has_all ||
         (holds_nans(operand) && dtype_has_nans(target->view.dtype)))
@@ -351,8 +349,8 @@ static void pass_on(Thread *thread, const Operator *operator, Flow *flow, const 
 }
 
 static const Operand *argument_for(const Flow *flow, const Block *block, Use least) {
-  FOR_OPERANDS(operand, flow)
-  if (operand->block.block == block && operand->use >= least) return operand;
+  FOR_OPERANDS (operand, flow)
+    if (operand->block.block == block && operand->use >= least) return operand;
   return NULL;
 }
 
@@ -374,7 +372,7 @@ void flow_end(Thread *thread, Call *call, Values outputs) {
       if (target.operand || !argument_for(flow, target.block, USE_READ)) pass_on(thread, operator, flow, &target);
     }
   }
-  FOR_OPERANDS(operand, flow) {
+  FOR_OPERANDS (operand, flow) {
     bool is_returned = outputs.start < outputs.end && !(operator->flags & OPERATOR_CHANGES_SAVED);
     if (!is_returned && use_writes(operand->use) && block_if_live(operand->block))
       pass_on(thread, operator, flow, &(Target){operand->block.block, operand->view, operand});

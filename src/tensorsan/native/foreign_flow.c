@@ -2,6 +2,8 @@
 
 #include "boundary.h"
 #include "causes.h"
+#include "device.h"
+#include "device_flow.h"
 #include "flags.h"
 #include "harm.h"
 #include "pattern.h"
@@ -144,4 +146,5 @@ void foreign_flow_end(Thread *thread, Call *call) {
   FOR_ARGUMENTS (result, &boundary->results)
     if (readable_block(result) && poison_remains(result->block.block)) follow(thread, result, result);
   apply_expected(thread, call);
+  if (device) device_flow_after_foreign_call(thread, call);
 }

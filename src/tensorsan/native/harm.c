@@ -55,6 +55,7 @@ bool harm_is_under(FileRole role) {
 void harm_judge(Thread *thread, Harm harm, Mark mark, Extent extent, const Block *block, const View *view) {
   if (!extent) return;
   Judgement judgement = (mark.cause ? harms[harm].computed : harms[harm].copied)[extent == EXTENT_ALL];
+  if (extent == EXTENT_UNKNOWN) judgement = LESSER(judgement, SUSPECT);
   /* A flat buffer is updated whole, padding and all, and is saved whole. */
   if (harm == HARM_SAVED && judgement && extent == EXTENT_PART && block && block->life.made == mark.origin)
     judgement = SUSPECT;

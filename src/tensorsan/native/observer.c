@@ -4,6 +4,7 @@
 #include "boundary.h"
 #include "callback.h"
 #include "device.h"
+#include "device_flow.h"
 #include "forward.h"
 #include "kernels.h"
 #include "metadata.h"
@@ -96,6 +97,7 @@ void observer_start(const void *record) {
   if (kind == CALL_QUIET) return;
   (call->kind == CALL_FOREIGN ? foreign_start : kernel_start)(thread, call, inputs);
   if (device) device_operator_start(call, inputs);
+  if (device && kind == CALL_OPERATOR) device_flow_start(thread, call, inputs);
 }
 
 static void observer_end(const void *record, void *context) {
@@ -111,6 +113,7 @@ static void observer_end(const void *record, void *context) {
     if (call->misfit_storage && torch_is_raising())
       metadata_report(call->misfit_storage, &call->outsider, false, DEVICE_HOST);
     if (device) device_operator_end(thread, call, outputs);
+    if (device && call->kind == CALL_OPERATOR) device_flow_end(call, outputs);
     (call->kind == CALL_FOREIGN ? foreign_end : kernel_end)(thread, call, outputs);
   }
   call_pop(thread);

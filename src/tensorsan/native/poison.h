@@ -31,7 +31,8 @@ bool poison_scan_is_due(Block *block);
 /* Sets the view's unwritten elements to a harmless value. False if that is not certainly safe. */
 bool poison_defuse(Thread *thread, Block *block, const View *view);
 
-typedef enum { EXTENT_NONE, EXTENT_PART, EXTENT_ALL } Extent;
+/* How much of a view is bad. Only on a device can that be unknown. */
+typedef enum { EXTENT_NONE, EXTENT_UNKNOWN, EXTENT_PART, EXTENT_ALL } Extent;
 
 /* The bad elements of a view. */
 typedef struct {

@@ -2,6 +2,7 @@
 
 #include "causes.h"
 #include "collect.h"
+#include "device_flow.h"
 #include "harm.h"
 #include "numpy_flow.h"
 #include "routes.h"
@@ -79,8 +80,10 @@ PyObject *hook_print(Invocation *invocation) {
 PyObject *hook_backward_roots(Invocation *invocation) {
   PyObject *roots = invocation->positional && !settings.light ? invocation->items[0] : NULL;
   View view;
-  for (Py_ssize_t i = 0; roots && PyTuple_Check(roots) && i < PyTuple_GET_SIZE(roots); i++)
+  for (Py_ssize_t i = 0; roots && PyTuple_Check(roots) && i < PyTuple_GET_SIZE(roots); i++) {
+    device_flow_check(invocation->thread, HARM_BACKWARD, tensor_of(PyTuple_GET_ITEM(roots, i)));
     if (read_tensor(PyTuple_GET_ITEM(roots, i), &view))
       harm_check(invocation->thread, HARM_BACKWARD, arena_find_live(view.base), &view);
+  }
   return hook_backward(invocation);
 }

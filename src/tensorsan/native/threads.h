@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "arena.h"
+#include "device_api.h"
 #include "sites.h"
 
 #define MAX_CALL_DEPTH 48
@@ -50,6 +51,7 @@ typedef struct {
   size_t kept_bytes;
   int saved_device; /* Where it writes to a tensor that autograd saved, or -1. */
   View saved_on_device;
+  DeviceMark device_mark;     /* For its results. */
   const char *device_source;  /* The storage of its first argument on a device. */
   const void *misfit_storage; /* Set if `outsider` does not fit its storage. Only to compare. */
   bool meets_marks, wrote_saved, copy_source_known;

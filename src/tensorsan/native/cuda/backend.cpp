@@ -178,11 +178,24 @@ uint64_t digest(const View* view) {
   return batch.run() ? batch[0].sum : 0;
 }
 
+DeviceMark mark_of(const void* storage) {
+  const StateLock lock;
+  const BlockPtr& block = block_at(address_of(storage));
+  return block && block->live() && !block->shared ? block->mark : DeviceMark{};
+}
+
+// What a graph computes depends on what its inputs hold when it is replayed.
+void set_mark(const void* storage, DeviceMark mark) {
+  const StateLock lock;
+  if (const BlockPtr& block = block_at(address_of(storage))) block->mark = state.captures ? DeviceMark{} : mark;
+}
+
 }  // namespace
 
-const DeviceBackend backend = {operator_start, operator_end,       foreign_start, foreign_prepare,
-                               foreign_end,    foreign_is_watched, has_failures,  is_unwinding,
-                               exposed,        layout_asked,       digest,        wait};
+const DeviceBackend backend = {
+    operator_start, operator_end, foreign_start, foreign_prepare, foreign_end, foreign_is_watched,
+    has_failures,   is_unwinding, exposed,       layout_asked,    digest,      wait,
+    take_unwritten, mark_of,      set_mark};
 
 void finish() {
   report_ignored_failures(true);

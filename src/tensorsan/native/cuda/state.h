@@ -70,6 +70,7 @@ struct Block {
   // While it may hold bytes that nothing wrote.
   const Site* unwritten_from = nullptr;
   const Site* partly_written = nullptr;
+  DeviceMark mark = {};
   std::optional<Order::Moment> filled;  // Until the host has seen that the pattern is in place.
 
   bool live() const { return !freed_at; }

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <tuple>
-
-#include "report.h"
+#include <utility>
 
 namespace tensorsan {
 namespace {
@@ -12,12 +11,16 @@ constexpr kernels::Word kPattern = kernels::Word{kUnwritten} << 32 | kUnwritten;
 constexpr uint64_t kFirstScans = 8;
 constexpr size_t kSmallView = 1 << 16;
 
+thread_local std::optional<DeviceUnwritten> last_found;
+
 struct Scans : std::map<std::tuple<const Site*, const Site*, const Site*>, uint64_t> {};
 
 // Each search makes the host wait, so each path through the program gets its first few and then ever fewer.
 bool is_scan_due(const Block& block, const Site* reader) {
   const uint64_t count = ++immortal<Scans>()[{block.unwritten_from, block.partly_written, reader}];
-  return count <= kFirstScans || !(count & (count - 1));
+  if (count <= kFirstScans || !(count & (count - 1))) return true;
+  core->unchecked("some uses of unwritten CUDA memory", "each search waits, so a line gets 8 and then ever fewer");
+  return false;
 }
 
 // Narrow elements are judged by the word around them, so they must lie side by side.
@@ -72,11 +75,23 @@ void wait_for_fill(Block& block) {
   block.filled.reset();
 }
 
+bool take_unwritten(DeviceUnwritten* taken) {
+  if (!last_found) return false;
+  *taken = *std::exchange(last_found, std::nullopt);
+  return true;
+}
+
 void report_unwritten(const Block& block, const View& view, Address first, size_t elements, const Launch* launch) {
-  report(Severity::kWarning, "uninitialized", nullptr, [&](Fields& f) {
-    f.view("view", view).number("address", first).number("elements", elements).site("origin", block.unwritten_from);
-    f.block("block", &block).number("device", block.device).site("partly_written", block.partly_written).launch(launch);
-  });
+  last_found = {
+      view,    block.device, reinterpret_cast<const char*>(first), elements, block.unwritten_from, block.partly_written,
+      nullptr, true};
+  if (!launch) return;
+  for (const Pointer& pointer : launch->pointers) {
+    if (!pointer.block || !pointer.writes) continue;
+    const void* storage = reinterpret_cast<const void*>(pointer.block->data.start);
+    last_found->is_only_output &= !last_found->output || last_found->output == storage;
+    last_found->output = storage;
+  }
 }
 
 void check_written(Block& block, const View& view, Handle stream, const Site* site, bool only_if_all) {
@@ -91,7 +106,7 @@ void check_written(Block& block, const View& view, Handle stream, const Site* si
   const bool is_fault = is_evidence(found, view) && (!only_if_all || found.sum == found.elements.count);
   if (is_fault)
     report_unwritten(block, view, found.first, found.sum * found.elements.unit / view.dtype->itemsize, nullptr);
-  if (is_fault || !batch[1].sum) block.unwritten_from = nullptr;  // One cause is one finding.
+  if (!batch[1].sum && !is_fault) block.unwritten_from = nullptr;
 }
 
 Range find_unwritten_run(const Block& block, const View& view, Handle stream, const Site* site) {

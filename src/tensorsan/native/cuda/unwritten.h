@@ -1,5 +1,5 @@
-// uninitialized-read: fills what `empty` returns with a pattern, follows copies of it, and objects to arithmetic.
-// Needs the state lock.
+// uninitialized-read: fills what `empty` returns with a pattern, follows copies of it, and tells the core of
+// arithmetic on it. Needs the state lock.
 #pragma once
 
 #include "launch.h"
@@ -28,6 +28,8 @@ void note_filled_by_call(int device, const std::vector<BlockPtr>& blocks, const 
 // A launch may have copied the pattern to its other arguments.
 void spread_unwritten(const Launch& launch);
 
+// The core follows the results from here, and reports them if they do harm.
 void report_unwritten(const Block& block, const View& view, Address first, size_t elements, const Launch* launch);
+bool take_unwritten(DeviceUnwritten* taken);
 
 }  // namespace tensorsan
