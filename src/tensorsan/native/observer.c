@@ -9,6 +9,7 @@
 #include "kernels.h"
 #include "metadata.h"
 #include "patch.h"
+#include "step.h"
 #include "torch_state.h"
 #include "verdict.h"
 
@@ -116,6 +117,7 @@ static void observer_end(const void *record, void *context) {
     if (device && call->kind == CALL_OPERATOR) device_flow_end(call, outputs);
     (call->kind == CALL_FOREIGN ? foreign_end : kernel_end)(thread, call, outputs);
   }
+  if (call->kind == CALL_NODE && settings.sandboxed && torch_is_raising()) step_raised(thread, call);
   call_pop(thread);
   arena_close_guards();
   if (thread->pending && !call_running(thread, frame_current())) verdict_settle_soon(thread);

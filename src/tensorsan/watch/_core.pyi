@@ -67,6 +67,7 @@ def dismiss_workers() -> None:
 def run_serially() -> None:
     """For a forked child, which has none of the workers that OpenMP would wait for."""
 
+def set_numpy_huge_pages(for_empty: bool, for_zeros: bool, /) -> None: ...
 def count_unwritten(tensor: object, /) -> int: ...
 def stop() -> NoReturn:
     """Flushes the program's output and exits with 66."""
@@ -77,9 +78,13 @@ def finish() -> None:
 def forget() -> None:
     """The next repeat of each event is recorded in full, with its own stack and tensor."""
 
-def add_runtime_path(part: bytes, /) -> None:
-    """Python files whose path has this part are never the culprit."""
+def add_runtime_path(path: bytes, /) -> None:
+    """This Python file, or those below this folder if it ends in a slash, are never the culprit."""
 
+def add_generated_path(path: bytes, /) -> None:
+    """The same for code that torch.compile has generated, or that runs such code."""
+
+def sites_are_full() -> bool: ...
 def refresh() -> None:
     """Patches the libraries that were loaded since the last time."""
 
@@ -134,6 +139,9 @@ def take_numpy_allocator(api: object, /) -> bool: ...
 def set_torch_layout(tensor_type: type, fields: dict[str, int], dtypes: list[tuple[int, str, int]], /) -> None: ...
 def observe(mode: int, /) -> bool: ...
 def watch_saved_tensors() -> bool: ...
+def hash_step_writes() -> int:
+    """In a copy of the process: a hash of the older tensors that the step of backward has written to."""
+
 def note_lender(storage: int, owner: object, /) -> None: ...
 def arguments_in(value: object, /) -> list[dict[str, Any]]:
     """The tensors, arrays and addresses that a foreign call would be seen to get in `value`."""
