@@ -5,8 +5,6 @@
 
 #define INLINE_DIMS 5 /* c10::impl::SizesAndStrides keeps more on the heap. */
 
-enum { TYPE_CPU = 0, TYPE_CUDA = 1, TYPE_META = 14 }; /* c10::DeviceType */
-
 TorchLayout torch_layout;
 
 static bool (*mode_is_on)(void), (*key_is_excluded)(uint16_t);
@@ -34,8 +32,7 @@ static bool is_placeholder(const void *storage) {
 }
 
 static void count_other_device(const TensorImpl *tensor, uint64_t keys) {
-  int8_t type = FIELD_AT(int8_t, tensor, tensor_device);
-  if (type == TYPE_CPU || type == TYPE_CUDA || type == TYPE_META || keys & torch_layout.keys_python) return;
+  if (!(keys & torch_layout.keys_elsewhere) || keys & torch_layout.keys_python) return;
   if (!tensor_storage(tensor) || !is_placeholder(tensor_storage(tensor)))
     event_unchecked("tensors on other devices", "only the CPU and CUDA are watched");
 }

@@ -13,8 +13,8 @@
   FIELD(tensor_sizes)       \
   FIELD(tensor_offset)      \
   FIELD(tensor_dtype)       \
-  FIELD(tensor_device)      \
   FIELD(tensor_keys)        \
+  FIELD(keys_elsewhere)     \
   FIELD(keys_python)        \
   FIELD(key_python)         \
   FIELD(keys_required)      \

@@ -16,7 +16,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 warnings.simplefilter("ignore")
-torch.set_num_threads(1)
 torch.compile(torch.neg, backend="aot_eager")(torch.ones(1))  # Imports what each case would import again.
 
 

@@ -13,7 +13,7 @@ from tensorsan.watch import _core, handlers
 WORD = 8
 INLINE_DIMS = 5
 VALUE_BYTES = 16  # c10::IValue: a payload and a tag.
-META_DEVICE = b"\x0e\xff"  # c10::Device: a type, and no index.
+CPU_AND_CUDA = 0b11  # The first two of a key set's bits for back ends.
 
 
 class UnknownLayout(Exception):
@@ -58,7 +58,7 @@ def plain_torch(torch: Any) -> Iterator[None]:
 def measure_tensors(torch: Any) -> tuple[dict[str, int], list[tuple[int, str, int]]]:
     with plain_torch(torch):
         fields = _measure_fields(torch)
-        fields |= _measure_keys(torch, fields["tensor_keys"]) | _measure_meta(torch, fields["tensor_dtype"])
+        fields |= _measure_keys(torch, fields["tensor_keys"]) | _measure_allocator(torch)
         return fields, _measure_dtypes(torch, fields["tensor_dtype"])
 
 
@@ -101,7 +101,8 @@ def _measure_keys(torch: Any, offset: int) -> dict[str, int]:
         required = keys(torch.empty(1, device="cpu"))
     ordinary = torch.empty(1, dtype=torch.complex64, device="cpu")
     allowed = keys(ordinary) | keys(ordinary.conj()) | keys(torch._neg_view(ordinary))
-    if not required or required & ~keys(ordinary) or not keys(torch.empty(1, device="meta")) & ~allowed:
+    meta = keys(torch.empty(1, device="meta"))
+    if not required or required & ~keys(ordinary) or not meta & ~allowed:
         raise UnknownLayout("dispatch keys")
 
     class Dispatching(torch.Tensor):  # type: ignore[misc]
@@ -110,12 +111,18 @@ def _measure_keys(torch: Any, offset: int) -> dict[str, int]:
     python = keys(torch.Tensor._make_subclass(Dispatching, ordinary)) & ~allowed
     if not python:
         raise UnknownLayout("the Python dispatch key")
-    python_key = int(torch._C.DispatchKey.Python)
-    return {"keys_required": required, "keys_allowed": allowed, "keys_python": python, "key_python": python_key}
+    shared = meta & required  # Its lowest bit is the first that names no back end.
+    return {
+        "keys_required": required,
+        "keys_allowed": allowed,
+        "keys_elsewhere": ((shared & -shared) - 1) & ~meta & ~CPU_AND_CUDA,
+        "keys_python": python,
+        "key_python": int(torch._C.DispatchKey.Python),
+    }
 
 
-def _measure_meta(torch: Any, dtype_offset: int) -> dict[str, int]:
-    """Where a tensor names its device and a storage its allocator, and the allocator that hands out no memory."""
+def _measure_allocator(torch: Any) -> dict[str, int]:
+    """Where a storage names its allocator, and the allocator that hands out no memory."""
     meta = torch.empty(1, device="meta")
     storage = meta.untyped_storage()._cdata
 
@@ -124,12 +131,7 @@ def _measure_meta(torch: Any, dtype_offset: int) -> dict[str, int]:
         return text_at(pointer(type_info + WORD), "N2at6detail13MetaAllocatorE")
 
     allocator = find("allocator", storage, is_allocator, limit=128)
-    device = find("device", meta._cdata + dtype_offset, lambda at: _core.peek(at, 2) == META_DEVICE, limit=6, step=1)
-    return {
-        "tensor_device": dtype_offset + device,
-        "storage_allocator": allocator,
-        "meta_allocator": pointer(storage + allocator),
-    }
+    return {"storage_allocator": allocator, "meta_allocator": pointer(storage + allocator)}
 
 
 def _measure_dtypes(torch: Any, offset: int) -> list[tuple[int, str, int]]:
