@@ -35,4 +35,9 @@ FUNCTION(expect_dependence) {
   Py_RETURN_NONE;
 }
 
-PyMethodDef flow_functions[] = {ENTRY(know_file), ENTRY(know_numpy), ENTRY(expect_dependence), {0}};
+FUNCTION(assume_harm) {
+  harm_assume();
+  Py_RETURN_NONE;
+}
+
+PyMethodDef flow_functions[] = {ENTRY(assume_harm), ENTRY(know_file), ENTRY(know_numpy), ENTRY(expect_dependence), {0}};

@@ -38,7 +38,6 @@ static Hook hook_named(const char *name) {
       {"array_address", hook_array_address},
       {"array_empty", hook_array_empty},
       {"array_write", hook_array_write},
-      {"layout_query", hook_layout_query},
   };
   for (size_t i = 0; i < COUNT(hooks); i++)
     if (!strcmp(hooks[i].name, name)) return hooks[i].hook;

@@ -20,6 +20,7 @@ struct Cause {
 };
 
 static Cause *_Atomic buckets[BUCKETS];
+static const Cause *_Atomic first_cause;
 
 static void describe(Cause *cause, Thread *thread, Frame innermost, const Site *here) {
   int depth = 0;
@@ -68,6 +69,7 @@ static const Cause *intern(Thread *thread, const DeviceUnwritten *found, const B
   }
   cause->next = *bucket;
   while (!atomic_compare_exchange_weak(bucket, &cause->next, cause)) continue;
+  if (!first_cause) first_cause = cause;
   return cause;
 }
 
@@ -76,6 +78,8 @@ const Cause *cause_here(Thread *thread, const Site *origin, const Block *block, 
 }
 
 const Cause *cause_on_device(Thread *thread, const DeviceUnwritten *found) { return intern(thread, found, NULL); }
+
+const Cause *cause_first(void) { return first_cause; }
 
 const Site *cause_site(const Cause *cause) { return cause->stack[0]; }
 

@@ -15,6 +15,8 @@ static inline Mark mark_computed(Thread *thread, Mark mark, const Block *block, 
   return mark.cause ? mark : (Mark){mark.origin, cause_here(thread, mark.origin, block, view)};
 }
 
+/* The process's first, or NULL. */
+const Cause *cause_first(void);
 const Site *cause_site(const Cause *cause);
 /* Adds the fields that describe it to the open event. */
 void event_cause(const Cause *cause);

@@ -180,14 +180,6 @@ void device_storage_exposed(char *address, const char *how) {
   if (device) device->exposed(&(View){.data = address, .base = address}, site_of_user(frame_current()), how);
 }
 
-PyObject *hook_layout_query(Invocation *invocation) {
-  View view;
-  const Site *site = site_at(frame_current());
-  if (site && site->owner != OWNER_RUNTIME && device_read(tensor_of(invocation->self), &view) != DEVICE_HOST)
-    device->layout_asked(&view);
-  return invoke(invocation);
-}
-
 static void add_integer(Gathered *gathered, Call *call, PyObject *number, int position) {
   int overflow;
   long long value = PyLong_AsLongLongAndOverflow(number, &overflow);

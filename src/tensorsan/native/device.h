@@ -24,5 +24,3 @@ void device_foreign_end(Call *call, PyObject *result);
 /* An address has got out, as the int `number` if that is not NULL. These two may be called without a back end. */
 void device_exposed(const TensorImpl *tensor, PyObject *number, const char *how);
 void device_storage_exposed(char *address, const char *how);
-/* For `stride` and `is_contiguous`. */
-PyObject *hook_layout_query(Invocation *invocation);

@@ -79,7 +79,6 @@ typedef struct {
   bool (*has_open_failure)(void);   /* Whether it needs the outcome. */
   bool (*is_unwinding)(void);       /* Whether a C++ exception is under way. */
   void (*exposed)(const View *view, const Site *site, const char *how);
-  void (*layout_asked)(const View *view);
   /* Only for a device that is idle. 0 if it cannot be done. */
   uint64_t (*digest)(const View *view);
   bool (*wait)(int device); /* Returns whether it is idle now. */

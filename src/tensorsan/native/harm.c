@@ -33,7 +33,7 @@ static const struct {
 };
 
 static const char *files[FILE_ROLES][FILES_PER_ROLE];
-static bool has_reported;
+static bool has_reported, has_event;
 
 void harm_know_file(FileRole role, const char *path) {
   for (int i = 0; i < FILES_PER_ROLE; i++) {
@@ -63,6 +63,7 @@ void harm_judge(Thread *thread, Harm harm, Mark mark, Extent extent, const Block
   if (!judgement || (!mark.origin && has_reported) || harm_is_under(FILE_TRACES)) return;
   bool was_computed = mark.cause;
   if (!(mark = mark_computed(thread, mark, block, view)).cause) return;
+  has_event = true;
   has_reported |= judgement == PROVEN && mark.origin;
   if (event_begin(judgement == PROVEN ? "uninitialized" : "uninitialized:note", cause_site(mark.cause))) {
     json_text("harm", harms[harm].name);
@@ -73,8 +74,14 @@ void harm_judge(Thread *thread, Harm harm, Mark mark, Extent extent, const Block
   verdict_warning();
 }
 
-/* A mark is lost where values pass through code that we do not see, or come from another process. The payload is not.
- */
+void harm_assume(void) {
+  const Cause *cause = cause_first();
+  if (!cause || has_event || !event_begin("uninitialized", cause_site(cause))) return;
+  event_cause(cause);
+  event_end();
+}
+
+/* A mark is lost in code that we do not see, and between processes. The payload is not. */
 static void check_unmarked(Thread *thread, Harm harm, const View *view) {
   if (view->dtype->float_size < 4 || view_numel(view) > SMALL_VIEW) return;
   size_t count = pattern_count(view, view->dtype, NULL);

@@ -45,8 +45,3 @@ typedef struct {
 Bad poison_examine(Block *block, const View *view, bool with_pattern);
 /* How many there are. */
 size_t poison_count(Block *block, const View *view);
-
-/* Until boundary.c calls foreign_flow.h itself. */
-#include "foreign_flow.h"
-#define poison_check_read(block, view) (void)0
-#define poison_after_foreign_call(boundary) foreign_flow_end(thread, call)

@@ -106,24 +106,6 @@ bool threads_busy(const Thread *except) {
   return false;
 }
 
-uint64_t threads_time_of_others(void) {
-  PyThreadState *own = PyThreadState_Get();
-  uint64_t total = 0;
-  for (PyThreadState *state = PyInterpreterState_ThreadHead(own->interp); state; state = PyThreadState_Next(state)) {
-    if (state == own || state->thread_id == own->thread_id) continue;
-    clockid_t clock;
-    struct timespec used;
-#if PY_VERSION_HEX >= 0x030B0000
-    clock =
-        (clockid_t)(~(unsigned)state->native_thread_id << 3 | 6); /* The kernel's encoding, safe for a dead thread. */
-#else
-    if (!state->thread_id || pthread_getcpuclockid((pthread_t)state->thread_id, &clock)) continue;
-#endif
-    total += clock_gettime(clock, &used) ? 1 : (uint64_t)used.tv_sec * 1000000000 + (uint64_t)used.tv_nsec;
-  }
-  return total;
-}
-
 bool threads_have_others(void) {
   const PyThreadState *own = PyGILState_GetThisThreadState();
   return !own || own->prev || own->next;

@@ -133,5 +133,3 @@ Call *call_outermost(Thread *thread, Frame frame);
 bool threads_busy(const Thread *except);
 /* Whether there are other Python threads. Needs no GIL. */
 bool threads_have_others(void);
-/* The processor time that the other Python threads have used. Needs the GIL. */
-uint64_t threads_time_of_others(void);

@@ -159,11 +159,6 @@ void exposed(const View* view, const Site* site, const char* how) {
   if (!view->dtype) block->exposures_forgotten = true;  // The address stands for all of the storage.
 }
 
-void layout_asked(const View* view) {
-  const StateLock lock;
-  if (const BlockPtr& block = block_at(address_of(view->base))) block->layout_asked_at = ++state.clock;
-}
-
 bool wait(int device) {
   const std::lock_guard launches(launch_mutex());
   return wait_for_device(device);
@@ -194,8 +189,8 @@ void set_mark(const void* storage, DeviceMark mark) {
 
 const DeviceBackend backend = {
     operator_start, operator_end, foreign_start, foreign_prepare, foreign_end, foreign_is_watched,
-    has_failures,   is_unwinding, exposed,       layout_asked,    digest,      wait,
-    take_unwritten, mark_of,      set_mark};
+    has_failures,   is_unwinding, exposed,       digest,          wait,        take_unwritten,
+    mark_of,        set_mark};
 
 void finish() {
   report_ignored_failures(true);

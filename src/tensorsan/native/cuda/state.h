@@ -63,7 +63,6 @@ struct Block {
   View whole = {};  // The first view that was all of it, if `dtype` is set.
   std::vector<Exposure> exposures;
   bool exposures_forgotten = false;
-  uint64_t layout_asked_at = 0;
   std::vector<Use> uses;
   std::vector<const Order::Stream*> recorded;  // By record_stream.
 

@@ -53,8 +53,6 @@ def _start(torch: Any) -> None:
     # This is how torch.ops.load_library loads an extension, whose operators may then run without the GIL.
     ctypes._dlopen = _core.around(ctypes._dlopen, None, "on_library_loaded")  # type: ignore[attr-defined]
     atexit.register(_backend.settle)
-    for name in ("stride", "is_contiguous"):
-        _core.wrap(vars(torch.Tensor.__base__).get(name), "layout_query", f"{name}()")
     if refusal := _backend.take_allocator():
         raise Unavailable(f"{refusal}; only launches and indices are checked")
     statistics.watch(torch)
