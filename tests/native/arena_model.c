@@ -143,8 +143,9 @@ static void check_hoards(void) {
     arena_adopt_damaged();
     for (size_t i = 0; i < COUNT(hoard); i++) {
       EXPECT(is_filled(hoard[i], size, (char)i) && (arena_find(hoard[i]) != NULL) == (i % 997 == 0));
-      arena_free(arena_adopt(hoard[i]), false);
-      EXPECT(!arena_adopt(hoard[i]));
+      EXPECT(!arena_free_without_block(hoard[i] + 1));
+      if (i % 2 || !arena_free_without_block(hoard[i])) arena_free(arena_adopt(hoard[i]), false);
+      EXPECT(!arena_adopt(hoard[i]) && !arena_free_without_block(hoard[i]));
     }
   }
 }

@@ -16,12 +16,11 @@
 
 bool allocators_release(void *data) {
   Block *block = block_of(data);
+  if (!block && !arena_holds(data)) return false;
   if (block)
     block_free(block);
-  else if (arena_holds(data))
+  else if (!arena_free_without_block(data))
     block_report_bad_free(data);
-  else
-    return false;
   return true;
 }
 
@@ -104,8 +103,7 @@ static void *allocate_zeroed_for_numpy(void *context, size_t count, size_t items
 
 static void *reallocate_for_numpy(void *context, void *data, size_t size) {
   Block *block = block_of(data);
-  if (!block && arena_holds(data)) return block_report_bad_free(data), NULL;
-  if (!block) return numpy.reallocate(context, data, size);
+  if (!block) return arena_holds(data) ? NULL : numpy.reallocate(context, data, size);
   if (size == block->size) return data;
   /* realloc grows a large array without copying it, which readers of long files count on. */
   bool leaves = size > block->size && size >= MIB;

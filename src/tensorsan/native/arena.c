@@ -17,7 +17,7 @@
 #define QUARANTINE_BLOCKS 4096
 #define QUARANTINE_ADDRESSES ((size_t)8 << 30)
 #define BLOCKS_PER_SHELF 4096
-#define SHELVES 256
+#define SHELVES 4096
 /* Under a limit on memory, the pool, the quarantine and the idle parts of slots may each take this part of it. */
 #define SPARE_SHARE 48
 
@@ -476,6 +476,15 @@ Block *arena_adopt(const void *address) {
   Block *block = adopt(cell_at(address));
   unlock(&arena_lock);
   return block;
+}
+
+bool arena_free_without_block(const void *data) {
+  lock(&arena_lock);
+  CellPlace place = cell_at(data);
+  bool is_live = place.cell && place.cell->size && !place.cell->block && cell_data(place) == data;
+  if (is_live) cell_give_back(place);
+  unlock(&arena_lock);
+  return is_live;
 }
 
 static void free_packed(Block *block) {

@@ -79,6 +79,8 @@ size_t arena_small_blocks(void);
 char *arena_pack(Request request, const Birth *birth);
 /* The block of the live packed allocation at the address, which is made now if it has none. Otherwise NULL. */
 Block *arena_adopt(const void *address);
+/* For when there is no memory left for that. False unless a packed allocation with no block starts there. */
+bool arena_free_without_block(const void *data);
 /* Gives a block to each packed allocation whose canaries have changed. */
 void arena_adopt_damaged(void);
 /* If set, it says whether `arena_find_live` is to adopt. */
