@@ -8,7 +8,10 @@ import pytest
 
 HERE = Path(__file__).parent
 NATIVE = HERE.parents[1] / "src/tensorsan/native"
-PROGRAMS = {"arena": ["arena.c", "cells.c", "pages.c"], "view": ["view.c", "pattern.c"]}
+PROGRAMS = {
+    "arena": ["arena.c", "canaries.c", "cells.c", "guards.c", "packing.c", "pages.c"],
+    "view": ["view.c", "pattern.c"],
+}
 FLAGS = ["-std=gnu11", "-O1", "-g", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-fno-strict-aliasing", "-pthread"]
 
 

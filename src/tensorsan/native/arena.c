@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <sys/mman.h>
 
+#include "arena_parts.h"
 #include "cells.h"
 
-#define CANARY 0xA5
 #define SIZE_CLASSES 256
 #define LARGEST_BLOCK ((size_t)1 << 40)
 #define SMALL_BLOCK (64 * KIB)
@@ -16,20 +16,8 @@
 #define UNFENCED_TAIL 64
 #define QUARANTINE_BLOCKS 4096
 #define QUARANTINE_ADDRESSES ((size_t)8 << 30)
-#define BLOCKS_PER_SHELF 4096
-#define SHELVES 4096
 /* Under a limit on memory, the pool, the quarantine and the idle parts of slots may each take this part of it. */
 #define SPARE_SHARE 48
-
-typedef struct {
-  Block *first, *last;
-} List;
-
-/* Blocks, on shelves that are mapped as they are needed. */
-typedef struct {
-  Block *shelves[SHELVES];
-  atomic_size_t count;
-} Table;
 
 /* A part of the region, with its slots in address order. */
 typedef struct {
@@ -38,18 +26,15 @@ typedef struct {
   Table table;
 } Zone;
 
-static Lock arena_lock;
+Lock arena_lock;
 static ArenaLimits limits;
 /* Slots without holes touch, and share one mapping as long as no hole comes between them. */
 static Zone with_holes, touching;
-static Table adopted;
-static _Alignas(64) char canary_image[4 * KIB];
 static Block *_Atomic recently_found[4096];
-bool (*_Atomic arena_may_adopt)(void);
 
 static List pooled_by_size[SIZE_CLASSES], pooled; /* Free blocks that still have their pages, oldest last. */
 static List closed_by_size[FENCE_KINDS][SIZE_CLASSES];
-static List quarantined, unused_records;
+static List quarantined;
 static atomic_size_t open_holes; /* Slots that have a mapping of their own now. */
 static size_t few_holes;         /* So few that no program misses their mappings. */
 static size_t live_bytes, peak_live_bytes, pooled_bytes;
@@ -57,28 +42,6 @@ static size_t idle_bytes; /* Mapped, but in no body. */
 static size_t quarantined_blocks, quarantined_bytes, quarantined_addresses;
 static size_t byte_limit = SIZE_MAX, spare_bytes = SIZE_MAX;
 static atomic_size_t small_blocks;
-
-static struct {
-  Block *block;
-  char *page;
-} open_guards[64];
-static atomic_size_t open_guard_count;
-
-#define LINKS(block, offset) ((Links *)((char *)(block) + (offset)))
-#define BY_SIZE offsetof(Block, by_size)
-#define BY_AGE offsetof(Block, by_age)
-
-static void link_between(List *list, size_t links, Block *block, Block *previous, Block *next) {
-  *LINKS(block, links) = (Links){next, previous};
-  *(previous ? &LINKS(previous, links)->next : &list->first) = block;
-  *(next ? &LINKS(next, links)->previous : &list->last) = block;
-}
-
-static void unlink_from(List *list, size_t links, Block *block) {
-  Links own = *LINKS(block, links);
-  *(own.previous ? &LINKS(own.previous, links)->next : &list->first) = own.next;
-  *(own.next ? &LINKS(own.next, links)->previous : &list->last) = own.previous;
-}
 
 ArenaLimits arena_default_limits(void) {
   pages_init();
@@ -96,7 +59,6 @@ ArenaLimits arena_default_limits(void) {
 
 bool arena_init(ArenaLimits wanted) {
   limits = wanted;
-  memset(canary_image, CANARY, sizeof canary_image);
   limits.slots = LESSER(limits.slots, SHELVES * BLOCKS_PER_SHELF);
   /* The mappings are the program's. Without markers we borrow more, since there is no other fence. */
   size_t mappings = pages_mapping_limit();
@@ -115,22 +77,8 @@ bool arena_init(ArenaLimits wanted) {
   return trial;
 }
 
-static size_t count_of(const Table *table) { return atomic_load_explicit(&table->count, memory_order_acquire); }
-
-static Block *entry_of(const Table *table, size_t index) {
-  return &table->shelves[index / BLOCKS_PER_SHELF][index % BLOCKS_PER_SHELF];
-}
-
-/* The place of its next entry, which others see once `count` is raised. */
-static Block *next_entry(Table *table) {
-  size_t index = count_of(table);
-  if (index == SHELVES * BLOCKS_PER_SHELF) return NULL;
-  Block **shelf = &table->shelves[index / BLOCKS_PER_SHELF];
-  return *shelf || (*shelf = pages_table(BLOCKS_PER_SHELF * sizeof(Block))) ? entry_of(table, index) : NULL;
-}
-
 Block *arena_block(size_t index) {
-  const Table *tables[] = {&with_holes.table, &touching.table, &adopted};
+  const Table *tables[] = {&with_holes.table, &touching.table, &packed_blocks};
   for (size_t i = 0; i < COUNT(tables); i++) {
     size_t count = count_of(tables[i]);
     if (index < count) return entry_of(tables[i], index);
@@ -381,15 +329,6 @@ static void give_back_memory(void) {
   }
 }
 
-static void bring_to_life(Block *block, char *data, size_t size) {
-  memset(&block->life, 0, LIFE_CLEARED_BYTES);
-  block->data = data;
-  block->size = size;
-  block->maker = 0;
-  block->generation++;
-  __atomic_store_n(&block->state, BLOCK_LIVE, __ATOMIC_RELEASE);
-}
-
 Block *arena_allocate(Request request) {
   size_t size = request.size;
   if (!size || size > LARGEST_BLOCK) return NULL;
@@ -433,105 +372,6 @@ void arena_zero(Block *block) {
   pages_copy_sparsely(span.start, NULL, span_bytes(span));
 }
 
-char *arena_pack(Request request, const Birth *birth) {
-  if (!request.size || !arena_is_small(request.size)) return NULL;
-  lock(&arena_lock);
-  CellPlace place = cell_take(request.size + request.offset);
-  char *data = NULL;
-  if (place.cell) {
-    place.cell->made = birth->made;
-    place.cell->made_by = birth->made_by;
-    place.cell->from_numpy = birth->from_numpy;
-    place.cell->size = (uint32_t)request.size;
-    place.cell->offset = (uint8_t)request.offset;
-    data = cell_data(place);
-    memset(place.span.start, CANARY, (size_t)(data - place.span.start));
-    memset(data + request.size, CANARY, (size_t)(place.span.end - data) - request.size);
-  }
-  unlock(&arena_lock);
-  return data;
-}
-
-static Block *adopt(CellPlace place) {
-  Cell *cell = place.cell;
-  if (!cell || !cell->size || cell->block) return cell ? cell->block : NULL;
-  Block *block = unused_records.first;
-  if (block)
-    unlink_from(&unused_records, BY_SIZE, block);
-  else if ((block = next_entry(&adopted)))
-    adopted.count++;
-  else
-    return NULL;
-  block->slot = block->body = place.span;
-  block->fence = FENCE_NONE;
-  block->is_packed = true;
-  bring_to_life(block, cell_data(place), cell->size);
-  block_set_birth(block, &(Birth){cell->made, cell->made_by, cell->from_numpy});
-  return cell->block = block;
-}
-
-Block *arena_adopt(const void *address) {
-  if (!cell_at(address).cell) return NULL;
-  lock(&arena_lock);
-  Block *block = adopt(cell_at(address));
-  unlock(&arena_lock);
-  return block;
-}
-
-bool arena_free_without_block(const void *data) {
-  lock(&arena_lock);
-  CellPlace place = cell_at(data);
-  bool is_live = place.cell && place.cell->size && !place.cell->block && cell_data(place) == data;
-  if (is_live) cell_give_back(place);
-  unlock(&arena_lock);
-  return is_live;
-}
-
-static void free_packed(Block *block) {
-  lock(&arena_lock);
-  block->state = BLOCK_FREE;
-  cell_give_back(cell_at(block->data));
-  link_between(&unused_records, BY_SIZE, block, NULL, unused_records.first);
-  unlock(&arena_lock);
-}
-
-/* Closes those of one block, or all. */
-static void close_guards(const Block *only) {
-  size_t kept = 0;
-  for (size_t i = 0; i < open_guard_count; i++) {
-    if (only && open_guards[i].block != only)
-      open_guards[kept++] = open_guards[i];
-    else
-      pages_close_for_reading(open_guards[i].block->fence, open_guards[i].page, page_size);
-  }
-  open_guard_count = kept;
-}
-
-static void close_guards_if_any(const Block *only) {
-  if (!atomic_load_explicit(&open_guard_count, memory_order_relaxed)) return;
-  lock(&arena_lock);
-  close_guards(only);
-  unlock(&arena_lock);
-}
-
-void arena_close_guards(void) { close_guards_if_any(NULL); }
-
-bool arena_open_guard(Block *block, const void *address) {
-  char *page = page_start(address);
-  bool is_open = false;
-  lock(&arena_lock);
-  for (size_t i = 0; i < open_guard_count; i++) is_open |= open_guards[i].page == page; /* By another worker. */
-  if (!is_open && block->state == BLOCK_LIVE && !span_holds(block->body, page)) {
-    if (open_guard_count == COUNT(open_guards)) close_guards(NULL);
-    is_open = pages_open_for_reading(block->fence, page, page_size);
-    open_guards[open_guard_count].block = block;
-    open_guards[open_guard_count].page = page;
-    open_guard_count += is_open;
-  }
-  unlock(&arena_lock);
-  return is_open;
-}
-
 static void fill_holes(Block *block) {
   Span before = {block->slot.start, block->body.start}, after = {block->body.end, block->slot.end};
   if (!pages_map(before.start, span_bytes(before))) return;
@@ -546,7 +386,7 @@ bool arena_takes_many_mappings(void) { return open_holes > few_holes; }
 
 void arena_give_back_mappings(void) {
   lock(&arena_lock);
-  close_guards(NULL);
+  guards_close(NULL);
   give_back_memory();
   limits.hole_slots = LESSER(limits.hole_slots, few_holes);
   size_t capacity;
@@ -568,8 +408,8 @@ void arena_give_back_mappings(void) {
 }
 
 void arena_free(Block *block, bool quarantine) {
-  if (block->is_packed) return free_packed(block);
-  close_guards_if_any(block);
+  if (block->is_packed) return packing_free(block);
+  guards_close_if_any(block);
   size_t bytes = span_bytes(block->body);
   lock(&arena_lock); /* Whoever holds it may be reading the canaries, or taking the fence away. */
   quarantine &= block->fence != FENCE_NONE;
@@ -601,52 +441,6 @@ void arena_free(Block *block, bool quarantine) {
   }
   trim_pool(pool_allowance());
   unlock(&arena_lock);
-}
-
-static Span canary_after(const Block *block) { return (Span){block->data + block->size, block->body.end}; }
-static Span canary_before(const Block *block, size_t reach) {
-  return (Span){block->data - LESSER(reach, (size_t)(block->data - block->body.start)), block->data};
-}
-
-static bool is_intact(Span canary) {
-  for (; span_bytes(canary) > sizeof canary_image; canary.start += sizeof canary_image) /* With 64 kB pages. */
-    if (memcmp(canary.start, canary_image, sizeof canary_image)) return false;
-  return !memcmp(canary.start, canary_image, span_bytes(canary));
-}
-
-void arena_adopt_damaged(void) {
-  lock(&arena_lock);
-  for (CellPlace place = {0}; (place = cell_after(place)).cell;) {
-    char *data = cell_data(place);
-    if (!is_intact((Span){place.span.start, data}) || !is_intact((Span){data + place.cell->size, place.span.end}))
-      adopt(place);
-  }
-  unlock(&arena_lock);
-}
-
-static Span take_damage(Span canary) {
-  if (is_intact(canary)) return (Span){NULL, NULL};
-  while (canary.start < canary.end - 1 && *canary.start == (char)CANARY) canary.start++;
-  while (canary.end - 1 > canary.start && canary.end[-1] == (char)CANARY) canary.end--;
-  memset(canary.start, CANARY, span_bytes(canary));
-  return canary;
-}
-
-Span arena_take_damage(Block *block, size_t reach) {
-  Span damage = take_damage(canary_after(block));
-  return damage.start ? damage : take_damage(canary_before(block, reach));
-}
-
-Span arena_take_damage_if_live(BlockRef ref, size_t reach, Block *copy) {
-  if (!ref.block) return (Span){NULL, NULL};
-  /* A block stops being live only under the lock, and becomes live only once it is set up. */
-  lock(&arena_lock);
-  bool is_live =
-      __atomic_load_n(&ref.block->state, __ATOMIC_ACQUIRE) == BLOCK_LIVE && ref.block->generation == ref.generation;
-  Span damage = is_live ? arena_take_damage(ref.block, reach) : (Span){NULL, NULL};
-  if (damage.start) *copy = *ref.block;
-  unlock(&arena_lock);
-  return damage;
 }
 
 void arena_pause(void) { lock(&arena_lock); }

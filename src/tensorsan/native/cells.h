@@ -1,4 +1,4 @@
-/* Small allocations that share pages, for programs that hold too many to give each a page. Only for arena.c, which
+/* Small allocations that share pages, for programs that hold too many to give each a page. Only for the arena, which
  * holds its lock around everything but `cell_at`.
  *
  *     | canary | data | canary | canary | data | canary | ...
