@@ -31,10 +31,11 @@ MAX_REPEATS = 64  # Of one function, with plain layouts.
 MAX_BYTES = 256 << 20
 MAX_SETBACKS = 2
 MAX_POSTPONEMENTS = 256
-# Nothing that can be counted tells how long a call is. These keep long calls from stalling the program, and are
-# processor time in user mode, of which the whole budget of short calls takes a fraction.
-FUNCTION_SECONDS = 4.0
-PROCESS_SECONDS = 60.0
+# Nothing that can be counted tells how long a call is, so long calls need a guard. These are seconds of processor
+# time in user mode. The repeats of a short call take a few thousandths, and so never meet it.
+LONG_SECONDS = 0.25
+ALL_LONG_SECONDS = 5.0  # Then a function that had a long repeat gets no more,
+STALL_SECONDS = 60.0  # and then no function gets any.
 
 
 @dataclass
@@ -42,7 +43,7 @@ class _History:
     """Of one function."""
 
     repeats: Counter[bool] = field(default_factory=Counter)  # By whether its layouts were odd.
-    seconds: float = 0.0
+    is_long: bool = False
     setbacks: int = 0
     postponements: int = 0
     given_up: str | None = None
@@ -52,6 +53,7 @@ tries_layouts = True
 
 _has_budget = True
 _spent = 0
+_long_seconds = 0.0
 _histories: defaultdict[tuple[str, int], _History] = defaultdict(_History)
 
 
@@ -64,7 +66,7 @@ def lift_budget() -> None:
 
 def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
     """Records what the repeats find."""
-    global _spent
+    global _spent, _long_seconds
     call.arguments = [argument for argument in call.arguments if argument.view.numel]
     # An operator that is written in Python has its native calls checked one by one.
     if not call.arguments or (call.operator and schemas.is_defined_in_python(call.name)):
@@ -93,7 +95,9 @@ def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
         return _skip(call, obstacle.why)
     finally:
         _core.pause_alarm(False)
-        past.seconds += sandbox.seconds_used - seconds_before
+        if (seconds := sandbox.seconds_used - seconds_before) > LONG_SECONDS:
+            past.is_long = True
+            _long_seconds += seconds
     if claim:
         claims.record(claim.about(call.title) if call.title else claim)
     return None
@@ -136,7 +140,7 @@ def _shortage(past: _History, has_layouts: bool, all_calls: int) -> str | None:
     allowed = NEWCOMER_REPEATS if is_newcomer else part * (LAYOUT_REPEATS if has_layouts else FIRST_REPEATS)
     if _spent >= allowed + all_calls // CALLS_PER_REPEAT:
         return f"the budget for repeating calls {'was used up' if is_newcomer else 'ran out after its first calls'}"
-    if (past.seconds > FUNCTION_SECONDS and not is_newcomer) or sandbox.seconds_used > PROCESS_SECONDS:
+    if _long_seconds > (ALL_LONG_SECONDS if past.is_long and not is_newcomer else STALL_SECONDS):
         return "earlier repeats took too long"
     return None
 
