@@ -5,6 +5,7 @@
 #include "arguments.h"
 #include "boundary.h"
 #include "events.h"
+#include "heap.h"
 #include "fault.h"
 #include "interrupts.h"
 #include "patch.h"
@@ -111,6 +112,7 @@ FUNCTION(sandbox_place) {
   int at_start;
   PARSE("KKp", &bytes.start, &bytes.end, &at_start);
   char *placed = sandbox_place(bytes, at_start);
+  heap_note_placed(placed);
   return placed ? PyLong_FromVoidPtr(placed) : PyErr_NoMemory();
 }
 
