@@ -15,6 +15,8 @@ from tensorsan.finding import KINDS, Finding, Frame
 from tensorsan.grammar import counted
 from tensorsan.watch.replay import results
 
+SETTLED_KINDS = ("write-outside-view", "strides-ignored", "lost-write")
+
 
 def agree(first: Any, second: Any) -> bool:
     if isinstance(first, list):
@@ -36,9 +38,21 @@ class Examination:
     """`attempt` runs one plan, and must outlive whatever the function does."""
 
     def __init__(self, sample: Sample, attempt: Callable[[Plan], Attempt], caller: Frame | None) -> None:
-        self.sample, self.attempt, self.caller = sample, attempt, caller
+        self.sample, self._perform, self.caller = sample, attempt, caller
         self.findings: dict[tuple[object, ...], Finding] = {}
         self.outputs: list[Any] = []
+
+    def attempt(self, plan: Plan) -> Attempt:
+        """Settles notes about layouts: the function must stay inside its arguments, and its results show the rest."""
+        attempt = self._perform(plan)
+        shapes = [tuple(tensor.shape) for tensor in self.sample.tensors]
+        for finding in attempt.findings:
+            is_stray = finding.kind == "write-outside-view" and finding.tensor and finding.tensor.shape in shapes
+            if is_stray and finding.severity == "note":
+                finding.severity = KINDS[finding.kind]
+                finding.help = "call `.contiguous()` on it and copy the result back, or write only its elements"
+        attempt.findings = [f for f in attempt.findings if f.severity != "note" or f.kind not in SETTLED_KINDS]
+        return attempt
 
     def run(self) -> list[Finding] | str:
         """The findings, or why the function does not work on the sample itself."""
