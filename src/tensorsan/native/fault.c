@@ -245,7 +245,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     lookahead_on_fault(fault.address, fault.instruction, fault.access);
   } else {
     stop_if_in_handler();
-    if (verdict_is_stopping() || recording == own_id()) verdict_stop(NULL);
+    if (verdict_is_stopping() || recording == own_id() || (!was_sent && event_is_open())) verdict_stop(NULL);
     bool is_in_handler = signals_unfinished();
     if (!was_sent && !settings.asleep)
       judge(fault, info, context, !is_in_handler);

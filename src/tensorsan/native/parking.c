@@ -4,6 +4,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "events.h"
+
 /* Only against a hang: a thread may block the signal, or stop while it holds a lock that the holder needs. */
 #define MAX_NAPS 10000
 
@@ -16,8 +18,10 @@ bool parking_hold(Thread *thread) {
   siginfo_t request = {.si_signo = SIGSEGV, .si_code = SI_QUEUE};
   request.si_value.sival_ptr = (void *)&wanted;
   wanted = thread;
-  if (syscall(SYS_rt_tgsigqueueinfo, getpid(), thread->id, SIGSEGV, &request)) return false;
-  for (int naps = 0; parked != thread && thread->in_use && naps < MAX_NAPS; naps++) nap();
+  for (int naps = 0; parked != thread && thread->in_use && naps < MAX_NAPS; naps++) {
+    if (syscall(SYS_rt_tgsigqueueinfo, getpid(), thread->id, SIGSEGV, &request)) return false;
+    nap();
+  }
   return parked == thread;
 }
 
@@ -32,7 +36,7 @@ bool parking_is_request(const siginfo_t *info) {
 
 void parking_wait(void) {
   Thread *own = thread_if_known();
-  if (!own || wanted != own) return;
+  if (!own || wanted != own || parked == own || event_is_open()) return; /* In an event, it will be asked again. */
   own->state = PyGILState_GetThisThreadState(); /* The one of its last call may have been freed. */
   parked = own;
   for (int naps = 0; wanted == own && naps < MAX_NAPS; naps++) nap();

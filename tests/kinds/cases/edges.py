@@ -6,10 +6,11 @@ import cffi
 import numba
 import numpy as np
 import torch
-from support import build
-from support.cases import faulty, legal
+from support import build, kernels
+from support.cases import faulty, legal, unchecked
 
 lib, ext, typed = build.plain(), build.extension(), build.cython_module()
+effects = kernels.load("effects.c")
 
 
 class Job(ctypes.Structure):
@@ -144,3 +145,25 @@ def windows_laid_over_an_array(fixed):
 def surplus_windows_that_are_cut_off():
     windows = torch.from_numpy(np.lib.stride_tricks.as_strided(torch.ones(20).numpy(), (18, 4), (4, 4)))
     assert windows[:17].sum() + windows[torch.tensor([0])].sum() == 72
+
+
+@legal
+@unchecked("goes far astray")
+def end_pointer_that_the_callee_has_kept():
+    for x in (torch.zeros(9), torch.zeros(9).share_memory_()):
+        effects.keep_end(x.data_ptr() + 36)
+        effects.fill_to_kept_end(x.data_ptr())
+        assert x.sum() == 9
+
+
+@legal
+def begin_and_end_of_shared_memory():
+    x = torch.zeros(9).share_memory_()
+    effects.fill_range(x.data_ptr(), ctypes.c_void_p(x.data_ptr() + 36))
+    assert x.sum() == 9
+
+
+@faulty("out-of-bounds-write")
+def far_past_shared_memory(fixed):
+    x = torch.zeros(10).share_memory_()
+    lib.fill(x.data_ptr(), 0, 10 if fixed else 1 << 28, 1)  # CULPRIT

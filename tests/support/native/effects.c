@@ -149,3 +149,13 @@ int64_t fill_in_background(float *x, int64_t n) {
 
 /* The length is in the data, so nothing in the arguments tells one call from another. */
 void fill_as_told(float *x) { fill_window(x, 1, (int64_t)x[0]); }
+
+static float *kept_end;
+
+void keep_end(float *end) { kept_end = end; }
+
+void fill_to_kept_end(float *x) {
+  while (x != kept_end) *(volatile float *)x += 1, x++;
+}
+
+void fill_range(float *begin, float *end) { keep_end(end), fill_to_kept_end(begin); }

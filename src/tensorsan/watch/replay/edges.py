@@ -22,6 +22,7 @@ from tensorsan.watch.replay.sandbox import Child, Outcome, tell
 # Anything further out reaches a real guard page, or is not about this storage.
 REACH = 1 << 16
 PADDING = 64
+CANARY = 0xA5
 
 
 def examine(call: ForeignCall) -> Claim | None:
@@ -43,7 +44,8 @@ def examine(call: ForeignCall) -> Claim | None:
             if outcome.fault and (claim := _of_own_tensor(outcome.fault)):
                 return claim
             if outcome.fault and (missed := _missed_storage(storages, outcome)):
-                return _of_argument(call, *missed, outcome.fault)
+                claim = _of_argument(call, *missed, outcome.fault)
+                return claim and _unless_misled(call, storages, missed[0], claim)
     if outcomes[-1].failure and not outcomes[0].failure:
         _skip(call, "it fails on data that is not aligned")
     return None
@@ -78,6 +80,23 @@ def _of_argument(call: ForeignCall, argument: Argument, offset: int, fault: Even
         )
         return None
     return bounds.near_miss(argument.view, argument.name, offset, fault)
+
+
+def _unless_misled(
+    call: ForeignCall, storages: dict[range, list[Argument]], argument: Argument, claim: Claim
+) -> Claim | None:
+    """The callee may have another pointer into a storage, such as to its end, that was not moved along with it.
+
+    Its loop then runs on however much room there is, unlike one that is a little too long.
+    """
+    keep = [each.view.storage for each in call.arguments]
+    if not Child(functools.partial(_repeat, call, storages, True, REACH), keep).outcome().fault:
+        return claim
+    # A long overrun of a block reaches its guard page in the real call.
+    if not argument.generation and Child(functools.partial(_repeat, call, {}, True), keep).outcome().fault:
+        return claim
+    _skip(call, "it goes far astray when its arguments are moved")
+    return None
 
 
 def _depends_on(call: ForeignCall, padding: range) -> bool:
@@ -142,11 +161,22 @@ def _fills_its_buffer(array: Any, span: range) -> bool:
     return bool(whole.flags.forc and whole.nbytes == len(span))
 
 
-def _repeat(call: ForeignCall, storages: dict[range, list[Argument]], at_start: bool) -> None:
+def _place_with_room(storage: range, room: int, filler: int) -> int:
+    image = sys.modules["torch"].full(
+        (len(storage) + 2 * room,), filler, dtype=sys.modules["torch"].uint8, device="cpu"
+    )
+    image[room:-room] = memory.raw(storage)
+    return _core.sandbox_place(image.data_ptr(), image.data_ptr() + len(image), True) + room
+
+
+def _repeat(call: ForeignCall, storages: dict[range, list[Argument]], at_start: bool, room: int = 0) -> None:
     call.unbox()
     numbers, words, placed = {}, {}, []
     for storage, arguments in storages.items():
-        placed.append(_core.sandbox_place(storage.start, storage.stop, at_start))
+        if room:
+            placed.append(_place_with_room(storage, room, CANARY if arguments[0].generation else 0))
+        else:
+            placed.append(_core.sandbox_place(storage.start, storage.stop, at_start))
         shift = placed[-1] - storage.start
         for argument in arguments:
             if argument.word:
