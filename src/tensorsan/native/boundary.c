@@ -53,9 +53,10 @@ static void inspect(Thread *thread, Call *call, Origin origin) {
                                 arguments_as_python(&boundary->arguments),
                                 PyBool_FromLong(boundary->arguments.incomplete), PyBool_FromLong(threads_busy(thread)));
     Py_XDECREF(result);
-    PyObject *repeated = torch_layout.tensor_type ? callback("was_repeated", "()") : NULL;
-    boundary->repeated = repeated == Py_True;
-    Py_XDECREF(repeated);
+    PyObject *has_workspace = torch_layout.tensor_type ? callback("found_workspace", "()") : NULL;
+    boundary->repeated = has_workspace && has_workspace != Py_None;
+    if (has_workspace == Py_True) neighbours_note_workspace(&boundary->arguments);
+    Py_XDECREF(has_workspace);
   }
   callback_leave(thread, gil);
 }

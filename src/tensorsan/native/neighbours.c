@@ -23,6 +23,13 @@ void neighbours_note_handed(Block *block, const View *view) {
   block->life.handed = span_around(block->life.handed, view_span(view));
 }
 
+void neighbours_note_workspace(Arguments *arguments) {
+  FOR_ARGUMENTS (argument, arguments) {
+    argument->handed = view_storage(&argument->view);
+    if (block_if_live(argument->block)) argument->block.block->life.handed = argument->handed;
+  }
+}
+
 static bool has_neighbours(const Arguments *arguments, const Argument *argument) {
   if (!argument_is_readable(argument)) return false;
   FOR_ARGUMENTS (other, arguments)

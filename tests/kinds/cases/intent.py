@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import threading
+import types
 
 import numba
 import numpy as np
@@ -127,6 +128,31 @@ def workspace_that_is_another_slice():
     for _ in range(12):
         ext.step_in_workspace(inputs, 0)
     assert scratch[0] == 13
+
+
+@legal
+def workspace_that_an_object_holds_as_a_tensor():
+    arena, canvas = torch.ones(32), ext.Canvas()
+    canvas.hold(arena)
+    for _ in range(12):
+        canvas.count(arena[:8])
+    assert arena[-1] == 13
+
+
+@legal
+def workspace_in_an_attribute():
+    arena = torch.ones(32)
+    state = types.SimpleNamespace(total=arena[20:])
+    for _ in range(12):
+        ext.count_in(state, arena[:8])
+    assert arena[20] == 13
+
+
+@faulty("write-outside-view", "bound::fill_")
+def operator_overruns_inside_a_workspace(fixed):
+    arena = torch.ones(32)
+    ext.bind_workspace(arena)
+    torch.ops.bound.fill_(arena[4:8], n=4 if fixed else 5)  # CULPRIT
 
 
 @faulty("write-outside-view", "past the end")

@@ -202,3 +202,20 @@ def named_copy_that_native_code_sorts_for_itself():
 @noted("lost-write", "leaves a strided")
 def kernel_that_sorts_its_argument_if_it_can():
     assert ext.median(torch.tensor([[3.0, 0], [1, 0], [2, 0]])[:, 0]) == 2  # CULPRIT
+
+
+@legal
+def temporaries_that_a_collective_sends():
+    distributed, x = torch.distributed, torch.ones(4, 3)
+    __import__("os").environ["GLOO_SOCKET_IFNAME"] = "lo"
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    distributed.broadcast(x.t().contiguous(), 0)
+    distributed.all_gather([torch.empty(3, 4)], x.t().contiguous())
+    distributed.reduce_scatter(torch.empty(3, 4), [x.t().contiguous()])
+
+
+@legal
+def statistics_of_a_slimmer_layer_that_are_not_kept():
+    mean, variance, x = torch.zeros(4), torch.ones(4), torch.rand(5, 2)
+    assert torch.nn.functional.batch_norm(x, mean[ROWS], variance[ROWS], training=True).isfinite().all()
+    assert torch.nn.functional.embedding(torch.tensor([0]), torch.ones(4, 3)[ROWS], max_norm=1).sum() < 3

@@ -152,6 +152,7 @@ struct Canvas : torch::CustomClassHolder {
   float* pixels = nullptr;
   void point_at(Tensor x) { pixels = floats(x); }
   void hold(Tensor x) { point_at(owner = x); }
+  void count(const Tensor& x) { floats(owner)[owner.numel() - 1] += floats(x)[0]; }
   void paint(int64_t n) { std::fill_n(pixels, n, 2); }
 };
 
@@ -186,9 +187,10 @@ PYBIND11_MODULE(bound, m) {
   m.def("sums_along_rows", [](const Tensor& x) { return row_sums(x, false); });
   m.def("sums_by_column", [](const Tensor& x) { return row_sums(x, true); });
   m.def("gather_by_column", [](const Tensor& x, int64_t across) { return gather_rows(x, 1, across); });
+  m.def("count_in", [](py::object state, const Tensor& x) { *floats(state.attr("total").cast<Tensor>()) += *floats(x); });
   BIND(greatest), BIND(total_of_copy);
   m.def("doubled", [](const Tensor& x, int64_t flaw) { return Doubled::apply(x, flaw); });
-  py::class_<Canvas>(m, "Canvas").def(py::init()).def("hold", &Canvas::hold).def("paint", &Canvas::paint).def_property("target", nullptr, &Canvas::point_at);
+  py::class_<Canvas>(m, "Canvas").def(py::init()).def("hold", &Canvas::hold).def("paint", &Canvas::paint).def("count", &Canvas::count).def_property("target", nullptr, &Canvas::point_at);
   m.def("first_stride", [](const Tensor& x) { return x.stride(0); });
   m.def("crash", [](const Tensor& x) { return x.is_contiguous() ? x : (abort(), x); });
   m.def_submodule("inner").def("fill", fill);

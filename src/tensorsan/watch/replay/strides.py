@@ -18,7 +18,8 @@ from tensorsan.watch.replay.trials import Trial
 
 MAX_SUSPECTS = 6
 
-_examined_by: set[int] = set()  # The threads whose current call has been examined.
+# For each thread whose current call has been examined: whether it has a workspace around its arguments.
+_examined: dict[int, bool] = {}
 
 
 def applies_to(call: ForeignCall) -> bool:
@@ -33,9 +34,10 @@ def applies_to(call: ForeignCall) -> bool:
 def examine(call: ForeignCall, max_seconds: float) -> Claim | None:
     """Returns what is proved. Notes are recorded here, since they are no reason to skip the other checks."""
     keep = [argument.view.storage for argument in call.arguments]
-    found: list[Claim] = Child(lambda: _Examination(call).verdict(), keep).value(max_seconds)
+    found: list[Claim]
+    found, has_workspace = Child(functools.partial(_examine_in_sandbox, call), keep).value(max_seconds)
     if not call.title:  # The core does not see such a call, and so will not ask.
-        _examined_by.add(threading.get_ident())
+        _examined[threading.get_ident()] = has_workspace
     proved = next((claim for claim in found if not claim.is_note), None)
     if found and not proved:
         claims.record(found[0].about(call.title) if call.title else found[0])
@@ -43,12 +45,14 @@ def examine(call: ForeignCall, max_seconds: float) -> Claim | None:
 
 
 @handlers.register
-def was_repeated() -> bool:
-    """The core asks this once after each inspection."""
-    thread = threading.get_ident()
-    answer = thread in _examined_by
-    _examined_by.discard(thread)
-    return answer
+def found_workspace() -> bool | None:
+    """None if the call was not repeated. The core asks this once after each inspection."""
+    return _examined.pop(threading.get_ident(), None)
+
+
+def _examine_in_sandbox(call: ForeignCall) -> tuple[list[Claim], bool]:
+    examination = _Examination(call)
+    return examination.verdict(), examination.has_workspace
 
 
 class _Examination:
@@ -57,6 +61,7 @@ class _Examination:
     def __init__(self, call: ForeignCall) -> None:
         call.unbox()
         self.call = call
+        self.has_workspace = False
         self.integers = call.integers()
         self.before = [Values.of(argument.view) for argument in call.arguments]
         self.baseline = self.attempt(trials.run)
@@ -86,11 +91,12 @@ class _Examination:
             return None
         nearest = min(self.call.arguments, key=lambda a: outside_view.distance(a.view, damage.start, a.read_only))
         is_attributed = not nearest.was_handed
-        if nearest.was_handed and trials.can_move(self.call, nearest.view.storage):
+        if trials.can_move(self.call, nearest.view.storage):
             moved = self.attempt(trials.with_moved_storage, nearest.view.storage)
-            if not moved.failure and not moved.value.outside:  # A workspace that it was given earlier.
+            self.has_workspace = not moved.failure and not moved.value.outside
+            if self.has_workspace:  # It has its own way to those bytes.
                 return None
-            is_attributed = not moved.failure
+            is_attributed |= not moved.failure
         return outside_view.claim(nearest.view, nearest.name, damage, nearest.declared, is_attributed)
 
     def try_gaps(self) -> tuple[bool, Claim | None]:

@@ -97,23 +97,34 @@ def with_other_bytes(call: ForeignCall, argument: Argument, span: range, sign: i
 
 def can_move(call: ForeignCall, storage: range) -> bool:
     """Whether every address that the call has of this storage can be changed."""
+
+    def is_movable(argument: Argument) -> bool:
+        if argument.route == "tensor":
+            return argument.object is not None and hasattr(sys.modules["torch"], argument.view.dtype)
+        return bool(argument.word) or type(argument.object) is int
+
     inside = [argument for argument in call.arguments if argument.view.data in storage]
-    return all(a.view.storage == storage and (a.word or type(a.object) is int) for a in inside)
+    return all(argument.view.storage == storage and is_movable(argument) for argument in inside)
 
 
 def with_moved_storage(call: ForeignCall, storage: range) -> Trial:
-    """What is written through an argument moves along. What is written through an address kept earlier does not."""
+    """What is written through an argument moves along. What is written through anything kept earlier does not."""
     shift = _core.sandbox_place(storage.start, storage.stop, True) - storage.start
-    inside = [argument for argument in call.arguments if argument.view.storage == storage]
-    for word in {argument.word for argument in inside if argument.word}:
-        place = word + shift if word in storage else word  # A table of pointers may itself have moved.
-        memory.write_word(place, int.from_bytes(_core.memory(place, 8), "little") + shift)
-    numbers = {id(argument.object): argument.address + shift for argument in inside if not argument.word}
-    views = [
-        dataclasses.replace(view, data=view.data + shift, base=view.base + shift) if view.storage == storage else view
-        for view in (argument.view for argument in call.arguments)
-    ]
-    return run(call, views, numbers)
+    views, replacements, words = [argument.view for argument in call.arguments], {}, set()
+    for index, argument in enumerate(call.arguments):
+        view = argument.view
+        if view.storage != storage:
+            continue
+        views[index] = dataclasses.replace(view, data=view.data + shift, base=view.base + shift)
+        if argument.route == "tensor":  # A new one, because a tensor that was kept shares its storage object.
+            replacements[id(argument.object)] = _like(argument, views[index])
+        elif argument.word:  # A table of pointers may itself have moved.
+            words.add(argument.word + shift if argument.word in storage else argument.word)
+        else:
+            replacements[id(argument.object)] = argument.address + shift
+    for word in words:
+        memory.write_word(word, int.from_bytes(_core.memory(word, 8), "little") + shift)
+    return run(call, views, replacements)
 
 
 def with_other_gaps(call: ForeignCall, suspects: Sequence[Argument]) -> Trial:
@@ -172,7 +183,8 @@ def _like(argument: Argument, view: View) -> Any:
     if argument.route == "array":
         return sys.modules["numpy"].ndarray(view.sizes, argument.object.dtype, buffer)
     elements = view.storage_bytes // view.itemsize
-    tensor = torch.frombuffer(buffer, dtype=getattr(torch, view.dtype), count=elements)[: view.numel].view(view.sizes)
+    flat = torch.frombuffer(buffer, dtype=getattr(torch, view.dtype), count=elements)
+    tensor = flat.as_strided(view.sizes, view.steps, view.info.offset)
     if argument.route == "dlpack":
         return torch.utils.dlpack.to_dlpack(tensor)
     original = argument.object
