@@ -156,8 +156,11 @@ PyObject *hook_storage_address(Invocation *invocation) {
 PyObject *hook_storage_move(Invocation *invocation) {
   Thread *thread = invocation->thread;
   Call *call = call_push(thread, CALL_QUIET, invocation, invocation_name(invocation), frame_current());
-  if (call && torch_layout.tensor_type)
-    metadata_note_resize(FIELD_AT(void *, invocation->self, storage_object), call_site(call));
+  if (call && torch_layout.tensor_type) {
+    const void *storage = FIELD_AT(void *, invocation->self, storage_object);
+    metadata_note_resize(storage, call_site(call));
+    readout_move(arena_find_live(*storage_data(storage)));
+  }
   PyObject *result = invoke(invocation);
   if (call && call_reopen(thread, invocation)) call_pop(thread);
   return result;

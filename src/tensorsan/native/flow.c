@@ -91,15 +91,15 @@ static bool find_suspects(Thread *thread, const Operator *operator, Flow *flow) 
   FOR_OPERANDS (operand, flow) {
     Block *block = operand->block.block;
     Use use = operand->use;
-    if (!has_mark(block) || (use == USE_OVERWRITE && covers(block, &operand->view))) continue;
-    bool reads_all = computes_with_all(use) || is_added_to(operator, operand) ||
-                     (use == USE_MOVE && operator->flags & OPERATOR_POINTWISE);
+    if (!has_mark(block)) continue;
+    bool copies_all =
+        operator->flags & (OPERATOR_POINTWISE | OPERATOR_REARRANGES) && !(operator->flags & OPERATOR_GATHERS);
+    bool reads_all = computes_with_all(use) || is_added_to(operator, operand) || (use == USE_MOVE && copies_all);
     bool is_source = reads_all || use == USE_MOVE || use == USE_SELECT;
     /* A copy of a buffer that was never touched is no reason to bring the buffer into memory. */
     bool fills = reads_all && (use != USE_MOVE || span_bytes(view_span(&operand->view)) <= ACCUMULATOR_BYTES);
-    View nothing = view_of_bytes(block->data, 0);
-    poison_prepare(thread, block, fills || use == USE_OVERWRITE ? &operand->view : &nothing,
-                   fills ? POISON_TO_READ : POISON_TO_WRITE);
+    bool is_part = use == USE_OVERWRITE && !covers(block, &operand->view);
+    poison_prepare(thread, block, &operand->view, fills ? POISON_TO_READ : is_part ? POISON_TO_WRITE : POISON_TO_WAIT);
     any |= operand->is_suspect = is_source && (poison_remains(block) || block->life.shadow);
   }
   return any;
@@ -306,7 +306,7 @@ static void pass_flags(const Operator *operator, View flags, Mark mark, const Ta
   if (!dependence_fit(operator, &flags, &target->view)) return;
   View sound = poison_is_nan(target->block, &target->view) ? flags_new(&target->view) : (View){0};
   if (sound.data) {
-    pattern_flag(&target->view, target->block->life.poisoned_as, &sound);
+    pattern_flag(&target->view, target->view.dtype, &sound);
     Cursor flag = cursor_on(&flags);
     for (size_t i = 0; i < sound.storage_bytes; i++, cursor_next(&flag)) sound.data[i] = *flag.at && !sound.data[i];
   }
@@ -331,10 +331,11 @@ static void pass_converted(const Operator *operator, Flow *flow, const Target *t
 static void blame_accumulation(Thread *thread, const Target *target) {
   Life *life = &target->block->life;
   const View *view = &target->view;
-  if (!life->poisoned_as || life->poison.mark.cause || life->from_numpy || life->shared_with_numpy ||
+  const DType *dtype = life->poisoned_as;
+  if (!dtype || life->poison.mark.cause || life->from_numpy || life->shared_with_numpy ||
       span_bytes(view_span(view)) > ACCUMULATOR_BYTES || life->poison.is_lazy || !poison_scan_is_due(target->block))
     return;
-  if (pattern_find(view, view_span(view), life->poisoned_as, PATTERN_COMPUTED))
+  if (pattern_find(view, view_span(view), dtype, PATTERN_COMPUTED))
     life->poison.mark = mark_computed(thread, life->poison.mark, target->block, view);
 }
 

@@ -86,7 +86,7 @@ static void shadow_output(const Argument *output, const View *differing, Mark ma
   if (!block || view_numel(&output->view) != view_numel(differing)) return;
   View flags = flags_new(&output->view);
   if (!flags.data) return;
-  if (poison_is_nan(block, &output->view)) pattern_flag(&output->view, block->life.poisoned_as, &flags);
+  if (poison_is_nan(block, &output->view)) pattern_flag(&output->view, output->view.dtype, &flags);
   bool has_kept_nan = false; /* As a running maximum does, which nothing compares greater than. */
   for (size_t i = 0; i < flags.storage_bytes; i++) {
     has_kept_nan |= differing->data[i] && flags.data[i];

@@ -41,20 +41,21 @@ void poison_pass_on(Block *block, const View *view, const DType *dtype, Mark mar
 
 typedef struct {
   Block *block;
+  const DType *dtype;
   const View *view;
   bool needs_whole_page;
 } Filling;
 
 static void fill_span(Span span, void *context) {
-  Block *block = ((Filling *)context)->block;
-  pattern_fill_as(span, block->life.poisoned_as, numpy_sees(block));
-  block->life.poison.witness = 0;
+  const Filling *filling = context;
+  pattern_fill_as(span, filling->dtype, numpy_sees(filling->block));
+  filling->block->life.poison.witness = 0;
 }
 
 void poison_fill(Block *block, size_t offset, const DType *dtype, const Site *origin, bool is_wanted) {
   if (offset >= block->size) return;
   Span span = {block->data + offset, block->data + block->size};
-  Filling filling = {.block = block};
+  Filling filling = {.block = block, .dtype = dtype};
   poison_mark(block, dtype, origin);
   if (span_bytes(span) <= (is_wanted ? HANDED_BYTES : LAZY_BYTES)) return fill_span(span, &filling);
   /* The pages at the ends hold canaries or old contents, and lazy filling needs whole ones. */
@@ -85,7 +86,8 @@ static bool is_page_used(Span page, void *context) {
 }
 
 static void fill_late(Block *block, const View *view, PoisonNeed need, bool is_private) {
-  Filling filling = {block, view, !is_private};
+  Filling filling = {block, block->life.poisoned_as, view, !is_private};
+  if (!filling.dtype) return;
   Span span = view_span(view), around = is_private ? block_span(block) : span;
   if (need == POISON_TO_WRITE && view_is_solid(view)) { /* The pages between these two will be written whole. */
     untouched_fill((Span){span.start, span.start + 1}, around, is_page_used, fill_span, &filling);
@@ -109,7 +111,7 @@ void poison_prepare(Thread *thread, Block *block, const View *view, PoisonNeed n
   bool is_cheap = bytes >= LAZY_BYTES && view_is_solid(view) && need == POISON_TO_READ;
   life->poison.was_handed |= need == POISON_TO_HAND_OVER;
   lock(&fill_lock);
-  if (need == POISON_TO_HAND_OVER && (!is_first_handed || bytes > HANDED_BYTES)) {
+  if (need == POISON_TO_WAIT || (need == POISON_TO_HAND_OVER && (!is_first_handed || bytes > HANDED_BYTES))) {
     /* Whole pages that the call leaves out are found when they are read. */
   } else if (may_be_written(thread, block) || (!is_private && !view_is_solid(view))) {
     if (need == POISON_TO_READ) event_unchecked(LARGE, "other code may be writing to them, so they were not marked");
@@ -138,7 +140,9 @@ static void visit_touched(const Block *block, Span span, SpanVisitor visit, void
 static void quieten_span(Span span, void *context) {
   const DType *dtype = context;
   View part = view_of_elements(span.start, span_bytes(span), dtype);
-  if (pattern_find(&part, span, dtype, PATTERN_UNTOUCHED)) nans_replace(&part, NAN_UNTOUCHED, NAN_COMPUTED);
+  /* Other NaNs give away packed bytes, some of which match by chance and must not change. */
+  NanSorts sorts = nans_in(&part);
+  if (sorts & NAN_UNTOUCHED && !(sorts & NAN_OTHER)) nans_replace(&part, NAN_UNTOUCHED, NAN_COMPUTED);
 }
 
 void poison_quieten(Block *block, const View *view) {
@@ -222,10 +226,11 @@ Bad poison_examine(Block *block, const View *view, bool with_pattern) {
 
 size_t poison_count(Block *block, const View *view) {
   poison_prepare(thread_current(), block, view, POISON_TO_READ);
+  const DType *dtype = block->life.poisoned_as;
   Bad bad = poison_examine(block, view, true);
   size_t count = bad.extent == EXTENT_ALL ? (size_t)view_numel(view)
                  : bad.flags.data         ? flags_count(&bad.flags)
-                 : bad.extent             ? pattern_count(view, block->life.poisoned_as, NULL)
+                 : bad.extent && dtype    ? pattern_count(view, dtype, NULL)
                                           : 0;
   flags_free(&bad.flags);
   return count;

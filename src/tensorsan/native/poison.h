@@ -15,7 +15,13 @@ void poison_pass_on(Block *block, const View *view, const DType *dtype, Mark mar
 void poison_release(Block *block);
 void poison_after_fork(void);
 
-typedef enum { POISON_TO_WRITE, POISON_TO_READ, POISON_TO_HAND_OVER } PoisonNeed;
+typedef enum {
+  POISON_TO_WRITE,
+  POISON_TO_READ,
+  POISON_TO_HAND_OVER, /* To foreign code. */
+  POISON_TO_WAIT,      /* Nothing is filled, but another thread that is filling finishes first. */
+} PoisonNeed;
+
 /* Fills the pages that were left, as far as the running call is about to touch them anyway. */
 void poison_prepare(Thread *thread, Block *block, const View *view, PoisonNeed need);
 /* Makes the view fit for NumPy, which warns of arithmetic on a signalling NaN. */

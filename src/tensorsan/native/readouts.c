@@ -44,6 +44,13 @@ void readout_storage(Thread *thread, Block *block, const View *view) {
     harm_check(thread, HARM_SAVED, block, view);
 }
 
+void readout_move(Block *block) {
+  const DType *dtype = block ? block->life.poisoned_as : NULL;
+  if (!dtype) return;
+  View whole = view_of_elements(block->data, block->size, dtype);
+  poison_quieten(block, &whole);
+}
+
 static bool read_tensor(PyObject *object, View *view) {
   if (tensor_read(tensor_of(object), view) != TENSOR_PLAIN || !view_fits(view)) return false;
   /* Memory outside the arena may have been freed, which is for another check to say. */

@@ -335,3 +335,25 @@ def unknown_operator_that_only_copies():
     x = torch.ops.aten._test_parallel_materialize(padded(False), 1)
     y = torch.ops.aten._test_functorch_fallback(x, x)
     assert "tensor" in repr(y) and y[:3].sum() == 120
+
+
+@legal
+def shared_memory_seen_by_numpy():
+    warnings.simplefilter("error")
+    x = padded(False).share_memory_().numpy()
+    assert (x * 2).astype(np.float64)[:3].sum() == 240
+
+
+@legal
+def packed_bytes_beside_padding():
+    torch.manual_seed(0)
+    packed, x = torch.randint(0, 256, (400_000,), dtype=torch.uint8), torch.empty(220_000, dtype=torch.float16)
+    x[:200_000] = packed.view(torch.float16)
+    assert x.clone().numpy()[:200_000].tobytes() == x.numpy()[:200_000].tobytes() == packed.numpy().tobytes()
+
+
+@faulty("uninitialized-read")
+def large_and_joined_first(fixed):
+    x = torch.empty(100, 10_000)
+    x[: None if fixed else 50], x[60:] = 1, 1
+    torch.cat([x, x]).sum().item()  # CULPRIT
