@@ -28,10 +28,16 @@ def is_compatible(dtype: str, itemsize: int, declared: Declared) -> bool:
 def check(view: View, name: str, declared: Declared) -> Claim | None:
     if not view.numel or is_compatible(view.dtype, view.itemsize, declared):
         return None
+    advice = f"convert it first with `x = x.to(torch.{declared.family}{8 * declared.size})`, or correct the declaration"
+    # Checksums, radix sorts and rounding routines take floats as unsigned words, and mean to.
+    may_want_bits = "float" in view.dtype and declared.size == view.itemsize and declared.name.startswith(("c_u", "u"))
+    if may_want_bits:
+        advice = f"if it works on the bits, pass `x.view(torch.int{8 * declared.size})`; if not, {advice}"
     return Claim(
         "dtype-mismatch",
         f"{CALL} takes {name} as `{declared.name} *`, but is given {article(view)} tensor",
         "in this call",
-        f"convert it first, with `x = x.to(torch.{declared.family}{8 * declared.size})`, or correct the declaration",
+        advice,
         view,
+        is_note=may_want_bits,
     )

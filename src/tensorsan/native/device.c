@@ -9,6 +9,7 @@
 #include "patch.h"
 #include "saved.h"
 #include "signals.h"
+#include "torch_state.h"
 #include "verdict.h"
 
 #define MAX_TENSORS 48
@@ -276,7 +277,7 @@ void device_operator_end(Thread *thread, Call *call, Values outputs) {
   Gathered gathered;
   begin(&gathered, call, device->operator_end);
   const Call *caller = call > thread->stack && call[-1].frame == call->frame ? call - 1 : NULL;
-  gathered.call.is_empty = call->operator->flags & OPERATOR_EMPTY;
+  gathered.call.is_empty = call->operator->flags & OPERATOR_EMPTY && !torch_fills_empty();
   gathered.call.is_own = !caller || call_is_foreign(caller);
   gathered.on_device = !is_foreign && call->used_device;
   for (const Value *output = outputs.start; output < outputs.end; output++) {

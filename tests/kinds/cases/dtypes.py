@@ -6,7 +6,7 @@ import cffi
 import numpy as np
 import torch
 from support import build
-from support.cases import faulty, legal
+from support.cases import faulty, legal, noted
 
 FLOATS = ctypes.POINTER(ctypes.c_float)
 
@@ -93,3 +93,10 @@ def view_of_another_dtype():
     x = torch.zeros(8, dtype=torch.float64)
     x.data_ptr()
     declared("total", FLOATS)(ctypes.cast(x.view(torch.float32).data_ptr(), FLOATS), 0, 16)
+
+
+@noted("dtype-mismatch", "`c_uint *`")
+def floats_as_unsigned_words(fixed):
+    x, words = torch.ones(8), ctypes.POINTER(ctypes.c_uint32)
+    x = x.view(torch.int32) if fixed else x
+    declared("total", words)(ctypes.cast(x.data_ptr(), words), 0, 8)  # CULPRIT

@@ -340,3 +340,14 @@ def backward_with_noise():
     loss = function(lambda x, grad: grad * int.from_bytes(os.urandom(3), "little"))(x).sum()
     x.data.add_(1)  # CULPRIT
     loss.backward()
+
+
+@faulty("undeclared-mutation")
+def backward_that_raises_on_the_changed_values(fixed):
+    x = torch.zeros(4, requires_grad=True)
+    loss = function(lambda x, grad: grad[x.long()])(x).sum()
+    x.data.add_(0 if fixed else 9)  # CULPRIT
+    try:
+        loss.backward()
+    except IndexError:
+        os.kill(os.getpid(), 0)  # A copy of the process must not get this far.
