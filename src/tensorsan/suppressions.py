@@ -58,7 +58,10 @@ def _values(finding: Finding, field: str) -> list[str | None]:
 
 def _path_matches(path: str, glob: str, project: str) -> bool:
     """A glob matches the whole path or its last parts; the folders above the project do not count as parts."""
-    whole = os.path.abspath(path)
+    try:
+        whole = os.path.abspath(path)
+    except OSError:  # The working folder was removed.
+        whole = os.path.join(project, path)
     glob += "*" if glob.endswith("/") else ""
     if glob.startswith(("./", "../")):
         names = [os.path.relpath(whole, project), os.path.relpath(os.path.realpath(whole), os.path.realpath(project))]

@@ -13,6 +13,7 @@ def take_addresses():
         other.data_ptr()
 
 threading.Thread(target=take_addresses, daemon=True).start()
+sys.setswitchinterval(0.2)  # The other thread keeps the GIL until it needs the back end's lock.
 print("buffered")
 library.paint(image.data_ptr(), 30, 40, False, kit.stream())
 """

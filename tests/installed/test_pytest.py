@@ -231,6 +231,9 @@ def test_a_report_outside_the_project_does_not_hide_its_settings(installed, tmp_
     report = tmp_path_factory.mktemp("reports") / "report.json"
     for _ in range(2):
         assert "1 passed" in installed.check("python", "-m", "pytest", "--tensorsan", "--tensorsan-json", report)
+    assert "1 passed" in installed.check(
+        "python", "-m", "pytest", PYTEST_ADDOPTS=f"--tensorsan --tensorsan-json {report}"
+    )
 
 
 def test_a_report_does_not_replace_a_test(installed):

@@ -139,3 +139,11 @@ def test_any_document_is_refused_by_name_or_usable(project, lines):
         assert str(error).startswith("s.toml")
     else:
         assert not suppressions.matches(stale_pointer())
+
+
+def test_a_working_folder_that_was_removed(project):
+    (project / "s.toml").write_text('[[suppress]]\nfile = "<string>"\n[[suppress]]\nfile = "./a.py"')
+    suppressions = Suppressions.load(["s.toml"])
+    os.chdir(".git")
+    os.rmdir(project / ".git")
+    assert [suppressions.matches(stale_pointer(name)) for name in ("<string>", "<stdin>")] == [True, False]

@@ -11,7 +11,7 @@
 #include "logfile.h"
 #include "recorder.h"
 
-#define FLUSH_SECONDS 1
+#define FLUSH_SECONDS 3
 #define MAX_VARIABLES 1024 /* They go on a signal handler's stack. */
 #define DESCRIPTORS_FREED 32
 

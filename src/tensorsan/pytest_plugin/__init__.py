@@ -21,12 +21,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]:
-    if any(str(word).startswith("--tensorsan-") for word in early_config.invocation_params.args):
+    given = vars(early_config.known_args_namespace)
+    if any(given.get(f"tensorsan_{name}") for name in ("suppress", "json", "sarif", "html")):
         from tensorsan.pytest_plugin.arguments import join_misleading_files
 
         join_misleading_files(early_config)
     # Before conftest.py makes its tensors, and before pytest captures the standard streams.
-    _start(early_config, vars(early_config.known_args_namespace))
+    _start(early_config, given)
     yield
 
 

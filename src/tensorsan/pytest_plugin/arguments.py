@@ -7,6 +7,7 @@ file. So the second run of `--tensorsan-json /tmp/report.json` would look in /tm
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,20 +28,26 @@ def own_command(arguments: Sequence[str]) -> list[str] | None:
 
 def join_misleading_files(config: pytest.Config) -> None:
     """Starts pytest anew with `OPTION=FILE`. Nothing of the project's has run yet."""
-    given, here = config.invocation_params.args, config.invocation_params.dir
-    joined: list[str] = []
-    advice = ""
-    for word in map(str, given):
-        if joined and joined[-1] in FILE_OPTIONS and os.path.exists(word) and not _is_below(word, here):
-            advice = joined[-1] = f"{joined[-1]}={word}"
-        else:
-            joined.append(word)
-    if not advice:
+    given, here = list(map(str, config.invocation_params.args)), config.invocation_params.dir
+    added = shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
+    joined, joined_added = _join(given, here), _join(added, here)
+    if not (changed := [word for word in joined + joined_added if word not in given + added]):
         return
     if command := own_command(given):
         sys.stdout.flush()
-        os.execv(command[0], [*command[: -len(given)], *joined])
-    print(f"tensorsan: pytest may have looked for its settings beside that file; write {advice}", file=sys.stderr)
+        variables = os.environ | ({"PYTEST_ADDOPTS": shlex.join(joined_added)} if added else {})
+        os.execve(command[0], [*command[: len(command) - len(given)], *joined], variables)
+    print(f"tensorsan: pytest may have looked for its settings beside that file; write {changed[0]}", file=sys.stderr)
+
+
+def _join(words: Sequence[str], here: Path) -> list[str]:
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1] in FILE_OPTIONS and os.path.exists(word) and not _is_below(word, here):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def _is_below(path: str, folder: Path) -> bool:

@@ -85,7 +85,7 @@ def is_same_file(first: str, second: str) -> bool:
 class Destination:
     """Where an output goes. Making one checks that it can be written without loss, and changes nothing."""
 
-    def __init__(self, name: str, kind: str = "explain") -> None:
+    def __init__(self, name: str, kind: str) -> None:
         self.name, self.kind = expand_placeholders(name), kind
         inherited = re.fullmatch(r"/(?:dev|proc/self)/fd/([0-9]{1,9})", self.name)
         # Opening these by name would truncate a file that the shell redirected them to.

@@ -12,6 +12,7 @@ from tensorsan import options
 from tensorsan.finding import Unchecked
 
 LONGEST_COMMAND = 80
+THREADS_PER_LOOK = 300
 # A Python that has loaded none of these has no tensor or array.
 ARRAY_LIBRARIES = (b"/libtorch_python.", b"/_multiarray_umath")
 # It waits a while for more clients, and runs none of the program's code.
@@ -26,11 +27,14 @@ class Family:
         self._root = root
         self._log_name = os.fsencode(os.path.realpath(log))
         self._judged: set[tuple[int, bytes]] = set()
+        self._debt = 0  # Each thread costs a read, so a job with thousands is looked at less often.
         self.unwatched: list[Unchecked] = []
 
     def inspect(self, started: Collection[int]) -> None:
         """Notes the Pythons that are not watched. Those in `started` have said at some time that they are."""
-        for pid in _descendants(self._root):
+        self._debt = max(self._debt - THREADS_PER_LOOK, 0)
+        for pid, threads in () if self._debt else _descendants(self._root):
+            self._debt += threads
             with contextlib.suppress(OSError):
                 status = _read(pid, "stat").rpartition(b")")[2].split()
                 program = pid, status[STACK_FIELD]  # An exec moves the stack.
@@ -82,11 +86,13 @@ def _read(pid: int, name: str) -> bytes:
     return Path(f"/proc/{pid}/{name}").read_bytes()
 
 
-def _descendants(pid: int) -> Iterator[int]:
+def _descendants(pid: int) -> Iterator[tuple[int, int]]:
+    """Each with its number of threads."""
     waiting = [pid]
     while waiting:
-        yield (pid := waiting.pop())
-        for thread in _threads(pid):
+        threads = _threads(pid := waiting.pop())
+        yield pid, len(threads)
+        for thread in threads:
             with contextlib.suppress(OSError):
                 waiting += map(int, _read(pid, f"task/{thread}/children").split())
 
