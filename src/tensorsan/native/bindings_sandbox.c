@@ -62,6 +62,8 @@ static const char *obstacle_of(int status) {
       return "slow";
     case SANDBOX_INTERRUPTED:
       return "interrupted";
+    case -SIGKILL:
+      return "killed";
     default:
       return NULL;
   }

@@ -2,7 +2,9 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
+#include <unistd.h>
 
 #include "patch.h"
 
@@ -25,7 +27,6 @@ static unsigned long handling_thread;
 static FastFunction set_handler;
 static PyCFunction get_handler;
 static void *real_set_async_exception = PyThreadState_SetAsyncExc;
-static int alarm_pauses;
 static struct itimerval paused_alarm;
 
 static Shield *shield_of(unsigned long thread) {
@@ -91,7 +92,6 @@ static void after_fork(void) {
   for (Shield *shield = shields; shield < shields + shield_count; shield++)
     if (shield->thread != PyThread_get_thread_ident()) shield->depth = 0;
   sigemptyset(&put_off);
-  alarm_pauses = 0;
 }
 
 void interrupts_install(void) {
@@ -153,13 +153,17 @@ bool interrupts_are_urgent(void) {
                                (sigismember(&put_off, SIGINT) > 0 || sigismember(&put_off, SIGTERM) > 0));
 }
 
+/* The main thread is the one that sets alarms and hears them, and it must not see a paused one. */
+static bool has_alarm(struct itimerval *alarm) {
+  return syscall(SYS_gettid) == getpid() && !getitimer(ITIMER_REAL, alarm) && timerisset(&alarm->it_value);
+}
+
 void interrupts_pause_alarm(void) {
-  if (alarm_pauses++ || getitimer(ITIMER_REAL, &paused_alarm) || !timerisset(&paused_alarm.it_value)) return;
-  setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_sec = FAR_SECONDS}, &paused_alarm);
+  if (has_alarm(&(struct itimerval){0}))
+    setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_sec = FAR_SECONDS}, &paused_alarm);
 }
 
 void interrupts_resume_alarm(void) {
   struct itimerval now;
-  if (!alarm_pauses || --alarm_pauses || getitimer(ITIMER_REAL, &now)) return;
-  if (now.it_value.tv_sec > FAR_SECONDS / 2) setitimer(ITIMER_REAL, &paused_alarm, NULL);
+  if (has_alarm(&now) && now.it_value.tv_sec > FAR_SECONDS / 2) setitimer(ITIMER_REAL, &paused_alarm, NULL);
 }

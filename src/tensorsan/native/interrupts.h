@@ -18,6 +18,6 @@ bool interrupts_are_urgent(void);
 /* Stands in for PyThreadState_SetAsyncExc. */
 int interrupts_set_async_exception(unsigned long thread, PyObject *exception);
 
-/* Between these two, the program's alarm does not run down: its time-outs are for its own work. They nest. */
+/* Between these two, the program's alarm does not run down: its time-outs are for its own work. */
 void interrupts_pause_alarm(void);
 void interrupts_resume_alarm(void);

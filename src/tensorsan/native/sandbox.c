@@ -60,6 +60,12 @@ void sandbox_signal_mask(sigset_t *mask) {
     sigdelset(mask, *number);
 }
 
+/* If memory runs out, the kernel is to end the copy and not the program. */
+static void volunteer_for_oom(void) {
+  int score = open("/proc/self/oom_score_adj", O_WRONLY);
+  if (score >= 0) confine_bypass(SYS_write, score, (long)"1000", 4, 0), close(score);
+}
+
 static void enter(pid_t parent, int output, const Span *keep, size_t keep_count) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(0);
@@ -68,6 +74,7 @@ static void enter(pid_t parent, int output, const Span *keep, size_t keep_count)
   settings.sandboxed = true;
   if (!is_confined && !confine_descriptors(output)) _exit(SANDBOX_UNAVAILABLE);
   show_life();
+  if (!is_confined) volunteer_for_oom();
   if (!is_confined && (!confine_memory(keep, keep_count) || !confine_system_calls())) _exit(SANDBOX_UNAVAILABLE);
   prctl(PR_SET_DUMPABLE, 0); /* Unlike RLIMIT_CORE, this also keeps a crash from the system's crash reporter. */
   sigset_t mask;

@@ -44,6 +44,8 @@ def _track_held(call: ForeignCall) -> None:
     for held in [_held[id(value)] for value in objects if id(value) in _held and not given]:
         if len(held) <= MAX_HELD:  # With some left out, a write to one of those would seem to be outside every view.
             call.arguments += [argument for argument in held.values() if _is_alive(argument)]
+        else:
+            _core.unchecked(f"the memory that was bound for {call.name}", f"there are more than {MAX_HELD} buffers")
     for holder in filter(_is_native_object, objects[:2] if given else ()):
         if len(_held) >= MAX_HOLDERS:
             del _held[next(iter(_held))]

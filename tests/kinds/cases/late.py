@@ -2,12 +2,15 @@
 
 import ctypes
 import mmap
+import os
 import tempfile
 
 import numpy as np
 import torch
 from support import build, kernels
 from support.cases import faulty, legal, unchecked
+
+from tensorsan.watch.replay import sandbox, schedule
 
 lib, plain = kernels.load("effects.c"), build.plain()
 STEPS, BAD_STEP = 40, 21
@@ -121,3 +124,19 @@ def neighbour_in_one_mapping_is_written_too():
     for is_bad in steps(False):
         plain.twice(first.fill_(is_bad).data_ptr(), second.data_ptr(), 9)
     assert second.sum() == 0
+
+
+@legal
+@unchecked("earlier repeats took too long")
+def function_whose_repeats_are_long():
+    schedule.LONG_SECONDS = schedule.ALL_LONG_SECONDS = -1
+    for x in (torch.zeros(9), torch.zeros(10)):
+        lib.fill_window(x.data_ptr(), 0, 9)
+
+
+@legal
+@unchecked("a repeat of the call took too long")
+def repeat_that_never_ends():
+    sandbox.Child.outcome.__defaults__ = (0.1,)  # Seconds.
+    x = torch.zeros(9)
+    lib.linger_in_copy(x.data_ptr(), os.getpid(), 10**9)

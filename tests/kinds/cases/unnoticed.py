@@ -137,7 +137,7 @@ def no_child_to_wait_for():
     assert seen == []
 
 
-def during_repeat(action):
+def during_repeat(action, milliseconds=200):
     """Has another thread act while a call is being repeated."""
     x, children = torch.zeros(9), f"/proc/self/task/{threading.get_native_id()}/children"
     has_returned = threading.Event()
@@ -151,7 +151,7 @@ def during_repeat(action):
 
     (thread := threading.Thread(target=act)).start()
     try:
-        lib.linger_in_copy(x.data_ptr(), os.getpid(), 200)
+        lib.linger_in_copy(x.data_ptr(), os.getpid(), milliseconds)
     finally:
         has_returned.set()
         thread.join()
@@ -249,3 +249,33 @@ def call_with_threads_of_its_own():
     x = torch.zeros(9)
     lib.fill_on_threads(x.data_ptr(), 9, 3)
     assert x.sum() == 9
+
+
+@legal
+@unchecked("lacks its arguments' memory")
+def memory_that_no_child_inherits():
+    page = mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE)
+    page.madvise(mmap.MADV_DONTFORK)
+    x = torch.frombuffer(page, dtype=torch.float32)
+    lib.fill_window(x.data_ptr(), 0, 9)
+    assert x.sum() == 9
+
+
+@legal
+def size_of_an_open_file():
+    x = torch.ones(9)
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(DATA)
+        assert lib.last_by_file_size(x.data_ptr(), file.fileno()) == 1
+
+
+@legal
+@unchecked("was killed")
+def copy_that_is_killed():
+    children = f"/proc/self/task/{threading.get_native_id()}/children"
+
+    def kill_copies():
+        with open(children) as listing:
+            os.kill(int(listing.read().split()[0]), signal.SIGKILL)
+
+    during_repeat(kill_copies, 5000)

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -159,3 +160,8 @@ void fill_to_kept_end(float *x) {
 }
 
 void fill_range(float *begin, float *end) { keep_end(end), fill_to_kept_end(begin); }
+
+double last_by_file_size(const float *x, int64_t descriptor) {
+  struct stat file;
+  return fstat(descriptor, &file) ? -1 : x[file.st_size / 4 - 1];
+}

@@ -46,7 +46,9 @@ def examine(call: ForeignCall) -> Claim | None:
             if outcome.fault and (missed := _missed_storage(storages, outcome)):
                 claim = _of_argument(call, *missed, outcome.fault)
                 return claim and _unless_misled(call, storages, missed[0], claim)
-    if outcomes[-1].failure and not outcomes[0].failure:
+    if outcomes[0].failure and outcomes[0].told is None:
+        _skip(call, "a copy of the process lacks its arguments' memory")
+    elif outcomes[-1].failure and not outcomes[0].failure:
         _skip(call, "it fails on data that is not aligned")
     return None
 

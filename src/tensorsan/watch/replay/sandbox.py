@@ -25,6 +25,7 @@ OBSTACLES = {
     "stuck": ("the call waits for something, such as a thread, that a copy of the process lacks", True),
     "refused": (REACHES_OUTSIDE, False),
     "slow": ("a repeat of the call took too long", False),
+    "killed": ("the copy of the process was killed, as happens when memory runs out", False),
     "interrupted": ("the program was interrupted during a repeat", True),
 }
 
