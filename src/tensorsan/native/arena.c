@@ -121,14 +121,6 @@ static void count_small_block(size_t size, int change) {
   if (arena_is_small(size)) atomic_store_explicit(&small_blocks, arena_small_blocks() + change, memory_order_relaxed);
 }
 
-/* The program may set a limit at any time. This runs only beside other system calls, or for a large block. */
-static void notice_byte_limit(void) {
-  size_t limit = settings.sandboxed ? byte_limit : pages_byte_limit();
-  if (limit == byte_limit) return;
-  byte_limit = limit;
-  spare_bytes = limit == SIZE_MAX ? SIZE_MAX : pages_bytes_left() / SPARE_SHARE;
-}
-
 /* Exact up to 16 pages, then eight classes for each doubling. */
 static unsigned size_class_of(size_t pages, size_t *capacity) {
   int shift = pages <= 16 ? 0 : 63 - __builtin_clzl(pages - 1) - 3;
@@ -229,7 +221,7 @@ static bool fit_body(Block *block, size_t body_bytes) {
   return true;
 }
 
-/* This splits the mapping that the slot shares, so it is only for a limit on memory. */
+/* This splits the mapping that the slot shares, so it is only for huge blocks and for a limit on memory. */
 static void unmap_closed_slot(Block *block) {
   if (block->is_unmapped || munmap(block->slot.start, span_bytes(block->slot))) return;
   block->is_unmapped = true;
@@ -243,7 +235,7 @@ static void close_body(Block *block) {
   block->has_huge_pages = false;
   if (block->fence == FENCE_HOLE)
     open_holes--;
-  else if ((idle_bytes += bytes) > spare_bytes / 2)
+  else if ((idle_bytes += bytes) > spare_bytes / 2 || bytes >= HUGE_BLOCK)
     unmap_closed_slot(block);
 }
 
@@ -293,6 +285,27 @@ static void release_oldest_quarantined(void) {
   add_to_free(block);
 }
 
+/* What we hold back belongs to the program. */
+static void give_back_memory(void) {
+  while (quarantined.last) release_oldest_quarantined();
+  trim_pool(0);
+  for (size_t i = 0; spare_bytes != SIZE_MAX && i < count_of(&touching.table); i++) {
+    Block *block = entry_of(&touching.table, i);
+    if (!span_bytes(block->body)) unmap_closed_slot(block);
+  }
+}
+
+/* The program may set a limit at any time. This runs only beside other system calls, or for a large block. */
+static void notice_byte_limit(void) {
+  size_t limit = settings.sandboxed ? byte_limit : pages_byte_limit();
+  if (limit == byte_limit) return;
+  byte_limit = limit;
+  spare_bytes = limit;
+  if (limit == SIZE_MAX) return;
+  give_back_memory();
+  spare_bytes = pages_bytes_left() / SPARE_SHARE;
+}
+
 /* Without a fence, a tail of canaries has to fit as well. */
 static size_t body_bytes_for(Fence fence, size_t size) {
   return round_up(size + (fence == FENCE_NONE ? UNFENCED_TAIL : 0), page_size);
@@ -317,16 +330,6 @@ static Block *take_slot(size_t size, bool huge_pages) {
   if (fit_body(block, block->fence == FENCE_NONE ? body_bytes : round_up(size, page_size))) return block;
   add_to_free(block);
   return NULL;
-}
-
-/* What we hold back belongs to the program. */
-static void give_back_memory(void) {
-  while (quarantined.last) release_oldest_quarantined();
-  trim_pool(0);
-  for (size_t i = 0; spare_bytes != SIZE_MAX && i < count_of(&touching.table); i++) {
-    Block *block = entry_of(&touching.table, i);
-    if (!span_bytes(block->body)) unmap_closed_slot(block);
-  }
 }
 
 Block *arena_allocate(Request request) {

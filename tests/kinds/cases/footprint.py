@@ -17,6 +17,7 @@ from support.cases import faulty, legal, unchecked
 lib = build.plain()
 OWNER = str(build.build("owner.cpp", "c++", "-fno-builtin"))
 MB = 1 << 20
+ARRAY_FLAGS, OWNS_DATA = 64, 4  # Where they are in a PyArrayObject, and NPY_ARRAY_OWNDATA.
 HOARD = 12_000  # More small tensors than get a page each.
 
 
@@ -130,6 +131,17 @@ def under_a_limit_on_data():
     fill_up_under(resource.RLIMIT_DATA, 5)
 
 
+@legal
+def under_a_limit_that_comes_late():
+    limit = status(0) + 800 * MB
+    for size in (MB, 2 * MB):
+        arrays = [np.zeros(size, np.uint8) for _ in range(1500)]
+        del arrays
+    resource.setrlimit(resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
+    np.zeros(5 * MB, np.uint8)
+    mmap.mmap(-1, 600 * MB, flags=mmap.MAP_PRIVATE).close()
+
+
 @faulty("out-of-bounds-read")
 def overread_among_many_tensors_under_a_limit(fixed):
     resource.setrlimit(resource.RLIMIT_AS, (status(0) + 2000 * MB, resource.RLIM_INFINITY))
@@ -166,6 +178,23 @@ def result_over_the_stack_of_a_caller():
     sums = []
     ctypes.CDLL(OWNER).with_local(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(use))
     assert sums == [6]
+
+
+@legal
+def data_that_native_code_takes_over_and_frees():
+    for free in (ctypes.CDLL(OWNER).by_free, ctypes.CDLL(None).free):
+        array = np.ones(40)
+        flags = ctypes.c_int.from_address(id(array) + ARRAY_FLAGS)
+        flags.value &= ~OWNS_DATA
+        assert not array.flags.owndata
+        free(ctypes.c_void_p(array.ctypes.data))
+
+
+@legal
+def borrowed_memory_freed_through_the_tensor_s_address():
+    for _ in range(3):
+        x = torch.frombuffer((ctypes.c_float * 32).from_address(lib.make_buffer(32)), dtype=torch.float32)
+        lib.drop_buffer(x.data_ptr())
 
 
 @legal
