@@ -215,21 +215,55 @@ static bool forget_overwritten(Flow *flow) {
   return any;
 }
 
+static bool clear_suspects(Flow *flow) {
+  FOR_OPERANDS (operand, flow) operand->is_suspect = false;
+  return false;
+}
+
+/* A buffer equals its copy whatever their unwritten parts hold, so our NaNs must not make them differ. */
+static bool are_copies(Thread *thread, const Operand *a, const Operand *b) {
+  Block *blocks[] = {a->block.block, b->block.block};
+  if (!blocks[0] || !blocks[1] || a->view.dtype != b->view.dtype) return false;
+  for (int i = 0; i < 2; i++) { /* One that was saved and loaded has the pattern, and no mark. */
+    const Block *other = blocks[!i];
+    if (blocks[i]->life.shadow || (blocks[i]->life.poisoned_as && blocks[i]->life.poison.mark.cause)) return false;
+    if (!blocks[i]->life.poisoned_as && other->life.poisoned_as)
+      poison_mark(blocks[i], other->life.poisoned_as, other->life.poison.mark.origin);
+  }
+  View second = b->view;
+  if (!view_broadcast(&second, &a->view)) return false;
+  Cursor x = cursor_on(&a->view), y = cursor_on(&second);
+  for (int64_t left = view_numel(&a->view); left--; cursor_next(&x), cursor_next(&y))
+    if (memcmp(x.at, y.at, a->view.dtype->itemsize)) return false;
+  if (!poison_is_nan(blocks[0], &a->view) || !poison_is_in(blocks[0], &a->view)) return true;
+  bool is_defused = poison_defuse(thread, blocks[0], &a->view);
+  return is_defused && (poison_defuse(thread, blocks[1], &b->view) || !poison_is_in(blocks[1], &b->view));
+}
+
+static void read_out(Thread *thread, Flow *flow) {
+  Operand *first = flow->operands;
+  if (flow->count == 2 && (first[0].is_suspect || first[1].is_suspect) && are_copies(thread, first, first + 1)) return;
+  FOR_OPERANDS (operand, flow) {
+    const View *view = &operand->view;
+    bool is_nan = dtype_has_nans(view->dtype) && view_numel(view) == 1 && nans_in(view);
+    if (operand->is_suspect || (is_nan && !harm_is_under(FILE_FORMATS)))
+      harm_check(thread, HARM_READ_OUT, operand->block.block, view);
+  }
+}
+
 bool flow_start(Thread *thread, Call *call, Values inputs) {
   const Operator *operator = call->operator;
   Flow *flow = operator->flags & OPERATOR_COMPOSITE ? NULL : open_flow(call, inputs);
   if (!flow) return false;
   bool has_suspects = find_suspects(thread, operator, flow);
-  if (operator->flags & OPERATOR_READS_OUT || has_suspects) {
-    FOR_OPERANDS (operand, flow) {
-      bool is_nan = dtype_has_nans(operand->view.dtype) && view_numel(&operand->view) == 1 && nans_in(&operand->view);
-      if (!operand->is_suspect && !is_nan) continue;
-      /* Formatting takes a tensor apart with many operators, none of which is the program's use of it. */
-      bool is_formatted = harm_is_under(FILE_FORMATS);
-      if (is_formatted ? operand->is_suspect : operator->flags & OPERATOR_READS_OUT)
-        harm_check(thread, is_formatted ? HARM_FORMATTED : HARM_READ_OUT, operand->block.block, &operand->view);
-      if (is_formatted || operator->flags & OPERATOR_READS_OUT) has_suspects = operand->is_suspect = false;
-    }
+  if (has_suspects && harm_is_under(FILE_FORMATS)) {
+    /* Formatting takes a tensor apart with many operators, none of which is the program's use of it. */
+    FOR_OPERANDS (operand, flow)
+      if (operand->is_suspect) harm_check(thread, HARM_FORMATTED, operand->block.block, &operand->view);
+    has_suspects = clear_suspects(flow);
+  } else if (operator->flags & OPERATOR_READS_OUT) {
+    read_out(thread, flow);
+    has_suspects = clear_suspects(flow);
   }
   if (has_suspects) {
     apply_rules(thread, operator, flow, inputs);

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import builtins
 import functools
+import os
 import sys
 from typing import Any
 
@@ -12,19 +13,20 @@ from tensorsan.watch import _core
 
 # Python code that reads values without the program's results depending on them, or that saves them.
 ROLES = {
-    "torch._tensor_str": _core.FILE_FORMATS,
-    "numpy._core.arrayprint": _core.FILE_FORMATS,
-    "numpy.core.arrayprint": _core.FILE_FORMATS,
-    "torch.jit._trace": _core.FILE_TRACES,
-    "torch.serialization": _core.FILE_SAVES,
+    ("torch", "_tensor_str.py"): _core.FILE_FORMATS,
+    ("numpy", "_core/arrayprint.py"): _core.FILE_FORMATS,
+    ("numpy", "core/arrayprint.py"): _core.FILE_FORMATS,
+    ("torch", "jit/_trace.py"): _core.FILE_TRACES,
+    ("torch", "_subclasses/schema_check_mode.py"): _core.FILE_TRACES,
+    ("torch", "serialization.py"): _core.FILE_SAVES,
 }
 
 
 def watch() -> None:
-    """Call this once torch is imported, which imports all of these that are installed."""
-    for name, role in ROLES.items():
-        if path := getattr(sys.modules.get(name), "__file__", None):
-            _core.know_file(role, path)
+    """Call this once torch is imported, which imports NumPy if that is installed."""
+    for (package, file), role in ROLES.items():
+        if path := getattr(sys.modules.get(package), "__file__", None):
+            _core.know_file(role, os.path.join(os.path.dirname(path), file))
     _core.wrap(builtins.print, "print", "print()")
     atexit.register(_end_reproducer)
     if numpy := sys.modules.get("numpy"):

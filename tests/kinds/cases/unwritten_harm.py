@@ -357,3 +357,27 @@ def large_and_joined_first(fixed):
     x = torch.empty(100, 10_000)
     x[: None if fixed else 50], x[60:] = 1, 1
     torch.cat([x, x]).sum().item()  # CULPRIT
+
+
+@legal
+def half_filled_buffer_equals_its_copy():
+    for dtype in (*FLOATS, torch.int64):
+        x, file = padded(False, dtype=dtype), io.BytesIO()
+        torch.save(x, file)
+        assert torch.equal(torch.load(io.BytesIO(file.getvalue())), x)
+        x = padded(False, dtype=dtype)
+        assert torch.allclose(x.clone(), x) and torch.equal(x, x)
+
+
+@faulty("uninitialized-read", "aten::allclose")
+def compared_with_what_it_should_be(fixed):
+    torch.allclose(padded(fixed), padded(True))  # CULPRIT
+
+
+@legal
+def output_argument_in_opcheck():
+    @torch.library.custom_op("harm::ones_into", mutates_args=["out"])
+    def ones_into(out: torch.Tensor) -> None:
+        out.fill_(1)
+
+    torch.library.opcheck(ones_into, (torch.empty(4),), test_utils="test_schema")

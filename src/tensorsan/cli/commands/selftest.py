@@ -30,6 +30,7 @@ def run(args: argparse.Namespace) -> int:
     from dataclasses import asdict
 
     from tensorsan.finding import Unchecked
+    from tensorsan.report.json_format import to_data
     from tensorsan.report.wording import printable
     from tensorsan.selftest import trial
 
@@ -62,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     caught = sum(not result.failed for result in planted)
     say()
     for gap in unchecked:
-        say(f"unchecked: {gap.what}: {gap.why}")
+        say(f"unchecked: {gap}")
     say(f"tensorsan: {caught} of {len(planted)} planted bugs were caught")
     if destination := output.destinations.get("json"):
         data = {
@@ -70,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
             "versions": versions,
             "devices": {device: machine.devices[device] for device in devices},
             "results": [asdict(result) for result in results],
-            "unchecked": [asdict(gap) for gap in unchecked],
+            "unchecked": to_data(list(unchecked)),
         }
         destination.write(json.dumps(data, indent=2) + "\n")
     return 0 if caught == len(planted) else EXIT_FAILED
