@@ -24,7 +24,7 @@ def test_keep_going_reports_each_error_and_finishes(tmp_path):
 
 
 def test_light_sees_overruns_and_says_what_it_does_not(tmp_path):
-    run = sanitized(tmp_path, "--light", write(tmp_path, f"import torch\ntorch.empty(3).sum()\n{OVERRUN}"))
+    run = sanitized(tmp_path, "--light", write(tmp_path, f"import torch\ntorch.empty(3).sum().item()\n{OVERRUN}"))
     assert run.places == [("out-of-bounds-write", 5)]
     assert "light mode" in run.unchecked
 
@@ -65,7 +65,7 @@ def test_enable_raises_and_the_process_goes_on(tmp_path):
         thread = threading.Thread(target=attempt, args=[lambda: released * 3])
         thread.start(), thread.join()
         del old
-        torch.empty(2).sum()
+        torch.empty(2).sum().item()
         print(*[(f.kind, f.count, f.culprit.line) for f in tensorsan.findings()][::3])
     """
     run = plain(tmp_path, write(tmp_path, source))
@@ -138,7 +138,7 @@ def test_an_unknown_torch_turns_checks_off_and_says_so(tmp_path, part):
         layouts.{part} = unknown
         import ctypes, torch
         x = torch.empty(16)
-        x.sum()
+        x.sum().item()
         ctypes.memset(x.data_ptr(), 0, 80)
     """
     run = sanitized(tmp_path, write(tmp_path, source))
