@@ -24,3 +24,4 @@ def test_io_binding(tmp_path):
     """
     run = sanitized(tmp_path, write(tmp_path, source))
     assert run.places == [("strides-ignored", 15), ("dtype-mismatch", 8)], run.err
+    assert [finding["severity"] for finding in run.report["findings"]] == ["note", "warning"]

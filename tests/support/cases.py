@@ -23,7 +23,7 @@ from pathlib import Path
 CASE_SECONDS = 120
 
 
-def faulty(kind, says="", also=()):
+def faulty(kind, says="", also=(), severity=None):
     return lambda function: function
 
 
@@ -47,6 +47,7 @@ class Case:
     kind: str | None = None
     says: str = ""
     also: tuple = ()
+    severity: str | None = None  # If it is not the kind's usual one.
     is_note: bool = False
     gap: str | None = None
 
@@ -100,6 +101,8 @@ def run_cases(path, modes=(), environment=None):
 
 def judge(case, outcomes, stops=True):
     """Asserts that a case's runs came out as its decorators say."""
+    from tensorsan.finding import KINDS
+
     if True in case.runs:
         assert outcomes[case.name, True] == (0, []), outcomes[case.name, True]
     if case.gap:
@@ -113,6 +116,7 @@ def judge(case, outcomes, stops=True):
     assert findings if case.is_note else serious, f"missed, with exit code {code} and {findings}"
     first, *others = serious or findings
     assert first.kind == case.kind, first
+    assert case.is_note or first.severity == (case.severity or KINDS[case.kind]), first
     assert first.culprit.line in case.culprit_lines, first
     assert case.says in first.message, first
     assert first.help

@@ -58,7 +58,8 @@ class Run:
 
     def first_finding(self, kind: str) -> Finding | None:
         for finding in self.report.findings:
-            if finding.severity != "note" and finding.culprit and finding.culprit.function == kind.replace("-", "_"):
+            functions = [frame.function for frame in (finding.culprit, *finding.callers) if frame]
+            if finding.severity != "note" and kind.replace("-", "_") in functions:
                 return finding
         return None
 

@@ -81,7 +81,7 @@ def padding_of_pitched_rows():
     lib.fill(rows.data_ptr(), 0, 24, 0)  # CULPRIT
 
 
-@faulty("write-outside-view", "outside")
+@faulty("write-outside-view", "outside", severity="warning")
 def column_cleared_through_its_address(fixed):
     column = matrix()[:, 1]
     column = column.clone() if fixed else column

@@ -52,7 +52,7 @@ def slice_of_an_array(fixed):
     typed.Painter().paint(values[5:15], 10 if fixed else 11)  # CULPRIT
 
 
-@faulty("write-outside-view", "outside")
+@faulty("write-outside-view", "outside", severity="warning")
 def tile_with_the_wrong_pitch(fixed):
     image = matrix(8, 10)
     lib.fill_tile(image[2:5, 3:7].data_ptr(), 3, 4, 10 if fixed else 4)  # CULPRIT

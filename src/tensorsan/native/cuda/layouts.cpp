@@ -191,20 +191,18 @@ std::optional<bool> follows_strides(const Launch& launch, Replay& replay, const 
   return real[kApart] > dense[kApart] + dense[kUnread] ? std::optional(true) : std::nullopt;
 }
 
-// Whether, along some dimension, a slice of `from` goes to the same slice of `to` and nowhere else.
-bool keeps_slices(Replay& replay, const Images& baseline, const Suspect& from, const Suspect& to, bool as_dense) {
+// Whether a slice of `from` goes to the same slice of `to` and nowhere else.
+bool keeps_slice(Replay& replay, const Images& baseline, const Suspect& from, const Suspect& to, int dim,
+                 bool as_dense) {
   const auto is_target = [&](const Image& image) { return image.block == to.pointer->block.get(); };
   const size_t target = std::find_if(baseline.begin(), baseline.end(), is_target) - baseline.begin();
-  for (int dim = 0; dim < from.view.ndim && from.view.ndim <= kDimensionsTried; ++dim) {
-    const Images results = from.view.sizes[dim] > 1 ? with_other_slices(replay, from, dim, as_dense, true) : Images{};
-    bool changed[2] = {false, false};
-    if (results.empty()) continue;
-    for_each_in_slices(to.view, dim, as_dense, [&](Address at, bool is_second) {
-      changed[is_second] |= memcmp(baseline[target].at(at), results[target].at(at), to.view.dtype->itemsize) != 0;
-    });
-    if (changed[true] && !changed[false]) return true;
-  }
-  return false;
+  const Images results = with_other_slices(replay, from, dim, as_dense, true);
+  if (results.empty()) return false;
+  bool changed[2] = {false, false};
+  for_each_in_slices(to.view, dim, as_dense, [&](Address at, bool is_second) {
+    changed[is_second] |= memcmp(baseline[target].at(at), results[target].at(at), to.view.dtype->itemsize) != 0;
+  });
+  return changed[true] && !changed[false];
 }
 
 // Whether the kernel matches the view's elements with those of a contiguous tensor of the same shape by where they
@@ -217,8 +215,10 @@ bool pairs_in_memory_order(const Launch& launch, Replay& replay, const Images& b
       continue;
     const Suspect partner{&pointer, *pointer.view};
     for (const auto& [from, to] : {std::pair(&suspect, &partner), std::pair(&partner, &suspect)})
-      if (keeps_slices(replay, baseline, *from, *to, true) && !keeps_slices(replay, baseline, *from, *to, false))
-        return true;
+      for (int dim = 0; dim < view.ndim && view.ndim <= kDimensionsTried; ++dim)
+        if (view.sizes[dim] > 1 && keeps_slice(replay, baseline, *from, *to, dim, true) &&
+            !keeps_slice(replay, baseline, *from, *to, dim, false))
+          return true;
   }
   return false;
 }
