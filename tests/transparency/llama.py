@@ -5,7 +5,7 @@ import warnings
 
 import torch
 import torch.distributed as dist
-from digests import show
+from digests import digest, show
 from transformers import LlamaConfig, LlamaForCausalLM
 
 SIZES = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2}
@@ -47,7 +47,10 @@ warnings.simplefilter("ignore")
 torch.set_num_threads(1)
 if sys.argv[1] == "sharded":
     dist.init_process_group("gloo")
-    show("weights", sharded)
+    torch.manual_seed(0)
+    weights = digest(sharded())
+    if dist.get_rank() == 0:
+        print("weights", weights)
     dist.barrier()
     dist.destroy_process_group()
 else:

@@ -24,8 +24,8 @@ def test_sharded_with_clipping(tmp_path):
     plain = programs.plain(tmp_path, *torchrun(), LLAMA, "sharded", GLOO_SOCKET_IFNAME="lo")
     run = programs.sanitized(tmp_path, *torchrun(), LLAMA, "sharded", GLOO_SOCKET_IFNAME="lo")
     assert_quiet(run)
-    assert plain.out.count("weights") == 2
-    assert sorted(run.out.replace("weights", " ").split()) == sorted(plain.out.replace("weights", " ").split())
+    assert plain.out.startswith("weights"), plain.err
+    assert run.out == plain.out
 
 
 def test_compiled_with_a_cold_and_a_warm_cache(tmp_path):
