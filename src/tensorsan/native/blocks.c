@@ -14,17 +14,19 @@
 #define BLOCKS_PER_MAKER 1024
 
 static _Atomic uint32_t held_by_maker[4096];
+Thread *_Atomic blocks_onlooker;
 
 static uint16_t maker_of(const Birth *birth) {
   uint64_t hash = mix_text(site_number(birth->made), birth->made_by ? birth->made_by : "");
   return (uint16_t)(1 + hash % (COUNT(held_by_maker) - 1));
 }
 
-/* A record takes more memory than a scalar, so torch's own operators do without it. */
+/* A record takes more memory than a scalar, so torch's and NumPy's own operators do without it. */
 static bool may_adopt(void) {
   Thread *thread = thread_if_known();
   const Call *call = thread ? call_running(thread, frame_current()) : NULL;
-  return !call || call_is_foreign(call) || call->kind == CALL_QUIET;
+  if (call && call_is_foreign(call)) return true;
+  return (!call || call->kind == CALL_QUIET) && !(thread && thread == blocks_onlooker);
 }
 
 static char *pack(Request request, const Birth *birth) {

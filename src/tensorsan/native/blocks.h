@@ -13,6 +13,13 @@ void block_free(Block *block);
 /* For an address in the arena that is freed, but that `block_of` does not know. */
 void block_report_bad_free(void *data);
 
+/* The thread whose lookups need give no packed allocation a block, or NULL. If another thread takes its place, they do
+ * again, which only costs memory. */
+extern Thread *_Atomic blocks_onlooker;
+static inline void blocks_set_onlooker(Thread *thread) {
+  atomic_store_explicit(&blocks_onlooker, thread, memory_order_relaxed);
+}
+
 /* Takes the dtype and shape from the first view of it. A view of only a part gives a flat shape. */
 void block_describe(Block *block, const View *view);
 /* Its address has got out, so it is worth protecting once it is freed. `how` must be a permanent string. */

@@ -1,7 +1,10 @@
 #include "wrappers.h"
 
 #include "abi.h"
+#include "blocks.h"
 #include "events.h"
+#include "exposure.h"
+#include "numpy_flow.h"
 #include "patch.h"
 #include "recorder.h"
 #include "verdict.h"
@@ -39,7 +42,9 @@ void *wrapper_enter(void *a, void *b, void *c, void *d, void *e, size_t index) {
   Invocation invocation = {.thread = thread, .wrapper = &wrappers[index], .self = a, .registers = {a, b, c, d, e}};
   if (!thread || thread->muted) return invoke(&invocation);
   read_arguments(&invocation);
+  blocks_set_onlooker(invocation.wrapper->only_looks ? thread : NULL);
   PyObject *result = recorder_on ? recorder_call(&invocation) : invocation.wrapper->hook(&invocation);
+  blocks_set_onlooker(NULL);
   if (thread->pending && invocation.wrapper->style != STYLE_SET_ITEM) {
     PyObject *exception = verdict_settle(thread);
     if (!exception) return result;
@@ -67,13 +72,18 @@ PyObject *invocation_as_python(const Invocation *invocation) {
   return Py_BuildValue("NNN", function, args, kwargs);
 }
 
+static bool only_looks(Hook hook) {
+  return hook == hook_ufunc || hook == hook_array_write || hook == hook_array_copy || hook == hook_array_empty ||
+         hook == hook_tensor_read || hook == hook_to_list;
+}
+
 static bool wrap_word(void **word, CallStyle style, int flags, Hook hook, const char *name) {
   if ((size_t)((char *)*word - abi_thunks) < THUNK_COUNT * THUNK_BYTES) return true;
   if (wrapper_count == THUNK_COUNT)
     event_unchecked("calls into some extensions", "the program has too many native functions");
   if (!*word || wrapper_count == THUNK_COUNT || !(name = strdup(name))) return false;
   wrappers[wrapper_count] =
-      (Wrapper){{name, (PyCFunction)*word, flags & ~(METH_STATIC | METH_CLASS), NULL}, style, hook};
+      (Wrapper){{name, (PyCFunction)*word, flags & ~(METH_STATIC | METH_CLASS), NULL}, style, hook, only_looks(hook)};
   return patch_word(word, (void *)(abi_thunks + wrapper_count++ * THUNK_BYTES));
 }
 

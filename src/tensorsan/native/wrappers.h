@@ -15,6 +15,7 @@ typedef struct {
   PyMethodDef original; /* `ml_flags` matters only for STYLE_METHOD. */
   CallStyle style;
   Hook hook;
+  bool only_looks; /* No address gets out through it. */
 } Wrapper;
 
 struct Invocation {

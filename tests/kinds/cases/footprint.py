@@ -77,6 +77,14 @@ def a_hoard_takes_little_memory_and_gives_it_back():
     assert held < 30_000 * 2000 and status(1) - before < held - 30_000 * 800
 
 
+@legal
+def a_hoard_of_arrays_takes_little_memory():
+    _crowd = [np.zeros(1) for _ in range(HOARD)]
+    before = status(1)
+    _hoard = [np.full(4, i) for i in range(40_000)]
+    assert status(1) - before < 40_000 * 550
+
+
 @faulty("out-of-bounds-write", "just past the end of a float32[4] tensor")
 def overrun_in_a_hoard(fixed):
     hoard = [torch.zeros(4) for _ in range(HOARD)]
