@@ -20,7 +20,7 @@ from lint_shapes import DEEP, LONG, USUAL_LENGTH, USUAL_NESTING
 from tensorsan.lint.files import check_file
 
 NOT_PYTHON = ["*.h", "*.hpp", "*.cpp", "*.cu", "*.cuh"]
-MOST_GROWTH = 2.5  # Of the time per word. It would be 1 in line with the size, and 10 with its square.
+MOST_GROWTH = 2  # Of the time per word. It would be 1 in line with the size, and 10 with its square.
 
 
 def seconds_per_word(file, code):

@@ -31,7 +31,7 @@ from tensorsan.lint.source import MOST_DEPTH, TooDeep
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Outer = ChainMap[str, Value]
 
-# Of nested loops, the outer ones are followed for more than one turn; and those inside them, on the first turn only.
+# Of nested loops, the innermost are followed for more than one turn, while those around them are on their first.
 MOST_UNROLLED = 4
 
 
@@ -126,23 +126,27 @@ class Evaluator:
             return [join(*parts)]
         return parts * 2 if len(parts) == 1 and iterable.kind is not Kind.TUPLE else parts
 
-    def turns(self, target: ast.expr, iterable: ast.expr) -> Iterator[None]:
+    def turns(self, loop: ast.AST, target: ast.expr, iterable: ast.expr) -> Iterator[None]:
         """Binds `target` for each turn of a loop."""
         value = self.evaluate(iterable)
         held = f"<loop {id(target)}>"
         self.scope.variables[held] = Value(holds=value.holds)
-        elements = self.elements(value)
+        repeats = self._may_repeat(loop)
+        elements = self.elements(value, repeats)
         outside = self.unrolled
         for turn, element in enumerate(elements):
-            self.unrolled = MOST_UNROLLED if turn else outside + 1
+            self.unrolled = MOST_UNROLLED if turn else outside + repeats
             self.bind(target, element, "is rebound on the next turn of the loop")
             yield
         self.unrolled = outside
         self.scope.variables[held] = None
 
+    def _may_repeat(self, loop: ast.AST) -> bool:
+        return self.unrolled < MOST_UNROLLED and self.module.loops_inside(loop) < MOST_UNROLLED
+
     def again(self, node: ast.expr) -> Value:
         """Its value on a second turn."""
-        if self.unrolled >= MOST_UNROLLED or self.depth > 2 * MOST_UNROLLED:
+        if not self._may_repeat(node):
             return self.values[node]
         outside, self.unrolled = self.unrolled, MOST_UNROLLED
         value = self.evaluate(node)
@@ -243,7 +247,9 @@ class Evaluator:
 
     def _is_used_as_array(self, node: ast.expr, index: Value) -> bool:
         may_select = index.strided or "mask" in index.facts
-        return may_select and writes.used_as_tensor(self.module, self.scope.node, dotted(node), True)
+        return (
+            may_select and writes.strongest_use(self.module, self.scope.node, dotted(node)) >= writes.Use.NO_CONTAINER
+        )
 
     def _lambda(self, node: ast.Lambda) -> Value:
         carried = self.capture(node)
@@ -279,7 +285,7 @@ class Evaluator:
 
     def _results(self, node: Comprehension, loops: list[ast.comprehension]) -> Iterator[Value]:
         if loops:
-            for _ in self.turns(loops[0].target, loops[0].iter):
+            for _ in self.turns(node, loops[0].target, loops[0].iter):
                 for condition in loops[0].ifs:
                     self.addresses.inspect(self.evaluate(condition))
                 yield from self._results(node, loops[1:])

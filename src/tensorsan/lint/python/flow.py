@@ -175,14 +175,14 @@ class Flow:
         self.reachable = self._arrive(end).go_on()
 
     def _for(self, node: ast.For | ast.AsyncFor) -> None:
-        self._loop(node, self.evaluator.turns(node.target, node.iter))
+        self._loop(node, self.evaluator.turns(node, node.target, node.iter))
 
     _asyncfor = _for
 
     def _while(self, node: ast.While) -> None:
         self.addresses.inspect(self.evaluate(node.test))
         counter = ast.copy_location(ast.Name("<turn>", ast.Store()), node)
-        self._loop(node, self.evaluator.turns(counter, ast.Constant(None)))
+        self._loop(node, self.evaluator.turns(node, counter, ast.Constant(None)))
 
     def _loop(self, node: ast.For | ast.AsyncFor | ast.While, turns: Iterable[None]) -> None:
         outer_jumps, before, end = self.jumps, self._meeting().arrive(), self._meeting()

@@ -37,6 +37,7 @@ _MESSAGE = re.compile(r"%[#\d]*[dsxr]|\w \w|[:=] ?$")
 _CASTS = re.compile(
     r"int|cast|uintp|u?int64|c_(void_p|char_p|s?size_t|u?(long|longlong|int64))"
 )  # Python's, NumPy's, cffi's and ctypes'.
+_LOOPS = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.Lambda)
 _TAKES_ADDRESS = re.compile(r"data_ptr|\.ctypes\.data\b")
 
 
@@ -188,6 +189,17 @@ class Module:
             else:
                 pending += ast.iter_child_nodes(node)
         return names - own
+
+    @remembered
+    def loops_inside(self, loop: ast.AST) -> int:
+        """How deep loops nest in a loop; or comprehensions and lambdas in one of those."""
+        deepest, pending = 0, list(ast.iter_child_nodes(loop))
+        for node in pending:
+            if isinstance(node, _LOOPS):
+                deepest = max(deepest, 1 + self.loops_inside(node))
+            elif isinstance(loop, ast.expr) or not isinstance(node, ast.expr | Function):
+                pending += ast.iter_child_nodes(node)
+        return deepest
 
     @remembered
     def is_read_outside(self, scope: ast.AST, name: str) -> bool:

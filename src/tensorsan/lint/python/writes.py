@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import bisect
+import enum
 from collections.abc import Mapping
 
 from tensorsan.lint import rules
@@ -21,6 +22,15 @@ _COPIES = (Cause.SELECTED, Cause.CONVERTED, Cause.COMPUTED)
 _ON_TENSORS = names.ARITHMETIC | names.ACTIVATIONS | names.REDUCTIONS
 _ASKED_OF_TENSORS = names.ONLY_TENSORS | names.WRITES
 _ARITHMETIC = ast.Mult | ast.MatMult | ast.Sub | ast.Div | ast.Pow
+
+
+class Use(enum.IntEnum):
+    """What a use of a variable shows it to be, at least."""
+
+    ANYTHING = 0
+    NO_CONTAINER = 1  # It has a shape, as a module may too.
+    NO_MODULE = 2  # It takes part in arithmetic, as an array may too.
+    TENSOR = 3
 
 
 def check_store(scope: Scope, target: ast.Subscript, base: Value) -> None:
@@ -207,7 +217,8 @@ def _is_tensor(scope: Scope, call: ast.Call, receiver: ast.expr, values: Mapping
     may_be = module.uses_torch and not value.facts & FOREIGN
     if method in names.ONLY_TENSORS or (may_be and _has_a_tensors_arguments(call, values)):
         return True
-    return module.uses_torch and used_as_tensor(module, scope.node, dotted(receiver), method in names.CONVERSIONS)
+    needed = Use.NO_MODULE if method in names.CONVERSIONS else Use.TENSOR
+    return module.uses_torch and strongest_use(module, scope.node, dotted(receiver)) >= needed
 
 
 def _has_a_tensors_arguments(call: ast.Call, values: Mapping[ast.expr, Value]) -> bool:
@@ -221,19 +232,21 @@ def _has_a_tensors_arguments(call: ast.Call, values: Mapping[ast.expr, Value]) -
         return len(call.args) == 1 and isinstance(getattr(call.args[0], "value", None), int | float)
     if method in ("reshape", "view"):  # With a size that is left to be worked out.
         return any(isinstance(size, ast.UnaryOp) and getattr(size.operand, "value", 0) == 1 for size in call.args)
+    if method in ("permute", "softmax", "squeeze") and not (call.args or call.keywords):
+        return False
     are_numbers = all(values.get(given, UNKNOWN).kind in (Kind.NUMBER, Kind.TUPLE) for given in call.args)
     return are_numbers and all(word.arg in ("dim", "dims", "diagonal", "dtype") for word in call.keywords)
 
 
-def used_as_tensor(module: Module, scope: ast.AST, name: str, or_array: bool) -> bool:
-    """Whether the same function does with this variable what only a tensor allows, or only a tensor or an array."""
-    return bool(name) and bool(_uses(module, scope, name.rpartition(".")[2]).get(name, set()) & {False, or_array})
+def strongest_use(module: Module, scope: ast.AST, name: str) -> Use:
+    """Of a variable in the same function."""
+    return max(_uses(module, scope, name.rpartition(".")[2]).get(name, ()) if name else (), default=Use.ANYTHING)
 
 
 @remembered
-def _uses(module: Module, scope: ast.AST, last: str) -> dict[str, set[bool]]:
-    """For each dotted name that ends so: False for a use that takes a tensor, True for one that an array allows."""
-    found: dict[str, set[bool]] = {}
+def _uses(module: Module, scope: ast.AST, last: str) -> dict[str, set[Use]]:
+    """For each dotted name that ends so."""
+    found: dict[str, set[Use]] = {}
     for load in module.index.loads_in(scope, last):
         if module.index.places[load].scope is not scope:
             continue
@@ -242,13 +255,13 @@ def _uses(module: Module, scope: ast.AST, last: str) -> dict[str, set[bool]]:
             call = module.index.parents[use]
             is_called = isinstance(call, ast.Call) and call.func is use and use.attr not in module.methods
             if is_called and (use.attr in _ASKED_OF_TENSORS or use.attr == "dim"):
-                uses.add(False)
+                uses.add(Use.TENSOR)
             elif use.attr in ("shape", "ndim"):
-                uses.add(True)
+                uses.add(Use.NO_CONTAINER)
         elif isinstance(use, ast.BinOp) and isinstance(use.op, _ARITHMETIC):
-            uses.add(True)
+            uses.add(Use.NO_MODULE)
         elif isinstance(use, ast.Call) and use.args and use.args[0] is load:
             package, _, function = module.qualified(use.func).rpartition(".")
             if package == "torch.nn.functional" or (package == "torch" and function in _ON_TENSORS):
-                uses.add(False)
+                uses.add(Use.TENSOR)
     return found
