@@ -49,11 +49,19 @@ static void add_flags(const View *result, const Operand *operand, Gate gate) {
   }
 }
 
-/* As in `x * 0` and `add(a, b, alpha=0)`. */
-static bool is_scaled_by_zero(const Operator *operator, const Flow *flow, Values inputs) {
-  if (operator->flags & (OPERATOR_CHOOSES | OPERATOR_CONVERTS | OPERATOR_DECIDES)) return false;
+/* As in `x * 0`, `x | True`, `add(a, b, alpha=0)` and `x ^ x`. */
+static bool may_be_constant(const Operator *operator, const Flow *flow, Values inputs) {
+  for (const Value *value = inputs.start; value < inputs.end; value++) {
+    bool is_truth = value->tag == torch_layout.tag_bool;
+    if (operator->flags & OPERATOR_ZERO_WINS && (value_is_zero(value) || (is_truth && !value->truth))) return true;
+    if (operator->flags & OPERATOR_TRUE_WINS && !value_is_tensor(value) && !value_is_zero(value)) return true;
+  }
+  if (operator->flags & (OPERATOR_CHOOSES | OPERATOR_CONVERTS) || flow->count < 2) return false;
+  const Operand *first = flow->operands;
+  if (is_read(first + 1) && !first->view.dtype->float_size && view_equal(&first[0].view, &first[1].view))
+    return !(operator->flags & (OPERATOR_ZERO_WINS | OPERATOR_TRUE_WINS));
   for (const Value *value = inputs.start; value < inputs.end; value++)
-    if (value_is_zero(value)) return flow->count > 1 || operator->flags & OPERATOR_ZERO_WINS;
+    if (value_is_zero(value) && !(operator->flags & OPERATOR_DECIDES)) return true;
   return false;
 }
 
@@ -63,7 +71,7 @@ static View pointwise(const Operator *operator, const Flow *flow, Values inputs)
     if (is_read(operand) && !shape_include(&shape, &operand->view)) return NONE;
     if (operator->flags & OPERATOR_BITWISE && !dtype_is_bool(operand->view.dtype)) return NONE;
   }
-  if (is_scaled_by_zero(operator, flow, inputs)) return NONE;
+  if (may_be_constant(operator, flow, inputs)) return NONE;
   FOR_OPERANDS (operand, flow)
     if (operand->bad.extent == EXTENT_ALL && !gate_for(operator, flow, operand).operand) return flags_uniform(true);
   View result = flags_new(&shape);

@@ -178,7 +178,8 @@ static void apply_rules(Thread *thread, const Operator *operator, Flow *flow, Va
   if (flow->flags.data && first->use != USE_MOVE)
     flow->flags_mark = mark_computed(thread, first->bad.mark, first->block.block, &first->view);
   FOR_OPERANDS (operand, flow) {
-    if (operand->bad.extent) defuse(thread, operand, operator->flags & OPERATOR_REJECTS_NAN);
+    if (operand->bad.extent)
+      defuse(thread, operand, operator->flags & OPERATOR_REJECTS_NAN || harm_is_under(FILE_VALIDATES));
     flags_free(&operand->bad.flags);
   }
 }
@@ -262,7 +263,9 @@ bool flow_start(Thread *thread, Call *call, Values inputs) {
       if (operand->is_suspect) harm_check(thread, HARM_FORMATTED, operand->block.block, &operand->view);
     has_suspects = clear_suspects(flow);
   } else if (operator->flags & OPERATOR_READS_OUT) {
-    read_out(thread, flow);
+    /* `one_hot` and the like read values only to check them. */
+    const Call *outermost = call_outermost(thread, call->frame);
+    if (outermost->kind != CALL_OPERATOR || outermost->operator->flags & OPERATOR_READS_OUT) read_out(thread, flow);
     has_suspects = clear_suspects(flow);
   }
   if (has_suspects) {

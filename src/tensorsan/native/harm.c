@@ -6,7 +6,7 @@
 #include "pattern.h"
 #include "verdict.h"
 
-#define FILES_PER_ROLE 4
+#define FILES_PER_ROLE 8
 #define SMALL_VIEW 4096
 
 typedef enum { LEGAL, SUSPECT, PROVEN } Judgement;
@@ -47,7 +47,7 @@ bool harm_is_under(FileRole role) {
     const Site *site = site_at(frame);
     if (site && site->owner != OWNER_RUNTIME) break;
     for (int i = 0; site && i < FILES_PER_ROLE && files[role][i]; i++)
-      if (!strcmp(site->file, files[role][i])) return true;
+      if (starts_with(site->file, files[role][i])) return true;
   }
   return false;
 }
@@ -60,7 +60,7 @@ void harm_judge(Thread *thread, Harm harm, Mark mark, Extent extent, const Block
   if (harm == HARM_SAVED && judgement && extent == EXTENT_PART && block && block->life.made == mark.origin)
     judgement = SUSPECT;
   /* Values whose mark was lost most likely come from a cause that has been named. */
-  if (!judgement || (!mark.origin && has_reported) || harm_is_under(FILE_TRACES)) return;
+  if (!judgement || (!mark.origin && has_reported) || harm_is_under(FILE_VALIDATES)) return;
   bool was_computed = mark.cause;
   if (!(mark = mark_computed(thread, mark, block, view)).cause) return;
   has_event = true;

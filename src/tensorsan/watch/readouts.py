@@ -16,8 +16,12 @@ ROLES = {
     ("torch", "_tensor_str.py"): _core.FILE_FORMATS,
     ("numpy", "_core/arrayprint.py"): _core.FILE_FORMATS,
     ("numpy", "core/arrayprint.py"): _core.FILE_FORMATS,
-    ("torch", "jit/_trace.py"): _core.FILE_TRACES,
-    ("torch", "_subclasses/schema_check_mode.py"): _core.FILE_TRACES,
+    ("torch", "jit/_trace.py"): _core.FILE_VALIDATES,
+    ("torch", "_subclasses/schema_check_mode.py"): _core.FILE_VALIDATES,
+    ("torch", "distributions/"): _core.FILE_VALIDATES,
+    # These two set a layer up from its weights, which may be loaded later.
+    ("torch", "nn/utils/parametrizations.py"): _core.FILE_VALIDATES,
+    ("torch", "ao/"): _core.FILE_VALIDATES,
     ("torch", "serialization.py"): _core.FILE_SAVES,
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import io
 import warnings
 
@@ -381,3 +382,36 @@ def output_argument_in_opcheck():
         out.fill_(1)
 
     torch.library.opcheck(ones_into, (torch.empty(4),), test_utils="test_schema")
+
+
+@legal
+def probe_through_torchs_own_checks():
+    logits = nn.Linear(4, 3)(torch.empty(2, 4))
+    assert F.one_hot(logits.argmax(1), 3).shape == torch.distributions.Normal(logits + 1, 1).sample().shape
+    assert torch.distributions.Categorical(logits=logits).sample().shape == (2,)
+
+
+@faulty("uninitialized-read")
+def sampled_from_and_used(fixed):
+    mean = padded(fixed, rows=0) + 1  # CULPRIT
+    torch.distributions.Normal(mean, 1).rsample().sum().item()
+
+
+@legal
+def layers_set_up_before_they_are_loaded():
+    warnings.simplefilter("ignore")
+    quantize = functools.partial(torch.ao.quantization.quantize_dynamic, qconfig_spec={nn.Linear})
+    for change in (lambda layer: quantize(nn.Sequential(layer)), nn.utils.parametrizations.orthogonal):
+        model, trained = change(nn.utils.skip_init(nn.Linear, 8, 8)), change(nn.Linear(8, 8))
+        model.load_state_dict(trained.state_dict())
+        assert torch.equal(model(torch.ones(1, 8)), trained(torch.ones(1, 8)))
+
+
+@legal
+def integers_cleared_by_arithmetic():
+    a, b, c, d = (torch.empty(8, dtype=dtype) for dtype in (torch.long, torch.long, torch.bool, torch.bool))
+    a *= 0
+    b ^= b
+    c &= False
+    d |= True
+    assert a.sum() == b.sum() == c.sum() == 0 and d.sum() == 8

@@ -36,7 +36,7 @@ _FLAGS = {
     _core.OPERATOR_BITWISE: names("bitwise_and"),
     _core.OPERATOR_DECIDES: _COMPARES | _RANKS - {"amax", "amin"} | names("any all count_nonzero nansum nonzero"),
     _core.OPERATOR_SIZES: names("index masked_select nonzero bincount _unique2 unique_dim unique_consecutive"),
-    _core.OPERATOR_READS_OUT: names("_local_scalar_dense equal allclose"),
+    _core.OPERATOR_READS_OUT: names("_local_scalar_dense item is_nonzero equal allclose"),
     _core.OPERATOR_REJECTS_NAN: names("""
         multinomial binary_cross_entropy poisson histc _linalg_svd linalg_eig linalg_lstsq
     """),

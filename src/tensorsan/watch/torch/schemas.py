@@ -50,7 +50,7 @@ def describe_operator(name: str, overload: str) -> tuple[int, int, int, int, byt
     if rule := RULES.get(name):
         flags |= _core.OPERATOR_LAYOUT_RULE if rule.layouts_only else _core.OPERATOR_RULE
     if namespace == "aten":
-        flags |= 0 if composite else dependence_facts.flags_of(torch, short, overload)
+        flags |= dependence_facts.flags_of(torch, short, overload)
         uses = [_use(short, argument, composite) for argument in schema.arguments]
     else:
         uses = [_core.USE_UNKNOWN] * len(names)
