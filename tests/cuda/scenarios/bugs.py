@@ -600,7 +600,7 @@ def unwritten_at_a_late_step():
     for step in range(30):
         out = torch.empty(32, device="cuda")
         lib.square(x.data_ptr(), out.data_ptr(), 32 if FIXED or step != 21 else 30, stream())  # CULPRIT
-        total = out.sum()  # CULPRIT
+        total = out.sum().item()  # CULPRIT
     return total
 
 

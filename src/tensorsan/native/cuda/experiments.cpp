@@ -64,15 +64,23 @@ void test_unwritten_inputs(const Launch& launch) {
     constexpr uint32_t kOne = 0x3F9D3C57, kOther = 0x46D35A9B;
     Address first = kernels::kNothing;
     const Images one = with_value(kOne, first), again = with_value(kOne, first), other = with_value(kOther, first);
-    if (one.empty() || again.empty() || other.empty() || results_differ(launch, one, again, 0, ignore_nothing)) return;
+    if (one.empty() || again.empty() || other.empty() || results_differ(launch, one, again, 0, ignore_nothing))
+      return unchecked("strides and unwritten inputs of some kernels",
+                       "two runs on the same copies gave different results");
     const auto is_copy = [&](const Image& image, Address at) {
       uint16_t half;
       memcpy(&half, image.at(at / 2 * 2), 2);
       return half == (kOther & 0xFFFF) || half == kOther >> 16;
     };
     if (!results_differ(launch, one, other, 0, is_copy)) continue;
-    report_unwritten(*input->block, *input->view, first, 0, &launch);
-    input->block->unwritten_from = nullptr;
+    Launch affected = launch;  // The core follows the outputs that depend on it.
+    for (Pointer& pointer : affected.pointers) {
+      const auto elsewhere = [&](const Image& image, Address at) {
+        return image.block != pointer.block.get() || is_copy(image, at);
+      };
+      pointer.writes = results_differ(launch, one, other, 0, elsewhere);
+    }
+    report_unwritten(*input->block, *input->view, first, 0, &affected);
   }
 }
 
