@@ -135,7 +135,7 @@ class _Planner:
 
     def _history(self, steps: list[Step]) -> list[Step]:
         """These, and the earlier ones that made or may have written to what they use, and so on back."""
-        found, memories = [], set()
+        found, memories = [], set[Memory]()
         for step in reversed(self.usable):
             if step in steps or memories & {tensor.memory for tensor in step.outputs or step.inputs}:
                 found.append(step)
