@@ -35,3 +35,8 @@ def test_a_correct_program_is_left_alone(name, watched, plain):
     if name.startswith("second_gpu"):
         needs_two_gpus()
     assert_clean(watched[name], plain[name])
+
+
+def test_a_skipped_check_is_counted(watched):
+    gaps = watched["addresses_of_many_rows"].unchecked
+    assert any("more than 16 views" in gap["why"] for gap in gaps), gaps

@@ -37,12 +37,16 @@ def fills_misreading(view: View, damage: range) -> bool:
     return False
 
 
+def is_halo(view: View, damage: range) -> bool:
+    return damage.start < view.span.start and damage.stop > view.span.stop
+
+
 def claim(view: View, name: str, damage: range, is_declared: bool, is_attributed: bool = True) -> Claim | None:
     """`is_declared`: the call had the view's extent. `is_attributed`: it reached these bytes through this view."""
     if view.numel == 1 and not is_declared:  # C's `&x[k]`, which says nothing of how much follows.
         return None
-    is_halo = damage.start < view.span.start and damage.stop > view.span.stop
-    if is_halo:
+    is_on_both_sides = is_halo(view, damage)
+    if is_on_both_sides:
         where, advice = "on both sides of", "check the first and the last index"
     elif not view.is_contiguous:
         where = "outside"
@@ -54,13 +58,13 @@ def claim(view: View, name: str, damage: range, is_declared: bool, is_attributed
         where = "past the end of"
         advice = f"make the call stop at the view's {counted(view.numel, 'element')}, or give it a padded copy"
     message = f"{CALL} wrote {where} {article(view)} view ({name}), into other data in the same storage"
-    is_error = is_attributed and is_declared and not is_halo
+    is_error = is_attributed and is_declared and not is_on_both_sides
     is_note = not is_error and not (is_attributed and fills_misreading(view, damage))
     if not is_attributed:
         message = f"memory {where} {article(view)} view ({name}) changed during {CALL}"
         advice = f"another thread, or an address that native code kept, may have been used on purpose; {SETTLE}"
     elif is_note:
-        meant = "a halo" if is_halo else "an address that only marks where to start"
+        meant = "a halo" if is_on_both_sides else "an address that only marks where to start"
         advice = f"that is right for {meant}; if the call should stay inside the view, {SETTLE}"
     first = (damage.start - view.base) // view.itemsize
     last = (damage.stop - 1 - view.base) // view.itemsize
@@ -85,4 +89,4 @@ def diagnose(scene: Scene) -> Finding | None:
     damage = range(event["address"], event["address"] + event["bytes"])
     view, name = View.of(argument["view"]), words.argument(argument["position"])
     found = claim(view, name, damage, bool(argument.get("declared")), is_attributed=not scene.is_note)
-    return found and scene.claimed(found, scene.block.story("made") if scene.block else [])
+    return scene.claimed(found, scene.block.story("made") if scene.block else []) if found else None

@@ -15,7 +15,7 @@ typedef struct {
 
 /* Native code has this view from now on, and may write to it in any later call. */
 void neighbours_note_handed(Block *block, const View *view);
-/* The call has been seen to write around its arguments without going through them. */
+/* The call has been seen to have a workspace or a halo around its arguments. */
 void neighbours_note_workspace(Arguments *arguments);
 void neighbours_remember(Boundary *boundary);
 void neighbours_compare(const Call *call);

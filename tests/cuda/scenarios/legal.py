@@ -79,6 +79,13 @@ def padding_of_pitched_rows():
     return rows.sum()
 
 
+def addresses_of_many_rows():
+    table, x = zeros(20, 8), ramp(8)
+    for row in table:
+        lib.square(x.data_ptr(), row.data_ptr(), 8, stream())
+    return table.sum()
+
+
 def square_matrix_stored_by_column():
     x, out = ramp(4, 4).t(), zeros(4)
     lib.sums_across(x.data_ptr(), out.data_ptr(), 4, 4, stream())

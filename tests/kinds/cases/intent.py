@@ -75,6 +75,14 @@ def halo_around_a_tensor():
         ext.wrap(grid[1:-1])  # CULPRIT
 
 
+@noted("write-outside-view", "both sides")
+def halo_that_changes_on_one_side_only():
+    grid = torch.zeros(10)
+    for _ in range(12):
+        grid[1] += 1
+        ext.wrap(grid[1:-1])  # CULPRIT
+
+
 @noted("write-outside-view")
 def padding_of_pitched_rows():
     rows = matrix(3, 8)[:, :5]

@@ -18,7 +18,7 @@ from tensorsan.watch.replay.trials import Trial
 
 MAX_SUSPECTS = 6
 
-# For each thread whose current call has been examined: whether it has a workspace around its arguments.
+# For each thread whose current call has been examined: whether it has a workspace or a halo around its arguments.
 _examined: dict[int, bool] = {}
 
 
@@ -97,6 +97,9 @@ class _Examination:
             if self.has_workspace:  # It has its own way to those bytes.
                 return None
             is_attributed |= not moved.failure
+        marked = self.attempt(trials.with_other_margins, nearest.view)
+        if not marked.failure and (wider := marked.value.outside) and outside_view.is_halo(nearest.view, wider):
+            damage, self.has_workspace = wider, True  # The core may see only one side change.
         return outside_view.claim(nearest.view, nearest.name, damage, nearest.declared, is_attributed)
 
     def try_gaps(self) -> tuple[bool, Claim | None]:

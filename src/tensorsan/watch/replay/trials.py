@@ -95,6 +95,14 @@ def with_other_bytes(call: ForeignCall, argument: Argument, span: range, sign: i
     return run(call)
 
 
+def with_other_margins(call: ForeignCall, view: View) -> Trial:
+    """Changes the element on each side of a view, so that a write of the value that was there shows too."""
+    for start in (view.span.start - view.itemsize, view.span.stop):
+        if start in view.storage and start + view.itemsize <= view.storage.stop:
+            _disturb(range(start, start + view.itemsize), view)
+    return run(call)
+
+
 def can_move(call: ForeignCall, storage: range) -> bool:
     """Whether every address that the call has of this storage can be changed."""
 
