@@ -82,7 +82,7 @@ def padding_of_pitched_rows():
 def addresses_of_many_rows():
     table, x = zeros(20, 8), ramp(8)
     for row in table:
-        lib.square(x.data_ptr(), row.data_ptr(), 8, stream())
+        lib.square(x.data_ptr(), ctypes.c_void_p(row.data_ptr()), 8, stream())
     return table.sum()
 
 

@@ -35,7 +35,7 @@ def one_unwritten_element_among_ordinary_nans(fixed):
     values = torch.tensor([float("nan"), float("inf"), -1.0]).bfloat16().repeat(100)
     out = torch.empty_like(values)
     ctypes.memmove(out.data_ptr(), values.data_ptr(), values.nbytes - (0 if fixed else 2))
-    (out * 2).tolist()  # CULPRIT
+    (out > 0).sum().item()  # CULPRIT
 
 
 @legal

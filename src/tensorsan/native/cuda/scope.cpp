@@ -164,7 +164,7 @@ std::optional<View> Scope::add_address(const BlockPtr& block, Address address) {
   if (views.empty() && block->made_at > started_at_ && block->whole.dtype && starts_there(block->whole))
     views = {block->whole};
   if (views.empty() || block->exposures_forgotten) add_unknown(block);
-  if (block->exposures_forgotten) skip("the addresses of more than 16 views of one storage were taken");
+  if (block->exposures_forgotten) skip("the address of a whole storage, or of more than 16 views of it, was taken");
   for (const View& view : views) add({block, view, -1, nullptr, false, true});
   if (views.size() > 1) views = fresh;
   return views.size() == 1 ? std::optional(views[0]) : std::nullopt;
