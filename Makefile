@@ -24,6 +24,7 @@ lint: $(READY) ## Check style and types
 
 bench: $(READY) ## Measure time and peak memory against plain torch
 	$(PYTHON) benchmarks/overhead.py
+	$(PYTHON) benchmarks/memory.py
 	if command -v valgrind >/dev/null; then $(PYTHON) benchmarks/overhead.py tiny_mlp --with valgrind --no-start-up; fi
 
 clean:

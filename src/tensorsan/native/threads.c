@@ -9,6 +9,7 @@
 
 pthread_key_t thread_key;
 _Atomic uint64_t ticks;
+atomic_bool threads_are_many;
 static Thread *_Atomic all_threads; /* Records are reused and never freed, so anyone may walk the list. */
 
 static void retire(void *record) {
@@ -30,6 +31,7 @@ Thread *thread_create(void) {
     thread->in_use = true;
     thread->next = all_threads;
     while (!atomic_compare_exchange_weak(&all_threads, &thread->next, thread)) continue;
+    if (thread->next) threads_are_many = true;
   }
   thread->id = (pid_t)syscall(SYS_gettid);
   thread->calls = GREATER(thread->calls, (uint64_t)thread->id << 40); /* Serial numbers differ between threads. */

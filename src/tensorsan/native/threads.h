@@ -87,6 +87,7 @@ typedef struct Thread {
 
 extern pthread_key_t thread_key;
 extern _Atomic uint64_t ticks;
+extern atomic_bool threads_are_many;
 
 bool threads_init(void);
 Thread *thread_create(void);
@@ -101,8 +102,13 @@ static inline Thread *thread_current(void) {
   return thread ? thread : thread_create();
 }
 
-/* Orders events between threads. */
-static inline uint64_t tick(void) { return atomic_fetch_add_explicit(&ticks, 1, memory_order_relaxed) + 1; }
+/* Orders events between threads. A locked instruction is spent only once there is a second one. */
+static inline uint64_t tick(void) {
+  if (threads_are_many) return atomic_fetch_add_explicit(&ticks, 1, memory_order_relaxed) + 1;
+  uint64_t now = atomic_load_explicit(&ticks, memory_order_relaxed) + 1;
+  atomic_store_explicit(&ticks, now, memory_order_relaxed);
+  return now;
+}
 
 static inline Call *call_top(Thread *thread) { return thread->depth ? &thread->stack[thread->depth - 1] : NULL; }
 

@@ -7,10 +7,8 @@
   for (Thread *other = threads_first(); other; other = other->next) \
     for (Call *call = other->stack, *end = call + (other == (own) ? 0 : other->depth); call < end; call++)
 
-static bool is_only_thread(void) { return !threads_first()->next; }
-
 void writers_note(const Block *block) {
-  if (is_only_thread()) return;
+  if (!threads_are_many) return;
   const Thread *thread = thread_if_known();
   atomic_thread_fence(memory_order_seq_cst); /* Of this and `writers_look`, at least one sees the other. */
   FOR_OTHERS_CALLS(call, thread) {
@@ -28,7 +26,7 @@ static bool may_write(const Call *call, const Block *block) {
 }
 
 void writers_look(const Thread *thread, Arguments *arguments) {
-  if (is_only_thread()) return;
+  if (!threads_are_many) return;
   atomic_thread_fence(memory_order_seq_cst);
   FOR_OTHERS_CALLS(call, thread)
   FOR_ARGUMENTS (argument, arguments)

@@ -38,7 +38,7 @@ def backward_in_cpp_after_a_transpose(fixed):
 def backward_in_cpp_writes_half(fixed):
     x = torch.ones(6, requires_grad=True)
     ext.doubled(x, 0 if fixed else 2).sum().backward()
-    x.grad.sum()  # CULPRIT
+    x.grad.sum().item()  # CULPRIT
 
 
 @legal
