@@ -1,6 +1,6 @@
 /* Bad values are reported where they do harm, and blamed where they began. This keeps what that blame needs.
  *
- * A block's `Mark` says where its bad values come from. flow.c passes marks on through operators, and harm.c reports
+ * A block's `Mark` says where its bad values come from. flow.h passes marks on through operators, and harm.c reports
  * them. Neither knows why a value is bad: poison.c makes marks for unwritten memory, and any other source can. */
 #pragma once
 

@@ -3,7 +3,7 @@
  * A flag is set only where that is certain from the operator's kind. Where the rules do not know, the trail ends. */
 #pragma once
 
-#include "flow.h"
+#include "operands.h"
 
 /* From the `bad` of each operand. The flags have no data if nothing is known to depend on those. */
 View dependence_of_result(const Operator *operator, const Flow * flow, Values inputs);

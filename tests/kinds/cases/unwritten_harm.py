@@ -389,11 +389,12 @@ def probe_through_torchs_own_checks():
     logits = nn.Linear(4, 3)(torch.empty(2, 4))
     assert F.one_hot(logits.argmax(1), 3).shape == torch.distributions.Normal(logits + 1, 1).sample().shape
     assert torch.distributions.Categorical(logits=logits).sample().shape == (2,)
+    assert torch.distributions.Categorical(logits=padded(False)).sample()[:3].max() < 40
 
 
 @faulty("uninitialized-read")
 def sampled_from_and_used(fixed):
-    mean = padded(fixed, rows=0) + 1  # CULPRIT
+    mean = padded(fixed) + 1  # CULPRIT
     torch.distributions.Normal(mean, 1).rsample().sum().item()
 
 
