@@ -33,6 +33,12 @@ def patched(rng, x):
     return x
 
 
+def assigned(rng, x):
+    target = torch.zeros(*x.shape, 2)
+    target[x != 1] = 5
+    return target
+
+
 OPERATORS = [
     lambda rng, x: x.transpose(0, -1),
     lambda rng, x: x.flip(some_dim(rng, x)),
@@ -54,6 +60,7 @@ OPERATORS = [
 # Each loses what the values were, so that a second one might be constant for reasons that no rule can know.
 DECISIONS = [
     lambda rng, x: x != 1,
+    assigned,
     lambda rng, x: (x != 1) & noise(rng, broadcast_shape(rng, x)),
     lambda rng, x: (x != 1) | noise(rng, broadcast_shape(rng, x)),
     lambda rng, x: (x != 1).any(some_dim(rng, x), keepdim=True),

@@ -113,11 +113,12 @@ static View reduction(const Operator *operator, const Operand *operand, Values i
 
 static View copy_of(const View *flags) { return flags->data ? flags_reduce(flags, 0) : NONE; }
 
-static View gathered(const Operator *operator, const Flow *flow, Values inputs) {
+static View by_index(const Operator *operator, const Flow *flow, Values inputs) {
   const Operand *index = NULL;
   FOR_OPERANDS (operand, flow)
     if (operand->is_index) index = operand;
-  if (!index || flow->count != 2 || dtype_is_bool(index->view.dtype)) return NONE;
+  bool puts = operator->flags & OPERATOR_PUTS;
+  if (!index || flow->count != 2 + puts || dtype_is_bool(index->view.dtype) != puts) return NONE;
   /* `x[:, i]` and `index_select(1, i)` have other dimensions in front. */
   Values items = value_items(&inputs.start[index->position]);
   bool is_in_front = items.end - items.start == 1 && (operator->dim < 0 || !inputs.start[operator->dim].integer);
@@ -143,11 +144,12 @@ View dependence_of_result(const Operator *operator, const Flow *flow, Values inp
   if (operator->flags & OPERATOR_ADDS) return copy_of(&flow->operands->bad.flags);
   if (operator->flags & OPERATOR_REDUCES) return reduction(operator, flow->operands, inputs);
   if (is_wholly_bad(operator, flow)) return flags_uniform(true);
-  return operator->flags & OPERATOR_GATHERS ? gathered(operator, flow, inputs) : NONE;
+  return operator->flags & (OPERATOR_GATHERS | OPERATOR_PUTS) ? by_index(operator, flow, inputs) : NONE;
 }
 
 bool dependence_fit(const Operator *operator, View *flags, const View *result) {
-  while (operator->flags & OPERATOR_GATHERS && flags->ndim < result->ndim) flags->sizes[flags->ndim++] = 1;
+  while (operator->flags & (OPERATOR_GATHERS | OPERATOR_PUTS) && flags->ndim < result->ndim)
+    flags->sizes[flags->ndim++] = 1;
   if (operator->flags & OPERATOR_REDUCES && flags->ndim > result->ndim) { /* Without `keepdim`. */
     if (view_numel(flags) != view_numel(result)) return false;
     int64_t stride = 1;

@@ -34,7 +34,8 @@
   FLAG(OPERATOR_SIZES, 23)       /* The size of its result depends on its mask, or else on its first argument. */  \
   FLAG(OPERATOR_READS_OUT, 24)   /* Returns a plain number. */                                                     \
   FLAG(OPERATOR_REJECTS_NAN, 25) /* Raises an error for a NaN. */                                                  \
-  FLAG(OPERATOR_REARRANGES, 26)  /* Each element of its result is a copy of some element of an argument. */
+  FLAG(OPERATOR_REARRANGES, 26)  /* Each element of its result is a copy of some element of an argument. */        \
+  FLAG(OPERATOR_PUTS, 27)        /* Each on the mask at its own place, which says whether it is replaced. */
 
 #define ARGUMENT_USES(USE)                                                            \
   USE(USE_METADATA)   /* Its data is not touched. */                                  \

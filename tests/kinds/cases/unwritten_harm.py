@@ -115,6 +115,14 @@ def mask_decides_a_size(fixed):
     torch.arange(5)[keep]
 
 
+@faulty("uninitialized-read", "aten::lt")
+def mask_decides_what_is_assigned(fixed):
+    winner = torch.zeros(5, 2, dtype=torch.long)
+    is_better = padded(fixed)[:, 0] < 0.5  # CULPRIT
+    winner[is_better] = 1
+    winner.sum().item()
+
+
 @faulty("uninitialized-read", "took its indices from")
 def some_indices_unwritten(fixed):
     F.embedding(padded(fixed, dtype=torch.long), torch.ones(2, 2))  # CULPRIT

@@ -29,6 +29,7 @@ _FLAGS = {
     """),
     _core.OPERATOR_REARRANGES: names("cat stack repeat flip roll index index_select gather take"),
     _core.OPERATOR_GATHERS: names("index index_select gather take embedding nll_loss_forward"),
+    _core.OPERATOR_PUTS: names("index_put _index_put_impl"),
     _core.OPERATOR_CHOOSES: names("where masked_fill"),
     _core.OPERATOR_ZERO_WINS: names("mul logical_and bitwise_and all prod"),
     _core.OPERATOR_TRUE_WINS: names("logical_or bitwise_or any"),
