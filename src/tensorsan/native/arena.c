@@ -47,7 +47,7 @@ ArenaLimits arena_default_limits(void) {
   pages_init();
   /* The kernel hands out neither the middle of the address space nor what follows it until all else is used. So the
    * region needs no reservation, which would count against `ulimit -v`. */
-  uintptr_t top = (uintptr_t)1 << LESSER(64 - __builtin_clzl((uintptr_t)__builtin_frame_address(0)), 47);
+  uintptr_t top = pages_top();
   return (ArenaLimits){
       .hole_slots = SIZE_MAX,
       .slots = 2048 * MIB / page_size, /* The smallest block takes a page. */

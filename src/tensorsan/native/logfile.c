@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "pages.h"
+
 /* Far from the numbers that the program gets, and below 1024, so that the descriptor table stays small. */
 #define HIGH_DESCRIPTOR 1000
 #define SPARE_DESCRIPTORS 8
@@ -88,6 +90,7 @@ off_t logfile_append(const struct iovec *parts, int count) {
 
 static char *map(off_t start, size_t length, void *at) {
   int descriptor = logfile_descriptor(), flags = MAP_SHARED | (at ? MAP_FIXED : 0);
+  if (!at) at = pages_own_address(length);
   char *mapped = descriptor < 0 ? MAP_FAILED : mmap(at, length, PROT_READ | PROT_WRITE, flags, descriptor, start);
   return mapped == MAP_FAILED ? NULL : mapped;
 }

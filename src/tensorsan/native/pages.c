@@ -92,8 +92,18 @@ bool pages_map(char *start, size_t bytes) {
   return map_exactly(start, bytes, READ_WRITE, bytes < LARGEST_UNCLAIMED ? MAP_NORESERVE : 0);
 }
 
+uintptr_t pages_top(void) {
+  return (uintptr_t)1 << LESSER(64 - __builtin_clzl((uintptr_t)__builtin_frame_address(0)), 47);
+}
+
+void *pages_own_address(size_t bytes) {
+  static _Atomic size_t used;
+  size_t offset = atomic_fetch_add(&used, round_up(bytes, (size_t)getpagesize()));
+  return (void *)(pages_top() / 8 * 3 + offset); /* Below the arena, and as far from the kernel's own choices. */
+}
+
 void *pages_table(size_t bytes) {
-  void *table = mmap(NULL, bytes, READ_WRITE, ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void *table = mmap(pages_own_address(bytes), bytes, READ_WRITE, ANONYMOUS | MAP_NORESERVE, -1, 0);
   return table == MAP_FAILED ? NULL : table;
 }
 

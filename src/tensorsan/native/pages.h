@@ -25,6 +25,11 @@ size_t pages_bytes_left(void);
 
 /* Maps zeroed memory exactly at `start`. Never replaces another mapping. */
 bool pages_map(char *start, size_t bytes);
+/* The end of the addresses that the process can use. */
+uintptr_t pages_top(void);
+/* A hint for mmap that keeps a mapping of our own out of the range that the program has just unmapped, where it would
+ * hide a stale address's fault and take its writes. */
+void *pages_own_address(size_t bytes);
 /* Zeroed memory for the core's own tables, or NULL. Only the parts that are touched cost anything. */
 void *pages_table(size_t bytes);
 
