@@ -83,7 +83,10 @@ void *block_make(Request request, Purpose purpose) {
     arena_zero(block);
   }
   block_set_birth(block, &birth);
-  if (call) block->life.made_in = outermost->serial;
+  if (call) {
+    block->life.made_in = outermost->serial;
+    thread->last_made_in = GREATER(thread->last_made_in, outermost->serial);
+  }
   if (is_exposed) block_expose(thread, block, birth.made, birth.made_by);
   return block->data;
 }

@@ -1,5 +1,7 @@
 #include "kernels.h"
 
+#include <math.h>
+
 #include "blocks.h"
 #include "copies.h"
 #include "flow.h"
@@ -28,7 +30,8 @@ static bool start_tensor(Thread *thread, Call *call, const TensorImpl *tensor, U
   View view;
   TensorKind kind = tensor_read(tensor, &view);
   if (kind != TENSOR_PLAIN) return kind == TENSOR_UNDEFINED;
-  Block *block = arena_find_live(view.base);
+  bool needs_block = use != USE_METADATA || call->operator->flags & (OPERATOR_MAY_COPY | OPERATOR_GROWS);
+  Block *block = needs_block ? arena_find_live(view.base) : NULL;
   if (call->operator->flags & OPERATOR_MAY_COPY && !call->copy_source_known)
     call->copy_source = block_ref(block), call->copy_source_known = true;
   if (call->operator->flags & OPERATOR_GROWS && !call->block_count)
@@ -76,6 +79,15 @@ static const Call *direct_caller(Thread *thread, const Call *call) {
   return call > thread->stack && call[-1].frame == call->frame ? call - 1 : NULL;
 }
 
+/* A NaN that is read out may be ours even without a mark. */
+static bool is_nan(const Value *value) {
+  View view;
+  if (!value_is_tensor(value) || tensor_read(value->pointer, &view) != TENSOR_PLAIN || view.dtype->float_size < 4 ||
+      view_numel(&view) != 1 || !view_fits(&view))
+    return false;
+  return view.dtype->float_size == 4 ? isnan(*(const float *)view.data) : isnan(*(const double *)view.data);
+}
+
 void kernel_start(Thread *thread, Call *call, Values inputs) {
   const Operator *operator = call->operator;
   bool plain = true;
@@ -85,7 +97,9 @@ void kernel_start(Thread *thread, Call *call, Values inputs) {
       if (value_is_tensor(item))
         plain &= start_tensor(thread, call, item->pointer, operator_use(operator, inputs, position));
   }
-  if (call->meets_marks || operator->flags & OPERATOR_READS_OUT) call->meets_marks = flow_start(thread, call, inputs);
+  call->meets_marks |=
+      operator->flags & OPERATOR_READS_OUT && !(operator->flags & OPERATOR_COMPOSITE) && is_nan(inputs.start);
+  if (call->meets_marks) call->meets_marks = flow_start(thread, call, inputs);
   /* A wrapper, such as vmap's, is unwrapped further in, and that is where its data is seen. */
   call->opaque = plain && !(operator->flags & OPERATOR_COMPOSITE);
   /* torch's derivatives get their indices from a forward call that has been checked. */
@@ -124,6 +138,7 @@ void kernel_end(Thread *thread, Call *call, Values outputs) {
       saved_recheck(&whole, call_site(call), call->name);
     }
   }
+  if (thread->last_made_in < call_outermost(thread, call->frame)->serial) return; /* Views, or work in place. */
   for (const Value *output = outputs.start; output < outputs.end; output++) {
     Values items = value_items(output);
     for (const Value *item = items.start; item < items.end; item++)

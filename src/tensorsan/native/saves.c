@@ -24,7 +24,7 @@ bool saves_init(void) { return pool || (pool = pages_table(CAPACITY * sizeof *po
 static Save **bucket_of(const void *storage) { return &buckets[mix_pointer(0, storage) % BUCKETS]; }
 static bool is_freed(const Save *save) { return save->block.block && !block_if_live(save->block); }
 
-bool saves_any(const void *storage) { return *bucket_of(storage); }
+bool saves_any(const void *storage) { return count && *bucket_of(storage); }
 
 static void unlink_at(Save **link) {
   Save *save = *link;

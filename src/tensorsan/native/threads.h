@@ -73,7 +73,8 @@ typedef struct Thread {
   bool has_news;      /* Its last event was no repeat. */
   uint64_t active_at; /* In ticks. */
   uint64_t calls, foreign_calls;
-  uint64_t last_ended; /* The serial number of the call that ended last. */
+  uint64_t last_ended;   /* The serial number of the call that ended last. */
+  uint64_t last_made_in; /* And of the latest in which it allocated. */
   int depth;
   BlockRef recent[RECENT_BLOCKS]; /* The last blocks whose address it gave out. */
   unsigned recent_count;
