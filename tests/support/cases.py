@@ -113,7 +113,7 @@ def judge(case, outcomes, stops=True):
     code, findings = outcomes[case.name, False]
     serious = [finding for finding in findings if finding.severity != "note"]
     assert not (case.is_note and serious), serious
-    assert findings if case.is_note else serious, f"missed, with exit code {code} and {findings}"
+    assert findings if case.is_note else serious, ("missed", code, findings, outcomes[case.name, False].unchecked)
     first, *others = serious or findings
     assert first.kind == case.kind, first
     assert case.is_note or first.severity == (case.severity or KINDS[case.kind]), first

@@ -167,7 +167,13 @@ int sandbox_end(Sandbox *sandbox, double *seconds) {
   if (!sandbox->has_ended) confine_bypass(SYS_kill, sandbox->pid, SIGKILL, 0, 0);
   int status = 0;
   struct rusage used = {0};
-  while (wait4(sandbox->pid, &status, __WALL, &used) < 0 && errno == EINTR) continue;
+  /* On a busy machine a child may take long to end, and a copy that slept until then would seem to be stuck. */
+  int options = __WALL | (settings.sandboxed ? WNOHANG : 0);
+  for (long ended, naps = 1; (ended = wait4(sandbox->pid, &status, options, &used)) <= 0; naps++) {
+    if (ended && errno != EINTR) break;
+    if (settings.sandboxed && naps % 16 == 0) show_life();
+    confine_bypass(SYS_ppoll, 0, 0, (long)&(struct timespec){.tv_nsec = 200000}, 0);
+  }
   *seconds = (double)used.ru_utime.tv_sec + (double)used.ru_utime.tv_usec / 1e6;
   if (sandbox->given_up) return sandbox->given_up;
   if (!WIFSIGNALED(status)) return WEXITSTATUS(status);

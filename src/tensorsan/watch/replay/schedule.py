@@ -86,7 +86,7 @@ def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
     seconds_before = sandbox.seconds_used
     _core.pause_alarm(True)
     try:
-        claim = _examine(call, has_layouts)
+        claim = _examine_patiently(call, has_layouts, past)
     except Inconclusive as obstacle:
         past.setbacks += 1
         if obstacle.may_pass and past.setbacks < MAX_SETBACKS:
@@ -101,6 +101,16 @@ def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
     if claim:
         claims.record(claim.about(call.title) if call.title else claim)
     return None
+
+
+def _examine_patiently(call: ForeignCall, has_layouts: bool, past: _History) -> Claim | None:
+    """A stalled machine can make a copy seem stuck once, and this may be the line's only call."""
+    try:
+        return _examine(call, has_layouts)
+    except Inconclusive as obstacle:
+        if past.setbacks or obstacle.why != sandbox.OBSTACLES["stuck"][0]:
+            raise
+    return _examine(call, has_layouts)
 
 
 def _examine(call: ForeignCall, has_layouts: bool) -> Claim | None:
