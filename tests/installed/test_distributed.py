@@ -19,6 +19,7 @@ JOB = """
 """
 
 TRAINING = """
+    import atexit, os, sys
     import torch, torch.distributed as dist
     from torch.distributed import fsdp
     from torch.distributed.device_mesh import init_device_mesh
@@ -57,6 +58,10 @@ TRAINING = """
             print(wrap.__name__, losses)
     dist.barrier()
     dist.destroy_process_group()
+    # Also in plain torch, a gloo thread that drops a tensor while Python shuts down aborts the process.
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(0)
 """
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 

@@ -1,5 +1,7 @@
 """A small Llama, trained with clipping. `sharded` is for torchrun; `compiled` goes through Inductor."""
 
+import atexit
+import os
 import sys
 import warnings
 
@@ -53,6 +55,10 @@ if sys.argv[1] == "sharded":
         print("weights", weights)
     dist.barrier()
     dist.destroy_process_group()
+    # Also in plain torch, a gloo thread that drops a tensor while Python shuts down aborts the process.
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(0)
 else:
     show("weights", compiled)
     print("cache hits:", torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"], file=sys.stderr)
