@@ -8,50 +8,16 @@
 #include "failures.h"
 #include "graphs.h"
 #include "indices.h"
+#include "order_hooks.h"
 #include "pointers.h"
 #include "scope.h"
 
 namespace tensorsan {
 namespace {
 
-enum Audience { kEveryone, kForeign };  // torch's own launches and copies are seen as operators instead.
-
-struct Hook {
-  const char* name;
-  void* replacement;
-  Audience audience;
-  void* original = nullptr;
-  bool in_runtime = false, per_thread = false;
-
-  template <class... Arguments>
-  Status operator()(Arguments... arguments) const {
-    return reinterpret_cast<Status (*)(Arguments...)>(original)(arguments...);
-  }
-};
-
-// One call of a hooked function.
-struct Call {
-  const Hook& original;
-  const void* caller;
-
-  Handle stream(Handle given) const { return !given && original.per_thread ? kPerThreadStream : given; }
-  int device() const;
-  Launch launch(Launch::Kind kind, Handle given) const {
-    Launch launch = {kind, original.name, device(), stream(given), caller};
-    launch.through_runtime = original.in_runtime;
-    return launch;
-  }
-};
-
 Status (*runtime_get_device)(int*);
 Status (*runtime_get_function)(Handle*, const void*);
 void* (*real_dlsym)(void*, const char*);
-
-// The runtime gives a thread its context only when it first needs one.
-int Call::device() const {
-  int device = current_device();
-  return device < 0 && original.in_runtime && runtime_get_device(&device) ? -1 : device;
-}
 
 // ---- Launches
 
@@ -131,56 +97,6 @@ Status touch_device_variable(const Call& call, void* a, void* b, void* c, void* 
   return call.original(a, b, c, d, e, f);
 }
 
-// ---- Order
-
-// Tells the order what a call that succeeded has established.
-template <class Update>
-Status ordered(const Call& call, Status status, Update update) {
-  report_bad_indices();
-  if (is_sticky(status)) note_late_error(status);
-  const int device = status || state.captures ? -1 : call.device();
-  if (const StateLock lock; device >= 0) update(device);
-  return status;
-}
-
-Status event_record(const Call& call, Handle event, Handle stream, unsigned flags) {
-  return ordered(call, call.original(event, stream, flags),
-                 [&](int device) { state.order.record(event, stream_of(device, call.stream(stream))); });
-}
-
-Status stream_wait(const Call& call, Handle stream, Handle event, unsigned flags) {
-  return ordered(call, call.original(stream, event, flags),
-                 [&](int device) { state.order.wait(stream_of(device, call.stream(stream)), event); });
-}
-
-Status stream_done(const Call& call, Handle stream) {
-  return ordered(call, call.original(stream),
-                 [&](int device) { state.order.finished(stream_of(device, call.stream(stream))); });
-}
-
-Status event_done(const Call& call, Handle event) {
-  return ordered(call, call.original(event), [&](int) { state.order.finished_event(event); });
-}
-
-// Also for functions of no argument, for which the register is passed on unread.
-Status device_done(const Call& call, Handle argument) {
-  return ordered(call, call.original(argument), [&](int device) { state.order.finished_device(device); });
-}
-
-// Freeing waits for the device, but freeing nothing is only the usual way to get a context.
-Status free_memory(const Call& call, Handle memory) {
-  return memory ? device_done(call, memory) : call.original(memory);
-}
-
-Status stream_destroy(const Call& call, Handle stream) {
-  return ordered(call, call.original(stream), [&](int) { state.order.forget(stream); });
-}
-
-Status event_destroy(const Call& call, Handle event) {
-  if (const StateLock lock; true) state.order.forget_event(event);
-  return call.original(event);
-}
-
 // ---- Copies
 
 template <bool kWaits>
@@ -194,9 +110,7 @@ Status transfer(const Call& call, Address to, Address from, size_t bytes, Handle
   // A copy to pageable memory returns only when it is done, whatever its name.
   unsigned type;
   const bool waited = kWaits || (!state.captures && driver.cuPointerGetAttribute(&type, kPointerMemoryType, to));
-  return ordered(call, status, [&](int device) {
-    if (waited && from) state.order.finished(stream_of(device, launch.stream));
-  });
+  return note_copy(call, status, launch.stream, waited && from);
 }
 
 template <bool kWaits>
@@ -423,6 +337,12 @@ bool wants(const char* path) {
 }
 
 }  // namespace
+
+// The runtime gives a thread its context only when it first needs one.
+int Call::device() const {
+  int device = current_device();
+  return device < 0 && original.in_runtime && runtime_get_device(&device) ? -1 : device;
+}
 
 void install_hooks() {
   runtime_get_device = reinterpret_cast<decltype(runtime_get_device)>(core->symbol("libc10_cuda.so", "cudaGetDevice"));

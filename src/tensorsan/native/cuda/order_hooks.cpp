@@ -1,0 +1,77 @@
+#include "order_hooks.h"
+
+#include "indices.h"
+
+namespace tensorsan {
+namespace {
+
+// Tells the order what a call that succeeded has established.
+template <class Update>
+Status ordered(const Call& call, Status status, Update update) {
+  report_bad_indices();
+  if (is_sticky(status)) note_late_error(status);
+  const int device = status || state.captures ? -1 : call.device();
+  if (const StateLock lock; device >= 0) update(device);
+  return status;
+}
+
+}  // namespace
+
+Status stream_create(const Call& call, Handle* stream, void* a, void* b, void* c) {
+  return call.original(stream, a, b, c);
+}
+
+Status stream_destroy(const Call& call, Handle stream) {
+  return ordered(call, call.original(stream), [&](int) { state.order.forget(stream); });
+}
+
+Status event_record(const Call& call, Handle event, Handle stream, unsigned flags) {
+  return ordered(call, call.original(event, stream, flags),
+                 [&](int device) { state.order.record(event, stream_of(device, call.stream(stream))); });
+}
+
+Status event_destroy(const Call& call, Handle event) {
+  if (const StateLock lock; true) state.order.forget_event(event);
+  return call.original(event);
+}
+
+Status stream_wait(const Call& call, Handle stream, Handle event, unsigned flags) {
+  return ordered(call, call.original(stream, event, flags),
+                 [&](int device) { state.order.wait(stream_of(device, call.stream(stream)), event); });
+}
+
+Status stream_wait_for_value(const Call& call, Handle stream, void* a, void* b, void* c) {
+  return ordered(call, call.original(stream, a, b, c),
+                 [&](int device) { state.order.wait(stream_of(device, call.stream(stream)), nullptr); });
+}
+
+Status host_function(const Call& call, Handle stream, void* function, void* data, void* flags) {
+  return ordered(call, call.original(stream, function, data, flags),
+                 [&](int device) { state.order.finished(stream_of(device, call.stream(stream))); });
+}
+
+Status stream_done(const Call& call, Handle stream) {
+  return ordered(call, call.original(stream),
+                 [&](int device) { state.order.finished(stream_of(device, call.stream(stream))); });
+}
+
+Status event_done(const Call& call, Handle event) {
+  return ordered(call, call.original(event), [&](int) { state.order.finished_event(event); });
+}
+
+Status device_done(const Call& call, Handle argument) {
+  return ordered(call, call.original(argument), [&](int device) { state.order.finished_device(device); });
+}
+
+// Freeing waits for the device, but freeing nothing is only the usual way to get a context.
+Status free_memory(const Call& call, Handle memory) {
+  return memory ? device_done(call, memory) : call.original(memory);
+}
+
+Status note_copy(const Call& call, Status status, Handle stream, bool is_done) {
+  return ordered(call, status, [&](int device) {
+    if (is_done) state.order.finished(stream_of(device, stream));
+  });
+}
+
+}  // namespace tensorsan
