@@ -39,11 +39,12 @@ def correct(options):
     return run_each(CORRECT, options)
 
 
-def test_every_bug_is_named(faulty):
+def test_every_bug_is_named(faulty, options):
     for name, outcome in faulty.items():
         if name == "wrong_device_no_guard" and "needs two GPUs" in outcome.stdout:
             continue
-        assert_named(outcome, expected_kinds(SCRIPTS[name]), SCRIPTS[name])
+        at_a_fence = ["wild-access"] * ("--exact" in options and name.startswith("oob_write"))
+        assert_named(outcome, expected_kinds(SCRIPTS[name]) + at_a_fence, SCRIPTS[name])
 
 
 @pytest.mark.parametrize("name", SCRIPTS)

@@ -53,8 +53,7 @@ typedef struct {
   const char *first;
   size_t count; /* 0 if that is not known. */
   const Site *origin, *partly_written;
-  const void *output; /* A storage that a launch wrote, whose contents may depend on them. */
-  bool is_only_output;
+  const void *output; /* A storage that a launch wrote, whose contents seem to depend on them. */
 } DeviceUnwritten;
 
 /* What the core knows of the bad values in a storage. The back end only keeps it. See device_flow.h. */
@@ -81,7 +80,7 @@ typedef struct {
   void (*exposed)(const View *view, const Site *site, const char *how);
   /* Only for a device that is idle. 0 if it cannot be done. */
   uint64_t (*digest)(const View *view);
-  bool (*wait)(int device); /* Returns whether it is idle now. */
+  bool (*wait)(int device); /* With a deadline. Returns whether it is idle now. */
   /* What the calling thread's last step has found, once. */
   bool (*take_unwritten)(DeviceUnwritten *found);
   DeviceMark (*mark_of)(const void *storage);
@@ -103,6 +102,8 @@ typedef struct {
   bool (*others_busy)(void *thread);
   const Site *(*current_site)(const char **call);
   bool (*in_foreign_call)(void);
+  bool (*in_call)(void);         /* Of any kind. */
+  bool (*in_torch_kernel)(void); /* In an operator that torch itself implements with Triton or the like. */
 
   /* As in events.h and json.h. `thread` may be NULL. */
   bool (*event_begin)(void *thread, const char *type, const Site *culprit);

@@ -54,6 +54,16 @@ static const Site *current_site(const char **name) {
 
 static bool in_foreign_call(void) { return outermost_call() && outermost_call()->kind == CALL_FOREIGN; }
 
+static bool in_call(void) { return thread_if_known() && thread_if_known()->depth; }
+
+/* torch/_native/registry.py gives each such implementation an operator in this namespace. */
+static bool in_torch_kernel(void) {
+  const Thread *thread = thread_if_known();
+  for (int depth = 0; thread && depth < thread->depth; depth++)
+    if (thread->stack[depth].operator && starts_with(thread->stack[depth].name, "_native::")) return true;
+  return false;
+}
+
 static bool begin_event(void *thread, const char *type, const Site *culprit) {
   /* On a GPU, backward has threads of its own. They run no line of the program, so the forward line stands in. */
   const Call *node = !thread && thread_if_known() ? call_enclosing(thread_if_known(), CALL_NODE) : NULL;
@@ -109,6 +119,8 @@ static const DeviceCore core = {
     .others_busy = others_busy,
     .current_site = current_site,
     .in_foreign_call = in_foreign_call,
+    .in_call = in_call,
+    .in_torch_kernel = in_torch_kernel,
     .event_begin = begin_event,
     .event_end = event_end,
     .verdict = verdict,

@@ -143,6 +143,6 @@ void device_flow_after_foreign_call(Thread *thread, const Call *call) {
     if (argument->on_device && has_marks) epoch++;
   if (!device->take_unwritten(&found) || !found.output) return;
   DeviceMark mark = mark_found(thread, &found);
-  mark.extent = found.is_only_output ? EXTENT_PART : EXTENT_UNKNOWN;
+  mark.extent = EXTENT_UNKNOWN;
   set_mark(found.output, mark);
 }

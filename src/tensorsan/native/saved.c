@@ -46,12 +46,13 @@ static void seal(Save *save) {
     saves_take_baseline(save);
   else
     save->baseline.hash = device->digest(&save->view);
-  save->has_baseline = true;
+  save->has_baseline = save->device == DEVICE_HOST || save->baseline.hash;
 }
 
 static bool differs(const Save *save, Span window) {
-  return save->device == DEVICE_HOST ? baseline_differs(&save->baseline, &save->view, window)
-                                     : device->digest(&save->view) != save->baseline.hash;
+  if (save->device == DEVICE_HOST) return baseline_differs(&save->baseline, &save->view, window);
+  uint64_t digest = device->digest(&save->view);
+  return digest && digest != save->baseline.hash;
 }
 
 static bool seal_unless_counted_by(const View *view, const void *counter) {

@@ -20,8 +20,11 @@ WATCHERS = {
     "_cffi_backend": ("foreign", "watch_cffi"),
     "numba._dispatcher": ("foreign", "watch_numba"),
     "triton.runtime.interpreter": ("foreign", "watch_triton"),
+    "triton.testing": ("cuda.benchmarks", "watch_triton_testing"),
+    "triton.runtime.autotuner": ("cuda.benchmarks", "watch_triton_autotuner"),
     "torch": ("torch.setup", "watch"),
     "torch._inductor.codecache": ("torch.generated", "watch_inductor"),
+    "torch._inductor.runtime.benchmarking": ("cuda.benchmarks", "watch_inductor"),
     "torch.fx.graph_module": ("torch.generated", "watch_fx"),
     "IPython.core.compilerop": ("ipython", "watch"),
 }

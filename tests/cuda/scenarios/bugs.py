@@ -185,7 +185,7 @@ def freed_prefetched_batch():
     return out.sum()
 
 
-@expect("write-outside-view", "strides-ignored")
+@expect("write-outside-view")
 def column_written_as_dense():
     matrix, x = zeros(24, 5), ramp(24)
     target = zeros(24) if FIXED else matrix[:, 2]
@@ -218,7 +218,7 @@ def operator_writes_before_its_slice():
     return flat.sum()
 
 
-@expect("strides-ignored")
+@expect("strides-ignored:note")
 def crop_read_as_dense():
     crop, out = ramp(40, 50)[5:25, 10:40], zeros(20, 30)
     source = crop.contiguous() if FIXED else crop
@@ -226,7 +226,7 @@ def crop_read_as_dense():
     return out[3]
 
 
-@expect("strides-ignored")
+@expect("strides-ignored:note")
 def expanded_gradient_read_as_dense():
     class Square(torch.autograd.Function):
         @staticmethod
@@ -254,7 +254,7 @@ def channels_last_read_as_rows():
     return out[0, 0]
 
 
-@expect("strides-ignored")
+@expect("strides-ignored:note")
 def only_the_row_stride_is_passed():
     source, out = ramp(12, 40)[:, :20] if FIXED else ramp(12, 40)[:, ::2], zeros(12, 20)
     lib.pitched(source.data_ptr(), out.data_ptr(), 12, 20, source.stride(0), stream())  # CULPRIT
@@ -276,7 +276,7 @@ def square_matrix_transposed():
     return out[0]
 
 
-@expect("strides-ignored")
+@expect("strides-ignored:note")
 def operator_pairs_two_layouts_in_memory_order():
     @torch.library.custom_op("scenario::squared", mutates_args=())
     def squared(x: torch.Tensor) -> torch.Tensor:
@@ -287,12 +287,12 @@ def operator_pairs_two_layouts_in_memory_order():
     return squared(ramp(2, 3, 4, 5).to(memory_format=torch.channels_last))[0, 0]
 
 
-@expect("strides-ignored")
+@expect("strides-ignored:note")
 def output_made_by_empty_like():
     return ops.flipped(ramp(9, 14).t(), FIXED)[0]  # CULPRIT
 
 
-@expect("strides-ignored")
+@expect("strides-ignored:note")
 def storage_offset_ignored():
     return ops.squared_from_storage(ramp(6, 11)[2], FIXED)  # CULPRIT
 
@@ -338,7 +338,7 @@ def histogram_never_zeroed():
     return counts.max().item()  # CULPRIT
 
 
-@expect("uninitialized-read")
+@expect("uninitialized-read:note")
 def kernel_reads_a_half_filled_buffer():
     x, middle, out = ramp(80), torch.empty(80, device="cuda"), zeros(80)
     lib.square(x.data_ptr(), middle.data_ptr(), 80 if FIXED else 64, stream())
@@ -548,7 +548,7 @@ def operator_that_does_not_check():
     return ops.squared(ramp(70), 0, 64 if FIXED else 2048).numel()  # CULPRIT
 
 
-@expect("strides-ignored")
+@expect("strides-ignored:note")
 def transposed_weight_in_a_product():
     x, weight, out = ramp(3, 4), ramp(5, 4).t(), zeros(3, 5)
     weight = weight.contiguous() if FIXED else weight
@@ -557,14 +557,6 @@ def transposed_weight_in_a_product():
 
 
 @expect("strides-ignored:note")
-def transposed_square_in_a_product():
-    x, weight, out = ramp(4, 4), ramp(4, 4).t(), zeros(4, 4)
-    weight = weight.contiguous() if FIXED else weight
-    lib.product(x.data_ptr(), weight.data_ptr(), out.data_ptr(), 4, 4, 4, stream())  # CULPRIT
-    return out
-
-
-@expect("strides-ignored")
 def layout_printed_and_then_ignored():
     x, weight, out = ramp(4, 3).t(), ramp(4, 5), zeros(3, 5)
     x = x.contiguous() if FIXED else x
@@ -658,7 +650,7 @@ def doubles_declared_as_floats():
     return out
 
 
-@expect("strides-ignored")
+@expect("strides-ignored:note")
 def backward_in_cpp_after_a_sum():
     x = ramp(40).requires_grad_()
     passed = ops.passed(x, FIXED)  # CULPRIT

@@ -49,6 +49,15 @@ def a_dense_assumption_is_found():
     assert "strides-ignored" in kinds_of(lambda x: ops.flipped(x, False), ramp(5, 6))
 
 
+def a_transposed_square_in_a_product_is_found():
+    def product(x, weight):
+        x, out = x.contiguous(), zeros(4, 4)
+        lib.product(x.data_ptr(), weight.data_ptr(), out.data_ptr(), 4, 4, 4, stream())
+        return out
+
+    assert "strides-ignored" in kinds_of(product, ramp(4, 4), ramp(4, 4))
+
+
 def overruns_are_found_and_do_not_fault():
     def far(x):
         where = torch.tensor([200_000], device="cuda")

@@ -4,6 +4,7 @@ import ctypes
 import importlib.resources
 
 import kit
+import torch
 from kit import FIXED, expect, ramp, stream, zeros
 
 lib = kit.library()
@@ -47,10 +48,16 @@ def exact_read_before_the_start():
     return out.sum()
 
 
+@expect("wild-access")
+def exact_read_that_reaches_the_fence():
+    x = ramp(129 if FIXED else 128)
+    lib.peek(x.data_ptr(), 129, stream())  # CULPRIT
+
+
 @expect("out-of-bounds-read")
-def exact_read_that_changes_no_result():
-    x = ramp(64 if FIXED else 60)
-    lib.peek(x.data_ptr(), 64, stream())  # CULPRIT
+def exact_read_of_doubles():
+    x, out = ramp(31 if FIXED else 30, dtype=torch.float64), zeros(31, dtype=torch.float64)
+    lib.shift(x.data_ptr(), out.data_ptr(), 31, 0, stream())  # CULPRIT
 
 
 kit.main(globals())

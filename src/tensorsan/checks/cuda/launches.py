@@ -22,19 +22,27 @@ def fault(scene: Scene) -> Finding:
             "wild-access",
             f"an earlier kernel that was not watched failed: {event['reason']}",
             label="noticed here, but caused before",
-            notes=["the kernel was one of torch's or of NVIDIA's libraries, or part of a graph", CONTEXT_LOST],
+            notes=[
+                "the kernel was one of torch's or of NVIDIA's libraries, part of a graph, or not waited for",
+                CONTEXT_LOST,
+            ],
             help="run again with CUDA_LAUNCH_BLOCKING=1, which makes the error show at its own line",
         )
-    kind, message = "wild-access", f"{subject(scene)} failed: {event['reason']}"
+    message = f"{subject(scene)} failed: {event['reason']}"
     advice = "look for a null pointer, or an index or size that takes the kernel far outside its tensors"
     notes = [f"it was given {', '.join(str(Block(block)) for block in event['blocks'])}"] if event.get("blocks") else []
-    if event["read"]:
-        kind, message = "out-of-bounds-read", f"{subject(scene)} read past the end of one of its tensors"
-        advice = "make the sizes that the kernel is given agree with its tensors' shapes"
+    if event.get("fenced"):
+        notes.append("--exact puts unmapped addresses after each tensor, so any access past an end fails like this")
+        advice = (
+            "make the sizes that the kernel is given agree with its tensors' shapes; "
+            "without --exact a write past the end is named with its tensor, and `tensorsan.check` names a read too"
+        )
     if "truncated" in event:
         notes.insert(0, f"one argument is the address of {Block(event['truncated'])}, cut to 32 bits")
         advice = "declare the parameter as a pointer: without `argtypes`, ctypes passes an int as 32 bits"
-    return scene.finding(kind, message, label="launched in this call", notes=[*notes, CONTEXT_LOST], help=advice)
+    return scene.finding(
+        "wild-access", message, label="launched in this call", notes=[*notes, CONTEXT_LOST], help=advice
+    )
 
 
 def wrong_device(scene: Scene) -> Finding:

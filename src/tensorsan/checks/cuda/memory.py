@@ -4,24 +4,45 @@ from __future__ import annotations
 
 import dataclasses
 
-from tensorsan.checks import bounds, lifetime, strides, words
+from tensorsan.checks import bounds, lifetime, words
 from tensorsan.checks.claim import CALL, Claim
-from tensorsan.checks.cuda.launch import subject
+from tensorsan.checks.cuda.launch import kernel_name, subject
 from tensorsan.checks.scene import Block, Scene, frame_of
 from tensorsan.events import View
 from tensorsan.finding import Access, Finding, Step
 from tensorsan.grammar import article, counted
 
-_EVIDENCE = {
-    "gaps": "changing only bytes that are not part of the view",
-    "offset": "changing only bytes that are not part of the view",
-    "order": "laying the same values out contiguously",
+_INFERENCES = {
+    "rehearsal": "when the kernel ran on copies, changing only the bytes on that side gave another result",
+    "pattern": "an output holds the value that tensorsan had put beside the tensor, on that side",
 }
+_UNSEEN = "work that tensorsan did not see"
+
+
+def _writer(scene: Scene) -> str:
+    if "unseen" not in scene.event:
+        return subject(scene)
+    return kernel_name(scene.event["kernel"]) if "kernel" in scene.event else _UNSEEN
 
 
 def _claimed(scene: Scene, claim: Claim, story: list[Step]) -> Finding:
-    named = {part: getattr(claim, part).replace(CALL, subject(scene)) for part in ("message", "help")}
-    return scene.claimed(dataclasses.replace(claim, **named), story)
+    named = {part: getattr(claim, part).replace(CALL, _writer(scene)) for part in ("message", "help")}
+    return _if_unseen(scene, scene.claimed(dataclasses.replace(claim, **named), story))
+
+
+def _if_unseen(scene: Scene, finding: Finding) -> Finding:
+    """For damage that was there before the launch that noticed it."""
+    if "unseen" not in scene.event:
+        return finding
+    finding.story += scene.step("noticed", "the damage was there before this call")
+    if "kernel" in scene.event:
+        finding.label = "launched in this call"
+        finding.notes.append("this launch could not be waited for, and was the last such one to be given the tensor")
+    else:
+        finding.label = "the tensor was made here"
+        finding.notes.append("the writer is not known: `unchecked` lists the launches that were not seen")
+        finding.help = "look at the graphs, library calls and kernels that were given this tensor before the later line"
+    return finding
 
 
 def _made(scene: Scene, block: Block) -> str:
@@ -39,7 +60,7 @@ def overrun(scene: Scene) -> Finding:
         claim = bounds.overrun(block.view, str(block), -itemsize if start < 0 else start, False)
         claim.message = f"{CALL} read {'before the start' if start < 0 else 'past the end'} of {block}"
         claim.access = claim.access_offset = None
-        claim.notes.append("when the kernel ran on copies, changing only the bytes on that side gave another result")
+        claim.notes.append(_INFERENCES[event["inferred"]])
     elif event.get("far"):
         claim = bounds.overrun(block.view, str(block), start, True)
         claim.message = f"{CALL} wrote far {'before the start' if start < 0 else 'past the end'} of {block}"
@@ -64,26 +85,28 @@ def freed(scene: Scene) -> Finding:
         note = "a graph keeps the addresses that it captured, but not their tensors"
         advice = "keep the tensor for as long as the graph is replayed, and `copy_` new values into it"
     ending = f"{'moved' if block.was_moved else 'freed'}{scene.line_of(frame_of(block.fields.get('freed')))}"
-    return scene.finding(
+    finding = scene.finding(
         "use-after-free",
-        f"{subject(scene)} {verb} {block} that was {ending}",
+        f"{_writer(scene)} {verb} {block} that was {ending}",
         label="in this call",
         tensor=block.view.info,
         story=block.story("made", "exposed", "freed"),
         notes=[note],
         help=advice,
     )
+    return _if_unseen(scene, finding)
 
 
 def ignored_strides(scene: Scene) -> Finding:
-    event = scene.event
-    is_bare = event["block"].get("exposed_by", "").endswith("data_ptr()")
-    name = f"its {words.argument(event['parameter'])}"
-    if scene.is_note:
-        claim = strides.suspicion(scene.view, name, reads_gaps=event["evidence"] != "order")
+    view, name = scene.view, f"its {words.argument(scene.event['parameter'])}"
+    if scene.event["doubt"] == "offset":
+        message = f"{CALL} is given the storage of {article(view)} view ({name}), but not the view's offset"
+        meant, fix = "code that has the offset built in", "start at the view's `data_ptr()`"
     else:
-        claim = strides.claim(scene.view, name, is_bare, False)
-    claim.notes = [f"when the kernel ran on copies, {_EVIDENCE[event['evidence']]} gave another result"]
+        message = f"{CALL} is given {article(words.layout(view))} {view} tensor ({name}), but not its strides"
+        meant, fix = "code written for this layout", "pass `.contiguous()`"
+    advice = f"that is right for {meant}; otherwise {fix}; `tensorsan.check` on the function that takes the tensor settles it"
+    claim = Claim("strides-ignored", message, "in this call", advice, view, draws=True, is_note=True)
     return _claimed(scene, claim, [])
 
 

@@ -76,6 +76,8 @@ bool is_free_between_blocks(Range range) {
          (after == untracked.begin() || std::prev(after)->first + std::prev(after)->second <= range.start);
 }
 
+void accounting_after_fork() { new (&immortal<Untracked>().mutex) std::mutex; }
+
 void note_older_allocations() { immortal<Untracked>().incomplete = true; }
 
 bool follow_usage() {

@@ -36,5 +36,6 @@ void charge_data(const Block& block, int sign);
 // Whether memory between our blocks is free, and not someone's whom we do not know, such as a caller of raw_alloc.
 bool is_free_between_blocks(Range range);
 void note_older_allocations();
+void accounting_after_fork();
 
 }  // namespace tensorsan

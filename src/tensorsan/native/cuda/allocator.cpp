@@ -13,21 +13,16 @@
 #include "fences.h"
 #include "races.h"
 #include "scope.h"
+#include "torch_streams.h"
 
 namespace tensorsan {
 namespace {
 
-constexpr size_t kExactAlignment = 16;  // Kernels that use vector loads count on this much.
 constexpr size_t kQuarantineBytes = 256 * kMiB, kQuarantineBlocks = 4096;
 constexpr size_t kLargestGuarded = size_t{1} << 39;
 constexpr int8_t kDeviceTypeCuda = 1;
 
 // ---- Mirrors of c10's types. Those that cannot be moved are returned in their caller's memory, as c10's are.
-
-struct TorchStream {
-  TorchDevice device;
-  int64_t id;
-};
 
 struct DataPtr {
   void* data;
@@ -69,11 +64,11 @@ struct {
   void (*begin_pool)(void*, int8_t, PoolId, void* filter);
   void (*end_pool)(void*, int8_t, PoolId);
   CheckpointDelta (*restore_pool)(void*, int8_t, void* checkpoint);
+  Status (*copy)(void*, void* to, int to_device, const void* from, int from_device, size_t, Handle, bool are_peers);
 } native;
 
 void (*native_deleter)(void*);
-TorchStream (*get_current_stream)(int8_t);
-Handle (*get_stream_handle)(const TorchStream*);
+Status (*copy_between_peers)(void*, int, const void*, int, size_t, Handle);
 void **current_allocator, *wrapped_allocator;
 
 struct Quarantine : std::deque<BlockPtr> {
@@ -86,28 +81,28 @@ std::atomic<bool> layout_is_wrong;
 
 // ---- Freeing
 
+// Needs the state lock. The block must not be in the quarantine.
 void release(const BlockPtr& block) {
-  {
-    const StateLock lock;
-    state.blocks.erase(block->outer.start);
-    block->released = true;
-    if (block->fenced.start) return fenced_free(block->device, block->fenced);
-  }
+  state.blocks.erase(block->outer.start);
+  block->released = true;
+  if (block->fenced.start) return fenced_free(*block);
+  const Unlocked unlocked;
   block->release(reinterpret_cast<void*>(block->outer.start));
   charge_outer(*block, -1);
 }
 
 void shrink_quarantine(size_t bytes, size_t blocks) {
+  const StateLock lock;
   for (auto& quarantine = immortal<Quarantine>();;) {
-    BlockPtr oldest;
-    {
-      const StateLock lock;
-      if (quarantine.size() <= blocks && (quarantine.bytes <= bytes || quarantine.size() == 1)) return;
-      oldest = std::move(quarantine.front());
-      quarantine.pop_front();
-      quarantine.bytes -= oldest->outer.bytes();
-    }
-    release(oldest);
+    if (quarantine.size() <= blocks && (quarantine.bytes <= bytes || quarantine.size() == 1)) return;
+    const auto oldest = std::find_if(quarantine.begin(), quarantine.end(), [](const BlockPtr& block) {
+      return !is_being_scanned(block->device, block->outer);
+    });
+    if (oldest == quarantine.end()) return;
+    const BlockPtr block = std::move(*oldest);
+    quarantine.erase(oldest);
+    quarantine.bytes -= block->outer.bytes();
+    release(block);
   }
 }
 
@@ -122,17 +117,18 @@ void free_block(void* data) {
   if (!block) return native_deleter(data);
   charge_data(*block, -1);
   core->freed(data);
-  {
-    const StateLock lock;
-    block->freed_at = ++state.clock;
-    if (block->exposed.by) block->freed = current_place();
-    note_free(block);
-    if (block->exposed.by) {
-      immortal<Quarantine>().push_back(block);
-      immortal<Quarantine>().bytes += block->outer.bytes();
-    }
-  }
-  block->exposed.by ? shrink_quarantine(kQuarantineBytes, kQuarantineBlocks) : release(block);
+  const StateLock lock;
+  block->freed_at = ++state.clock;
+  const bool is_early = note_free(block);
+  if (block->exposed.by || is_early) block->freed = current_place();
+  // torch records an event in each recorded stream when it gets the block back, and by then that could be destroyed.
+  const auto lasts = [](const Order::Stream* stream) { return is_permanent(*stream); };
+  const bool can_wait = std::all_of(block->recorded.begin(), block->recorded.end(), lasts);
+  if (!((block->exposed.by || is_early) && can_wait) && !is_being_scanned(block->device, block->outer))
+    return release(block);
+  immortal<Quarantine>().push_back(block);
+  immortal<Quarantine>().bytes += block->outer.bytes();
+  shrink_quarantine(kQuarantineBytes, kQuarantineBlocks);
 }
 
 // ---- Allocating
@@ -145,9 +141,13 @@ size_t zone_bytes(size_t size) {
 
 void note_first_use(int device) {
   static std::atomic<bool> seen[kMaxDevices];
-  if (!seen[device].exchange(true) && !core->exact())
-    unchecked("cuda:" + std::to_string(device) + " reads outside a tensor",
-              "red zones only show writes; --exact shows reads too");
+  if (seen[device].exchange(true)) return;
+  unchecked(
+      "cuda:" + std::to_string(device) + (core->exact() ? " reads just outside a tensor" : " reads outside a tensor"),
+      core->exact() ? "near a tensor they show only if the value that was read reaches a float output unchanged"
+                    : "red zones only show writes; --exact shows reads too");
+  // Loading waits for the whole device. Later, a kernel may be running that waits for this thread.
+  if (const StateLock lock; state.may_wait()) tools_for(device);
 }
 
 void adopt(Block block, size_t size) {
@@ -155,6 +155,7 @@ void adopt(Block block, size_t size) {
   charge_outer(block, 1);
   charge_data(block, 1);
   update_peak(overhead_of(block.device));
+  note_activity();
   block.made = current_place();
   if (core->in_foreign_call()) block.exposed = block.made;  // An extension can keep the address of what it makes.
   const Handle stream = current_stream(block.device);
@@ -164,18 +165,17 @@ void adopt(Block block, size_t size) {
     adopted->stream = &stream_of(adopted->device, stream);
     adopted->birth = state.order.submit(*adopted->stream);
     adopted->made_at = ++state.clock;
+    note_allocation(*adopted);
     state.blocks[adopted->outer.start] = adopted;
   }
-  note_activity();
   note_first_use(adopted->device);
-  check_reuse(*adopted);
 }
 
 DataPtr allocate_fenced(Range memory, int8_t device, size_t size) {
   Block block{};
   block.device = device;
   block.fenced = memory;
-  block.data.start = memory.end - round_up(size, kExactAlignment);
+  block.data.start = memory.end - fence_gap(device) - round_up(size, kRounding);  // Aligned as torch's blocks are.
   block.outer = {std::max(memory.start, block.data.start - zone_bytes(size)), memory.end};
   adopt(block, size);
   return DataPtr(block.data.start, free_block, {kDeviceTypeCuda, device});
@@ -211,7 +211,7 @@ DataPtr allocate_with_zones(void* self, size_t size, size_t zone) {
 
 // What torch raises here is the error that the program would have had without us.
 DataPtr allocate_when_short(void* self, size_t size) {
-  if (const int device = get_current_stream(-1).device.index; device < kMaxDevices) ++overhead_of(device).failures;
+  if (const int device = torch_device(); device < kMaxDevices) ++overhead_of(device).failures;
   release_quarantine();
   struct Reset {
     ~Reset() { asked_bytes = 0; }
@@ -221,20 +221,28 @@ DataPtr allocate_when_short(void* self, size_t size) {
   return result;
 }
 
+// torch allocates there without touching the stream, so we must not touch it either.
+bool is_in_destroyed_stream() {
+  if (!has_other_streams()) return false;
+  const Handle stream = current_stream(-1);
+  const StateLock lock;
+  return is_destroyed(stream);
+}
+
 DataPtr allocate(void* self, size_t size) {
   if (size && open_pools)
     unchecked("CUDA tensors in a graph's or a MemPool's private pool",
               "torch needs their addresses unchanged, so they have no red zones");
-  if (!size || size > kLargestGuarded || open_pools || layout_is_wrong || core->asleep())
+  if (!size || size > kLargestGuarded || open_pools || layout_is_wrong || core->asleep() || is_in_destroyed_stream())
     return allocate_untracked(self, size);
-  if (core->exact() && state.may_wait() && !state.checking) {
-    const int8_t device = get_current_stream(-1).device.index;
+  if (core->exact() && state.may_wait() && !state.checking && !state.benchmarks) {
+    const int8_t device = torch_device();
     const Range memory = [&] {
       const StateLock lock;
-      return fenced_allocate(device, size);
+      return fenced_allocate(device, size + fence_gap(device));
     }();
     if (memory.start) return allocate_fenced(memory, device, size);
-    unchecked("reads past some CUDA tensors", "--exact had no more GPU memory for unmapped guard ranges");
+    unchecked("reads past some CUDA tensors", "the GPU was too full or too busy for --exact to map their memory");
   }
   try {
     return allocate_with_zones(self, size, zone_bytes(size));
@@ -254,10 +262,10 @@ void record_stream(void* self, const DataPtr& pointer, TorchStream stream) {
   const BlockPtr block = block_starting_at(pointer.data);
   if (!block)
     return native.record_stream(self, DataPtr(address_of(pointer.data), native_deleter, pointer.device), stream);
-  const Handle handle = get_stream_handle(&stream);
+  const Handle handle = handle_of(stream);
   {
     const StateLock lock;
-    const Order::Stream* recorded = &stream_of(stream.device.index, handle);
+    Order::Stream* recorded = &stream_of(stream.device.index, handle);
     if (!std::count(block->recorded.begin(), block->recorded.end(), recorded)) block->recorded.push_back(recorded);
   }
   if (block->release) native.record_stream(self, DataPtr(block->outer.start, block->release, pointer.device), stream);
@@ -295,6 +303,15 @@ void enable_peer(void* self, int8_t device, int8_t reached) {
   fenced_share(reached, device);
 }
 
+// Without peer access, only cudaMemcpyPeerAsync reaches memory that is not from cudaMalloc.
+Status copy(void* self, void* to, int to_device, const void* from, int from_device, size_t bytes, Handle stream,
+            bool are_peers) {
+  const bool is_fenced =
+      !are_peers && to_device != from_device && (StateLock(), fenced_bytes(to_device) || fenced_bytes(from_device));
+  return is_fenced ? copy_between_peers(to, to_device, from, from_device, bytes, stream)
+                   : native.copy(self, to, to_device, from, from_device, bytes, stream, are_peers);
+}
+
 void begin_pool(void* self, int8_t device, PoolId pool, void* filter) {
   native.begin_pool(self, device, pool, filter);
   ++open_pools;
@@ -318,17 +335,19 @@ struct Method {
   const char* signature;  // Mangled, so that any change to it turns the wrapping off.
   void* original;
   void* replacement;
+  const char* older = nullptr;  // A signature that the replacement fits too.
 };
 
-#define METHOD(name, signature) \
-  Method { signature, &native.name, reinterpret_cast<void*>(name) }
+#define METHOD(name, signature, ...) \
+  Method { signature, &native.name, reinterpret_cast<void*>(name), __VA_ARGS__ }
 const Method kMethods[] = {
     METHOD(allocate, "8allocateEm"),
     METHOD(raw_deleter, "11raw_deleterEv"),
     METHOD(record_stream, "12recordStreamERKN3c107DataPtrENS3_4cuda10CUDAStreamE"),
     METHOD(base_allocation, "17getBaseAllocationEPvPm"),
     METHOD(share, "14shareIpcHandleEPv"),
-    METHOD(empty_cache, "10emptyCacheESt4pairIyyE"),
+    METHOD(empty_cache, "10emptyCacheESt4pairIyyE", "10emptyCacheEv"),  // No pool before torch 2.8.
+    METHOD(copy, "11memcpyAsyncEPviPKvimP11CUstream_stb"),
     METHOD(reset_peak, "14resetPeakStatsEa"),
     METHOD(enable_peer, "16enablePeerAccessEaa"),
     METHOD(begin_pool, "19beginAllocateToPoolEaSt4pairIyyESt8functionIFbP11CUstream_stEE"),
@@ -343,15 +362,11 @@ bool look_up(T& target, const std::string& symbol) {
 
 }  // namespace
 
-Handle current_stream(int device) {
-  const TorchStream stream = get_current_stream(static_cast<int8_t>(device));
-  return get_stream_handle(&stream);
-}
-
 void release_quarantine() {
   shrink_quarantine(0, 0);
   const StateLock lock;
   fenced_trim();
+  trim_scratch();
 }
 
 bool allocator_is_wrapped() { return wrapped_allocator && *current_allocator == wrapped_allocator; }
@@ -362,9 +377,8 @@ const char* wrap_allocator() {
   void** model;
   if (!look_up(model, "_ZTVN" + sibling + "E") ||
       !look_up(current_allocator, "_ZN3c104cuda20CUDACachingAllocator9allocatorE") ||
-      !look_up(get_current_stream, "_ZN3c104cuda20getCurrentCUDAStreamEa") ||
-      !look_up(get_stream_handle, "_ZNK3c104cuda10CUDAStream6streamEv"))
-    return "this torch does not export its CUDA allocator as expected";
+      !look_up(copy_between_peers, "cudaMemcpyPeerAsync"))
+    return "this torch does not export its CUDA allocator as torch 2.5 and later do";
 
   constexpr size_t kHeader = 2;  // The offset to the top of the object, and its type.
   void** const own = *static_cast<void***>(*current_allocator) - kHeader;
@@ -380,8 +394,9 @@ const char* wrap_allocator() {
   std::copy_n(own, count, table.get());
   for (const Method& method : kMethods) {
     void* function;
-    const bool found =
-        look_up(function, "_ZN" + sibling + method.signature) || look_up(function, "_ZNK" + sibling + method.signature);
+    const bool found = look_up(function, "_ZN" + sibling + method.signature) ||
+                       look_up(function, "_ZNK" + sibling + method.signature) ||
+                       (method.older && look_up(function, "_ZN" + sibling + method.older));
     if (!found || std::count(model, model + count, function) != 1)
       return "this torch's CUDA allocator has other methods than expected";
     void*& slot = table[std::find(model, model + count, function) - model];

@@ -11,8 +11,6 @@ namespace tensorsan {
 const char* wrap_allocator();
 // Whether torch still uses the allocator that was wrapped.
 bool allocator_is_wrapped();
-// torch's current stream.
-Handle current_stream(int device);
 void release_quarantine();
 
 }  // namespace tensorsan

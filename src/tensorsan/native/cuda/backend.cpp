@@ -4,11 +4,14 @@
 #include <utility>
 
 #include "allocator.h"
+#include "benchmarks.h"
 #include "failures.h"
+#include "faults.h"
 #include "indices.h"
 #include "races.h"
 #include "report.h"
 #include "scope.h"
+#include "torch_streams.h"
 #include "unwritten.h"
 
 namespace tensorsan {
@@ -22,6 +25,8 @@ thread_local struct {
   View view;
   Handle stream;
 } converted;
+
+thread_local int last_device = DEVICE_HOST;  // Of an operator.
 
 struct Tensors {
   const DeviceCall& call;
@@ -57,10 +62,10 @@ void follow_unwritten(Block& block, const DeviceTensor& tensor, Handle stream, c
 }
 
 void use_tensor(const DeviceCall& call, const DeviceTensor& tensor, Handle handle) {
+  Order::Stream& stream = stream_of(tensor.device, handle);
   const BlockPtr block = block_at(address_of(tensor.view.base));
   if (!block || !check_storage(*block, tensor)) return;
   const bool writes = tensor.role >= ROLE_OVERWRITE;
-  Order::Stream& stream = stream_of(tensor.device, handle);
   order_after_fill(*block, stream);
   if (writes) Scope::allow_write(block.get(), tensor.view);
   if (!state.captures && tensor.role != ROLE_OPAQUE)
@@ -76,9 +81,17 @@ void use_tensor(const DeviceCall& call, const DeviceTensor& tensor, Handle handl
   if (block->unwritten_from) follow_unwritten(*block, tensor, handle, call.site);
 }
 
+// Such as a collective, which waits for its peers.
+void note_if_open_ended(const DeviceCall& call) {
+  if (!strncmp(call.name, "aten::", 6)) return;
+  const StateLock lock;
+  note_open_ended_work();
+}
+
 void operator_start(const DeviceCall* call) {
   report_bad_indices();
   note_activity();
+  note_if_open_ended(*call);
   copying_unwritten = nullptr;
   converted.block.reset();
   int device = DEVICE_HOST;
@@ -86,7 +99,7 @@ void operator_start(const DeviceCall* call) {
   for (const DeviceTensor& tensor : Tensors{*call}) {
     if (tensor.device == DEVICE_HOST || tensor.role == ROLE_METADATA || !view_numel(&tensor.view)) continue;
     if (device == DEVICE_HOST) report_ignored_failures();
-    if (tensor.device != device) stream = current_stream(device = tensor.device);
+    if (tensor.device != device) stream = current_stream(last_device = device = tensor.device);
     const StateLock lock;
     use_tensor(*call, tensor, stream);
   }
@@ -114,10 +127,11 @@ void note_result(const DeviceCall& call, const DeviceTensor& tensor) {
   carry_unwritten(call, tensor);
   if (std::exchange(block->returned, true) || !block->data.covers(range_of(tensor.view))) return;
   if (dense_bytes(tensor.view) == block->data.bytes()) block->whole = tensor.view;
-  if (call.is_empty && call.is_own && state.may_wait() && block->made.site == call.site) {
-    fill_unwritten(*block, const_cast<Handle>(block->stream->handle), call.site);
+  if (call.is_empty && call.is_own && block->made.site == call.site) {
+    fill_unwritten(*block, call.site);
     if (Scope::own()) wait_for_fill(*block);
   } else if (!call.is_empty && !state.captures && block->made.site == call.site) {
+    check_reuse(*block, *block->stream, true);
     note_use(*block, {block->birth, range_of(tensor.view), true, true, {call.site, call.name}, nullptr});
   }
 }
@@ -125,15 +139,19 @@ void note_result(const DeviceCall& call, const DeviceTensor& tensor) {
 void operator_end(const DeviceCall* call) {
   for (const DeviceTensor& tensor : Tensors{*call}) {
     if (tensor.device != DEVICE_HOST)
-      note_result(*call, tensor);
+      last_device = tensor.device, note_result(*call, tensor);
     else if (copying_unwritten)
       core->mark_unwritten_on_host(&tensor.view, kUnwritten, copying_unwritten);
   }
   copying_unwritten = nullptr;
+  if (last_device != DEVICE_HOST && has_other_streams()) follow_current_stream(last_device);
+  note_if_open_ended(*call);
   report_bad_indices();
 }
 
-bool foreign_start(const void* key, const DeviceCall* call) { return (new Scope(key, call))->has_blocks(); }
+bool foreign_start(const void* key, const DeviceCall* call) {
+  return !core->in_torch_kernel() && Scope::open(key, call)->has_blocks();
+}
 void foreign_prepare() { Scope::own()->start(); }
 bool foreign_is_watched() { return Scope::own() && !Scope::own()->is_idle(); }
 bool is_unwinding() { return std::uncaught_exceptions(); }
@@ -144,9 +162,7 @@ void foreign_end(const void* key, const DeviceOutcome* outcome) {
     Scope* scope = Scope::own();
     if ((found = scope->key() == key)) scope->finish();
     if (found) judge_failures_of_call(*outcome);
-    const std::unique_lock no_worker_is_using_it =
-        scope->is_idle() ? std::unique_lock<std::recursive_mutex>() : std::unique_lock(launch_mutex());
-    delete scope;
+    scope->close();
   }
 }
 
@@ -160,8 +176,11 @@ void exposed(const View* view, const Site* site, const char* how) {
 }
 
 bool wait(int device) {
-  const std::lock_guard launches(launch_mutex());
-  return wait_for_device(device);
+  if (is_hands_off()) return false;
+  const Turn turn;
+  const bool is_idle = turn && wait_for_device(device, follow_current_stream(device));
+  if (!is_idle && state.may_wait()) unchecked("some changes to CUDA tensors that autograd saved", kOtherWork);
+  return is_idle;
 }
 
 uint64_t digest(const View* view) {

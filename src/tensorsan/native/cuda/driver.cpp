@@ -48,10 +48,12 @@ OnDevice::OnDevice(int device) {
   Handle primary = primary_context(device), current = nullptr;
   driver.cuCtxGetCurrent(&current);
   pushed_ = primary && current != primary && !driver.cuCtxPushCurrent_v2(primary);
+  driver.cuThreadExchangeStreamCaptureMode(&capture_mode_);
 }
 
 OnDevice::~OnDevice() {
   Handle popped;
+  driver.cuThreadExchangeStreamCaptureMode(&capture_mode_);
   if (pushed_) driver.cuCtxPopCurrent_v2(&popped);
 }
 

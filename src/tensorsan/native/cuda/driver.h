@@ -14,9 +14,14 @@ constexpr Status kSuccess = 0, kInvalidValue = 1, kNotReady = 600, kIllegalAddre
 constexpr int kMaxDevices = 64;
 constexpr int kNewestKnownCuda = 13999;  // A later one may give a function that we hook other arguments.
 
+// Those that cuda.h says leave the process in an inconsistent state.
+constexpr Status kStickyErrors[] = {226, kIllegalAddress, 702, kAssert, 714, 715, 716, 717, 718, 719, 721, 810, 911};
+
 // Whether the error was raised by running code, and has ended the context.
 inline bool is_sticky(Status status) {
-  return status == kIllegalAddress || status == kAssert || (status >= 714 && status <= 719);
+  for (const Status sticky : kStickyErrors)
+    if (status == sticky) return true;
+  return false;
 }
 
 inline const Handle kLegacyStream = reinterpret_cast<Handle>(1), kPerThreadStream = reinterpret_cast<Handle>(2);
@@ -53,6 +58,8 @@ struct AccessDescription {
 
 enum : int {
   kAttributePageableAccess = 88,  // CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS
+  kAttributeMajor = 75,           // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+  kCaptureRelaxed = 2,            // CU_STREAM_CAPTURE_MODE_RELAXED
   kPointerMemoryType = 2,         // CU_POINTER_ATTRIBUTE_MEMORY_TYPE
   kPointerDevicePointer = 3,      // CU_POINTER_ATTRIBUTE_DEVICE_POINTER
   kPointerIsManaged = 8,          // CU_POINTER_ATTRIBUTE_IS_MANAGED
@@ -72,13 +79,13 @@ enum : int {
   X(cuCtxPopCurrent_v2, Handle*)                                                                                  \
   X(cuCtxPushCurrent_v2, Handle)                                                                                  \
   X(cuCtxSetCurrent, Handle)                                                                                      \
-  X(cuCtxSynchronize, void)                                                                                       \
   X(cuDeviceGetAttribute, int*, int, int)                                                                         \
   X(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                                                             \
   X(cuDevicePrimaryCtxRetain, Handle*, int)                                                                       \
   X(cuDeviceTotalMem_v2, size_t*, int)                                                                            \
   X(cuEventCreate, Handle*, unsigned)                                                                             \
   X(cuEventDestroy_v2, Handle)                                                                                    \
+  X(cuEventQuery, Handle)                                                                                         \
   X(cuEventRecord, Handle, Handle)                                                                                \
   X(cuGetErrorString, Status, const char**)                                                                       \
   X(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**, \
@@ -104,8 +111,8 @@ enum : int {
   X(cuStreamGetFlags, Handle, unsigned*)                                                                          \
   X(cuStreamIsCapturing, Handle, int*)                                                                            \
   X(cuStreamQuery, Handle)                                                                                        \
-  X(cuStreamSynchronize, Handle)                                                                                  \
-  X(cuStreamWaitEvent, Handle, Handle, unsigned)
+  X(cuStreamWaitEvent, Handle, Handle, unsigned)                                                                  \
+  X(cuThreadExchangeStreamCaptureMode, int*)
 
 // These came with CUDA 12.4 or shortly before. Without them a launch's arguments cannot be read.
 #define NEWER_DRIVER_FUNCTIONS(X)                         \
@@ -135,7 +142,7 @@ Handle primary_context(int device);
 // Whether the calling thread is in that context, and not in one that a library made for itself.
 bool is_in_primary_context(int device);
 
-// Makes a device's primary context current for a scope.
+// Makes a device's primary context current for a scope. Calls in that scope cannot break another stream's capture.
 class OnDevice {
  public:
   explicit OnDevice(int device);
@@ -144,6 +151,24 @@ class OnDevice {
 
  private:
   bool pushed_;
+  int capture_mode_ = kCaptureRelaxed;
+};
+
+// An event of our own, in the current context.
+class Event {
+ public:
+  Event() { driver.cuEventCreate(&handle_, kEventDisableTiming); }
+  ~Event() {
+    if (handle_) driver.cuEventDestroy_v2(handle_);
+  }
+  Event(const Event&) = delete;
+
+  Status record(Handle stream) { return handle_ ? driver.cuEventRecord(handle_, stream) : kInvalidValue; }
+  Status query() const { return handle_ ? driver.cuEventQuery(handle_) : kInvalidValue; }
+  Status hold_back(Handle stream) const { return driver.cuStreamWaitEvent(stream, handle_, 0); }
+
+ private:
+  Handle handle_ = nullptr;
 };
 
 // torch frees tensors from its own static destructors, so our state is never destroyed.

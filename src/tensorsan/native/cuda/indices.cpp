@@ -4,8 +4,9 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "allocator.h"
+#include "faults.h"
 #include "report.h"
+#include "torch_streams.h"
 
 namespace tensorsan {
 namespace {
@@ -111,7 +112,7 @@ void check_indices(const DeviceCall& call) {
   const Rule* rule = rule_for(call.name);
   const DeviceTensor *first = call.tensors, *end = first + call.tensor_count;
   if (!rule || first == end || first->position || first->device == DEVICE_HOST || state.context_lost) return;
-  if (state.captures)
+  if (state.captures || (OnDevice(first->device), is_capturing(current_stream(first->device))))
     return unchecked("indices inside CUDA graphs", "nothing may be added to a graph while it is captured");
   const View& indexed = first->view;
   // With an empty result torch launches nothing, and so accepts any index.
@@ -151,7 +152,7 @@ void report_bad_indices() {
 
 void wait_for_index_checks() {
   for (int device = 0; device < devices_in_use; ++device)
-    if (verdicts[device]) wait_for_device(device);
+    if (verdicts[device]) wait_for_device(device, nullptr);
 }
 
 }  // namespace tensorsan

@@ -77,6 +77,7 @@ enum Task : Word {
   kFindOther,  // Finds what differs from the pattern.
   kFindSame,   // Finds what equals the pattern.
   kFindNear,   // Finds integers that are less than `kNear` above the pattern.
+  kFindBits,   // Finds what has all the bits of the pattern set.
   kDigest,     // Hashes into `sum`.
   kCopy,       // Copies each element to its address plus `operand`.
   kCompare,    // Finds what differs from the element at its address plus `operand`.
@@ -111,7 +112,10 @@ ON_DEVICE void scan(Job& job, Word thread, Word threads) {
       store(address + operand, unit, value);
     } else {
       const Word other = task == kCompare ? load(address + operand, unit) : pattern_at(operand, address, unit);
-      if (task == kFindNear ? value - other >= kNear : (value == other) != (task == kFindSame)) continue;
+      const bool is_found = task == kFindNear   ? value - other < kNear
+                            : task == kFindBits ? (value & other) == other
+                                                : (value == other) == (task == kFindSame);
+      if (!is_found) continue;
       first = address < first ? address : first;
       last = address > last ? address : last;
       ++sum;

@@ -1,61 +1,56 @@
 #include "launch.h"
 
 #include <algorithm>
-#include <chrono>
-#include <thread>
 
-#include "experiments.h"
+#include "benchmarks.h"
 #include "failures.h"
+#include "faults.h"
 #include "graphs.h"
-#include "indices.h"
 #include "layouts.h"
+#include "overreads.h"
 #include "pointers.h"
 #include "races.h"
-#include "report.h"
+#include "rehearsal.h"
 #include "scope.h"
 #include "unwritten.h"
 
 namespace tensorsan {
 namespace {
 
-using namespace std::chrono_literals;
+void skip(const char* why) { unchecked("what some CUDA launches write", why); }
 
-constexpr std::chrono::milliseconds kPatience = 20s, kSpinning = 2ms;
-
-// Illegal, misaligned, and in the wrong address space. An assert or a trap is the kernel's own way to complain.
-bool is_bad_address(Status status) { return status == kIllegalAddress || status == 716 || status == 717; }
-
-void report_fault(Status status, const Launch* launch, bool late, bool only_reads_are_left = false) {
-  report_bad_indices();
-  if (state.context_lost.exchange(true) || !is_bad_address(status)) return;
-  report(Severity::kError, "cuda-fault", nullptr, [&](Fields& f) {
-    f.launch(launch).text("reason", error_text(status)).number("late", late).number("read", only_reads_are_left);
-    if (!launch) return;
-    f.block("truncated", truncated_pointer(*launch));
-    core->json_open("blocks", '[');
-    for (const Pointer& pointer : launch->pointers)
-      if (pointer.route != Pointer::kTable && pointer.route != Pointer::kSlot) f.block(nullptr, pointer.block.get());
-    core->json_close(']');
-  });
+void check_order(const Launch& launch, Order::Stream& stream) {
+  if (launch.kind == Launch::kGraph || core->light()) return;
+  const Order::Moment moment = state.order.submit(stream);
+  const Place place = Scope::responsible_place();
+  for (const Pointer& pointer : launch.pointers) {
+    if (!pointer.is_certain()) continue;
+    // Of a view that is not known, only the first byte is sure to be meant.
+    const Range range = pointer.bytes  ? Range{pointer.address, pointer.address + pointer.bytes}
+                        : pointer.view ? range_of(*pointer.view)
+                                       : Range{pointer.address, pointer.address + 1};
+    const bool solid = pointer.bytes || !pointer.view || view_is_solid(&*pointer.view);
+    check_use(*pointer.block, {moment, range, solid, pointer.writes, place, launch.name}, &launch);
+  }
 }
 
-bool is_captured(const Launch& launch) {
-  int status = 0;
-  return !driver.cuStreamIsCapturing(launch.stream, &status) && status;
+void note_reached(Block& block, Order::Stream& stream) {
+  block.reached_by_launch = true;
+  if (!block.exposed.by) block.exposed = {Scope::responsible_place().site, "a launch"};
+  order_after_fill(block, stream);
 }
 
-// The checks around one launch that runs at once, on a device that is idle before and after it.
+// The checks around one launch that runs at once, because its stream is idle.
 class Inspection {
  public:
+  // `idle_at` is 0 if other streams are busy. Only red zones then show what this launch did.
   Inspection(Launch& launch, Scope& scope, uint64_t idle_at)
-      : launch_(launch), scope_(scope), zones_(launch.device, idle_at) {}
+      : launch_(launch), scope_(scope), zones_(launch.device, idle_at), overreads_(launch), is_idle_(idle_at) {}
 
-  void add_arguments() {
+  void add_arguments(Order::Stream& stream) {
     for (Pointer& pointer : launch_.pointers) {
-      if (!is_live(pointer)) continue;
-      Block& block = *pointer.block;
-      block.reached_by_launch = true;
-      if (!block.exposed.by) block.exposed = {Scope::responsible_place().site, "a launch"};
+      if (!pointer.is_live()) continue;
+      note_reached(*pointer.block, stream);
       note_exposed(pointer.block);
       zones_.add_argument(pointer.block);
       if (launch_.kind == Launch::kGraph)
@@ -70,50 +65,37 @@ class Inspection {
   void prepare() {
     Batch batch(launch_.device);
     zones_.prepare(batch);
-    stream_of(launch_.device, launch_.stream);
+    if (is_idle_) overreads_.prepare(batch);
     // Whether it writes matters only to another stream, and to memory that nothing has written yet.
+    const auto is_unwritten = [](const Pointer& pointer) { return pointer.block && pointer.block->unwritten_from; };
+    const bool matters = state.order.has_several_streams() ||
+                         std::any_of(launch_.pointers.begin(), launch_.pointers.end(), is_unwritten);
     for (Pointer& pointer : launch_.pointers)
-      if (launch_.kind == Launch::kKernel && is_certain(pointer) && pointer.block->device == launch_.device &&
-          !core->light() && (state.order.has_several_streams() || pointer.block->unwritten_from))
+      if (launch_.kind == Launch::kKernel && pointer.is_certain() && pointer.block->device == launch_.device &&
+          !core->light() && is_idle_ && matters)
         measured_.push_back({&pointer, batch.add(kernels::kDigest, extent(pointer))});
     if (!(prepared_ = batch.run())) return;
-    zones_.take_baseline(batch);
+    zones_.take_baseline(batch, scope_.called_at());
+    overreads_.take_baseline(batch);
     for (auto& [pointer, digest] : measured_) digest = batch[digest].sum;
   }
 
-  // Returns whether it did no damage.
-  bool check_effects(bool alone) {
+  // Returns whether it is known to have done no damage.
+  bool check_effects(const Solitude& solitude) {
     Batch batch(launch_.device);
     const auto is_gone = [](const auto& entry) { return entry.first->block->released; };
     measured_.erase(std::remove_if(measured_.begin(), measured_.end(), is_gone), measured_.end());
     for (const auto& [pointer, digest] : measured_) batch.add(kernels::kDigest, extent(*pointer));
     zones_.search(batch);
     if (!prepared_ || !batch.run()) return false;
+    const bool alone = is_idle_ && solitude.holds();
+    if (!alone && !core->light()) unchecked("far overruns of some CUDA launches", is_idle_ ? kOtherThread : kOtherWork);
     for (size_t job = 0; job < measured_.size(); ++job)
       measured_[job].first->writes = alone && batch[job].sum != measured_[job].second;
-    return !zones_.report_damage(batch, &launch_, alone);
-  }
-
-  void check_order() {
-    const Order::Moment moment = state.order.submit(stream_of(launch_.device, launch_.stream));
-    const Place place = Scope::responsible_place();
-    for (const Pointer& pointer : launch_.pointers) {
-      if (!is_certain(pointer)) continue;
-      // Of a view that is not known, only the first byte is sure to be meant.
-      const Range range = pointer.bytes  ? Range{pointer.address, pointer.address + pointer.bytes}
-                          : pointer.view ? range_of(*pointer.view)
-                                         : Range{pointer.address, pointer.address + 1};
-      const bool solid = pointer.bytes || !pointer.view || view_is_solid(&*pointer.view);
-      check_use(*pointer.block, {moment, range, solid, pointer.writes, place, launch_.name}, &launch_);
-    }
+    return !zones_.report_damage(batch, &launch_, alone) && !(alone && overreads_.report());
   }
 
  private:
-  static bool is_live(const Pointer& pointer) { return pointer.block && pointer.block->live(); }
-  static bool is_certain(const Pointer& pointer) {
-    return is_live(pointer) && pointer.route != Pointer::kSlot && pointer.route != Pointer::kTable &&
-           pointer.block->data.holds(pointer.address);
-  }
   static kernels::Elements extent(const Pointer& pointer) {
     return pointer.view ? bytes_of(*pointer.view) : elements_of({pointer.address, pointer.block->data.end});
   }
@@ -121,106 +103,112 @@ class Inspection {
   Launch& launch_;
   Scope& scope_;
   Zones zones_;
+  Overreads overreads_;
   std::vector<std::pair<Pointer*, kernels::Word>> measured_;
-  bool prepared_ = false;
+  bool is_idle_, prepared_ = false;
 };
 
-Status inspect(Launch& launch, Scope& scope, uint64_t idle_at, const Solitude& solitude,
+// Damage that shows later is then this launch's, and not that of the launch that finds it.
+void note_unchecked(const Launch& launch, const char* why) {
+  skip(why);
+  for (const Pointer& pointer : launch.pointers)
+    if (pointer.is_live()) pointer.block->unchecked_launch = {Scope::responsible_place().site, launch.name};
+}
+
+Status inspect(Launch& launch, Order::Stream& stream, Scope& scope, uint64_t idle_at, const Solitude& solitude,
                const std::function<Status()>& perform) {
   Inspection inspection(launch, scope, idle_at);
-  Rehearsal rehearsal = Rehearsal::kNotDone;
   {
     const StateLock lock;
     if (launch.kind == Launch::kKernel) find_pointers_in_tables(launch);
     if (!check_pointers(launch)) return kSuccess;
-    inspection.add_arguments();
-    if (!core->light()) test_layouts(launch, scope);
-    if (core->exact() || state.checking) rehearsal = rehearse(launch);
-    if (rehearsal == Rehearsal::kFaulty) return kSuccess;
+    inspection.add_arguments(stream);
+    if (!core->light()) check_layouts(launch, scope);
+    if (state.checking && idle_at && !passes_rehearsal(launch)) return kSuccess;
     inspection.prepare();
   }
   scope.watch(launch.device, idle_at);
 
   const Status status = perform();
   note_launch_status(launch, status);
-  const Status outcome = status ? status : wait_for_stream(launch.stream);
-  if (is_sticky(outcome)) report_fault(outcome, &launch, false, rehearsal == Rehearsal::kClean && !state.checking);
-  if (outcome) return status;
-
   const StateLock lock;
-  const bool harmless = inspection.check_effects(solitude.holds());
+  if (!status) note_queued(stream), note_open_ended_work();
+  const Status outcome = status ? status : wait_for_stream(stream);
+  if (is_sticky(outcome)) report_fault(outcome, launch);
+  if (status || is_sticky(outcome)) return status;
+  if (outcome) note_unchecked(launch, "they did not end in time, and may have been waiting for later work");
+  const bool is_harmless = !outcome && inspection.check_effects(solitude);
+  check_order(launch, stream);
   if (core->light()) return status;
-  if (launch.kind != Launch::kGraph) inspection.check_order();
-  if (harmless) test_unwritten_inputs(launch);
+  if (is_harmless) follow_unwritten_inputs(launch);
   spread_unwritten(launch);
   return status;
 }
 
 // For work that cannot be waited for, there are only its arguments to go by.
-Status pass_through(Launch& launch, const std::function<Status()>& perform) {
+Status pass_through(Launch& launch, const char* why, const std::function<Status()>& perform) {
   if (!state.context_lost) {
     const StateLock lock;
+    find_pointers(launch);
     if (!check_pointers(launch)) return kSuccess;
-    if (state.captures && is_captured(launch)) note_captured(launch);
+    const bool is_captured = is_capturing(launch.stream);
+    if (state.captures && is_captured) note_captured(launch);
     for (const Pointer& pointer : launch.pointers)
-      if (pointer.block && !pointer.block->exposed.by)
-        pointer.block->exposed = {Scope::responsible_place().site, "a launch"};
+      if (pointer.is_live()) note_reached(*pointer.block, stream_of(launch.device, launch.stream));
+    if (!is_captured) note_unchecked(launch, state.captures ? "a graph was being captured" : why);
   }
-  const Status status = perform();
-  return note_launch_status(launch, status), status;
+  const Status status = perform_unchecked(launch, perform);
+  note_launch_status(launch, status);
+  if (const StateLock lock; !status && state.may_wait() && !is_capturing(launch.stream))
+    check_order(launch, stream_of(launch.device, launch.stream));
+  return status;
 }
 
 }  // namespace
 
-std::recursive_mutex& launch_mutex() { return immortal<std::recursive_mutex>(); }
-
-void note_late_error(Status status) { report_fault(status, nullptr, true); }
-
-uint64_t wait_for_device(int device, bool blame_call) {
-  if (!state.may_wait()) return 0;
-  const uint64_t before = [] {
-    const StateLock lock;
-    return state.clock;
-  }();
-  const OnDevice context(device);
-  const Status status = driver.cuCtxSynchronize();
-  report_bad_indices();
-  if (is_sticky(status)) report_fault(status, nullptr, !blame_call);
-  return status ? 0 : before;
-}
-
-Status wait_for_stream(Handle stream) {
-  const auto start = std::chrono::steady_clock::now();
-  for (;;) {
-    const Status status = driver.cuStreamQuery(stream);
-    const auto waited = std::chrono::steady_clock::now() - start;
-    if (status != kNotReady) return status;
-    if (waited > kPatience) break;
-    if (waited > kSpinning) std::this_thread::sleep_for(waited / 50);
-  }
-  state.kernels_overlap = true;
-  unchecked("what later CUDA launches write",
-            "a kernel ran for over 20 seconds and may be waiting for another, so launches are no longer waited for");
-  return kNotReady;
+Status perform_unchecked(const Launch& launch, const std::function<Status()>& perform) {
+  note_unchecked_activity();
+  const Status status = perform();
+  note_unchecked_activity();
+  const StateLock lock;
+  note_open_ended_work();
+  if (!status && launch.device >= 0 && is_in_primary_context(launch.device))
+    note_queued(stream_of(launch.device, launch.stream));
+  return status;
 }
 
 Status watch_launch(Launch& launch, const std::function<Status()>& perform) {
-  if (core->asleep() || !is_in_primary_context(launch.device)) return perform();
+  if (core->asleep() || core->in_torch_kernel()) return perform();
+  if (!is_in_primary_context(launch.device)) {
+    unchecked("some CUDA launches", "they are in a context of their own, and not in torch's");
+    return perform_unchecked(launch, perform);
+  }
   report_ignored_failures();
-  note_activity();
-  const std::lock_guard launches(launch_mutex());
+  if (is_timed(launch)) return pass_through(launch, "they were being timed, as by an autotuner", perform);
+  note_foreign_activity();
+  Turn turn;
+  if (!turn) return pass_through(launch, kOtherTurn, perform);
+
   const Solitude solitude;
-  const uint64_t idle_at = wait_for_device(launch.device);
-  Scope* scope = [&] {
+  Order::Stream* stream;
+  uint64_t idle_at;
+  bool runs_at_once;
+  std::shared_ptr<Scope> scope;
+  {
     const StateLock lock;
-    if (!state.context_lost) find_pointers(launch);
-    return Scope::innermost_call();
-  }();
-  if (!idle_at) return pass_through(launch, perform);
-  if (scope) return inspect(launch, *scope, idle_at, solitude, perform);
-  Scope own(nullptr, nullptr);
-  const Status status = inspect(launch, own, idle_at, solitude, perform);
-  return own.finish(), status;
+    stream = &stream_of(launch.device, launch.stream);
+    const uint64_t before = ++state.clock;
+    note_queued(*stream);
+    idle_at = wait_for_device(launch.device, stream);
+    if ((runs_at_once = state.may_wait() && idle_since(*stream) >= before)) find_pointers(launch);
+    if (const Scope* call = Scope::innermost_call()) scope = call->share();
+  }
+  if (!runs_at_once)
+    return turn.end(), pass_through(launch, "earlier work in their stream did not end in time", perform);
+  if (scope) return inspect(launch, *stream, *scope, idle_at, solitude, perform);
+  scope = Scope::open(nullptr, nullptr);
+  const Status status = inspect(launch, *stream, *scope, idle_at, solitude, perform);
+  return scope->finish(), scope->close(), status;
 }
 
 }  // namespace tensorsan

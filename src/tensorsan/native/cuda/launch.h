@@ -4,7 +4,7 @@
 #include <cstring>
 #include <functional>
 
-#include "state.h"
+#include "streams.h"
 
 namespace tensorsan {
 
@@ -31,6 +31,11 @@ struct Pointer {
   bool writes = false;
   bool on_host = false;           // In pageable memory.
   std::optional<View> view = {};  // That it stands for, if that is known.
+
+  bool is_live() const { return block && block->live(); }
+  const DType* dtype() const { return view ? view->dtype : block ? block->whole.dtype : nullptr; }
+  // Whether the work is sure to be meant for this block.
+  bool is_certain() const { return is_live() && route != kSlot && route != kTable && block->data.holds(address); }
 };
 
 struct Launch {
@@ -62,15 +67,7 @@ struct Launch {
 // Calls `perform` between the checks, unless that would end the context, and returns its status.
 Status watch_launch(Launch& launch, const std::function<Status()>& perform);
 
-// Held while foreign work is checked, so that two threads' damage is not confused. Take it before the state lock.
-std::recursive_mutex& launch_mutex();
-
-// Waits for all work on a device. Returns a reading of `state.clock` from before that, or 0 if it is not possible.
-// A fault that shows is the running call's if `blame_call` is set.
-uint64_t wait_for_device(int device, bool blame_call = false);
-// Waits for a launch. Gives up, for good, on a kernel that seems to be waiting for a later one.
-Status wait_for_stream(Handle stream);
-// An error has shown in a place that did not cause it.
-void note_late_error(Status status);
+// For work of which nothing is known but its stream.
+Status perform_unchecked(const Launch& launch, const std::function<Status()>& perform);
 
 }  // namespace tensorsan

@@ -1,12 +1,12 @@
-// strides-ignored, answered by running a kernel on rearranged copies. It is asked only on suspicion, and only of the
-// first launches of a kind. Needs the state lock.
+// strides-ignored, as a note: a kernel gets a view's address, but no numbers that describe its layout.
+// Only running it on changed data could prove the fault, and that is left to tensorsan.check. Needs the state lock.
 #pragma once
 
 #include "scope.h"
 
 namespace tensorsan {
 
-// Before the launch: does it take a view for dense?
-void test_layouts(const Launch& launch, const Scope& scope);
+// Before the launch.
+void check_layouts(const Launch& launch, const Scope& scope);
 
 }  // namespace tensorsan

@@ -5,9 +5,12 @@
 #include "accounting.h"
 #include "allocator.h"
 #include "backend.h"
+#include "benchmarks.h"
 #include "fences.h"
 #include "hooks.h"
 #include "launch.h"
+#include "scratch.h"
+#include "torch_streams.h"
 #include "unwritten.h"
 
 namespace tensorsan {
@@ -16,7 +19,8 @@ namespace {
 // A thread that held a lock is gone in the child, which cannot use its parent's CUDA anyway.
 void after_fork_in_child() {
   new (&state.mutex) std::recursive_mutex;
-  new (&launch_mutex()) std::recursive_mutex;
+  new (&launch_mutex()) std::recursive_timed_mutex;
+  accounting_after_fork();
   if (!state.blocks.empty()) state.context_lost = true;
 }
 
@@ -26,6 +30,7 @@ PyObject* start(PyObject*, PyObject* args) {
   if (!PyArg_ParseTuple(args, "Oy", &capsule, &ptx)) return nullptr;
   if (!(core = static_cast<const DeviceCore*>(PyCapsule_GetPointer(capsule, "tensorsan.DeviceCore")))) return nullptr;
   if (const char* missing = load_driver()) return PyErr_Format(PyExc_OSError, "%s was not found", missing);
+  if (!follow_torch_streams()) return PyErr_Format(PyExc_OSError, "this torch does not export its CUDA streams");
   set_kernel_source(ptx);
   pthread_atfork([] { state.mutex.lock(); }, [] { state.mutex.unlock(); }, after_fork_in_child);
   install_hooks();
@@ -74,6 +79,14 @@ PyObject* set_checking(PyObject*, PyObject* args) {
   int checking;
   if (!PyArg_ParseTuple(args, "p", &checking)) return nullptr;
   state.checking = checking;
+  if (const StateLock lock; !checking) trim_scratch();
+  Py_RETURN_NONE;
+}
+
+PyObject* benchmark(PyObject*, PyObject* args) {
+  int change;
+  if (!PyArg_ParseTuple(args, "i", &change)) return nullptr;
+  note_benchmark(change);
   Py_RETURN_NONE;
 }
 
@@ -92,9 +105,17 @@ PyObject* settle(PyObject*, PyObject*) {
 }
 
 #define ENTRY(name) {#name, name, METH_VARARGS, nullptr}
-PyMethodDef functions[] = {
-    ENTRY(start),           ENTRY(take_allocator), ENTRY(overhead),     ENTRY(set_usage),        ENTRY(guarded_blocks),
-    ENTRY(context_is_lost), ENTRY(settle),         ENTRY(set_checking), ENTRY(clear_last_error), {}};
+PyMethodDef functions[] = {ENTRY(start),
+                           ENTRY(take_allocator),
+                           ENTRY(overhead),
+                           ENTRY(set_usage),
+                           ENTRY(guarded_blocks),
+                           ENTRY(context_is_lost),
+                           ENTRY(settle),
+                           ENTRY(set_checking),
+                           ENTRY(clear_last_error),
+                           ENTRY(benchmark),
+                           {}};
 
 }  // namespace
 }  // namespace tensorsan

@@ -16,14 +16,20 @@ bool has_seen(const Order::Clock& clock, Order::Moment moment) {
 
 }  // namespace
 
-Order::Stream* Order::find(const void* handle) {
-  const auto found = by_handle_.find(handle);
-  return found == by_handle_.end() ? nullptr : found->second;
+Order::Stream* Order::find(const void* key) {
+  const auto found = by_key_.find(key);
+  return found == by_key_.end() ? nullptr : found->second;
 }
 
-Order::Stream& Order::add(int device, const void* handle, Kind kind) {
-  streams_.push_back({streams_.size(), device, handle, kind, Clock(streams_.size() + 1)});
-  return *(by_handle_[handle] = &streams_.back());
+Order::Stream& Order::add(int device, const void* key, Kind kind) {
+  auto& retired = retired_[{device, kind}];
+  if (retired.size() <= kRetiredKept) {
+    streams_.push_back({streams_.size(), device, nullptr, kind, Clock(streams_.size() + 1)});
+    return *(by_key_[key] = &streams_.back());
+  }
+  Stream* const oldest = retired.front();
+  retired.pop_front();
+  return *(by_key_[key] = oldest);
 }
 
 // The legacy default stream and the blocking streams of its device wait for each other.
@@ -44,10 +50,11 @@ void Order::record(const void* event, Stream& stream) {
   events_[event] = stream.clock;
 }
 
-void Order::wait(Stream& stream, const void* event) {
-  if (const auto found = events_.find(event); found != events_.end()) return join(stream.clock, found->second);
+bool Order::wait(Stream& stream, const void* event) {
+  if (const auto found = events_.find(event); found != events_.end()) return join(stream.clock, found->second), true;
   // It was recorded where we could not see it, so it may stand for any earlier work.
   for (const Stream& other : streams_) join(stream.clock, other.clock);
+  return false;
 }
 
 void Order::finished(Stream& stream) {
@@ -73,6 +80,10 @@ bool Order::precedes(Moment moment, Stream& stream) {
   if (moment.stream == &stream || has_seen(host_, moment)) return true;
   follow_legacy_rules(stream);
   return has_seen(stream.clock, moment);
+}
+
+bool Order::precedes_any(Moment moment, const std::vector<Stream*>& recorded) {
+  return std::any_of(recorded.begin(), recorded.end(), [&](Stream* stream) { return precedes(moment, *stream); });
 }
 
 }  // namespace tensorsan

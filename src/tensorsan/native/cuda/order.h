@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <unordered_map>
 #include <vector>
 
@@ -14,12 +15,14 @@ class Order {
   // For each stream, how much of its work is sure to be done.
   using Clock = std::vector<uint64_t>;
 
+  static constexpr size_t kRetiredKept = 32;
+
   enum class Kind { kLegacy, kBlocking, kNonBlocking };
 
   struct Stream {
     size_t id;
     int device;
-    const void* handle;
+    void* handle;
     Kind kind;
     Clock clock;
   };
@@ -30,16 +33,20 @@ class Order {
     uint64_t time;
   };
 
-  Stream* find(const void* handle);
-  Stream& add(int device, const void* handle, Kind kind);
-  // The handle may come back as another stream.
-  void forget(const void* handle) { by_handle_.erase(handle); }
+  Stream* find(const void* key);
+  Stream& add(int device, const void* key, Kind kind);
+  // The key may come back as another stream.
+  void forget(const void* key) { by_key_.erase(key); }
+  // A forgotten stream has no work left. Once there are many, a new stream continues the oldest of its kind. That
+  // orders too much, never too little.
+  void retire(Stream& stream) { retired_[{stream.device, stream.kind}].push_back(&stream); }
   bool has_several_streams() const { return streams_.size() > 1; }
 
   Moment submit(Stream& stream);
   void record(const void* event, Stream& stream);
   void forget_event(const void* event) { events_.erase(event); }
-  void wait(Stream& stream, const void* event);
+  // Returns whether the event is known.
+  bool wait(Stream& stream, const void* event);
 
   // The host has seen that the work is done.
   void finished(Stream& stream);
@@ -49,12 +56,15 @@ class Order {
 
   // Whether the moment has passed before any work that is given to the stream from now on.
   bool precedes(Moment moment, Stream& stream);
+  // Whether a block that is freed now is held back until the moment has passed, because record_stream named these.
+  bool precedes_any(Moment moment, const std::vector<Stream*>& recorded);
 
  private:
   void follow_legacy_rules(Stream& stream);
 
   std::deque<Stream> streams_;
-  std::unordered_map<const void*, Stream*> by_handle_;
+  std::unordered_map<const void*, Stream*> by_key_;
+  std::map<std::pair<int, Kind>, std::deque<Stream*>> retired_;
   std::unordered_map<const void*, Clock> events_;
   Clock host_;
 };

@@ -1,5 +1,6 @@
 #include "order_hooks.h"
 
+#include "faults.h"
 #include "indices.h"
 
 namespace tensorsan {
@@ -15,19 +16,32 @@ Status ordered(const Call& call, Status status, Update update) {
   return status;
 }
 
+// For a call that adds to a stream, which may hold work that we did not see.
+template <class Update>
+Status queued(const Call& call, Status status, Handle handle, Update update) {
+  return ordered(call, status, [&](int device) {
+    Order::Stream& stream = stream_of(device, call.stream(handle));
+    update(stream);
+    note_queued(stream);
+  });
+}
+
 }  // namespace
 
 Status stream_create(const Call& call, Handle* stream, void* a, void* b, void* c) {
-  return call.original(stream, a, b, c);
+  const Status status = call.original(stream, a, b, c);
+  if (const StateLock lock; !status) note_created(*stream);
+  return status;
 }
 
 Status stream_destroy(const Call& call, Handle stream) {
-  return ordered(call, call.original(stream), [&](int) { state.order.forget(stream); });
+  if (const StateLock lock; true) note_destroyed(stream);
+  return call.original(stream);
 }
 
 Status event_record(const Call& call, Handle event, Handle stream, unsigned flags) {
-  return ordered(call, call.original(event, stream, flags),
-                 [&](int device) { state.order.record(event, stream_of(device, call.stream(stream))); });
+  return queued(call, call.original(event, stream, flags), stream,
+                [&](Order::Stream& own) { state.order.record(event, own); });
 }
 
 Status event_destroy(const Call& call, Handle event) {
@@ -36,18 +50,19 @@ Status event_destroy(const Call& call, Handle event) {
 }
 
 Status stream_wait(const Call& call, Handle stream, Handle event, unsigned flags) {
-  return ordered(call, call.original(stream, event, flags),
-                 [&](int device) { state.order.wait(stream_of(device, call.stream(stream)), event); });
+  return queued(call, call.original(stream, event, flags), stream, [&](Order::Stream& own) {
+    if (!state.order.wait(own, event)) note_open_ended_work();
+  });
 }
 
 Status stream_wait_for_value(const Call& call, Handle stream, void* a, void* b, void* c) {
-  return ordered(call, call.original(stream, a, b, c),
-                 [&](int device) { state.order.wait(stream_of(device, call.stream(stream)), nullptr); });
+  return queued(call, call.original(stream, a, b, c), stream,
+                [](Order::Stream& own) { state.order.wait(own, nullptr), note_open_ended_work(); });
 }
 
 Status host_function(const Call& call, Handle stream, void* function, void* data, void* flags) {
-  return ordered(call, call.original(stream, function, data, flags),
-                 [&](int device) { state.order.finished(stream_of(device, call.stream(stream))); });
+  return queued(call, call.original(stream, function, data, flags), stream,
+                [](Order::Stream& own) { state.order.finished(own), note_open_ended_work(); });
 }
 
 Status stream_done(const Call& call, Handle stream) {

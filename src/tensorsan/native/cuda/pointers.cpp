@@ -126,8 +126,7 @@ void find_pointers_in_tables(Launch& launch) {
     const DType* dtype = block->whole.dtype;
     if (dtype && (dtype->float_size || (dtype->itemsize != 8 && dtype->itemsize != 1))) continue;
     std::vector<Address> words(Range{pointer.address, block->data.end}.bytes() / 8);
-    if (words.empty() || !copy_now(launch.device, address_of(words.data()), pointer.address, words.size() * 8))
-      continue;
+    if (words.empty() || !download(launch.device, words.data(), pointer.address, words.size() * 8)) continue;
     for (const Address word : words)
       if (const BlockPtr& entry = block_at(word))
         launch.pointers.push_back({word, Pointer::kTable, pointer.parameter, 0, entry});

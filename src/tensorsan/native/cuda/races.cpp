@@ -21,24 +21,32 @@ bool touch_same_bytes(const Use& a, const Use& b) {
   return a.range.start == b.range.start || holds_start(a, b) || holds_start(b, a);
 }
 
-const Use* unordered_use(const Block& block) {
-  for (const Use& use : block.uses) {
-    const bool recorded = std::count(block.recorded.begin(), block.recorded.end(), use.moment.stream);
-    if (!recorded && use.moment.stream->device == block.device && !state.order.precedes(use.moment, *block.stream))
-      return &use;
-  }
+// The first use of a freed block that could conflict with one that the stream is given now.
+const Use* unordered_use(const Block& freed, Order::Stream& stream, bool writes = true) {
+  for (const Use& use : freed.uses)
+    if ((writes || use.writes) && !state.order.precedes(use.moment, stream)) return &use;
   return nullptr;
+}
+
+// From now on torch may reuse it freely.
+bool is_ordered(const BlockPtr& freed) { return !unordered_use(*freed, *freed->stream); }
+
+template <class Blocks>
+void drop_ordered(Blocks& blocks) {
+  blocks.erase(std::remove_if(blocks.begin(), blocks.end(), is_ordered), blocks.end());
 }
 
 }  // namespace
 
 void check_use(Block& block, const Use& use, const Launch* launch) {
   const StateLock lock;
+  Order::Stream& stream = const_cast<Order::Stream&>(*use.moment.stream);
+  check_reuse(block, stream, use.writes);
   for (const Use& earlier : block.uses) {
     if (state.order_is_partial) break;
     // Races between torch's own operators are left to torch's stream sanitizer.
     if (!(earlier.kernel || use.kernel) || !(earlier.writes || use.writes) || !touch_same_bytes(earlier, use)) continue;
-    if (state.order.precedes(earlier.moment, const_cast<Order::Stream&>(*use.moment.stream))) continue;
+    if (state.order.precedes(earlier.moment, stream)) continue;
     report(Severity::kWarning, "cuda-race", use.kernel ? nullptr : earlier.place.site,
            [&](Fields& f) { f.block("block", &block).use("earlier", earlier).use("later", use).launch(launch); });
     break;
@@ -46,31 +54,44 @@ void check_use(Block& block, const Use& use, const Launch* launch) {
   note_use(block, use);
 }
 
-void note_free(const BlockPtr& block) {
+bool note_free(const BlockPtr& block) {
   const StateLock lock;
-  if (state.captures || state.order_is_partial || !unordered_use(*block)) return;
-  block->freed = current_place();
+  // An operator's temporary is never seen as an argument.
+  if (!block->returned && block->made.by && !block->exposed.by) check_reuse(*block, *block->stream, true);
+  block->replaces.clear();
+  if (state.captures || state.order_is_partial) return false;
+  // torch holds the block back until the recorded streams get this far, and so until all that they have waited for.
+  const auto is_covered = [&](const Use& use) {
+    return use.moment.stream->device != block->device || state.order.precedes_any(use.moment, block->recorded);
+  };
+  block->uses.erase(std::remove_if(block->uses.begin(), block->uses.end(), is_covered), block->uses.end());
+  if (is_ordered(block)) return false;
   auto& frees = immortal<EarlyFrees>();
   frees.push_back(block);
   if (frees.size() > kEarlyFreesKept) frees.pop_front();
+  return true;
 }
 
-void check_reuse(const Block& fresh) {
+void note_allocation(Block& fresh) {
   const StateLock lock;
-  auto& frees = immortal<EarlyFrees>();
-  for (auto next = frees.begin(); next != frees.end();) {
-    const BlockPtr freed = *next;
-    const Use* use = unordered_use(*freed);
-    // torch has one pool for small blocks and one for large ones, and merges free neighbours within each.
-    const bool same_pool = freed->stream == fresh.stream && (freed->data.bytes() > kMiB) == (fresh.data.bytes() > kMiB);
-    if (use && !same_pool) {
-      ++next;
-      continue;
-    }
-    next = frees.erase(next);
-    if (!use) continue;
+  drop_ordered(immortal<EarlyFrees>());
+  // torch has one pool for small blocks and one for large ones, and merges free neighbours within each.
+  for (const BlockPtr& freed : immortal<EarlyFrees>())
+    if (freed->stream == fresh.stream && (freed->data.bytes() > kMiB) == (fresh.data.bytes() > kMiB))
+      fresh.replaces.push_back(freed);
+}
+
+void check_reuse(Block& fresh, Order::Stream& stream, bool writes) {
+  const StateLock lock;
+  if (state.captures) return;
+  drop_ordered(fresh.replaces);
+  for (const BlockPtr& freed : std::vector(fresh.replaces)) {
+    const Use* found = unordered_use(*freed, stream, writes);
+    if (!found) continue;
+    const Use use = *found;
+    freed->uses.clear();
     report(Severity::kError, "cuda-freed-early", freed->freed.site, [&](Fields& f) {
-      f.block("block", freed.get()).use("use", *use).stream("home", *freed->stream).site("reused", fresh.made.site);
+      f.block("block", freed.get()).use("use", use).stream("home", *freed->stream).site("reused", fresh.made.site);
     });
   }
 }

@@ -8,9 +8,11 @@ namespace tensorsan {
 // Checks a use against the earlier ones of its block, and adds it to them. `launch` is null for an operator.
 void check_use(Block& block, const Use& use, const Launch* launch);
 
-// Remembers a block that is freed while another stream may be using it.
-void note_free(const BlockPtr& block);
-// That becomes a fault if torch could hand its memory out again before the streams are ordered.
-void check_reuse(const Block& fresh);
+// Remembers a block that is freed while another stream may be using it, and returns whether it is such a block.
+bool note_free(const BlockPtr& block);
+// Finds those whose memory torch could have given to a new block.
+void note_allocation(Block& fresh);
+// That becomes a fault when the new block is used before the streams are ordered.
+void check_reuse(Block& fresh, Order::Stream& stream, bool writes);
 
 }  // namespace tensorsan

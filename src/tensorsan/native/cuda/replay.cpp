@@ -6,6 +6,7 @@ namespace tensorsan {
 namespace {
 
 constexpr size_t kMargin = kMiB, kLargestReplay = 256 * kMiB, kAddressesTried = 256;
+constexpr size_t kTensorMapBytes = 128;  // sizeof(CUtensorMap)
 
 bool holds_addresses(const Replay::Image& image) {
   size_t tried = 0;
@@ -32,6 +33,10 @@ Replay::Replay(const Launch& launch, const char* purpose) : launch_(launch) {
 const char* Replay::copy_blocks() {
   if (!launch_.ordinary) return "the launch is cooperative or has attributes";
   if (state.kernels_keep_state) return "the program uses __device__ or __constant__ variables";
+  // Its address is encoded, so it could not be pointed at a copy.
+  if (std::any_of(launch_.parameters.begin(), launch_.parameters.end(),
+                  [](const Parameter& parameter) { return parameter.size >= kTensorMapBytes; }))
+    return "an argument could hold a TMA descriptor";
   size_t total = 0;
   for (const Pointer& pointer : launch_.pointers) {
     const Block* block = pointer.block.get();
@@ -50,15 +55,11 @@ const char* Replay::copy_blocks() {
     copies_.emplace_back(launch_.device, bytes + 512);
     Image& image = originals_.back();
     if (!copies_.back().start() ||
-        !copy_now(launch_.device, address_of(image.at(block->data.start)), block->data.start, block->data.bytes()))
+        !download(launch_.device, image.at(block->data.start), block->data.start, block->data.bytes()))
       return "the GPU has no memory to spare";
     if (holds_addresses(image)) return "an argument holds further addresses";
   }
   return nullptr;
-}
-
-Replay::Image& Replay::image_of(Images& images, const Block* block) {
-  return *std::find_if(images.begin(), images.end(), [&](const Image& image) { return image.block == block; });
 }
 
 Replay::Images Replay::run(Images images) {
@@ -68,7 +69,7 @@ Replay::Images Replay::run(Images images) {
   };  // Equally aligned.
   std::vector<char> packed = launch_.packed;
   for (size_t i = 0; i < images.size(); ++i) {
-    if (!copy_now(device, place_of(i), address_of(images[i].bytes.data()), images[i].bytes.size())) return {};
+    if (!upload(device, place_of(i), images[i].bytes.data(), images[i].bytes.size())) return {};
     for (const Pointer& pointer : launch_.pointers) {
       const Address moved = pointer.address - images[i].range().start + place_of(i);
       if (pointer.block.get() == images[i].block) memcpy(&packed[pointer.offset], &moved, sizeof moved);
@@ -76,14 +77,14 @@ Replay::Images Replay::run(Images images) {
   }
   std::vector<void*> values;
   for (const Parameter& parameter : launch_.parameters) values.push_back(&packed[parameter.offset]);
-  const Handle stream = tools_for(device)->stream;
-  const Dim3 grid = launch_.grid, block = launch_.block;
-  if (driver.cuLaunchKernel(launch_.function, grid.x, grid.y, grid.z, block.x, block.y, block.z, launch_.shared_bytes,
-                            stream, values.data(), nullptr))
-    return {};
-  if (wait_for_stream(stream)) return {};  // A fault stays, so the real launch meets it next.
+  const auto launch = [&](Handle stream) {
+    const Dim3 grid = launch_.grid, block = launch_.block;
+    return driver.cuLaunchKernel(launch_.function, grid.x, grid.y, grid.z, block.x, block.y, block.z,
+                                 launch_.shared_bytes, stream, values.data(), nullptr);
+  };
+  if (!run_on_own_stream(device, launch)) return {};  // A fault stays, so the real launch meets it next.
   for (size_t i = 0; i < images.size(); ++i)
-    if (!copy_now(device, address_of(images[i].bytes.data()), place_of(i), images[i].bytes.size())) return {};
+    if (!download(device, images[i].bytes.data(), place_of(i), images[i].bytes.size())) return {};
   return images;
 }
 

@@ -1,8 +1,9 @@
-// Runs a kernel again on copies of its blocks, so that an experiment changes nothing of the program's.
+// Runs a kernel again on copies of its blocks, for a rehearsal.
 // Needs the state lock and an idle device.
 #pragma once
 
 #include "launch.h"
+#include "scratch.h"
 
 namespace tensorsan {
 
@@ -25,7 +26,6 @@ class Replay {
 
   bool is_possible() const { return !originals_.empty(); }
   const Images& originals() const { return originals_; }
-  static Image& image_of(Images& images, const Block* block);
   // The images after the kernel has run on them, or none.
   Images run(Images images);
 

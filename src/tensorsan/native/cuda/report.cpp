@@ -1,7 +1,5 @@
 #include "report.h"
 
-#include <pthread.h>
-
 #include "scope.h"
 
 namespace tensorsan {
@@ -65,8 +63,8 @@ void report(Severity severity, const char* type, const Site* culprit, const std:
     core->event_end();
   }
   // A stop waits for the GIL, to flush the program's output, and never returns to the callers that hold the lock.
-  if (severity == Severity::kError && core->stops_at_error())
-    while (!pthread_mutex_unlock(state.mutex.native_handle())) continue;
+  std::optional<Unlocked> unlocked;
+  if (severity == Severity::kError && core->stops_at_error()) unlocked.emplace();
   core->verdict(thread, severity == Severity::kError);
 }
 

@@ -1,6 +1,8 @@
-// Paints, hashes and compares device memory on the device, many ranges in one launch. Needs the state lock.
+// Paints, hashes and compares device memory on the device, many ranges in one launch.
+// Needs the state lock, and lets go of it while it waits.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -34,13 +36,19 @@ struct Tools {
 };
 
 void set_kernel_source(const char* ptx);
-// Loads and tries the kernels at first use. Null if they do not work here. Not legal during a capture.
+// Loads and tries the kernels at first use. Null if they do not work here, or cannot be loaded now.
 Tools* tools_for(int device);
+// Whether a batch may still touch the range, which must then not change hands.
+bool is_being_scanned(int device, Range range);
+// Whether neither the program nor we have work there, so that a call that waits for all of it returns at once.
+bool is_idle_now(int device);
 
 // Jobs that run side by side on our own stream. They are ordered with the program's work only by waiting for it.
 class Batch {
  public:
-  explicit Batch(int device) : device_(device) {}
+  explicit Batch(int device);
+  ~Batch();
+  Batch(const Batch&) = delete;
 
   size_t add(Task task, const kernels::Elements& elements, kernels::Word operand = 0,
              Range within = {0, kernels::kNothing});
@@ -60,23 +68,10 @@ class Batch {
   std::vector<size_t> barriers_;
 };
 
-// Copies between any two kinds of memory, and waits.
-bool copy_now(int device, Address to, Address from, size_t bytes);
+// These wait, and return whether it was done.
+bool run_on_own_stream(int device, const std::function<Status(Handle stream)>& submit);
+bool download(int device, void* to, Address from, size_t bytes);
+bool upload(int device, Address to, const void* from, size_t bytes);
 inline Address address_of(const void* host) { return reinterpret_cast<Address>(host); }
-
-// Device memory of our own, outside torch's allocator. Small pieces are kept for the next time.
-class Scratch {
- public:
-  Scratch(int device, size_t bytes);
-  Scratch(Scratch&& other) noexcept;
-  ~Scratch();
-  // Zero if there was no memory.
-  Address start() const { return start_; }
-
- private:
-  int device_;
-  size_t bytes_;
-  Address start_ = 0;
-};
 
 }  // namespace tensorsan

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
+#include "faults.h"
 #include "report.h"
+#include "torch_streams.h"
 #include "unwritten.h"
 
 namespace tensorsan {
@@ -19,7 +22,15 @@ thread_local uint64_t own_activity, last_call_ended_at;
 thread_local Scope* innermost;
 thread_local std::vector<std::weak_ptr<Block>> exposed_for_next_call;
 
+// A thread of some native library's own. torch's threads are in an operator or a step of backward when they launch.
+bool is_worker() { return !core->python_thread() && !core->in_call(); }
+
 void skip(const char* why) { unchecked("write-outside-view in some CUDA calls", why); }
+
+void skip_comparisons(bool of_surroundings, bool of_arguments, const char* why) {
+  if (of_surroundings) skip(why);
+  if (of_arguments) unchecked("undeclared-mutation in some CUDA calls", why);
+}
 
 void describe_argument(Fields& fields, const Handed& handed, bool is_declared = false) {
   core->json_open("argument", '{');
@@ -33,10 +44,11 @@ void describe_argument(Fields& fields, const Handed& handed, bool is_declared = 
 
 }  // namespace
 
-// A worker without Python frames acts for the call that started it, so it does not count as another thread.
-void note_activity() {
-  if (!core->python_thread() && Scope::responsible_thread()) return;
-  ++activity, ++own_activity;
+void note_activity() { ++activity, ++own_activity; }
+void note_unchecked_activity() { ++activity; }
+
+void note_foreign_activity() {
+  if (!is_worker() || !Scope::responsible_thread()) note_activity();
 }
 
 Solitude::Solitude()
@@ -64,6 +76,7 @@ Scope::Scope(const void* key, const DeviceCall* call)
   place_ = call ? Place{call->site, call->name} : current_place();
   if (!call) return;
   immortal<OpenCalls>().push_back(this);
+  ++state.open_calls;
   is_generated_ = call->is_generated, is_incomplete_ = call->is_incomplete;
   numbers_.assign(call->numbers, call->numbers + call->number_count);
   const auto fresh = std::move(exposed_for_next_call);
@@ -84,9 +97,17 @@ Scope::Scope(const void* key, const DeviceCall* call)
     if (const BlockPtr block = weak.lock(); block && block->live()) nearby_.push_back(block);
 }
 
-Scope::~Scope() {
+std::shared_ptr<Scope> Scope::open(const void* key, const DeviceCall* call) {
   const StateLock lock;
-  innermost = outer_;
+  const std::shared_ptr<Scope> scope(new Scope(key, call));
+  return scope->self_ = scope;
+}
+
+void Scope::close() {
+  const StateLock lock;
+  const auto until_the_end = std::move(self_);
+  innermost = std::exchange(outer_, nullptr);
+  if (key_) --state.open_calls;
   // A call that had nothing to do with a GPU does not use up the addresses that were taken before it.
   if (last_launch_ || !handed_.empty()) last_call_ended_at = state.clock;
   auto& open = immortal<OpenCalls>();
@@ -105,7 +126,7 @@ Scope* Scope::innermost_call() {
   for (Scope* scope = innermost; scope; scope = scope->outer_)
     if (scope->key_) return scope;
   const auto& open = immortal<OpenCalls>();
-  return core->python_thread() || open.empty() ? nullptr : open.back();
+  return open.empty() || !is_worker() ? nullptr : open.back();
 }
 
 void* Scope::responsible_thread() {
@@ -224,6 +245,10 @@ void Scope::watch(int device, uint64_t idle_at) {
     for (size_t& next = watched_[device]; next < handed_.size(); ++next) {
       const Handed& handed = handed_[next];
       if (handed.block->device != device || !handed.block->live() || core->light()) continue;
+      if (!idle_at) {
+        skip_comparisons(has_neighbours(handed), handed.read_only, kOtherWork);
+        continue;
+      }
       added.push_back(handed.view);
       if (has_neighbours(handed)) copy_surroundings(next, batch);
       if (!range_of(handed.view).covers(handed.block->data) && (is_incomplete_ || handed.block->shared))
@@ -241,9 +266,10 @@ void Scope::watch(int device, uint64_t idle_at) {
     if (!batch.run()) {
       while (windows_.size() > old_windows) windows_.pop_back();
       frozen_.resize(old_frozen);
+      if (is_new) zones_.erase(zones);
       return;
     }
-    if (is_new) zones->second.take_baseline(batch);
+    if (is_new) zones->second.take_baseline(batch, 0);
     for (size_t i = old_frozen; i < frozen_.size(); ++i) frozen_[i].digest = batch[frozen_[i].digest].sum;
   }
   for (const View& view : added) core->saved_seal(&view);
@@ -254,10 +280,20 @@ void Scope::start() {
   for (const Handed& handed : handed_) devices.insert(handed.block->device);
   for (const auto* blocks : {&unknown_, &nearby_})
     for (const BlockPtr& block : *blocks) devices.insert(block->device);
-  note_activity();
-  const std::lock_guard launches(launch_mutex());
-  for (const int device : devices)
-    if (const uint64_t idle_at = wait_for_device(device)) watch(device, idle_at);
+  note_foreign_activity();
+  if (state.benchmarks || !state.may_wait()) return;
+  const Turn turn;
+  if (!turn) return unchecked("what some calls do to CUDA tensors", kOtherTurn);
+  for (const int device : devices) {
+    const Order::Stream* own = follow_current_stream(device);
+    const uint64_t idle_at = [&] {
+      const StateLock lock;
+      --state.open_calls;  // This one has queued nothing yet.
+      const uint64_t answer = wait_for_device(device, own);
+      return ++state.open_calls, answer;
+    }();
+    if (state.may_wait()) watch(device, idle_at);
+  }
 }
 
 void Scope::check_windows(int device) {
@@ -279,6 +315,7 @@ void Scope::check_windows(int device) {
   for (auto& [window, job] : comparisons)
     job = batch.add(kernels::kCompare, window->range, window->copy.start() - window->range.start);
   if (!batch.run()) return;
+  if (!solitude_.holds()) return skip_comparisons(!comparisons.empty(), false, kOtherThread);
 
   const Handed* nearest = nullptr;
   Range damage;
@@ -330,6 +367,7 @@ void Scope::check_frozen(int device) {
     checked.push_back(&frozen);
   }
   if (!batch.run()) return;
+  if (!solitude_.holds()) return skip_comparisons(false, !checked.empty(), kOtherThread);
   for (size_t job = 0; job < checked.size(); ++job) {
     const Handed& handed = handed_[checked[job]->handed];
     if (batch[job].sum == checked[job]->digest) continue;
@@ -338,7 +376,7 @@ void Scope::check_frozen(int device) {
   }
 }
 
-void Scope::check_device(int device) {
+void Scope::check_device(int device, bool is_idle) {
   std::vector<View> live;
   {
     const StateLock lock;
@@ -347,12 +385,12 @@ void Scope::check_device(int device) {
       zones->second.search(batch);
       if (batch.run()) zones->second.report_damage(batch, nullptr, false);
     }
+    if (!is_idle) return skip_comparisons(!windows_.empty(), !frozen_.empty(), kOtherWork);
     if (solitude_.holds()) {
       check_windows(device);
       check_frozen(device);
     } else {
-      if (!windows_.empty()) skip("another thread used a GPU meanwhile");
-      if (!frozen_.empty()) unchecked("undeclared-mutation in some CUDA calls", "another thread used a GPU meanwhile");
+      skip_comparisons(!windows_.empty(), !frozen_.empty(), kOtherThread);
     }
     std::vector<BlockPtr> blocks = unknown_;
     for (const Handed& handed : handed_) {
@@ -365,10 +403,14 @@ void Scope::check_device(int device) {
 }
 
 void Scope::finish() {
+  if (const StateLock lock; true) note_open_ended_work();
   if (is_idle()) return;
-  const std::lock_guard launches(launch_mutex());
-  for (const auto& [device, count] : watched_)
-    if (wait_for_device(device, /*blame_call=*/true)) check_device(device);
+  const Turn turn;
+  if (!turn) return unchecked("what some calls do to CUDA tensors", kOtherTurn);
+  for (const auto& [device, count] : watched_) {
+    const bool is_idle = wait_for_device(device, follow_current_stream(device), /*blame_call=*/true);
+    if (state.may_wait()) check_device(device, is_idle);
+  }
 }
 
 }  // namespace tensorsan

@@ -2,12 +2,17 @@
 #pragma once
 
 #include "launch.h"
+#include "scratch.h"
 #include "zones.h"
 
 namespace tensorsan {
 
 // Device work of this thread. Another thread's, during a check, could explain a change.
 void note_activity();
+// The same for a foreign call or launch, with which a worker acts for the call that started it.
+void note_foreign_activity();
+// Work that no check follows could explain a change to its own thread as well.
+void note_unchecked_activity();
 
 // Tells whether a thread had the devices to itself since this was made.
 class Solitude {
@@ -35,11 +40,13 @@ struct Handed {
 // A foreign call, or a launch that is outside every call that we see.
 class Scope {
  public:
-  Scope(const void* key, const DeviceCall* call);
-  ~Scope();
+  static std::shared_ptr<Scope> open(const void* key, const DeviceCall* call);
+  void close();
+  // A worker may still be using it after it is closed.
+  std::shared_ptr<Scope> share() const { return self_; }
   Scope(const Scope&) = delete;
 
-  // A thread without Python frames is taken to work for the newest call of any thread. Needs the state lock.
+  // A worker is taken to work for the newest call of any thread. Needs the state lock.
   static Scope* innermost_call();
   static void* responsible_thread();
   static Place responsible_place();
@@ -52,13 +59,14 @@ class Scope {
   // Finds the view that an address stands for, if that is known, and adds it. Needs the state lock.
   std::optional<View> add_address(const BlockPtr& block, Address address);
   void add_unknown(const BlockPtr& block);
-  // Takes the baseline of what was added since the last time, for a device that is idle. Needs the launch mutex.
+  // Takes the baseline of what was added since the last time, with `idle_at` as for `Zones`. Needs the turn.
   void watch(int device, uint64_t idle_at);
   void note_launch(const Launch& launch) { last_launch_ = launch; }
   void start();
   void finish();
 
   const void* key() const { return key_; }
+  uint64_t called_at() const { return key_ ? started_at_ : 0; }
   bool has_blocks() const { return !handed_.empty() || !unknown_.empty() || !nearby_.empty(); }
   bool is_idle() const { return watched_.empty() && !last_launch_; }
   bool is_generated() const { return is_generated_; }
@@ -79,16 +87,18 @@ class Scope {
     kernels::Word digest;
   };
 
+  Scope(const void* key, const DeviceCall* call);
   void add(Handed handed);
   bool has_neighbours(const Handed& handed) const;
   bool may_reach_unseen(const Handed& handed, Range damage) const;
   void copy_surroundings(size_t handed, Batch& batch);
-  void check_device(int device);
+  void check_device(int device, bool is_idle);
   void check_windows(int device);
   void report_stray_write(const Handed& handed, Range damage);
   void check_frozen(int device);
   const Launch* last_launch() const { return last_launch_ ? &*last_launch_ : nullptr; }
 
+  std::shared_ptr<Scope> self_;  // While it is open.
   const void* key_;
   Scope* outer_;
   void* thread_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 namespace tensorsan {
 namespace {
@@ -10,10 +11,29 @@ constexpr size_t kUsesKept = 8;
 
 struct Texts : std::set<std::string> {};
 
+thread_local int lock_depth;
+
 }  // namespace
 
 State& state = immortal<State>();
 const DeviceCore* core;
+
+StateLock::StateLock() {
+  if (!lock_depth++) state.mutex.lock();
+}
+
+StateLock::~StateLock() {
+  if (!--lock_depth) state.mutex.unlock();
+}
+
+Unlocked::Unlocked() : depth_(std::exchange(lock_depth, 0)) {
+  if (depth_) state.mutex.unlock();
+}
+
+Unlocked::~Unlocked() {
+  if (depth_) state.mutex.lock();
+  lock_depth = depth_;
+}
 
 const BlockPtr& block_at(Address address) {
   static const BlockPtr none;
@@ -21,25 +41,6 @@ const BlockPtr& block_at(Address address) {
   if (after == state.blocks.begin()) return none;
   const BlockPtr& block = std::prev(after)->second;
   return block->outer.holds(address) ? block : none;
-}
-
-Order::Stream& stream_of(int device, Handle handle) {
-  static char legacy[kMaxDevices];
-  thread_local char own[kMaxDevices];
-  const bool is_legacy = !handle || handle == kLegacyStream;
-  const void* key = is_legacy ? &legacy[device] : handle == kPerThreadStream ? &own[device] : handle;
-  if (Order::Stream* known = state.order.find(key)) return *known;
-  unsigned flags = 0;  // If in doubt it is blocking, which orders more.
-  if (key == handle && !state.captures) {
-    const OnDevice context(device);
-    driver.cuStreamGetFlags(handle, &flags);
-  }
-  const auto kind = is_legacy                    ? Order::Kind::kLegacy
-                    : flags & kStreamNonBlocking ? Order::Kind::kNonBlocking
-                                                 : Order::Kind::kBlocking;
-  Order::Stream& stream = state.order.add(device, key, kind);
-  stream.handle = is_legacy ? nullptr : handle;
-  return stream;
 }
 
 void note_use(Block& block, const Use& use) {

@@ -1,6 +1,7 @@
 // What the CUDA back end knows: the allocator's blocks, and the order of the work on them.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <map>
 #include <memory>
@@ -39,6 +40,15 @@ struct Exposure {
   uint64_t time;  // On `state.clock`.
 };
 
+// The pattern that `empty` is filled with, on its way.
+struct Fill {
+  Order::Moment moment;
+  Event done;
+};
+
+struct Block;
+using BlockPtr = std::shared_ptr<Block>;
+
 //     | red zone | data | rounding and red zone |
 //     outer.start                               outer.end
 struct Block {
@@ -54,30 +64,36 @@ struct Block {
 
   uint64_t made_at, freed_at = 0;  // On `state.clock`.
   bool released = false;           // The memory is no longer ours to touch.
-  bool zones_painted = false, poisoned_as_freed = false;
-  bool returned = false;  // By an operator.
+  bool poisoned_as_freed = false;
+  uint64_t zones_clean_at = 0;  // When they were last painted or found whole, or 0 if they are not painted.
+  uint8_t zone_tag = 0;         // Part of their pattern.
+  bool returned = false;        // By an operator.
   bool reached_by_launch = false;
   bool shared = false;  // With another process, which may write at any time.
 
   Place made, exposed, freed;
-  View whole = {};  // The first view that was all of it, if `dtype` is set.
+  Place unchecked_launch;  // The last that was given it since its zones were clean.
+  View whole = {};         // The first view that was all of it, if `dtype` is set.
   std::vector<Exposure> exposures;
   bool exposures_forgotten = false;
   std::vector<Use> uses;
-  std::vector<const Order::Stream*> recorded;  // By record_stream.
+  std::vector<Order::Stream*> recorded;  // By record_stream.
+  std::vector<BlockPtr>
+      replaces;  // Freed blocks that were still in use when it was made, and whose place it could have.
 
   // While it may hold bytes that nothing wrote.
   const Site* unwritten_from = nullptr;
   const Site* partly_written = nullptr;
   DeviceMark mark = {};
-  std::optional<Order::Moment> filled;  // Until the host has seen that the pattern is in place.
+  std::shared_ptr<Fill> filled;  // Until the host has seen that the pattern is in place.
 
   bool live() const { return !freed_at; }
+  bool may_be_in_others_use() const {
+    return std::any_of(replaces.begin(), replaces.end(), [](const BlockPtr& freed) { return freed->released; });
+  }
   Range zone_before() const { return {outer.start, data.start}; }
   Range zone_after() const { return {data.end, outer.end}; }
 };
-
-using BlockPtr = std::shared_ptr<Block>;
 
 struct State {
   std::recursive_mutex mutex;
@@ -86,8 +102,9 @@ struct State {
   uint64_t clock = 1;
   // While a graph is captured, waiting for the device is illegal, and nothing that is launched runs.
   std::atomic<int> captures = 0;
-  // A kernel did not end by itself, so it may be waiting for a later one.
-  std::atomic<bool> kernels_overlap = false;
+  int open_calls = 0;  // Into foreign code, which may queue anything.
+  // Kernels are being timed, and a wait of ours would change which one wins.
+  std::atomic<int> benchmarks = 0;
   std::atomic<bool> context_lost = false;
   // In tensorsan.check, red zones are wide and every launch is rehearsed.
   std::atomic<bool> checking = false;
@@ -96,21 +113,33 @@ struct State {
   // Some kernel has variables in device memory, which running it again would change.
   std::atomic<bool> kernels_keep_state = false;
 
-  bool may_wait() const { return !captures && !kernels_overlap && !context_lost; }
+  bool may_wait() const { return !captures && !context_lost; }
 };
 
 extern State& state;
 extern const DeviceCore* core;
 
-// Never wait for the GIL or call torch while holding this.
-struct StateLock : std::lock_guard<std::recursive_mutex> {
-  StateLock() : lock_guard(state.mutex) {}
+// torch's NCCL watchdog needs this, so never wait or call torch while holding it.
+class StateLock {
+ public:
+  StateLock();
+  ~StateLock();
+  StateLock(const StateLock&) = delete;
 };
 
-// The block that has the address in its data or its red zones. Needs the lock, like the next two.
+// Lets go of the state lock for a scope, however often this thread has taken it.
+class Unlocked {
+ public:
+  Unlocked();
+  ~Unlocked();
+  Unlocked(const Unlocked&) = delete;
+
+ private:
+  int depth_;
+};
+
+// The block that has the address in its data or its red zones. Needs the lock, like the next one.
 const BlockPtr& block_at(Address address);
-// `handle` may be one of the default streams' handles, which mean `device`.
-Order::Stream& stream_of(int device, Handle handle);
 void note_use(Block& block, const Use& use);
 
 Place current_place();

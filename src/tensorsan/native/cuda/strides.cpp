@@ -3,11 +3,27 @@
 #include <algorithm>
 
 namespace tensorsan {
+namespace {
+
+bool has_row(const std::vector<int64_t>& numbers, const std::vector<int64_t>& row) {
+  return row.size() > 1 && std::search(numbers.begin(), numbers.end(), row.begin(), row.end()) != numbers.end();
+}
+
+// Those of more than one element, from the outermost.
+std::vector<int> dims_in_memory(const View& view) {
+  std::vector<int> dims;
+  for (int dim = 0; dim < view.ndim; ++dim)
+    if (view.sizes[dim] > 1) dims.push_back(dim);
+  std::stable_sort(dims.begin(), dims.end(), [&](int a, int b) { return view.strides[a] > view.strides[b]; });
+  return dims;
+}
+
+}  // namespace
 
 bool lists_strides(const std::vector<int64_t>& numbers, const View& view) {
   std::vector<int64_t> all;
   for (int dim = 0; dim < view.ndim; ++dim) all.push_back(view.strides[dim] / view.dtype->itemsize);
-  return view.ndim > 1 && std::search(numbers.begin(), numbers.end(), all.begin(), all.end()) != numbers.end();
+  return has_row(numbers, all);
 }
 
 bool tells_strides(std::vector<int64_t> numbers, const View& view) {
@@ -37,20 +53,23 @@ bool tells_strides(std::vector<int64_t> numbers, const View& view) {
   return !needed.empty() && std::all_of(needed.begin(), needed.end(), is_given);
 }
 
-bool is_square(const View& view) {
-  std::vector<int> dims;
-  for (int dim = 0; dim < view.ndim; ++dim)
-    if (view.sizes[dim] > 1) dims.push_back(dim);
-  std::vector<int> in_memory = dims;
-  std::sort(in_memory.begin(), in_memory.end(), [&](int a, int b) { return view.strides[a] > view.strides[b]; });
-  return std::equal(dims.begin(), dims.end(), in_memory.begin(),
-                    [&](int a, int b) { return view.sizes[a] == view.sizes[b]; });
+bool lists_sizes(const std::vector<int64_t>& numbers, const View& view) {
+  return has_row(numbers, {view.sizes, view.sizes + view.ndim});
 }
 
-std::array<Address, 2> ends_if_misread(const View& view) {
-  View packed_rows = view;
-  packed_rows.strides[view.ndim - 1] = view.dtype->itemsize;
-  return {address_of(view.data) + dense_bytes(view), range_of(packed_rows).end};
+bool has_a_size(const std::vector<int64_t>& numbers, const View& view) {
+  const auto is_given = [&](int64_t size) { return size > 1 && std::count(numbers.begin(), numbers.end(), size); };
+  return std::any_of(view.sizes, view.sizes + view.ndim, is_given);
 }
+
+bool knows_order(const std::vector<int64_t>& numbers, const View& view) {
+  std::vector<int64_t> sizes;
+  for (const int dim : dims_in_memory(view)) sizes.push_back(view.sizes[dim]);
+  if (sizes.empty() || lists_sizes(numbers, view)) return false;
+  // Channels-last is often passed as pixels and channels.
+  return has_row(numbers, sizes) || has_row(numbers, {view_numel(&view) / sizes.back(), sizes.back()});
+}
+
+bool same_order(const View& a, const View& b) { return dims_in_memory(a) == dims_in_memory(b); }
 
 }  // namespace tensorsan

@@ -35,6 +35,12 @@ inline kernels::Elements each_element(const View& view) {
 }
 static_assert(kernels::kMaxDims > MAX_DIMS);
 
+// The exponent bits that only a huge or non-finite float has all set, in every word of eight bytes.
+inline kernels::Word huge_bits(const DType& dtype) {
+  const bool is_half = dtype.float_size == 2 && dtype.name[0] != 'b';
+  return dtype.float_size == 8 ? 0x7000'0000'0000'0000 : is_half ? 0x7800'0000'7800'0000 : 0x7000'0000'7000'0000;
+}
+
 // The same bytes in whatever order is quickest.
 inline kernels::Elements bytes_of(const View& view) {
   return view_is_solid(&view) ? elements_of(range_of(view)) : each_element(view);

@@ -6,11 +6,13 @@
 
 #include "accounting.h"
 #include "report.h"
+#include "scope.h"
 
 namespace tensorsan {
 namespace {
 
-constexpr kernels::Word kZonePattern = 0xFAFAFAFAFAFAFAFA, kFreedPattern = 0xFDFDFDFDFDFDFDFD;
+constexpr kernels::Word kFreedPattern = 0xFDFDFDFDFDFDFDFD;
+constexpr uint8_t kZoneTags = 56;
 constexpr size_t kNeighbours = 12, kNeighbourhood = 8 * kMiB, kBodySample = kMiB, kRecentlyExposed = 16;
 
 struct RecentlyExposed : std::deque<std::weak_ptr<Block>> {};
@@ -28,7 +30,23 @@ void walk_from(const Block& block, bool upwards, Visit visit) {
   }
 }
 
+// Whatever had its memory before is done with it.
+bool is_settled(const Block& block) {
+  return block.zones_clean_at || (block.made_at <= idle_since(*block.stream) && !block.may_be_in_others_use());
+}
+
 }  // namespace
+
+kernels::Word zone_pattern(uint8_t tag, bool is_after) { return (0xFAFAFA82 + 2 * tag + is_after) * 0x1'0000'0001ull; }
+
+kernels::Word Zones::Patch::pattern() const {
+  return kind == kFreed ? kFreedPattern : zone_pattern(block->zone_tag, range.start >= block->data.end);
+}
+
+void Zones::Patch::forget_paint() const {
+  if (kind == kZone) block->zones_clean_at = 0;
+  if (kind == kFreed) block->poisoned_as_freed = false;
+}
 
 void note_exposed(const BlockPtr& block) {
   auto& recent = immortal<RecentlyExposed>();
@@ -53,15 +71,17 @@ const Block* neighbour_without_zones(const Block& block, Range damage) {
 }
 
 void Zones::add(const BlockPtr& block, bool is_argument) {
-  if (!block || block->released || block->device != device_ || block->made_at > idle_at_) return;
+  if (!block || block->released || block->device != device_ || !is_settled(*block)) return;
   if (std::count(blocks_.begin(), blocks_.end(), block)) return;
   blocks_.push_back(block);
   for (const Range zone : {block->zone_before(), block->zone_after()})
     if (zone.bytes()) patches_.push_back({Patch::kZone, block, zone});
+  if (block->made_at > idle_at_) return;
   const Range body = {block->data.start, std::min(block->data.end, block->data.start + kBodySample)};
   if (!block->live() && block->freed_at <= idle_at_ && !block->shared) patches_.push_back({Patch::kFreed, block, body});
-  // No foreign code can have a right to write where it was never given an address.
-  if (block->live() && !is_argument && !block->exposed.by && !block->shared)
+  // No foreign code can have a right to write where it was never given an address. What no operator
+  // has returned may be written outside any operator, as a storage that is being copied is.
+  if (block->live() && block->returned && !is_argument && !block->exposed.by && !block->shared)
     patches_.push_back({Patch::kBystander, block, body});
 }
 
@@ -74,7 +94,8 @@ void Zones::add_argument(const BlockPtr& block) {
 void Zones::add_gaps_around(const BlockPtr& argument) {
   Address start;
   size_t bytes;
-  if (argument->fenced.start || driver.cuMemGetAddressRange_v2(&start, &bytes, argument->outer.start)) return;
+  if (!idle_at_ || argument->fenced.start || driver.cuMemGetAddressRange_v2(&start, &bytes, argument->outer.start))
+    return;
   const Range reach = {std::max(start, argument->outer.start - kBodySample),
                        std::min(start + bytes, argument->outer.end + kBodySample)};
   Address next = block_at(reach.start) ? block_at(reach.start)->outer.end : reach.start;
@@ -102,37 +123,68 @@ void Zones::add_surroundings() {
   for (const auto& recent : immortal<RecentlyExposed>()) add(recent.lock(), false);
 }
 
+void Zones::drop_released() {
+  const auto is_released = [](const Patch& patch) { return patch.block->released; };
+  patches_.erase(std::remove_if(patches_.begin(), patches_.end(), is_released), patches_.end());
+}
+
 void Zones::prepare(Batch& batch) {
+  static uint8_t next_tag;
+  drop_released();
+  for (const BlockPtr& block : blocks_)
+    if (!block->zones_clean_at) block->zone_tag = next_tag = (next_tag + 1) % kZoneTags;
   for (Patch& patch : patches_) {
-    if (patch.kind == Patch::kZone && !patch.block->zones_painted)
-      batch.add(kernels::kPaint, patch.range, kZonePattern);
-    if (patch.kind == Patch::kFreed && !patch.block->poisoned_as_freed)
-      batch.add(kernels::kPaint, patch.range, kFreedPattern);
-    if (patch.is_hashed()) patch.job = batch.add(kernels::kDigest, patch.range);
+    patch.is_painted_now = patch.kind == Patch::kZone ? !patch.block->zones_clean_at : !patch.block->poisoned_as_freed;
+    patch.job = patch.is_hashed() ? batch.add(kernels::kDigest, patch.range)
+                                  : batch.add(patch.is_painted_now ? kernels::kPaint : kernels::kFindOther, patch.range,
+                                              patch.pattern());
   }
 }
 
-void Zones::take_baseline(const Batch& batch) {
+void Zones::report_unseen(const Patch& patch, Range damage, bool is_of_call) const {
+  const Block& block = *patch.block;
+  const Place suspect = block.unchecked_launch;
+  const Site* culprit = is_of_call ? nullptr : suspect.site ? suspect.site : block.made.site;
+  report(Severity::kError, patch.kind == Patch::kFreed ? "cuda-freed" : "cuda-overrun", culprit, [&](Fields& f) {
+    f.block("block", &block).range(patch.kind == Patch::kFreed ? "written" : "range", damage).number("writes", 1);
+    if (!is_of_call) f.site("noticed", Scope::responsible_place().site).number("unseen", 1).text("kernel", suspect.by);
+  });
+}
+
+void Zones::take_baseline(const Batch& batch, uint64_t called_at) {
+  const Patch* nearest = nullptr;
+  const auto distance = [&](const Patch& patch) {
+    return std::pair(patch.kind,
+                     distance_between(patch.block->data, {batch[patch.job].first, batch[patch.job].last + 8}));
+  };
+  const auto is_damaged = [&](const Patch& p) { return !p.is_hashed() && !p.is_painted_now && batch[p.job].sum; };
+  for (const Patch& patch : patches_)
+    if (is_damaged(patch) && (!nearest || distance(patch) < distance(*nearest))) nearest = &patch;
+  const bool is_of_call = nearest && called_at && nearest->block->zones_clean_at > called_at;
   for (Patch& patch : patches_) {
-    if (patch.kind == Patch::kZone) patch.block->zones_painted = true;
+    if (patch.kind == Patch::kZone) patch.block->zones_clean_at = ++state.clock;
     if (patch.kind == Patch::kFreed) patch.block->poisoned_as_freed = true;
     if (patch.is_hashed()) patch.digest = batch[patch.job].sum;
   }
+  for (const Patch& patch : patches_)
+    if (is_damaged(patch)) patch.forget_paint();
+  if (nearest) report_unseen(*nearest, batch.found(nearest->job), is_of_call);
+  for (const BlockPtr& block : blocks_)
+    if (idle_at_) block->unchecked_launch = {};
 }
 
 void Zones::search(Batch& batch) {
-  const auto stale = [](const Patch& patch) {
+  drop_released();
+  const auto is_stale = [](const Patch& patch) {
     const Block& block = *patch.block;
-    return block.released || !(patch.kind == Patch::kZone    ? block.zones_painted
-                               : patch.kind == Patch::kFreed ? block.poisoned_as_freed
-                                                             : block.live());
+    return !(patch.kind == Patch::kZone    ? block.zones_clean_at
+             : patch.kind == Patch::kFreed ? block.poisoned_as_freed
+                                           : block.live());
   };
-  patches_.erase(std::remove_if(patches_.begin(), patches_.end(), stale), patches_.end());
-  for (Patch& patch : patches_) {
+  patches_.erase(std::remove_if(patches_.begin(), patches_.end(), is_stale), patches_.end());
+  for (Patch& patch : patches_)
     patch.job = patch.is_hashed() ? batch.add(kernels::kDigest, patch.range)
-                                  : batch.add(kernels::kFindOther, patch.range,
-                                              patch.kind == Patch::kZone ? kZonePattern : kFreedPattern);
-  }
+                                  : batch.add(kernels::kFindOther, patch.range, patch.pattern());
 }
 
 const Block* Zones::nearest_argument(Range damage, size_t& distance) const {
@@ -162,8 +214,7 @@ bool Zones::report_damage(const Batch& batch, const Launch* launch, bool alone) 
     if (patch.kind == Patch::kZone && !distance_between(patch.block->data, damage.range) && patch.block->exposed.by &&
         damage.distance)
       damage.source = patch.block.get(), damage.distance = 1;
-    if (patch.kind == Patch::kZone) patch.block->zones_painted = false;
-    if (patch.kind == Patch::kFreed) patch.block->poisoned_as_freed = false;
+    patch.forget_paint();
     found.push_back(damage);
   }
   if (found.empty()) return false;
@@ -175,6 +226,9 @@ bool Zones::report_damage(const Batch& batch, const Launch* launch, bool alone) 
   const Damage& first =
       *std::min_element(found.begin(), found.end(), [&](const auto& a, const auto& b) { return rank(a) < rank(b); });
   const Block* damaged = first.patch->block.get();
+  // A launch that could not be waited for may have been running beside this one.
+  if (!alone && damaged->unchecked_launch.site && !std::count(arguments_.begin(), arguments_.end(), first.patch->block))
+    return report_unseen(*first.patch, first.range, false), true;
   if (first.patch->kind == Patch::kFreed) {
     report(Severity::kError, "cuda-freed", nullptr,
            [&](Fields& f) { f.block("block", damaged).range("written", first.range).launch(launch); });
