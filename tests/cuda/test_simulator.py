@@ -1,5 +1,7 @@
 """The simulator itself: a test that passes on it means little unless it is as strict as a GPU."""
 
+import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -7,11 +9,41 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
+DRIVER_CHECKS = HERE / "programs" / "simulator_driver_checks.py"
+
+
+def run(*arguments, timeout):
+    command = [HERE.parent / "cudasim" / "run", sys.executable, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout)
 
 
 def simulate(*checks):
-    command = [HERE.parent / "cudasim" / "run", sys.executable, HERE / "programs" / "simulator_checks.py", *checks]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600)
+    return run(HERE / "programs" / "simulator_checks.py", *checks, timeout=600)
+
+
+def driver_checks(prefix):
+    return re.findall(rf"^def ({prefix}_\w+)\(\)", DRIVER_CHECKS.read_text(), re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def check_driver(tmp_path_factory):
+    twins = tmp_path_factory.mktemp("twins") / "libtwins.so"
+    subprocess.run(["g++", "-shared", "-fPIC", HERE / "programs" / "simulator_twins.cpp", "-o", twins], check=True)
+    run("-c", "", timeout=600)  # Builds the simulator, so that a short limit can end a hang.
+    return lambda check: run(DRIVER_CHECKS, twins, check, timeout=30)
+
+
+@pytest.mark.parametrize("check", driver_checks("check"))
+def test_behaves_like_a_driver(check, check_driver):
+    done = check_driver(check)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("check", driver_checks("aborts"))
+def test_a_stale_handle_aborts(check, check_driver):
+    done = check_driver(check)
+    assert done.returncode == -signal.SIGABRT
+    assert re.match(r"cudasim: the (stream|event) 0x\w+ was destroyed", done.stderr), done.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Builds the simulator for this Python's torch, unless it is cached, and prints the folder of its libraries."""
 
+import collections
 import fcntl
 import hashlib
 import importlib.util
@@ -14,7 +15,7 @@ from pathlib import Path
 NATIVE = Path(__file__).resolve().parent / "native"
 PRODUCT = NATIVE.parents[2] / "src" / "tensorsan"
 FLAGS = ["-std=c++20", "-fPIC", "-shared", "-Wall", "-Wextra", "-Werror", "-Wno-deprecated-declarations"]
-DRIVER = ["devices.cpp", "memory.cpp", "streams.cpp", "graphs.cpp", "kernels.cpp", "product_twins.cpp"]
+NOT_DRIVER = {"runtime.cpp", "nvml.cpp", "operators.cpp"}
 
 
 def output_of(*command):
@@ -32,27 +33,48 @@ def compile_library(folder, name, *arguments):
     subprocess.run(command, check=True, stdout=sys.stderr)
 
 
-def write_refusals(path, names):
-    """Weak definitions that refuse loudly, so that every function of the real library can be linked."""
-    lines = ['extern "C" {', "int cudasim_refuse(const char*);"]
-    lines += [f'__attribute__((weak)) int {name}() {{ return cudasim_refuse("{name}"); }}' for name in sorted(names)]
-    path.write_text("\n".join([*lines, "}", ""]))
+def write_exports(path, names):
+    """Defines each function of the real library, as a weak refusal or as its plain form on the per-thread stream."""
+    plain = {name: re.sub(r"_pt(sz|ds)$", "", name) for name in sorted(names)}
+    lines = [f'#include "{NATIVE}/exports.h"']
+    lines += [f"REFUSED({name})" for name in sorted(set(plain.values()))]
+    lines += [f"PER_THREAD({name}, {base})" for name, base in plain.items() if name != base]
+    path.write_text("\n".join([*lines, ""]))
     return path
 
 
+def entry_points():
+    """Each form of each driver function: its name, the version that brought it, its stream suffix and its symbol."""
+    typedefs = Path(toolkit_headers(), "cudaTypedefs.h").read_text()
+    found = re.findall(r"\*\s*PFN_(cu\w+?)_v(\d+)(_ptsz|_ptds|)\)", typedefs)
+    forms = sorted({(name, int(version), suffix) for name, version, suffix in found})
+    revisions = collections.Counter()
+    for name, version, suffix in forms:
+        revisions[name] += not suffix
+        yield name, version, suffix, name + (f"_v{revisions[name]}" if revisions[name] > 1 else "") + suffix
+
+
 def build_cuda(folder, torch):
+    entries = list(entry_points())
+    rows = [f'{{"{name}", {since}, {int(bool(suffix))}, "{symbol}"}},\n' for name, since, suffix, symbol in entries]
+    (folder / "entry_points.inc").write_text("".join(rows))
     declarations = output_of("g++", "-E", "-x", "c++", f"{toolkit_headers()}/cuda.h")
-    refusals = write_refusals(folder / "driver.cpp", set(re.findall(r"CUresult\s+(cu\w+)\s*\(", declarations)))
-    sources = [NATIVE / name for name in DRIVER]
-    compile_library(folder, "libcuda.so.1", "-O1", "-g", "-Wl,-Bsymbolic", f"-I{PRODUCT}", *sources, refusals)
+    names = {*re.findall(r"CUresult\s+(cu\w+)\s*\(", declarations), *(symbol for *_, symbol in entries)}
+    exports = write_exports(folder / "driver.cpp", names)
+    sources = sorted(path for path in NATIVE.glob("*.cpp") if path.name not in NOT_DRIVER)
+    versions = folder / "driver.map"
+    versions.write_text("{ global: cu*; local: *; };\n")
+    options = ["-O1", "-g", "-pthread", f"-I{PRODUCT}", f"-I{folder}", f"-Wl,-Bsymbolic,--version-script={versions}"]
+    compile_library(folder, "libcuda.so.1", *options, *sources, exports)
     (folder / "libcuda.so").symlink_to("libcuda.so.1")
 
-    exports = output_of("nm", "-D", "--defined-only", torch.parent / "nvidia/cu13/lib/libcudart.so.13")
-    refusals = write_refusals(folder / "runtime.cpp", set(re.findall(r" T (\w+)", exports)))
+    symbols = output_of("nm", "-D", "--defined-only", torch.parent / "nvidia/cu13/lib/libcudart.so.13")
+    exports = write_exports(folder / "runtime.cpp", set(re.findall(r" T (\w+)", symbols)))
     versions = folder / "runtime.map"
-    versions.write_text("libcudart.so.13 { global: cuda*; __cuda*; local: *; };\n")
+    # sigaction is left without a version, so that it answers to libc's.
+    versions.write_text("libcudart.so.13 { global: cuda*; __cuda*; local: _Z*; };\n")
     linking = [f"-Wl,--version-script={versions}", "-Wl,-Bsymbolic", f"-L{folder}", "-lcuda"]
-    compile_library(folder, "libcudart.so.13", "-O1", "-g", NATIVE / "runtime.cpp", refusals, *linking)
+    compile_library(folder, "libcudart.so.13", "-O1", "-g", NATIVE / "runtime.cpp", exports, *linking)
     compile_library(folder, "libnvidia-ml.so.1", NATIVE / "nvml.cpp")
 
 

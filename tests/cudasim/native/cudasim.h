@@ -9,12 +9,13 @@ extern "C" {
 // Stands in for a kernel. It gets copies of the arguments, and the grid's x, y, z followed by the block's.
 typedef void (*CudasimTwin)(void** args, const unsigned* grid_block);
 
-// `kernel` is the address of a __global__ function, or a CUfunction.
+// `kernel` is the address of a __global__ function, a CUkernel or a CUfunction.
 void cudasim_register_twin(const void* kernel, CudasimTwin twin, int nargs, const size_t* arg_sizes);
-// For kernels that cuModuleGetFunction hands out from now on.
+// For kernels that a module or a library hands out from now on.
 void cudasim_register_named_twin(const char* name, CudasimTwin twin, int nargs, const size_t* arg_sizes);
 
-// How often this process did one of "synchronisations", "launches", "operators", "copied bytes" and "set bytes".
+// How often this process did one of "synchronisations", "launches", "operators", "copied bytes" and "set bytes",
+// or "polls", which are the queries that found work unfinished.
 size_t cudasim_count(const char* what);
 
 // Reports a function that is not simulated, and returns CUDA_ERROR_NOT_SUPPORTED.
@@ -22,11 +23,16 @@ int cudasim_refuse(const char* function);
 
 // ---- For the simulated runtime and torch's operators.
 
-CUfunction cudasim_function(const void* kernel, const char* name_to_register);
+// Takes the address of a __global__ function, or a CUkernel.
+CUkernel cudasim_kernel(const void* kernel, const char* name_to_register);
 CUresult cudasim_sticky_error();
 void cudasim_set_sticky_error(CUresult error);
 // Where the host can reach the device memory at `address`.
 void* cudasim_host_view(const void* address);
 // Does a stream's queued work ahead of an operator. The program did not ask for that, so it is no synchronisation.
 CUresult cudasim_begin_operator(CUstream stream);
+// Sets what the null stream means to the calling thread, and returns what it meant.
+bool cudasim_exchange_per_thread_default(bool per_thread);
+// Stands in for sigaction, so that the program neither sees nor replaces the handler that running kernels need.
+int cudasim_sigaction(int signal, const struct sigaction* action, struct sigaction* earlier);
 }

@@ -1,5 +1,4 @@
-// Devices, contexts, errors and entry points.
-#include <dlfcn.h>
+// Devices, the texts of errors, and counters.
 #include <unistd.h>
 
 #include <cstdio>
@@ -14,25 +13,9 @@ using namespace sim;
 
 namespace {
 
-CUctx_st contexts[kDevices] = {{0}, {1}};
-thread_local std::vector<CUcontext>* context_stack = nullptr;
 pid_t initialised_in = 0;
-// A real GPU loses one context to a fault, but the runtime then fails on every device of the process.
-CUresult sticky_error = CUDA_SUCCESS;
 
 struct Counts : std::map<std::string, size_t> {};
-
-std::vector<CUcontext>& stack() {
-  return *(context_stack ? context_stack : context_stack = new std::vector<CUcontext>);
-}
-
-// CUDA cannot be used in the forked child of a process that has used it.
-CUresult initialisation_error() { return initialised_in == getpid() ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
-
-CUresult device_error(CUdevice device) {
-  if (CUresult error = initialisation_error()) return error;
-  return device >= 0 && device < kDevices ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
-}
 
 struct ErrorText {
   CUresult code;
@@ -52,6 +35,9 @@ const ErrorText kErrors[] = {
     ERROR(CUDA_ERROR_NOT_READY, "device not ready"),
     ERROR(CUDA_ERROR_ILLEGAL_ADDRESS, "an illegal memory access was encountered"),
     ERROR(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, "peer access is already enabled"),
+    ERROR(CUDA_ERROR_FILE_NOT_FOUND, "file not found"),
+    ERROR(CUDA_ERROR_CONTEXT_IS_DESTROYED, "context is destroyed"),
+    ERROR(CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, "too many blocks in cooperative launch"),
     ERROR(CUDA_ERROR_ASSERT, "device-side assert triggered"),
     ERROR(CUDA_ERROR_NOT_SUPPORTED, "operation not supported"),
     ERROR(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "operation not permitted when stream is capturing"),
@@ -89,28 +75,36 @@ int attribute(CUdevice_attribute which, CUdevice device) {
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return device + 1;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS:
+    case CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH:
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: return 1;
     default: return 0;
   }
 }
 
-bool peers_are_linked() { return getenv("CUDASIM_PEER_ACCESS") != nullptr; }
-
 }  // namespace
 
-CUcontext sim::context_of(int device) { return &contexts[device]; }
-CUcontext sim::current_context() { return stack().empty() ? nullptr : stack().back(); }
+// CUDA cannot be used in the forked child of a process that has used it.
+CUresult sim::initialisation_error() { return initialised_in == getpid() ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
 
-CUresult sim::context_error() {
+CUresult sim::device_error(CUdevice device) {
   if (CUresult error = initialisation_error()) return error;
-  return current_context() ? sticky_error : CUDA_ERROR_INVALID_CONTEXT;
+  return device >= 0 && device < kDevices ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+bool sim::peers_are_linked() { return getenv("CUDASIM_PEER_ACCESS") != nullptr; }
+
+void sim::abort_on(const char* what, const void* handle, const char* problem) {
+  fprintf(stderr, "cudasim: the %s %p %s\n", what, handle, problem);
+  Unlock unlock;  // A handler of SIGABRT may call CUDA, or wait for a thread that does.
+  abort();
 }
 
 void sim::count(const char* what, size_t amount) { immortal<Counts>()[what] += amount; }
 
 size_t cudasim_count(const char* what) {
-  Lock lock(mutex());
+  Lock lock;
   return immortal<Counts>()[what];
 }
 
@@ -118,9 +112,6 @@ int cudasim_refuse(const char* function) {
   fprintf(stderr, "cudasim: skipped %s, which is not simulated\n", function);
   return CUDA_ERROR_NOT_SUPPORTED;
 }
-
-CUresult cudasim_sticky_error() { return sticky_error; }
-void cudasim_set_sticky_error(CUresult error) { sticky_error = sticky_error ? sticky_error : error; }
 
 CUresult cuInit(unsigned) {
   if (!initialised_in) initialised_in = getpid();
@@ -148,67 +139,8 @@ CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
   return *can = device != peer && peers_are_linked(), device_error(device);
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
-  if (CUresult error = device_error(device)) return error;
-  *context = context_of(device);
-  (*context)->active = true;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuDevicePrimaryCtxRelease(CUdevice device) { return device_error(device); }
-
-CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
-  if (CUresult error = device_error(device)) return error;
-  *flags = 0;
-  *active = context_of(device)->active;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuCtxGetCurrent(CUcontext* context) { return *context = current_context(), initialisation_error(); }
-CUresult cuCtxPushCurrent(CUcontext context) { return stack().push_back(context), initialisation_error(); }
-
-CUresult cuCtxPopCurrent(CUcontext* context) {
-  if (stack().empty()) return CUDA_ERROR_INVALID_CONTEXT;
-  if (context) *context = stack().back();
-  stack().pop_back();
-  return CUDA_SUCCESS;
-}
-
-CUresult cuCtxSetCurrent(CUcontext context) {
-  if (!stack().empty()) stack().pop_back();
-  return context ? cuCtxPushCurrent(context) : CUDA_SUCCESS;
-}
-
-CUresult cuCtxGetDevice(CUdevice* device) {
-  if (!current_context()) return CUDA_ERROR_INVALID_CONTEXT;
-  return *device = current_context()->device, CUDA_SUCCESS;
-}
-
-CUresult cuCtxGetLimit(size_t* value, CUlimit) { return *value = 1 << 20, CUDA_SUCCESS; }
-CUresult cuCtxSetLimit(CUlimit, size_t) { return CUDA_SUCCESS; }
-
-CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned) {
-  return in_context([&] {
-    if (!peers_are_linked() || peer == current_context()) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
-    if (current_context()->peer_enabled) return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
-    return current_context()->peer_enabled = true, CUDA_SUCCESS;
-  });
-}
-
 CUresult cuLogsRegisterCallback(CUlogsCallback, void*, CUlogsCallbackHandle* handle) {
   if (handle) *handle = nullptr;
   return CUDA_SUCCESS;
 }
 CUresult cuLogsUnregisterCallback(CUlogsCallbackHandle) { return CUDA_SUCCESS; }
-
-CUresult cuGetProcAddress(const char* symbol, void** function, int, cuuint64_t,
-                          CUdriverProcAddressQueryResult* status) {
-  static void* self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-  const std::string name = symbol;
-  // The second versions of these take a context, and are not simulated.
-  const bool first_version = name == "cuCtxSynchronize" || name == "cuCtxGetDevice";
-  *function = first_version ? nullptr : dlsym(self, (name + "_v2").c_str());
-  if (!*function) *function = dlsym(self, symbol);
-  if (status) *status = *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
-  return CUDA_SUCCESS;
-}

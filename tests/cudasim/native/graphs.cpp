@@ -6,10 +6,12 @@
 using namespace sim;
 
 struct CUgraphExec_st {
-  std::vector<Work> nodes;
+  std::vector<Task> nodes;
 };
 
 namespace {
+
+struct Capturing : std::set<CUstream> {};
 
 thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
@@ -20,14 +22,28 @@ CUstreamCaptureStatus status_of(CUgraph capture) {
 
 }  // namespace
 
+const std::set<CUstream>& sim::capturing_streams() { return immortal<Capturing>(); }
+
+void sim::set_capture(CUstream stream, CUgraph capture) {
+  stream->capture = capture;
+  capture ? void(immortal<Capturing>().insert(stream)) : void(immortal<Capturing>().erase(stream));
+}
+
+CUgraph sim::implicit_capture(CUstream stream) {
+  if (stream != stream->context->legacy) return nullptr;
+  for (CUstream other : capturing_streams())
+    if (other->queue->blocking && other->context == stream->context) return other->capture;
+  return nullptr;
+}
+
 CUresult sim::break_capture(CUgraph capture, CUresult error) { return capture->invalidated = true, error; }
 
 // The rule for "potentially unsafe" calls, from the documentation of cuThreadExchangeStreamCaptureMode.
 CUresult sim::refuse_if_any_capture() {
   if (thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_SUCCESS;
-  for (CUstream stream : all_streams()) {
+  for (CUstream stream : capturing_streams()) {
     const CUgraph capture = stream->capture;
-    if (!capture || capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED) continue;
+    if (capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED) continue;
     const bool both_global = capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread_mode == capture->mode;
     if (both_global || pthread_equal(capture->thread, pthread_self())) return break_capture(capture);
   }
@@ -41,10 +57,10 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   return in_context([&] {
     static cuuint64_t captures = 0;
-    if (stream == nullptr || stream == CU_STREAM_LEGACY) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     stream = resolve(stream);
+    if (stream == stream->context->legacy) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     if (stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
-    return stream->capture = new CUgraph_st{{}, ++captures, stream, mode, pthread_self()}, CUDA_SUCCESS;
+    return set_capture(stream, new CUgraph_st{{}, ++captures, stream, mode, pthread_self()}), CUDA_SUCCESS;
   });
 }
 
@@ -52,8 +68,8 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   return in_context([&] {
     const CUgraph capture = resolve(stream)->capture;
     if (!capture || capture->origin != resolve(stream)) return CUDA_ERROR_ILLEGAL_STATE;
-    for (CUstream joined : all_streams())
-      if (joined->capture == capture) joined->capture = nullptr;
+    for (CUstream joined : std::set(capturing_streams()))
+      if (joined->capture == capture) set_capture(joined, nullptr);
     capture->origin = nullptr;
     *graph = capture->invalidated ? nullptr : capture;
     return *graph ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
@@ -63,6 +79,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
 CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph* graph,
                                 const CUgraphNode**, const CUgraphEdgeData**, size_t* dependencies) {
   return in_context([&] {
+    if (implicit_capture(resolve(stream))) return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
     const CUgraph capture = resolve(stream)->capture;
     *status = status_of(capture);
     if (id) *id = capture ? capture->id : 0;
@@ -86,7 +103,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, uns
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   return in_context([&] {
-    for (const Work& node : executable->nodes)
+    stream = resolve(stream);
+    for (const Task& node : executable->nodes)
       if (CUresult error = submit(stream, node)) return error;
     return CUDA_SUCCESS;
   });

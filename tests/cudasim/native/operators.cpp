@@ -191,7 +191,11 @@ struct Node {
     const Unobserved unobserved;
     const Node& node = *static_cast<Node*>(data);
     Stack results = node.arguments;
-    node.op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &results);
+    try {
+      node.op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &results);
+    } catch (const c10::Error&) {  // The shapes were checked in the capture, so it is about a value.
+      return cudasim_set_sticky_error(CUDA_ERROR_ASSERT);
+    }
     const std::vector<Tensor> values = tensors_in(results);
     for (size_t i = 0; i < values.size(); ++i)
       if (values[i].data_ptr() != node.outputs[i].data_ptr()) node.outputs[i].copy_(values[i]);

@@ -1,6 +1,7 @@
 // The runtime API, as a thin layer over the simulated driver.
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
+#include <signal.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -21,6 +22,10 @@ cudaError_t note(int code) {
   return error;
 }
 
+cudaError_t note_launch(CUresult result, size_t shared) {
+  return result == CUDA_ERROR_INVALID_VALUE && !shared ? note(cudaErrorInvalidConfiguration) : note(result);
+}
+
 CUresult select_device(int device) {
   CUcontext context;
   if (CUresult error = cuInit(0)) return error;
@@ -38,6 +43,15 @@ CUresult ensure_context() {
 
 CUdeviceptr address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 CUdeviceptr* address_slot(void** pointer) { return reinterpret_cast<CUdeviceptr*>(pointer); }
+
+CUDA_MEMCPY2D rows(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height) {
+  CUDA_MEMCPY2D copy = {};
+  copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+  copy.dstDevice = address(to), copy.dstPitch = to_pitch;
+  copy.srcDevice = address(from), copy.srcPitch = from_pitch;
+  copy.WidthInBytes = width, copy.Height = height;
+  return copy;
+}
 
 // torch asks for the number of devices before its first CUDA operator, which is the time to replace their kernels.
 void load_operators() {
@@ -61,13 +75,18 @@ thread_local Configuration pushed;
 
 extern "C" {
 
+// This library is the preloaded one, so only it can get ahead of libc.
+int sigaction(int signal, const struct sigaction* action, struct sigaction* earlier) noexcept {
+  return cudasim_sigaction(signal, action, earlier);
+}
+
 // ---- What nvcc's host code calls
 
 void** __cudaRegisterFatBinary(void* binary) { return static_cast<void**>(binary); }
 void __cudaRegisterFatBinaryEnd(void**) {}
 void __cudaUnregisterFatBinary(void**) {}
 void __cudaRegisterVar() {}
-void __cudaRegisterFunction(void**, const char* stub, char*, const char* name) { cudasim_function(stub, name); }
+void __cudaRegisterFunction(void**, const char* stub, char*, const char* name) { cudasim_kernel(stub, name); }
 
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, cudaStream_t stream) {
   return pushed = {grid, block, shared, stream}, 0;
@@ -85,34 +104,33 @@ cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void*
   return cudaLaunchKernel(kernel, grid, block, args, shared, stream);
 }
 
-cudaError_t __cudaLaunchKernel_ptsz(cudaKernel_t kernel, dim3 grid, dim3 block, void** args, size_t shared,
-                                    cudaStream_t stream) {
-  return cudaLaunchKernel(kernel, grid, block, args, shared, stream ? stream : cudaStreamPerThread);
-}
-
 // ---- Kernels
 
-cudaError_t cudaGetFuncBySymbol(cudaFunction_t* function, const void* stub) {
-  return note((*function = cudasim_function(stub, nullptr)) ? cudaSuccess : cudaErrorInvalidDeviceFunction);
+cudaError_t cudaGetKernel(cudaKernel_t* kernel, const void* stub) {
+  return note((*kernel = cudasim_kernel(stub, nullptr)) ? cudaSuccess : cudaErrorInvalidDeviceFunction);
 }
 
-cudaError_t cudaGetKernel(cudaKernel_t* kernel, const void* stub) {
-  return cudaGetFuncBySymbol(reinterpret_cast<cudaFunction_t*>(kernel), stub);
+cudaError_t cudaGetFuncBySymbol(cudaFunction_t* function, const void* stub) {
+  cudaKernel_t kernel;
+  return cudaGetKernel(&kernel, stub) ?: DRIVER(cuKernelGetFunction(function, kernel));
 }
 
 cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** args, size_t shared,
                              cudaStream_t stream) {
   CUfunction function;
   if (cudaError_t error = cudaGetFuncBySymbol(&function, kernel)) return error;
-  const CUresult result =
-      ensure_context()
-          ?: cuLaunchKernel(function, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream, args, nullptr);
-  return result == CUDA_ERROR_INVALID_VALUE && !shared ? note(cudaErrorInvalidConfiguration) : note(result);
+  return note_launch(
+      cuLaunchKernel(function, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream, args, nullptr),
+      shared);
 }
 
 cudaError_t cudaLaunchCooperativeKernel(const void* kernel, dim3 grid, dim3 block, void** args, size_t shared,
                                         cudaStream_t stream) {
-  return cudaLaunchKernel(kernel, grid, block, args, shared, stream);
+  CUfunction function;
+  if (cudaError_t error = cudaGetFuncBySymbol(&function, kernel)) return error;
+  return note_launch(
+      cuLaunchCooperativeKernel(function, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream, args),
+      shared);
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel, void** args) {
@@ -121,6 +139,10 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* ke
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
   return DRIVER(cuLaunchHostFunc(stream, function, data));
+}
+
+cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t callback, void* data, unsigned flags) {
+  return DRIVER(cuStreamAddCallback(stream, reinterpret_cast<CUstreamCallback>(callback), data, flags));
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
@@ -176,9 +198,17 @@ cudaError_t cudaRuntimeGetVersion(int* version) { return *version = CUDART_VERSI
 
 cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function, unsigned version,
                                              unsigned long long flags, cudaDriverEntryPointQueryResult* status) {
+  const bool per_thread = cudasim_exchange_per_thread_default(false);
+  cudasim_exchange_per_thread_default(per_thread);
+  if (flags == cudaEnableDefault && per_thread) flags = cudaEnablePerThreadDefaultStream;
   return note(cuInit(0)
                   ?: cuGetProcAddress(symbol, function, version, flags,
                                       reinterpret_cast<CUdriverProcAddressQueryResult*>(status)));
+}
+
+cudaError_t cudaGetDriverEntryPoint(const char* symbol, void** function, unsigned long long flags,
+                                    cudaDriverEntryPointQueryResult* status) {
+  return cudaGetDriverEntryPointByVersion(symbol, function, CUDART_VERSION, flags, status);
 }
 
 // ---- Devices
@@ -280,13 +310,28 @@ cudaError_t cudaMemcpy(void* to, const void* from, size_t size, cudaMemcpyKind) 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyKind, cudaStream_t stream) {
   return DRIVER(cuMemcpyAsync(address(to), address(from), size, stream));
 }
+cudaError_t cudaMemcpyPeer(void* to, int, const void* from, int, size_t size) {
+  return DRIVER(cuMemcpyPeer(address(to), nullptr, address(from), nullptr, size));
+}
 cudaError_t cudaMemcpyPeerAsync(void* to, int, const void* from, int, size_t size, cudaStream_t stream) {
-  return cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, stream);
+  return DRIVER(cuMemcpyPeerAsync(address(to), nullptr, address(from), nullptr, size, stream));
+}
+cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height,
+                         cudaMemcpyKind) {
+  const CUDA_MEMCPY2D copy = rows(to, to_pitch, from, from_pitch, width, height);
+  return DRIVER(cuMemcpy2D(&copy));
+}
+cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width,
+                              size_t height, cudaMemcpyKind, cudaStream_t stream) {
+  const CUDA_MEMCPY2D copy = rows(to, to_pitch, from, from_pitch, width, height);
+  return DRIVER(cuMemcpy2DAsync(&copy, stream));
 }
 cudaError_t cudaMemsetAsync(void* memory, int value, size_t size, cudaStream_t stream) {
   return DRIVER(cuMemsetD8Async(address(memory), value, size, stream));
 }
-cudaError_t cudaMemset(void* memory, int value, size_t size) { return cudaMemsetAsync(memory, value, size, nullptr); }
+cudaError_t cudaMemset(void* memory, int value, size_t size) {
+  return DRIVER(cuMemsetD8(address(memory), value, size));
+}
 
 // Handles can be made, so that the offsets that go with them can be tested, but no other process can open them.
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* memory) {
@@ -311,6 +356,7 @@ cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned* flags) { return DR
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int priority) {
   return DRIVER(cuStreamCreateWithPriority(stream, flags, priority));
 }
+cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long* id) { return DRIVER(cuStreamGetId(stream, id)); }
 cudaError_t cudaStreamGetPriority(cudaStream_t stream, int* priority) {
   return DRIVER(cuStreamGetPriority(stream, priority));
 }

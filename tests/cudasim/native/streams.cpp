@@ -1,136 +1,99 @@
-// Lazy streams, and the events that order them.
-#include "machine.h"
+// Streams, and how the default streams are ordered against the others.
+#include <utility>
+
+#include "handles.h"
 
 using namespace sim;
 
-struct CUevent_st {
-  int device;
-  CUstream stream = nullptr;
-  size_t position = 0;
-  CUgraph capture = nullptr;
-};
-
 namespace {
 
-struct Streams : std::vector<CUstream> {};
+Handles<CUstream_st>& streams() { return immortal<Handles<CUstream_st>>(); }
 
-CUstream create_stream(int device, bool blocking, int priority = 0) {
-  auto* stream = new CUstream_st;
-  stream->device = device;
-  stream->blocking = blocking;
-  stream->priority = priority;
-  immortal<Streams>().push_back(stream);
-  return stream;
+thread_local bool default_is_per_thread = false;
+
+CUstream create_stream(CUcontext context, bool blocking, int priority = 0) {
+  static size_t created = 0;
+  return streams().create({context, std::make_shared<Queue>(Queue{++created, context, blocking}), priority});
 }
 
-CUstream legacy_stream(int device) {
-  static CUstream streams[kDevices];
-  return streams[device] ? streams[device] : streams[device] = create_stream(device, true);
+CUstream legacy_stream(CUcontext context) {
+  return context->legacy ? context->legacy : context->legacy = create_stream(context, true);
 }
 
-void run_until(CUstream stream, size_t position) {
-  while (stream->finished < position && !stream->queue.empty()) {
-    const Work work = std::move(stream->queue.front());
-    stream->queue.pop_front();
-    if (!cudasim_sticky_error()) work();
-    ++stream->finished;
-  }
-}
-
-void enqueue(CUstream stream, Work work) {
-  stream->queue.push_back(std::move(work));
-  ++stream->submitted;
-}
-
-void wait_for(CUstream waiter, CUstream other, size_t position) {
-  if (other && other != waiter && other->finished < position) enqueue(waiter, [=] { run_until(other, position); });
-}
-
-// The first query finds the work unfinished, as it may on a GPU, and the next one finds it done.
-CUresult query(CUstream stream, size_t position) {
-  if (!stream || stream->finished >= position) return CUDA_SUCCESS;
-  run_until(stream, position);
-  return CUDA_ERROR_NOT_READY;
-}
-
-CUresult refuse_if_captured(CUevent event) {
-  return event->capture ? break_capture(event->capture, CUDA_ERROR_CAPTURED_EVENT) : refuse_if_any_capture();
+CUstream per_thread_stream(CUcontext context) {
+  thread_local auto* own = new std::map<CUcontext, CUstream>;
+  CUstream& stream = (*own)[context];
+  return stream ? stream : stream = create_stream(context, true);
 }
 
 }  // namespace
 
-const std::vector<CUstream>& sim::all_streams() { return immortal<Streams>(); }
+bool cudasim_exchange_per_thread_default(bool per_thread) { return std::exchange(default_is_per_thread, per_thread); }
 
 CUstream sim::resolve(CUstream stream) {
-  const int device = current_context()->device;
-  if (stream == nullptr || stream == CU_STREAM_LEGACY) return legacy_stream(device);
-  if (stream != CU_STREAM_PER_THREAD) return stream;
-  thread_local CUstream own[kDevices];
-  return own[device] ? own[device] : own[device] = create_stream(device, true);
+  if (!stream) stream = default_is_per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+  if (stream == CU_STREAM_LEGACY) return legacy_stream(current_context());
+  if (stream == CU_STREAM_PER_THREAD) return per_thread_stream(current_context());
+  return streams().checked(stream, "stream");
 }
 
-CUresult sim::submit(CUstream stream, Work work) {
+CUresult sim::submit(CUstream stream, Task task) {
   stream = resolve(stream);
   if (stream->capture) {
     if (stream->capture->invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-    if (work) stream->capture->nodes.push_back(std::move(work));
+    if (task.work) stream->capture->nodes.push_back(std::move(task));
     return CUDA_SUCCESS;
   }
-  // The legacy stream and the blocking streams of its device wait for each other.
-  const CUstream legacy = legacy_stream(stream->device);
+  if (CUgraph capture = implicit_capture(stream)) return break_capture(capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  // The legacy stream and the blocking streams of its context wait for each other.
+  const CUstream legacy = legacy_stream(stream->context);
   if (stream == legacy) {
-    for (CUstream other : all_streams()) {
-      if (!other->blocking || other->device != stream->device) continue;
-      if (other->capture) return break_capture(other->capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
-      wait_for(stream, other, other->submitted);
-    }
-  } else if (stream->blocking) {
-    wait_for(stream, legacy, legacy->submitted);
+    std::vector<Point> ends;
+    for (const auto& [_, other] : busy_queues())
+      if (other->blocking && other->context == stream->context) ends.push_back(end_of(other));
+    for (const Point& end : ends) order_after(stream->queue, end);
+  } else if (stream->queue->blocking) {
+    order_after(stream->queue, end_of(legacy->queue));
   }
-  if (work) enqueue(stream, std::move(work));
+  if (task.work) enqueue(stream->queue, std::move(task));
   return CUDA_SUCCESS;
 }
 
 CUresult sim::finish_stream(CUstream stream) {
   stream = resolve(stream);
   if (stream->capture) return break_capture(stream->capture);
-  if (CUresult error = submit(stream, nullptr)) return error;
-  run_until(stream, stream->submitted);
-  return CUDA_SUCCESS;
-}
-
-void sim::finish_device(int device) {
-  for (size_t i = 0; i < all_streams().size(); ++i)
-    if (CUstream stream = all_streams()[i]; stream->device == device) run_until(stream, stream->submitted);
+  if (CUresult error = submit(stream)) return error;
+  return finish(end_of(stream->queue)), CUDA_SUCCESS;
 }
 
 CUresult cudasim_begin_operator(CUstream stream) {
   return in_context([&] { return count("operators"), finish_stream(stream); });
 }
 
-CUresult cuCtxSynchronize() {
-  return in_context([] {
-    count("synchronisations");
-    for (CUstream stream : all_streams())
-      if (stream->capture && stream->device == current_context()->device) return break_capture(stream->capture);
-    return finish_device(current_context()->device), CUDA_SUCCESS;
-  });
-}
-
 CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int priority) {
   return in_context([&] {
-    return *stream = create_stream(current_context()->device, !(flags & CU_STREAM_NON_BLOCKING), priority),
-           CUDA_SUCCESS;
+    return *stream = create_stream(current_context(), !(flags & CU_STREAM_NON_BLOCKING), priority), CUDA_SUCCESS;
   });
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) { return cuStreamCreateWithPriority(stream, flags, 0); }
 
-// Queued work outlives its stream, so the stream is kept.
-CUresult cuStreamDestroy(CUstream) { return context_error(); }
+CUresult cuStreamDestroy(CUstream stream) {
+  if (CUresult error = initialisation_error()) return error;
+  if (!stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) return CUDA_ERROR_INVALID_HANDLE;
+  Lock lock;
+  if (const CUgraph capture = resolve(stream)->capture; capture && capture->origin == stream) {
+    for (CUstream joined : std::set(capturing_streams()))
+      if (joined->capture == capture) set_capture(joined, nullptr);
+    capture->origin = nullptr;
+  }
+  set_capture(stream, nullptr);
+  return streams().destroy(stream), cudasim_sticky_error();
+}
 
 CUresult cuStreamGetFlags(CUstream stream, unsigned* flags) {
-  return in_context([&] { return *flags = resolve(stream)->blocking ? 0 : CU_STREAM_NON_BLOCKING, CUDA_SUCCESS; });
+  return in_context(
+      [&] { return *flags = resolve(stream)->queue->blocking ? 0 : CU_STREAM_NON_BLOCKING, CUDA_SUCCESS; });
 }
 
 CUresult cuStreamGetPriority(CUstream stream, int* priority) {
@@ -138,12 +101,17 @@ CUresult cuStreamGetPriority(CUstream stream, int* priority) {
 }
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
-  return in_context([&] { return *context = context_of(resolve(stream)->device), CUDA_SUCCESS; });
+  return in_context([&] { return *context = resolve(stream)->context, CUDA_SUCCESS; });
+}
+
+CUresult cuStreamGetId(CUstream stream, unsigned long long* id) {
+  return in_context([&] { return *id = resolve(stream)->queue->id, CUDA_SUCCESS; });
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
   return in_context([&] {
     count("synchronisations");
+    stream = resolve(stream);
     if (CUresult error = refuse_if_any_capture()) return error;
     return finish_stream(stream);
   });
@@ -154,56 +122,19 @@ CUresult cuStreamQuery(CUstream stream) {
     stream = resolve(stream);
     if (stream->capture) return break_capture(stream->capture);
     if (CUresult error = refuse_if_any_capture()) return error;
-    if (CUresult error = submit(stream, nullptr)) return error;
-    return query(stream, stream->submitted);
-  });
-}
-
-CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
-  return in_context([&] {
-    stream = resolve(stream);
-    if (event->capture && event->capture->origin) return stream->capture = event->capture, CUDA_SUCCESS;
-    if (stream->capture && event->stream) return break_capture(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
-    return wait_for(stream, event->stream, event->position), CUDA_SUCCESS;
+    if (CUresult error = submit(stream)) return error;
+    return poll(end_of(stream->queue));
   });
 }
 
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
-  return in_context([&] { return submit(stream, [=] { function(data); }); });
+  return in_context([&] { return submit(stream, {Task::kUnbounded, [=] { function(data); }}); });
 }
 
-CUresult cuEventCreate(CUevent* event, unsigned) {
-  return in_context([&] { return *event = new CUevent_st{current_context()->device}, CUDA_SUCCESS; });
-}
-
-CUresult cuEventDestroy(CUevent event) { return delete event, CUDA_SUCCESS; }
-
-CUresult cuEventRecord(CUevent event, CUstream stream) {
+CUresult cuStreamAddCallback(CUstream stream, CUstreamCallback callback, void* data, unsigned flags) {
   return in_context([&] {
-    stream = resolve(stream);
-    if (event->device != stream->device) return CUDA_ERROR_INVALID_HANDLE;
-    if (CUresult error = submit(stream, nullptr)) return error;
-    *event = {event->device, stream->capture ? nullptr : stream, stream->submitted, stream->capture};
-    return CUDA_SUCCESS;
+    if (flags) return CUDA_ERROR_INVALID_VALUE;
+    if (CUgraph capture = resolve(stream)->capture) return break_capture(capture);
+    return submit(stream, {Task::kCallback, [=] { callback(stream, cudasim_sticky_error(), data); }});
   });
 }
-
-CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned) { return cuEventRecord(event, stream); }
-
-CUresult cuEventQuery(CUevent event) {
-  return in_context([&] {
-    if (CUresult error = refuse_if_captured(event)) return error;
-    return query(event->stream, event->position);
-  });
-}
-
-CUresult cuEventSynchronize(CUevent event) {
-  return in_context([&] {
-    count("synchronisations");
-    if (CUresult error = refuse_if_captured(event)) return error;
-    return query(event->stream, event->position), CUDA_SUCCESS;
-  });
-}
-
-// Simulated work takes no time that would mean anything.
-CUresult cuEventElapsedTime(float* milliseconds, CUevent, CUevent) { return *milliseconds = 1, context_error(); }
