@@ -30,6 +30,7 @@ def test_every_planted_bug_is_caught_without_a_compiler(tmp_path):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "12 of 12 planted bugs were caught" in done.stdout
+    assert "3 of 3 correct programs were left alone" in done.stdout
     saved = json.loads((tmp_path / "out.json").read_text())
     assert f"torch {saved['versions']['torch']}" in done.stdout
     assert {result["kind"]: result["verdict"] for result in saved["results"]} == dict.fromkeys(
@@ -80,3 +81,23 @@ def finished(kind=None, lines_below=2, **outcome):
 def test_only_the_right_kind_and_line_with_a_silent_twin_is_caught(faulty, fixed, verdict, detail):
     result = trial.judge("cpu", "out-of-bounds-write", faulty, fixed)
     assert (result.verdict, result.detail) == (verdict, detail)
+
+
+@pytest.mark.parametrize(
+    ("run", "verdict", "detail"),
+    [
+        (trial.Run(Report(), {"threads": {"pid": "7"}}), "left alone", ""),
+        (trial.Run(Report([Finding("lost-write", "note", "", pid=7)]), {"threads": {"pid": "7"}}), "left alone", ""),
+        (trial.Run(Report([Finding("wild-access", "error", "", pid=8)]), {"threads": {"pid": "7"}}), "left alone", ""),
+        (
+            trial.Run(Report([Finding("wild-access", "error", "", pid=7)]), {"threads": {"pid": "7"}}),
+            "false alarm",
+            "wild-access by default",
+        ),
+        (trial.Run(Report(), {"threads": {"error": "it changed"}}), "disturbed", "it changed by default"),
+        (trial.Run(), "disturbed", "it was stopped by default"),
+    ],
+)
+def test_a_correct_program_must_end_in_silence(run, verdict, detail):
+    result = trial.judge_correct("cpu", "threads", {"by default": run})
+    assert (result.verdict, result.detail, result.failed) == (verdict, detail, bool(detail))

@@ -70,6 +70,7 @@ typedef struct {
   /* For torch's own operators that have a tensor on a device. */
   void (*operator_start)(const DeviceCall *inputs);
   void (*operator_end)(const DeviceCall *outputs);
+  void (*unknown_operator)(void); /* In place of those two, if its arguments cannot be read. */
   /* For every call into foreign code. `key` tells its end from another's. */
   bool (*foreign_start)(const void *key, const DeviceCall *inputs); /* Returns whether `foreign_prepare` must follow. */
   void (*foreign_prepare)(void);

@@ -77,6 +77,9 @@ void observer_start(const void *record) {
   /* The record holds either a schema or a plain label, whose first word is then the name itself. */
   const char *name = record_name(record), *schema = FIELD_AT(const char *, record, record_schema);
   const Operator *operator = schema == name ? NULL : operator_find(thread, schema);
+  /* One that could not be described, as on a GPU's backward thread, still writes to memory. */
+  if (!operator && schema != name && !frame && device && call_push(thread, CALL_QUIET, record, name, frame))
+    device->unknown_operator();
   if (!operator) { /* A custom autograd function announces itself like this, but so does each step of backward. */
     if (sequence >= 0 && !starts_with(name, "autograd::")) forward_note(thread, sequence, site_of_user(frame));
     return;

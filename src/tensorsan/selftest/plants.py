@@ -1,14 +1,18 @@
-"""The planted bugs, each named after its kind. A copy of this file runs under `tensorsan run` as the user's program.
+"""The planted bugs, each named after its kind, and correct programs that look like them.
 
-usage: plants.py DEVICE faulty|fixed KIND...
+A copy of this file runs under `tensorsan run` as the user's program.
+
+usage: plants.py DEVICE faulty|fixed NAME...
 """
 
 from __future__ import annotations
 
 import ctypes
+import importlib.util
 import json
 import os
 import sys
+import threading
 import warnings
 
 import torch
@@ -16,6 +20,7 @@ import torch
 from tensorsan.selftest.routines import Gpu, Host
 
 N = 256
+RESCUE_SECONDS = 60
 
 
 class NotABugHere(Exception):
@@ -32,8 +37,10 @@ def out_of_bounds_write(on: Host | Gpu, fixed: bool) -> None:
 
 
 def out_of_bounds_read(on: Host | Gpu, fixed: bool) -> None:
-    source, target = ramp(on, N + 1 if fixed else N), torch.zeros(N + 1, device=on.device)
-    on.copy(target.data_ptr(), source.data_ptr(), N + 1)  # culprit
+    # On a GPU, a read that goes past a block's rounding to 512 bytes is a wild-access.
+    length = N - 1 if isinstance(on, Gpu) else N
+    source, target = ramp(on, length + 1 if fixed else length), torch.zeros(N + 1, device=on.device)
+    on.copy(target.data_ptr(), source.data_ptr(), length + 1)  # culprit
 
 
 def use_after_free(on: Host | Gpu, fixed: bool) -> None:
@@ -131,9 +138,95 @@ def launch_error(on: Gpu, fixed: bool) -> None:
     target.sum().item()
 
 
+def wrong_stream_with_torchvision(on: Gpu, fixed: bool) -> None:
+    if not importlib.util.find_spec("torchvision"):
+        raise NotABugHere("torchvision is not installed")
+    try:
+        importlib.import_module("torchvision")  # It brings a CUDA runtime of its own.
+    except Exception as error:
+        raise NotABugHere(f"torchvision does not import: {error}".splitlines()[0]) from None
+    wrong_stream(on, fixed)
+
+
+def expect(holds: object, what: str) -> None:
+    if not holds:
+        raise AssertionError(what)
+
+
+def views_and_padding(on: Host | Gpu, fixed: bool) -> None:
+    """Native code moves a transposed matrix as it lies, into the written part of an `empty` buffer."""
+    source, buffer = ramp(on).view(8, -1).t(), torch.empty(2 * N, device=on.device)
+    on.copy(buffer.data_ptr(), source.data_ptr(), N)
+    expect(torch.equal((buffer * 2)[:N], ramp(on) * 2), "the result changed")
+
+
+def alignment(on: Host | Gpu, fixed: bool) -> None:
+    unit = 256 if isinstance(on, Gpu) else 64
+    for length in (1, 33, 1002):
+        expect(ramp(on, length).data_ptr() % unit == 0, f"a tensor is not aligned to {unit} bytes")
+
+
+def threads(on: Host | Gpu, fixed: bool) -> None:
+    """Backward writes to its own tensors while another thread is in native code."""
+    source, weight, target = ramp(on), ramp(on).requires_grad_(), torch.zeros(N, device=on.device)
+
+    def train() -> None:
+        for _ in range(100):
+            (2 * weight).sum().backward()
+
+    trainer = threading.Thread(target=train)
+    trainer.start()
+    for _ in range(50):
+        on.copy(target.data_ptr(), source.data_ptr(), N)
+    trainer.join()
+    expect(torch.equal(target, source) and weight.grad is not None and (weight.grad == 200).all(), "the result changed")
+
+
+def chained_streams(on: Gpu, fixed: bool) -> None:
+    """Only a chain of a wait and `record_stream` orders a tensor's last use before its reuse."""
+    first, second = torch.cuda.Stream(), torch.cuda.Stream()
+    source, target = ramp(on), torch.zeros(N, device=on.device)
+    first.wait_stream(torch.cuda.current_stream())
+    on.copy(target.data_ptr(), source.data_ptr(), N, stream=first.cuda_stream)
+    second.wait_stream(first)
+    source.record_stream(second)
+    del source
+    following = ramp(on)
+    torch.cuda.synchronize()
+    expect(torch.equal(target, following), "the result changed")
+
+
+def pending_receive(on: Gpu, fixed: bool) -> None:
+    """A stream waits for something that the host sends only after a launch in another."""
+    source, target = ramp(on), torch.zeros(N, device=on.device)
+    flag, link = torch.zeros(1, dtype=torch.int32, pin_memory=True), torch.cuda.Stream()
+    on.copy(target.data_ptr(), source.data_ptr(), 1)  # Loading a kernel may wait for the whole device.
+    torch.cuda.synchronize()
+    if not on.wait_for_flag(flag.data_ptr(), link.cuda_stream):
+        raise NotABugHere("this GPU's streams cannot wait for a value")
+    rescue = threading.Timer(RESCUE_SECONDS, flag.fill_, [1])
+    rescue.start()
+    on.copy(target.data_ptr(), source.data_ptr(), N)
+    was_rescued = bool(flag)
+    flag.fill_(1)
+    rescue.cancel()
+    torch.cuda.synchronize()
+    expect(not was_rescued, "the launch waited for the other stream")
+    expect(torch.equal(target, source), "the result changed")
+
+
+def graph(on: Gpu, fixed: bool) -> None:
+    source, target, recorded = ramp(on), torch.zeros(N, device=on.device), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(recorded):
+        on.copy(target.data_ptr(), source.data_ptr(), N)
+    source += 1
+    recorded.replay()
+    expect(torch.equal(target, source), "the result changed")
+
+
 def plant(kind: str, device: str, fixed: bool) -> None:
     """Prints how it went, unless tensorsan stops the process first."""
-    outcome = {"kind": kind}
+    outcome = {"kind": kind, "pid": str(os.getpid())}
     try:
         globals()[kind.replace("-", "_")](Host() if device == "cpu" else Gpu(device), fixed)
     except NotABugHere as reason:

@@ -48,6 +48,10 @@ class Gpu:
         blocks = (floats + threads - 1) // threads
         self._driver.cuLaunchKernel(self._kernel, blocks, 1, 1, threads, 1, 1, 0, handle, addresses, None)
 
+    def wait_for_flag(self, address: int, stream: int) -> bool:
+        """Holds the stream until the word in pinned memory is at least 1. Returns whether the driver accepted that."""
+        return not self._driver.cuStreamWaitValue32_v2(c_void_p(stream), c_void_p(address), 1, 0)
+
     def reaches_pageable_memory(self) -> bool:
         answer = c_int()
         self._driver.cuDeviceGetAttribute(byref(answer), _PAGEABLE_MEMORY_ACCESS, torch.cuda.current_device())

@@ -24,10 +24,15 @@ _LIBRARY_KINDS = {"library-clash", "wrong-torch-build", "missing-gpu-code"}
 _ONLY_CPU = {"dtype-mismatch"}
 _ONLY_CUDA = {"wrong-device", "wrong-stream", "launch-error"}
 _EXACT_ON_CUDA = "out-of-bounds-read"
+_NOTE_ON_CUDA = "strides-ignored"
+# Plants that are not named after their kind alone.
+_FURTHER_ON_CUDA = {"wrong-stream-with-torchvision": "wrong-stream"}
+_CORRECT = ["views-and-padding", "alignment", "threads"]
+_CORRECT_ON_CUDA = ["chained-streams", "pending-receive", "graph"]
 _TIME_LIMIT_SECONDS = 600
 _RUNS_AT_ONCE = 4
 
-Verdict = Literal["caught", "missed", "false alarm", "skipped"]
+Verdict = Literal["caught", "missed", "false alarm", "skipped", "left alone", "disturbed"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Result:
 
     @property
     def failed(self) -> bool:
-        return self.verdict in ("missed", "false alarm")
+        return self.verdict in ("missed", "false alarm", "disturbed")
 
 
 @dataclass
@@ -56,17 +61,19 @@ class Run:
     outcomes: dict[str, dict[str, str]] = field(default_factory=dict)  # Of the plants that ran to their end.
     trouble: str = ""
 
-    def first_finding(self, kind: str) -> Finding | None:
+    def first_finding(self, kind: str, with_notes: bool = False) -> Finding | None:
         for finding in self.report.findings:
+            # The outermost one below `plant`, since one plant may call another.
             functions = [frame.function for frame in (finding.culprit, *finding.callers) if frame]
-            if finding.severity != "note" and kind.replace("-", "_") in functions:
+            functions = functions[: functions.index("plant")][-1:] if "plant" in functions else functions
+            if (with_notes or finding.severity != "note") and kind.replace("-", "_") in functions:
                 return finding
         return None
 
 
 def kinds_for(device: str) -> list[str]:
     left_out = _LIBRARY_KINDS | (_ONLY_CUDA if device == "cpu" else _ONLY_CPU)
-    return [kind for kind in KINDS if kind not in left_out]
+    return [kind for kind in KINDS if kind not in left_out] + list(_FURTHER_ON_CUDA) * (device != "cpu")
 
 
 def describe_machine() -> Machine:
@@ -117,31 +124,54 @@ def judge(device: str, kind: str, faulty: Run, fixed: Run) -> Result:
     outcome = faulty.outcomes.get(kind, {})
     if "skipped" in outcome:
         return Result(device, kind, "skipped", outcome["skipped"])
-    if alarm := fixed.first_finding(kind):
+    is_note = device != "cpu" and kind == _NOTE_ON_CUDA
+    if alarm := fixed.first_finding(kind, is_note):
         return Result(device, kind, "false alarm", f"the fixed twin got {alarm.kind}")
-    finding = faulty.first_finding(kind)
+    finding = faulty.first_finding(kind, is_note)
     if not finding or not finding.culprit:
         return Result(device, kind, "missed", faulty.trouble or outcome.get("error", "nothing was reported"))
-    if finding.kind != kind:
+    if finding.kind != _FURTHER_ON_CUDA.get(kind, kind):
         return Result(device, kind, "missed", f"reported as {finding.kind}")
     if not _plants_source().splitlines()[finding.culprit.line - 1].endswith("# culprit"):
         return Result(device, kind, "missed", "reported at another line")
     twin = fixed.outcomes.get(kind, {"error": fixed.trouble or "it was stopped"})
     if "error" in twin:
         return Result(device, kind, "false alarm", f"the fixed twin failed: {twin['error']}")
-    return Result(device, kind, "caught")
+    return Result(device, kind, "caught", "as a note" if finding.severity == "note" else "")
 
 
-def try_device(device: str) -> tuple[list[Result], list[Unchecked]]:
-    """The results, and what a run with the default options left unchecked."""
-    kinds = kinds_for(device)
+def judge_correct(device: str, name: str, runs: dict[str, Run]) -> Result:
+    """Left alone means that in each mode it ran to its end, with the right result and no error or warning."""
+    for mode, run in runs.items():
+        outcome = run.outcomes.get(name, {"error": run.trouble or "it was stopped"})
+        if "skipped" in outcome:
+            return Result(device, name, "skipped", outcome["skipped"])
+        # A finding on one of the program's threads has no frame of the plant, so its process tells whose it is.
+        own = [f for f in run.report.findings if f.severity != "note" and str(f.pid) == outcome.get("pid")]
+        if alarm := next(iter(own), None) or run.first_finding(name):
+            return Result(device, name, "false alarm", f"{alarm.kind} {mode}")
+        if "error" in outcome:
+            return Result(device, name, "disturbed", f"{outcome['error']} {mode}")
+    return Result(device, name, "left alone")
+
+
+def try_device(device: str) -> tuple[list[Result], list[Result], list[Unchecked]]:
+    """The results for the bugs and for the correct programs, and what the twins left unchecked by default."""
+    kinds, correct = kinds_for(device), _CORRECT + _CORRECT_ON_CUDA * (device != "cpu")
     exact = [_EXACT_ON_CUDA] if device != "cpu" else []
     groups = [([kind for kind in kinds if kind not in exact], []), (exact, ["--exact"])]
+    modes = {"by default": [], "under --exact": ["--exact"]} if device != "cpu" else {"by default": []}
     with ThreadPoolExecutor(min(_RUNS_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
         started = [
             (group, [pool.submit(_run, device, variant, group, options) for variant in ("faulty", "fixed")])
             for group, options in groups
             if group
         ]
+        of_correct = {mode: pool.submit(_run, device, "fixed", correct, options) for mode, options in modes.items()}
     runs = {kind: [future.result() for future in pair] for group, pair in started for kind in group}
-    return [judge(device, kind, *runs[kind]) for kind in kinds], runs[kinds[0]][1].report.unchecked
+    by_mode = {mode: future.result() for mode, future in of_correct.items()}
+    return (
+        [judge(device, kind, *runs[kind]) for kind in kinds],
+        [judge_correct(device, name, by_mode) for name in correct],
+        runs[kinds[0]][1].report.unchecked,
+    )

@@ -1,7 +1,8 @@
 """Plant a bug of each kind on each device here, and show which are caught.
 
 A bug is caught when `tensorsan run` names its kind and line, and says nothing about its fixed twin.
-On a GPU, out-of-bounds-read is tried with --exact. The exit code is 1 if any bug was not caught.
+On a GPU, out-of-bounds-read is tried with --exact. Some correct programs are run too.
+The exit code is 1 if any bug was not caught, or any correct program was not left alone.
 """
 
 from __future__ import annotations
@@ -48,22 +49,28 @@ def run(args: argparse.Namespace) -> int:
     say(", ".join(f"{name} {version}" for name, version in versions.items()))
 
     results: list[trial.Result] = []
+    correct: list[trial.Result] = []
     unchecked: dict[Unchecked, None] = {}
     for device in devices:
         say()
         say(f"{device} ({machine.devices[device]})")
-        of_device, gaps = trial.try_device(device)
-        for result in of_device:
+        of_bugs, of_correct, gaps = trial.try_device(device)
+        width = max(21, *(len(result.kind) for result in of_bugs))
+        for result in of_bugs + of_correct:
             verdict = result.verdict.upper() if result.failed else result.verdict
-            say(f"  {result.kind:<21} {verdict}" + (f": {result.detail}" if result.detail else ""))
-        results += of_device
+            say(f"  {result.kind:<{width}} {verdict}" + (f": {result.detail}" if result.detail else ""))
+        results += of_bugs
+        correct += of_correct
         unchecked |= dict.fromkeys(gaps)
 
     planted = [result for result in results if result.verdict != "skipped"]
     caught = sum(not result.failed for result in planted)
+    tried = [result for result in correct if result.verdict != "skipped"]
+    left_alone = sum(not result.failed for result in tried)
     say()
     for gap in unchecked:
         say(f"unchecked: {gap}")
+    say(f"tensorsan: {left_alone} of {len(tried)} correct programs were left alone")
     say(f"tensorsan: {caught} of {len(planted)} planted bugs were caught")
     if destination := output.destinations.get("json"):
         data = {
@@ -71,7 +78,8 @@ def run(args: argparse.Namespace) -> int:
             "versions": versions,
             "devices": {device: machine.devices[device] for device in devices},
             "results": [asdict(result) for result in results],
+            "correct": [asdict(result) for result in correct],
             "unchecked": to_data(list(unchecked)),
         }
         destination.write(json.dumps(data, indent=2) + "\n")
-    return 0 if caught == len(planted) else EXIT_FAILED
+    return 0 if caught == len(planted) and left_alone == len(tried) else EXIT_FAILED

@@ -207,9 +207,9 @@ void set_mark(const void* storage, DeviceMark mark) {
 }  // namespace
 
 const DeviceBackend backend = {
-    operator_start, operator_end, foreign_start, foreign_prepare, foreign_end, foreign_is_watched,
-    has_failures,   is_unwinding, exposed,       digest,          wait,        take_unwritten,
-    mark_of,        set_mark};
+    operator_start,     operator_end, note_activity, foreign_start, foreign_prepare, foreign_end,
+    foreign_is_watched, has_failures, is_unwinding,  exposed,       digest,          wait,
+    take_unwritten,     mark_of,      set_mark};
 
 void finish() {
   report_ignored_failures(true);
