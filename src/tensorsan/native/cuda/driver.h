@@ -77,6 +77,7 @@ enum : int {
   X(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                                                             \
   X(cuDevicePrimaryCtxRetain, Handle*, int)                                                                       \
   X(cuDeviceTotalMem_v2, size_t*, int)                                                                            \
+  X(cuDriverGetVersion, int*)                                                                                     \
   X(cuEventCreate, Handle*, unsigned)                                                                             \
   X(cuEventDestroy_v2, Handle)                                                                                    \
   X(cuEventRecord, Handle, Handle)                                                                                \
