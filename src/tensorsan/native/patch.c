@@ -1,7 +1,9 @@
 #include "patch.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <link.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -23,7 +25,7 @@ typedef struct {
   size_t imports_done;
   /* One word that we changed. If it has changed back, the library was unloaded and loaded again. */
   void **witness, *witness_value;
-  bool is_loaded;
+  bool is_loaded, is_visited;
 } Library;
 
 static Import **imports;
@@ -31,6 +33,15 @@ static size_t import_count;
 static Library *libraries;
 static size_t library_count;
 static unsigned long long loads_seen, unloads_seen;
+static bool has_news;
+
+static Visitor visit;
+static const Import *visitors_imports, *visitors_end;
+
+/* The holder waits for the loader's lock, so only `patch_imports` waits for this one. */
+static Lock busy;
+static bool try_lock(void) { return !atomic_exchange_explicit(&busy, true, memory_order_acquire); }
+static void release(void) { unlock(&busy); }
 
 typedef struct {
   uintptr_t address;
@@ -104,34 +115,90 @@ void *patch_definition(void *address, const char *name) {
 }
 
 typedef struct {
-  void *handle;
+  const struct link_map *map;
   const ElfW(Sym) * symbols;
   const char *names;
+  struct {
+    const ElfW(Rela) * first, *end;
+  } tables[2]; /* For data and for calls. */
+} Relocations;
+
+static Relocations relocations_of(const struct link_map *map) {
+  uintptr_t value[DT_NUM] = {0}, relative = 0;
+  for (const ElfW(Dyn) *entry = map->l_ld; entry->d_tag; entry++) {
+    if (entry->d_tag < DT_NUM) value[entry->d_tag] = entry->d_un.d_val;
+    if (entry->d_tag == DT_RELACOUNT) relative = entry->d_un.d_val;
+  }
+  uintptr_t shift = value[DT_STRTAB] < map->l_addr ? map->l_addr : 0; /* glibc has added the base; musl has not. */
+  const ElfW(Rela) *data = (const ElfW(Rela) *)(value[DT_RELA] + shift),
+                   *calls = (const ElfW(Rela) *)(value[DT_JMPREL] + shift);
+  return (Relocations){
+      map,
+      (const ElfW(Sym) *)(value[DT_SYMTAB] + shift),
+      (const char *)(value[DT_STRTAB] + shift),
+      {{data + relative, data + value[DT_RELASZ] / sizeof *data}, {calls, calls + value[DT_PLTRELSZ] / sizeof *calls}}};
+}
+
+/* Steps to the next import, and returns its word, or NULL after the last. */
+static void **next_import(Relocations *rest, const char **name) {
+  for (size_t i = 0; i < COUNT(rest->tables); i++) {
+    while (rest->tables[i].first < rest->tables[i].end) {
+      const ElfW(Rela) *relocation = rest->tables[i].first++;
+      if (!IS_IMPORT(ELF64_R_TYPE(relocation->r_info))) continue;
+      *name = rest->names + rest->symbols[ELF64_R_SYM(relocation->r_info)].st_name;
+      return (void **)(rest->map->l_addr + relocation->r_offset);
+    }
+  }
+  return NULL;
+}
+
+/* Until its first call, an import that is bound lazily points into its own library. */
+static bool is_unbound(const struct link_map *map, void *bound) { return library_holding(bound, NULL) == map; }
+
+void *patch_binding(const char *library, const char *symbol) {
+  void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD), *bound = NULL;
+  struct link_map *map;
+  if (handle && !dlinfo(handle, RTLD_DI_LINKMAP, &map)) {
+    Relocations rest = relocations_of(map);
+    const char *name;
+    for (void **word; !bound && (word = next_import(&rest, &name));)
+      if (!strcmp(name, symbol) && !is_unbound(map, *word)) bound = *word;
+  }
+  if (handle) dlclose(handle);
+  dlerror();
+  return bound;
+}
+
+typedef struct {
+  void *handle;
+  struct link_map *map;
   Import **wanted;
   size_t wanted_count;
+  const char *undecided;
 } Job;
 
 /* A library that could be bound to another definition, such as an allocator of its own, is left alone. */
-static bool is_bound_to_original(Import *import, void *handle, const char *name, void *bound) {
+static bool is_bound_to_original(Import *import, Job *job, const char *name, void *bound) {
   void *global = patch_definition(dlsym(RTLD_DEFAULT, name), name),
-       *local = patch_definition(dlsym(handle, name), name);
+       *local = patch_definition(dlsym(job->handle, name), name);
   if (!*import->original) *import->original = global ? global : local;
   void *original = patch_definition(*import->original, name);
   if (!original) return false;
   /* The word itself may still point at the lazy resolver. */
-  return patch_definition(bound, name) == original ||
-         ((!global || global == original) && (!local || local == original));
+  if (patch_definition(bound, name) == original || ((!global || global == original) && (!local || local == original)))
+    return true;
+  bool is_visitors = import >= visitors_imports && import < visitors_end;
+  if (is_visitors && (global == original || local == original) && is_unbound(job->map, bound)) job->undecided = name;
+  return false;
 }
 
-static void patch_table(Library *library, const Job *job, const ElfW(Rela) * first, const ElfW(Rela) * end) {
-  for (const ElfW(Rela) *relocation = first; relocation < end; relocation++) {
-    if (!IS_IMPORT(ELF64_R_TYPE(relocation->r_info))) continue;
-    const char *name = job->names + job->symbols[ELF64_R_SYM(relocation->r_info)].st_name;
-    void **word = (void **)(library->base + relocation->r_offset);
+static void patch_words(Library *library, Job *job) {
+  Relocations rest = relocations_of(job->map);
+  const char *name;
+  for (void **word; (word = next_import(&rest, &name));) {
     for (size_t i = 0; i < job->wanted_count; i++) {
       Import *import = job->wanted[i];
-      if (!matches(import->symbol, name) ||
-          (import->original && !is_bound_to_original(import, job->handle, name, *word)))
+      if (!matches(import->symbol, name) || (import->original && !is_bound_to_original(import, job, name, *word)))
         continue;
       if (!patch_word(word, import->replacement)) continue;
       import->patched++;
@@ -149,24 +216,13 @@ static void patch_library(Library *library) {
     Import *import = imports[library->imports_done];
     if (!import->wanted || import->wanted(library->path)) job.wanted[job.wanted_count++] = import;
   }
+  bool visits = visit && !library->is_visited;
+  if (!job.wanted_count && !visits) return;
   /* Opening it again waits for a thread that is still loading it, and keeps it from being unloaded. */
-  if (!job.wanted_count || !(job.handle = dlopen(*library->path ? library->path : NULL, RTLD_LAZY | RTLD_NOLOAD)))
-    return;
-  struct link_map *map;
-  if (!dlinfo(job.handle, RTLD_DI_LINKMAP, &map) && map->l_ld == library->dynamic) {
-    uintptr_t value[DT_NUM] = {0}, relative = 0;
-    for (const ElfW(Dyn) *entry = library->dynamic; entry->d_tag; entry++) {
-      if (entry->d_tag < DT_NUM) value[entry->d_tag] = entry->d_un.d_val;
-      if (entry->d_tag == DT_RELACOUNT) relative = entry->d_un.d_val;
-    }
-    uintptr_t shift =
-        value[DT_STRTAB] < library->base ? library->base : 0; /* glibc has added the base; musl has not. */
-    job.symbols = (const ElfW(Sym) *)(value[DT_SYMTAB] + shift);
-    job.names = (const char *)(value[DT_STRTAB] + shift);
-    const ElfW(Rela) *data = (const ElfW(Rela) *)(value[DT_RELA] + shift),
-                     *calls = (const ElfW(Rela) *)(value[DT_JMPREL] + shift);
-    if (value[DT_RELA]) patch_table(library, &job, data + relative, data + value[DT_RELASZ] / sizeof *data);
-    if (value[DT_JMPREL]) patch_table(library, &job, calls, calls + value[DT_PLTRELSZ] / sizeof *calls);
+  if (!(job.handle = dlopen(*library->path ? library->path : NULL, RTLD_LAZY | RTLD_NOLOAD))) return;
+  if (!dlinfo(job.handle, RTLD_DI_LINKMAP, &job.map) && job.map->l_ld == library->dynamic) {
+    if (job.wanted_count) patch_words(library, &job);
+    if (visits) library->is_visited = true, visit(library->path, job.undecided);
   }
   dlclose(job.handle);
 }
@@ -210,10 +266,10 @@ static void patch_libraries(void) {
   dlerror(); /* Leave no error of ours for the program to find. */
 }
 
-bool patch_refresh(void) {
+static void refresh(void) {
   Survey survey = {0};
   dl_iterate_phdr(note_library, &survey);
-  if (!survey.has_begun) return false;
+  if (!survey.has_begun) return;
   size_t kept = 0;
   for (size_t i = 0; i < library_count; i++) {
     if (libraries[i].is_loaded)
@@ -222,17 +278,48 @@ bool patch_refresh(void) {
       free(libraries[i].path);
   }
   library_count = kept;
-  if (survey.has_new) patch_libraries();
-  return survey.has_new;
+  if (survey.has_new) has_news = true, patch_libraries();
 }
 
-void patch_imports(Import *added, size_t count) {
+bool patch_refresh(void) {
+  if (!try_lock()) return false;
+  refresh();
+  bool any = has_news;
+  has_news = false;
+  return release(), any;
+}
+
+static int has_unloads(struct dl_phdr_info *info, size_t size, void *context) {
+  (void)size, (void)context;
+  return info->dlpi_subs != unloads_seen ? 1 : -1;
+}
+
+/* An old handle may be used by a library's constructor, while other new libraries are still waiting for theirs. */
+void patch_follow(void *handle) {
+  struct link_map *map;
+  if (dlinfo(handle, RTLD_DI_LINKMAP, &map) || !try_lock()) return;
+  int saved_errno = errno;
+  size_t known = 0;
+  while (known < library_count && libraries[known].dynamic != map->l_ld) known++;
+  if (known == library_count || dl_iterate_phdr(has_unloads, NULL) > 0) refresh();
+  errno = saved_errno;
+  release();
+}
+
+void patch_imports_and_visit(Import *added, size_t count, Visitor visitor) {
+  if (!import_count) pthread_atfork(NULL, NULL, release);
+  lock(&busy);
   Import **grown = count ? realloc(imports, (import_count + count) * sizeof *imports) : NULL;
   if (grown) imports = grown;
   for (size_t i = 0; grown && i < count; i++) imports[import_count++] = &added[i];
-  patch_refresh();
+  if (visitor) visit = visitor, visitors_imports = added, visitors_end = added + count;
+  refresh();
   patch_libraries();
+  has_news = false;
+  release();
 }
+
+void patch_imports(Import *added, size_t count) { patch_imports_and_visit(added, count, NULL); }
 
 void *patch_symbol(const char *library, const char *symbol) {
   void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
