@@ -97,7 +97,11 @@ typedef struct {
   bool (*patch)(const char *symbol, void *replacement, void **original, bool (*wanted)(const char *library));
   /* The same for many at once. */
   void (*add_patch)(const char *symbol, void *replacement, void **original, bool (*wanted)(const char *library));
-  void (*apply_patches)(void);
+  void (*apply_patches)(void (*visitor)(const char *library, const char *undecided));
+  /* As in patch.h. */
+  void (*patch_follow)(void *handle);
+  bool (*patch_word)(void **word, void *value);
+  void *(*patch_binding)(const char *library, const char *symbol);
 
   void *(*python_thread)(void); /* NULL on a thread without Python frames. */
   bool (*others_busy)(void *thread);

@@ -16,7 +16,7 @@ static bool is_sandboxed(void) { return settings.sandboxed; }
 static bool is_asleep(void) { return settings.asleep; }
 static bool stops_at_error(void) { return settings.on_error == ON_ERROR_STOP; }
 
-static Import patches[512];
+static Import patches[640];
 static size_t patch_count, patches_applied;
 
 static void add_patch(const char *symbol, void *replacement, void **original, bool (*wanted)(const char *)) {
@@ -26,15 +26,15 @@ static void add_patch(const char *symbol, void *replacement, void **original, bo
     event_unchecked("some calls into the device's libraries", "there are too many functions to intercept");
 }
 
-static void apply_patches(void) {
-  patch_imports(patches + patches_applied, patch_count - patches_applied);
+static void apply_patches(Visitor visitor) {
+  patch_imports_and_visit(patches + patches_applied, patch_count - patches_applied, visitor);
   patches_applied = patch_count;
 }
 
 static bool patch(const char *symbol, void *replacement, void **original, bool (*wanted)(const char *)) {
   size_t index = patch_count;
   add_patch(symbol, replacement, original, wanted);
-  apply_patches();
+  apply_patches(NULL);
   return index < patch_count && patches[index].patched;
 }
 
@@ -105,6 +105,9 @@ static const DeviceCore core = {
     .patch = patch,
     .add_patch = add_patch,
     .apply_patches = apply_patches,
+    .patch_follow = patch_follow,
+    .patch_word = patch_word,
+    .patch_binding = patch_binding,
     .python_thread = python_thread,
     .others_busy = others_busy,
     .current_site = current_site,
