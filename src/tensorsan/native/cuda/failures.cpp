@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "libraries.h"
 #include "report.h"
 #include "scope.h"
 
@@ -15,7 +16,8 @@ struct Failure {
   Status status;
   Place place;
   void* thread;
-  bool in_call;  // The foreign call that made it is still running, and may deal with it.
+  bool in_call;    // The foreign call that made it is still running, and may deal with it.
+  bool is_hidden;  // Its error is kept by a runtime whose cudaGetLastError is not seen.
   bool fetched = false;
 };
 
@@ -35,7 +37,7 @@ void settle(Predicate is_settled) {
 }
 
 bool report_failure(const Failure& failure, const Site* culprit) {
-  const auto text = reinterpret_cast<const char* (*)(Status)>(core->symbol("libc10_cuda.so", "cudaGetErrorString"));
+  const auto text = reinterpret_cast<const char* (*)(Status)>(core->symbol(runtime.path.c_str(), "cudaGetErrorString"));
   const char* reason = failure.launch.through_runtime && text ? text(failure.status) : error_text(failure.status);
   const auto& pointers = failure.launch.pointers;
   const auto elsewhere = [&](const Pointer& pointer) {
@@ -50,6 +52,10 @@ bool report_failure(const Failure& failure, const Site* culprit) {
     f.block("block", stranger == pointers.end() ? nullptr : stranger->block.get());
   });
   return true;
+}
+
+void give_up() {
+  unchecked("whether some refused launches were noticed", "their library has a CUDA runtime of its own");
 }
 
 bool is_second_try(const Launch& failed, const Launch& launch) {
@@ -67,11 +73,14 @@ void note_launch_status(const Launch& launch, Status status) {
     return own && failure.in_call && is_second_try(failure.launch, launch);
   });
   if (!status || is_sticky(status) || launch.kind != Launch::kKernel) return;
+  const bool is_hidden = !launch.through_runtime && has_own_runtime(launch.caller);
   const StateLock lock;
   const bool in_call = Scope::innermost_call();
   // The driver keeps no last error, so outside a call that we see there is no telling what became of the status.
+  if (!in_call && is_hidden) return give_up();
   if ((!in_call && !launch.through_runtime) || immortal<Failures>().size() == kFailuresKept) return;
-  immortal<Failures>().push_back({launch, status, Scope::responsible_place(), Scope::responsible_thread(), in_call});
+  immortal<Failures>().push_back(
+      {launch, status, Scope::responsible_place(), Scope::responsible_thread(), in_call, is_hidden});
   any_failures = true;
 }
 
@@ -85,6 +94,7 @@ void judge_failures_of_call(const DeviceOutcome& outcome) {
     failure.in_call = false;
     if (outcome.raised || (outcome.signals_failure && !outcome.discarded)) return true;
     const bool status_dropped = outcome.discarded && outcome.status == failure.status;
+    if (failure.is_hidden && !status_dropped) return give_up(), true;
     if (failure.fetched) return !status_dropped || report_failure(failure, nullptr);
     return !failure.launch.through_runtime &&
            report_failure(failure, nullptr);  // Otherwise a later call may still ask.

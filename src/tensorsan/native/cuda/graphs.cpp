@@ -1,13 +1,15 @@
 #include "graphs.h"
 
 #include <set>
+#include <utility>
 
 namespace tensorsan {
 namespace {
 
 struct Graphs : std::map<Handle, std::set<BlockPtr>> {
   std::set<BlockPtr> capturing;
-  bool mixed = false;  // Captures overlapped, so whose blocks those are is not known.
+  std::set<Handle> editable;  // The keys that are not executable.
+  bool mixed = false;         // Captures overlapped, so whose blocks those are is not known.
 };
 
 }  // namespace
@@ -21,7 +23,7 @@ void capture_begins() {
 void capture_ended(Handle graph) {
   const StateLock lock;
   auto& graphs = immortal<Graphs>();
-  if (graph && !graphs.mixed) graphs[graph] = graphs.capturing;
+  if (graph && !graphs.mixed) graphs[graph] = graphs.capturing, graphs.editable.insert(graph);
   graphs.capturing.clear();
   if (state.captures) --state.captures;
   state.order.finished_everything();  // The order was not followed meanwhile.
@@ -41,6 +43,12 @@ void graph_instantiated(Handle executable, Handle graph) {
 void graph_destroyed(Handle handle) {
   const StateLock lock;
   immortal<Graphs>().erase(handle);
+  immortal<Graphs>().editable.erase(handle);
+}
+
+void graph_node_changed() {
+  const StateLock lock;
+  for (const Handle graph : std::exchange(immortal<Graphs>().editable, {})) immortal<Graphs>().erase(graph);
 }
 
 std::vector<Pointer> pointers_of_graph(Handle executable) {

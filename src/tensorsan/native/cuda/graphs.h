@@ -12,6 +12,8 @@ void note_captured(const Launch& launch);
 void graph_instantiated(Handle executable, Handle graph);
 // Of a graph or an executable one.
 void graph_destroyed(Handle handle);
+// A node was given other arguments, in a graph that is not known. Those that are executable already keep theirs.
+void graph_node_changed();
 std::vector<Pointer> pointers_of_graph(Handle executable);
 
 }  // namespace tensorsan

@@ -5,20 +5,24 @@
 
 namespace tensorsan {
 
-enum Audience { kEveryone, kForeign };  // torch's own launches and copies are seen as operators instead.
+// torch's own launches and copies are seen as operators instead.
+enum Audience { kTorch = 1, kForeign = 2, kEveryone = kTorch | kForeign };
 
 struct Hook {
   const char* name;
   void* replacement;
   Audience audience;
   void* original = nullptr;
-  bool in_runtime = false, per_thread = false;
+  bool in_runtime = false, per_thread = false, is_async = false;  // As its name says.
 
   template <class... Arguments>
   Status operator()(Arguments... arguments) const {
     return reinterpret_cast<Status (*)(Arguments...)>(original)(arguments...);
   }
 };
+
+// An integer or a pointer that is passed on unread. A hook may take more of them than its function has.
+using Opaque = void*;
 
 // One call of a hooked function.
 struct Call {
@@ -27,11 +31,7 @@ struct Call {
 
   Handle stream(Handle given) const { return !given && original.per_thread ? kPerThreadStream : given; }
   int device() const;
-  Launch launch(Launch::Kind kind, Handle given) const {
-    Launch launch = {kind, original.name, device(), stream(given), caller};
-    launch.through_runtime = original.in_runtime;
-    return launch;
-  }
+  Launch launch(Launch::Kind kind, Handle given) const;
 };
 
 }  // namespace tensorsan

@@ -70,28 +70,40 @@ bool check_extent(const Launch& launch, const Pointer& pointer) {
   return false;
 }
 
+// Returns whether it has read them all.
+bool read_parameters(Launch& launch, void** values, void** extra) {
+  constexpr Address kBufferFollows = 1, kSizeFollows = 2;  // CU_LAUNCH_PARAM_BUFFER_POINTER and _SIZE
+  const char* buffer = nullptr;
+  size_t buffer_size = 0;
+  for (; extra && *extra; extra += 2) {
+    if (address_of(extra[0]) == kBufferFollows) buffer = static_cast<const char*>(extra[1]);
+    if (address_of(extra[0]) == kSizeFollows && extra[1]) buffer_size = *static_cast<size_t*>(extra[1]);
+  }
+  for (size_t index = 0;; ++index) {
+    Parameter next;
+    if (const Status status = driver.cuFuncGetParamInfo(launch.function, index, &next.offset, &next.size))
+      return status == kInvalidValue;  // The answer for an index past the last.
+    if (buffer ? next.offset + next.size > buffer_size : !values || !values[index]) return false;
+    launch.packed.resize(std::max(launch.packed.size(), next.offset + next.size));
+    memcpy(&launch.packed[next.offset], buffer ? buffer + next.offset : values[index], next.size);
+    launch.parameters.push_back(next);
+  }
+}
+
 }  // namespace
 
 void read_kernel(Launch& launch, Handle function, void** values, void** extra) {
   const char* name;
-  if (!function || !driver.cuFuncGetParamInfo || driver.cuFuncGetName(&name, function)) {
-    launch.name = "a kernel";
-    if (!driver.cuFuncGetParamInfo)
-      unchecked("the arguments of kernel launches", "reading them needs a driver for CUDA 12.4 or later");
-    return;
+  launch.name = "a kernel";
+  if (!driver.cuFuncGetParamInfo)
+    return unchecked("the arguments of kernel launches", "reading them needs a driver for CUDA 12.4 or later");
+  if (function && !driver.cuFuncGetName(&name, function)) {
+    launch.name = keep(name);
+    launch.function = function;
+    if (read_parameters(launch, values, extra)) return;
   }
-  launch.function = function;
-  launch.name = keep(name);
-  constexpr Address kBufferFollows = 1;  // CU_LAUNCH_PARAM_BUFFER_POINTER
-  const char* buffer = nullptr;
-  for (; extra && *extra; extra += 2)
-    if (address_of(extra[0]) == kBufferFollows) buffer = static_cast<const char*>(extra[1]);
-  for (Parameter next; (buffer || values) &&
-                       !driver.cuFuncGetParamInfo(function, launch.parameters.size(), &next.offset, &next.size);) {
-    launch.packed.resize(std::max(launch.packed.size(), next.offset + next.size));
-    memcpy(&launch.packed[next.offset], buffer ? buffer + next.offset : values[launch.parameters.size()], next.size);
-    launch.parameters.push_back(next);
-  }
+  launch.parameters.clear(), launch.packed.clear();
+  unchecked("the arguments of some kernel launches", "the driver did not describe them as they were given");
 }
 
 void find_pointers(Launch& launch) {
