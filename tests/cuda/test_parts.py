@@ -34,7 +34,7 @@ def test_vector_clocks_agree_with_a_graph_of_dependencies(tmp_path):
     subprocess.run(["g++", "-std=c++17", f"-I{ptx.SOURCE.parent}", *sources, "-o", tmp_path / "check"], check=True)
     done = subprocess.run([tmp_path / "check"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    assert min(map(int, done.stdout.split())) > 1000  # Both answers came up often.
+    assert min(map(int, done.stdout.split())) > 1000  # Each answer came up often.
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -18,28 +18,30 @@ FIXED = "--fixed" in sys.argv
 
 
 @functools.cache
-def build():
-    sources = [HERE / "imagekit.cu", HERE / "operators.cpp"]
+def build_library(name, *sources, with_torch=False):
     key = hashlib.sha256(torch.__version__.encode() + b"".join(source.read_bytes() for source in sources))
-    folder = Path(tempfile.gettempdir(), f"tensorsan-imagekit-{os.getuid()}-{key.hexdigest()[:16]}")
+    folder = Path(tempfile.gettempdir(), f"tensorsan-scenarios-{os.getuid()}-{key.hexdigest()[:16]}")
     folder.mkdir(mode=0o700, exist_ok=True)
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "libimagekit.so").exists():
+        if not (folder / name).exists():
             home = Path(torch.__file__).parent
             flags = ["-std=c++20", "-O1", "-arch=sm_80", "-cudart", "shared", "-shared", "-Xcompiler", "-fPIC"]
-            libraries = [f"-I{home}/include", f"-L{home}/lib", "-lc10", "-lc10_cuda", "-ltorch_cpu"]
+            libraries = [f"-I{home}/include", f"-L{home}/lib", "-lc10", "-lc10_cuda", "-ltorch_cpu"] * with_torch
             env = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
             subprocess.run(["nvcc", *flags, *sources, *libraries, "-o", folder / "new.so"], check=True, env=env)
-            (folder / "new.so").rename(folder / "libimagekit.so")
-    return str(folder / "libimagekit.so")
+            (folder / "new.so").rename(folder / name)
+    return str(folder / name)
 
 
-def library():
+def build():
+    return build_library("libimagekit.so", HERE / "imagekit.cu", HERE / "operators.cpp", with_torch=True)
+
+
+def load(path, source):
     """Every argument and result is 64 bits wide."""
-    torch.ops.load_library(build())
-    lib = ctypes.CDLL(build())
-    exported = (HERE / "imagekit.cu").read_text().partition('extern "C"')[2]
+    lib = ctypes.CDLL(path)
+    exported = source.read_text().partition('extern "C"')[2]
     for result, name, parameters in re.findall(r"^(void \*|void |int64_t )(\w+)\(([^)]*)\)", exported, re.MULTILINE):
         function = getattr(lib, name)
         function.restype = None if result == "void " else ctypes.c_int64
@@ -47,6 +49,16 @@ def library():
             ctypes.c_void_p if "*" in p or "Stream" in p else ctypes.c_int64 for p in parameters.split(",") if p
         ]
     return lib
+
+
+def library():
+    torch.ops.load_library(build())
+    return load(build(), HERE / "imagekit.cu")
+
+
+def peer_library(name):
+    source = HERE.parent / "native" / "peerkit.cu"
+    return load(build_library(name, source), source)
 
 
 def stream():
@@ -72,4 +84,4 @@ def main(scenarios):
 
 
 if __name__ == "__main__":
-    build()
+    build(), peer_library("libpeerkit.so"), peer_library("libnccl_like.so")

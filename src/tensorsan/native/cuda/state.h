@@ -40,12 +40,6 @@ struct Exposure {
   uint64_t time;  // On `state.clock`.
 };
 
-// The pattern that `empty` is filled with, on its way.
-struct Fill {
-  Order::Moment moment;
-  Event done;
-};
-
 struct Block;
 using BlockPtr = std::shared_ptr<Block>;
 
@@ -85,7 +79,7 @@ struct Block {
   const Site* unwritten_from = nullptr;
   const Site* partly_written = nullptr;
   DeviceMark mark = {};
-  std::shared_ptr<Fill> filled;  // Until the host has seen that the pattern is in place.
+  std::shared_ptr<Event> filled;  // Until the host has seen that the pattern is in place.
 
   bool live() const { return !freed_at; }
   bool may_be_in_others_use() const {

@@ -92,29 +92,32 @@ void fill_unwritten(Block& block, const Site* origin) {
   const OnDevice context(block.device);
   Order::Stream& stream = *block.stream;
   if (!origin || block.data.bytes() < 4 || !may_fill(block, origin)) return;
-  const auto fill = std::make_shared<Fill>();
+  const auto fill = std::make_shared<Event>();
   // Without an event that this stream takes, nothing could be ordered after the pattern.
-  if (fill->done.record(stream.handle) ||
+  if (fill->record(stream.handle) ||
       driver.cuMemsetD32Async(block.data.start, kUnwritten, block.data.bytes() / 4, stream.handle))
     return;
-  fill->done.record(stream.handle);
-  fill->moment = state.order.submit(stream);
+  fill->record(stream.handle);
   note_queued(stream);
   block.unwritten_from = origin, block.filled = fill;
 }
 
 void order_after_fill(Block& block, Order::Stream& stream) {
-  if (!block.filled || state.order.precedes(block.filled->moment, stream)) return;
+  if (!block.filled || block.stream == &stream) return;
   const OnDevice context(stream.device);
-  if (!is_capturing(stream.handle)) block.filled->done.hold_back(stream.handle);
+  if (is_capturing(stream.handle)) return;
+  if (block.filled->query())
+    block.filled->hold_back(stream.handle);
+  else
+    block.filled.reset();
 }
 
 void wait_for_fill(Block& block) {
-  const std::shared_ptr<Fill> fill = block.filled;
+  const std::shared_ptr<Event> fill = block.filled;
   if (!fill || state.context_lost) return;
   immortal<ExposedOrigins>().insert(block.unwritten_from);
   const OnDevice context(block.device);
-  if (!poll(kLongDeadline, [&] { return fill->done.query(); })) block.filled.reset();
+  if (!poll(kLongDeadline, [&] { return fill->query(); })) block.filled.reset();
 }
 
 bool take_unwritten(DeviceUnwritten* taken) {
