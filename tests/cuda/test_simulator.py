@@ -52,6 +52,7 @@ def test_a_stale_handle_aborts(check, check_driver):
         "operators_have_values random_numbers_follow_the_seed training_matches_the_cpu streams_are_lazy"
         " graphs_replay_operators_and_kernels a_refused_launch_leaves_an_error_to_fetch"
         " the_host_cannot_read_device_memory a_pointer_of_the_other_device_faults_late_and_for_good",
+        "inductors_static_launcher_runs_a_twin triton_times_kernels",
         "a_bad_index_is_a_device_side_assert",
         "a_wait_breaks_a_capture",
     ],

@@ -5,6 +5,8 @@ import ctypes
 import os
 import signal
 import sys
+import tempfile
+import time
 from pathlib import Path
 
 import torch
@@ -107,6 +109,36 @@ def a_pointer_of_the_other_device_faults_late_and_for_good():
 
 def a_bad_index_is_a_device_side_assert():
     raises("device-side assert", lambda: torch.ones(3, device="cuda")[torch.tensor([3], device="cuda")].tolist())
+
+
+def inductors_static_launcher_runs_a_twin():
+    sys.path.insert(0, str(Path(__file__).parent.parent / "scenarios"))
+    import triton_kernels
+    from torch._inductor.runtime.static_triton_launcher import StaticallyLaunchedCudaKernel
+
+    # Triton adds two scratch pointers to the arguments.
+    @ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.POINTER(ctypes.c_size_t)), ctypes.c_void_p)
+    def twin(arguments, _):
+        ctypes.c_float.from_address(arguments[0][0]).value = 1
+
+    ctypes.CDLL(None).cudasim_register_named_twin(b"fill_ones", twin, 4, (ctypes.c_size_t * 4)(8, 4, 8, 8))
+    out = torch.zeros(3, device="cuda")
+    compiled = triton_kernels.fill_ones.warmup(out, 3, BLOCK=64, grid=(1,))
+    with tempfile.NamedTemporaryFile(suffix=".cubin", buffering=0) as cubin:
+        cubin.write(compiled.asm["cubin"])
+        compiled._cubin_path = cubin.name
+        kernel = StaticallyLaunchedCudaKernel(compiled)
+        kernel.load_kernel(0)
+    kernel.run(1, 1, 1, _native.stream(), out, 3)
+    assert out.tolist() == [1, 0, 0]
+    kernel.close()
+
+
+def triton_times_kernels():
+    from triton.testing import do_bench
+
+    quick, slow = (do_bench(lambda s=seconds: time.sleep(s), warmup=1, rep=1) for seconds in (0, 0.1))
+    assert 0 < quick < 100 <= slow
 
 
 def a_kernel_without_a_twin_is_reported():
