@@ -51,6 +51,7 @@ def test_a_stale_handle_aborts(check, check_driver):
     [
         "operators_have_values random_numbers_follow_the_seed training_matches_the_cpu streams_are_lazy"
         " graphs_replay_operators_and_kernels a_refused_launch_leaves_an_error_to_fetch"
+        " borrowed_memory_needs_no_alignment"
         " the_host_cannot_read_device_memory a_pointer_of_the_other_device_faults_late_and_for_good",
         "inductors_static_launcher_runs_a_twin triton_times_kernels",
         "a_bad_index_is_a_device_side_assert",
@@ -66,3 +67,7 @@ def test_behaves_like_a_gpu(checks):
 
 def test_says_when_it_skips_a_kernel():
     assert "cudasim: skipped the kernel" in simulate("a_kernel_without_a_twin_is_reported").stderr
+
+
+def test_says_when_an_allocation_is_misaligned():
+    assert "cudasim: skipped the effects of alignment" in simulate("a_misaligned_allocation_is_reported").stderr

@@ -141,6 +141,23 @@ def triton_times_kernels():
     assert 0 < quick < 100 <= slow
 
 
+def borrowed_memory_needs_no_alignment():
+    x = torch.ones(9, device="cuda")
+    borrowed = torch.from_dlpack(x[1:])
+    assert borrowed.untyped_storage().data_ptr() % 256 and borrowed.sum() == x[1:].sum() == 8
+
+
+def a_misaligned_allocation_is_reported():
+    memory = ctypes.c_void_p()
+    ctypes.CDLL(None).cudaMalloc(ctypes.byref(memory), 1024)
+    words = [ctypes.c_size_t] * 3
+    allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, *words)(lambda *_: memory.value + 16)
+    free = ctypes.CDLL(None).getpid  # Does nothing, and can still be called during the exit.
+    allocator = torch._C._cuda_customAllocator(*(ctypes.cast(f, ctypes.c_void_p).value for f in (allocate, free)))
+    torch._C._cuda_changeCurrentAllocator(allocator)
+    torch.ones(4, device="cuda")
+
+
 def a_kernel_without_a_twin_is_reported():
     torch.cuda._sleep(1)
 

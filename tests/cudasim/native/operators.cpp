@@ -6,9 +6,11 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/CPUAllocator.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <torch/library.h>
 
+#include <cstdio>
 #include <map>
 #include <set>
 
@@ -49,8 +51,18 @@ Tensor same_view_of(c10::Storage storage, const Tensor& model) {
   return view;
 }
 
+// CUDA kernels choose their code, and so their rounding, by address, and may count on cudaMalloc's alignment.
+// Memory that torch only borrows, as from DLPack or another process, has another deleter and no such guarantee.
+void check_alignment(const c10::Storage& storage) {
+  if (reinterpret_cast<uintptr_t>(storage.data()) % 256 == 0) return;
+  if (storage.data_ptr().get_deleter() != c10::cuda::CUDACachingAllocator::get()->raw_deleter()) return;
+  fprintf(stderr, "cudasim: skipped the effects of alignment: torch's allocator gave %p, not a multiple of 256\n",
+          storage.data());
+}
+
 // A CPU tensor on a CUDA tensor's bytes. If an operator resizes it, it moves to memory of its own.
 Tensor on_host(const Tensor& tensor) {
+  check_alignment(tensor.storage());
   c10::DataPtr bytes(cudasim_host_view(tensor.storage().data()), at::kCPU);
   return same_view_of({{}, tensor.storage().nbytes(), std::move(bytes), c10::GetCPUAllocator(), true}, tensor);
 }
