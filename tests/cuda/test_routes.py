@@ -71,7 +71,7 @@ def test_a_route_that_was_used_before_watching_began(name, warm):
 
 
 def test_a_warm_static_launcher_is_unchecked(warm):
-    assert "the CUDA kernels of torch.compile" in warm["static_launcher_is_said_to_be_unseen",].stderr
+    assert "the CUDA kernels of torch.compile" in warm["static_launcher_is_said_to_be_unseen",].stdout
 
 
 def test_addresses_that_were_fetched_before_torch_was_imported():

@@ -9,6 +9,7 @@ from kit import FIXED, ramp, zeros
 from routekit import launch_arguments, words
 
 import tensorsan
+from tensorsan import session
 
 N = 64
 
@@ -107,6 +108,7 @@ def static_launcher_is_said_to_be_unseen():
     out, x = zeros(N), ramp(N)
     torch._C._StaticCudaLauncher._launch_kernel(routekit.function(), 1, 1, 1, 2, 0, "OOK", (out, x, N), 0)
     tensorsan.enable()
+    print(session.current().diagnosis.report().unchecked)
 
 
 kit.main(globals())

@@ -41,7 +41,7 @@ class Transfer {
   template <class... Arguments>
   Status run(Arguments... arguments) {
     const auto perform = [&] { return call_.original(arguments...); };
-    if (launch_.device < 0 || launch_.pointers.empty() || core->asleep()) return perform();
+    if (launch_.device < 0 || launch_.pointers.empty()) return perform();
     const bool blocks = !call_.original.is_async;
     // This one does not make the host wait, but all work on both devices comes either before it or after it.
     if (blocks && strstr(launch_.name, "Peer")) return between_all_work([&] { return watch_launch(launch_, perform); });

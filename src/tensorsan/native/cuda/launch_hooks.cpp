@@ -107,9 +107,9 @@ Status torch_launch(const Call& call, Handle kernel, unsigned gx, unsigned gy, u
   return driver_launch(call, kernel, gx, gy, gz, bx, by, bz, shared, stream, values, extra);
 }
 
-Status unread_launch(const Call& call, Opaque a, Opaque b, Opaque c, Opaque d, Opaque e) {
-  unchecked(std::string("the kernels that were given to ") + call.original.name, "its arguments are not read");
-  return call.original(a, b, c, d, e);
+Status unread_work(const Call& call, Opaque a, Opaque b, Opaque c, Opaque d, Opaque e, Opaque f, Opaque g, Opaque h) {
+  unchecked(std::string("the work that was given to ") + call.original.name, "its arguments are not read");
+  return call.original(a, b, c, d, e, f, g, h);
 }
 
 Status fetch_error(const Call& call) {

@@ -15,8 +15,8 @@ Status driver_launch_ex(const Call& call, const LaunchConfig<unsigned>* config, 
 // torch has one pointer to cuLaunchKernel, for its own jiterator and for Inductor's static launchers.
 Status torch_launch(const Call& call, Handle kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                     unsigned bz, unsigned shared, Handle stream, void** values, void** extra);
-// For the ways to run a kernel whose arguments are not read.
-Status unread_launch(const Call& call, Opaque a, Opaque b, Opaque c, Opaque d, Opaque e);
+// For the ways to give a GPU work whose arguments are not read.
+Status unread_work(const Call& call, Opaque a, Opaque b, Opaque c, Opaque d, Opaque e, Opaque f, Opaque g, Opaque h);
 
 Status fetch_error(const Call& call);
 Status touch_device_variable(const Call& call, Opaque a, Opaque b, Opaque c, Opaque d);

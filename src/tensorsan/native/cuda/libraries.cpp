@@ -54,6 +54,16 @@ bool is_generated(const std::string& path) {
          core->symbol(path.c_str(), "AOTInductorModelContainerCreate");
 }
 
+bool has_runtime(const Image& image) {
+  const void* const shared = core->symbol(image.path.c_str(), "cudaGetLastError");
+  if (shared && image_at(shared).path != runtime.path) return true;
+  // A static runtime exports nothing, but it has the names of its errors.
+  const std::string_view name = "cudaErrorInvalidConfiguration";
+  return std::any_of(image.constant.begin(), image.constant.end(), [&](Range part) {
+    return memmem(reinterpret_cast<void*>(part.start), part.bytes(), name.data(), name.size());
+  });
+}
+
 }  // namespace
 
 Runtime& runtime = immortal<Runtime>();
@@ -127,14 +137,9 @@ const void* caller_beyond_runtime(const void* caller) {
 }
 
 bool has_own_runtime(const void* code) {
-  const Image image = image_at(code);
-  const void* const shared = core->symbol(image.path.c_str(), "cudaGetLastError");
-  if (shared && image_at(shared).path != runtime.path) return true;
-  // A static runtime exports nothing, but it has the names of its errors.
-  const std::string_view name = "cudaErrorInvalidConfiguration";
-  return std::any_of(image.constant.begin(), image.constant.end(), [&](Range part) {
-    return memmem(reinterpret_cast<void*>(part.start), part.bytes(), name.data(), name.size());
-  });
+  thread_local std::pair<const void*, bool> last;  // The same launch tends to be refused in every step.
+  if (last.first != code) last = {code, has_runtime(image_at(code))};
+  return last.second;
 }
 
 }  // namespace tensorsan

@@ -49,7 +49,7 @@ Role role_at(const void* code);
 
 // The code that called another runtime, if `caller` is in one. Only during that call.
 const void* caller_beyond_runtime(const void* caller);
-// Whether the code's library has a static runtime, or a shared one other than torch's. This is slow.
+// Whether the code's library has a static runtime, or a shared one other than torch's. Takes the loader's lock.
 bool has_own_runtime(const void* code);
 
 }  // namespace tensorsan

@@ -25,16 +25,22 @@ constexpr std::pair<std::string_view, int> kOtherVersions[] = {
     {"cuEventElapsedTime", 2000},
     {"cuGetProcAddress", 11030},
     {"cuGraphAddKernelNode", 10000},
+    {"cuGraphAddNode", 12020},
+    {"cuGraphAddNode_v3", kNewestKnownCuda},
     {"cuGraphExecKernelNodeSetParams", 10010},
     {"cuGraphExecUpdate", 10020},
     {"cuGraphInstantiate", 10000},
     {"cuGraphInstantiate_v2", 11000},
     {"cuGraphKernelNodeSetParams", 10000},
+    {"cuGraphNodeSetParams_v2", kNewestKnownCuda},
     {"cuLaunchHostFunc_v2", kNewestKnownCuda},
     {"cuMemcpy3DBatchAsync", 12080},
+    {"cuMemcpy3DWithAttributesAsync", kNewestKnownCuda},
     {"cuMemcpyBatchAsync", 12080},
+    {"cuMemcpyWithAttributesAsync", kNewestKnownCuda},
     {"cuStreamBatchMemOp", 8000},
     {"cuStreamBeginCapture", 10000},
+    {"cuStreamBeginRecaptureToGraph", kNewestKnownCuda},
     {"cuStreamDestroy", 2000},
     {"cuStreamWaitValue32", 8000},
     {"cuStreamWaitValue64", 9000},
@@ -84,7 +90,7 @@ const Hook* find(const Index& index, const void* address, Audience audience) {
 void note_unknown_version(const char* name, Audience audience) {
   for (const Hook& hook : all_hooks()) {
     if (!(hook.audience & audience) || before(hook.name, "_") != name) continue;
-    const bool orders = hook.audience == kEveryone;
+    const bool orders = hook.audience == kEveryone && !strstr(name, "cuGraph");
     if (orders) state.order_is_partial = true;
     return unchecked(std::string("calls of ") + name + (orders ? ", and the order of streams" : ""),
                      "a library uses a version of it that is newer than tensorsan");
@@ -103,9 +109,9 @@ Status replace_answer(const Call& call, Status status, const char* name, void** 
 
 __attribute__((noinline)) void* replacement_for(void* library, const char* name, Audience audience,
                                                 const void* caller) {
-  if (library == RTLD_NEXT || !name || core->sandboxed()) return nullptr;
+  if (library == RTLD_NEXT || !name) return nullptr;
   // This is the first that we hear of a library that native code has loaded, as AOTInductor's runner does.
-  if (library != RTLD_DEFAULT) core->patch_follow(library);
+  if (library != RTLD_DEFAULT && !core->sandboxed()) core->patch_follow(library);
   if (strncmp(name, "cu", 2) && strncmp(name, "__cu", 4)) return nullptr;
   void* address = real_dlsym(library, name);
   // The default scope is the caller's, which has its own dependencies too.

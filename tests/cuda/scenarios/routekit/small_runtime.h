@@ -7,8 +7,8 @@ struct Dim3 {
 };
 
 extern "C" {
-int cudaLaunchKernel(void* kernel, Dim3 grid, Dim3 block, void** values, size_t shared, CUstream stream);
+int cudaLaunchKernel(void *kernel, Dim3 grid, Dim3 block, void **values, size_t shared, CUstream stream);
 int cudaStreamSynchronize(CUstream stream);
 int cudaGetLastError();
-const char* cudaGetErrorName(int error);
+const char *cudaGetErrorName(int error);
 }

@@ -4,13 +4,13 @@
 #pragma GCC visibility push(default)
 extern "C" {
 
-void copy(void* kernel, float* out, const float* x, size_t n, CUstream stream) {
-  void* values[] = {&out, &x, &n};
+void copy(void *kernel, float *out, const float *x, size_t n, CUstream stream) {
+  void *values[] = {&out, &x, &n};
   cudaLaunchKernel(kernel, {1}, {64}, values, 0, stream);
 }
 
-void copy_or_fall_back(void* kernel, float* out, const float* x, size_t n, CUstream stream, void* other_kernel) {
-  void* values[] = {&out, &x, &n};
+void copy_or_fall_back(void *kernel, float *out, const float *x, size_t n, CUstream stream, void *other_kernel) {
+  void *values[] = {&out, &x, &n};
   cudaLaunchKernel(kernel, {1}, {2048}, values, 0, stream);
   if (cudaGetLastError()) copy(other_kernel, out, x, n, stream);
 }
