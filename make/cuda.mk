@@ -4,7 +4,7 @@ CUDA_READY := .venv-cuda/ready
 
 $(CUDA_READY): make/cuda.mk pyproject.toml setup.py $(wildcard src/tensorsan/native/*.[ch] src/tensorsan/native/cuda/*)
 	test -x $(CUDA_PYTHON) || python3 -m venv .venv-cuda
-	$(CUDA_PYTHON) -m pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1 numpy pytest pytest-xdist --editable .
+	$(CUDA_PYTHON) -m pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1 numpy cffi pytest pytest-xdist --editable .
 	@touch $@
 
 .PHONY: test-cuda bench-cuda cuda-ptx

@@ -214,7 +214,7 @@ def backward_beside_a_launching_thread():
 @expect("out-of-bounds-write")
 def overrun_by_an_unseen_launch():
     x, graph = ramp(N + 1), torch.cuda.CUDAGraph()
-    out = zeros(N + 1 if FIXED else N)  # CULPRIT
+    out = torch.zeros(N + 1 if FIXED else N, device="cuda")  # CULPRIT
     shift(x, out)
     with torch.cuda.graph(graph):
         unseen.shift(x.data_ptr(), out.data_ptr(), N + 1, stream())

@@ -61,7 +61,9 @@ CUresult launch(const CUlaunchConfig& c, const void* handle, void** parameters, 
     const Task::Kind kind = kernel->name.starts_with("tensorsan_") ? Task::kBounded : Task::kUnbounded;
     if (CUresult error = submit(stream, {kind, run})) return error;
     static const char* blocking = getenv("CUDA_LAUNCH_BLOCKING");
-    return blocking && *blocking == '1' && !stream->capture ? finish_stream(stream) : CUDA_SUCCESS;
+    if (stream->capture) return CUDA_SUCCESS;
+    if (blocking && *blocking == '1') return finish_stream(stream);
+    return keep_pace_with_operators(stream->queue), CUDA_SUCCESS;
   });
 }
 

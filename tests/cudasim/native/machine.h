@@ -85,6 +85,8 @@ struct Queue {
   size_t finished = 0, wanted = 0;
   bool has_worker = false;
   std::optional<Clock::time_point> running_since = {};
+  pthread_t operator_thread = {};  // Which waited for it last, and when.
+  Clock::time_point operator_at = {};
 };
 
 inline Point end_of(const std::shared_ptr<Queue>& queue) { return {queue, queue->finished + queue->tasks.size()}; }
@@ -98,6 +100,7 @@ bool has_passed(const Point& point);
 CUresult poll(Point goal);
 // These give the lock up, so nothing that was looked up before them may be used after them.
 void finish(Point goal);
+void keep_pace_with_operators(std::shared_ptr<Queue> queue);
 void finish_context(CUcontext context);
 void wake_waiters();
 

@@ -67,7 +67,11 @@ CUresult sim::finish_stream(CUstream stream) {
 }
 
 CUresult cudasim_begin_operator(CUstream stream) {
-  return in_context([&] { return count("operators"), finish_stream(stream); });
+  return in_context([&] {
+    Queue& queue = *resolve(stream)->queue;
+    queue.operator_thread = pthread_self(), queue.operator_at = Clock::now();
+    return count("operators"), finish_stream(stream);
+  });
 }
 
 CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int priority) {

@@ -2,7 +2,6 @@
 
 #include "graphs.h"
 #include "order_hooks.h"
-#include "scope.h"
 #include "wide_hooks.h"
 
 namespace tensorsan {
@@ -51,13 +50,13 @@ Status change_node(const Call& call, Handle node, Opaque a, Opaque b, Opaque c, 
 Status destroy_graph(const Call& call, Handle graph) { return graph_destroyed(graph), call.original(graph); }
 
 Status launch_graph(const Call& call, Handle executable, Handle stream) {
+  if (core->asleep()) return call.original(executable, stream);
   Launch launch = call.launch(Launch::kGraph, stream);
   launch.name = "a CUDA graph";
   launch.pointers = pointers_of_graph(executable);
-  note_activity();
   const auto perform = [&] { return call.original(executable, stream); };
   const auto watch = [&] {
-    return launch.device < 0 || launch.pointers.empty() ? perform() : watch_launch(launch, perform);
+    return launch.device < 0 || launch.pointers.empty() ? perform_unchecked(launch, perform) : watch_launch(launch, perform);
   };
   return graphs_have_events ? between_all_work(watch) : watch();
 }

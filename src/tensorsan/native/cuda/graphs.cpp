@@ -15,7 +15,6 @@ struct Graphs : std::map<Handle, std::set<BlockPtr>> {
 }  // namespace
 
 void capture_begins() {
-  const std::lock_guard no_launch_is_being_checked(launch_mutex());
   const StateLock lock;
   immortal<Graphs>().mixed = state.captures++;
 }

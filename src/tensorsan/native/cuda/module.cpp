@@ -19,7 +19,7 @@ namespace {
 // A thread that held a lock is gone in the child, which cannot use its parent's CUDA anyway.
 void after_fork_in_child() {
   new (&state.mutex) std::recursive_mutex;
-  new (&launch_mutex()) std::recursive_timed_mutex;
+  turn_after_fork();
   accounting_after_fork();
   if (!state.blocks.empty()) state.context_lost = true;
 }

@@ -12,6 +12,8 @@ using Clock = std::chrono::steady_clock;
 constexpr Duration kDeadlines[] = {4s, 1s, 250ms, 60ms, 20ms};
 constexpr Duration kForgivenAfter = 60s, kSpinning = 2ms;
 
+std::recursive_timed_mutex& launch_mutex() { return immortal<std::recursive_timed_mutex>(); }
+
 }  // namespace
 
 bool Patience::is_full() {
@@ -37,7 +39,7 @@ Status poll(Duration deadline, const std::function<Status()>& ask) {
   }
 }
 
-std::recursive_timed_mutex& launch_mutex() { return immortal<std::recursive_timed_mutex>(); }
+void turn_after_fork() { new (&launch_mutex()) std::recursive_timed_mutex; }
 
 Turn::Turn() : is_held_(launch_mutex().try_lock()) {
   static Patience patience;

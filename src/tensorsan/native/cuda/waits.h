@@ -51,6 +51,6 @@ class Turn {
   bool is_held_;
 };
 
-std::recursive_timed_mutex& launch_mutex();
+void turn_after_fork();
 
 }  // namespace tensorsan
