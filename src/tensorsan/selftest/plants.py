@@ -145,7 +145,12 @@ def wrong_stream_with_torchvision(on: Gpu, fixed: bool) -> None:
         importlib.import_module("torchvision")  # It brings a CUDA runtime of its own.
     except Exception as error:
         raise NotABugHere(f"torchvision does not import: {error}".splitlines()[0]) from None
-    wrong_stream(on, fixed)
+    source, side = ramp(on), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        target = torch.zeros(N, device=on.device)
+        on.copy(target.data_ptr(), source.data_ptr(), N, stream=None if fixed else 0)  # culprit
+    side.synchronize()
 
 
 def expect(holds: object, what: str) -> None:

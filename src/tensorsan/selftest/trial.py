@@ -63,9 +63,7 @@ class Run:
 
     def first_finding(self, kind: str, with_notes: bool = False) -> Finding | None:
         for finding in self.report.findings:
-            # The outermost one below `plant`, since one plant may call another.
             functions = [frame.function for frame in (finding.culprit, *finding.callers) if frame]
-            functions = functions[: functions.index("plant")][-1:] if "plant" in functions else functions
             if (with_notes or finding.severity != "note") and kind.replace("-", "_") in functions:
                 return finding
         return None
