@@ -42,7 +42,7 @@ def time_on_gpu():
 
 
 def count_on_simulator():
-    columns = ("synchronisations", "launches", "copied bytes", "set bytes", "reserved bytes")
+    columns = ("synchronisations", "polls", "launches", "copied bytes", "set bytes", "reserved bytes")
     for title, options in (("torch's operators only", []), ("with one foreign launch", ["--kernel"])):
         results = {name: figures([SIMULATOR, *command], "--count", *options) for name, command in SETTINGS.items()}
         plain = results.pop("plain")

@@ -15,7 +15,7 @@ import torch
 COUNTS = "--count" in sys.argv
 LAYERS, WIDTH, BATCH, LENGTH, WORDS = (2, 64, 4, 16, 100) if COUNTS else (6, 512, 32, 256, 8000)
 WARM_UP, STEPS = (12, 4) if COUNTS else (20, 50)
-COUNTERS = ("operators", "synchronisations", "launches", "copied bytes", "set bytes")
+COUNTERS = ("operators", "synchronisations", "polls", "launches", "copied bytes", "set bytes")
 
 
 def make_step():

@@ -72,7 +72,7 @@ def test_a_step_of_plain_operators_never_makes_the_host_wait():
         return json.loads(done.stdout)
 
     plain, watched = counts(), counts("-m", "tensorsan", "run")
-    assert watched["synchronisations"] == plain["synchronisations"]
+    assert (watched["synchronisations"], watched["polls"]) == (plain["synchronisations"], plain["polls"])
     assert watched["launches"] == plain["launches"] + 2  # For the indices of the embedding and of the loss.
 
 

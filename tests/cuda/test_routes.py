@@ -70,10 +70,6 @@ def test_a_route_that_was_used_before_watching_began(name, warm):
         assert outcome.code == 0 and "cudasim: skipped" not in outcome.stderr, outcome.stderr
 
 
-def test_a_warm_static_launcher_is_unchecked(warm):
-    assert "the CUDA kernels of torch.compile" in warm["static_launcher_is_said_to_be_unseen",].stdout
-
-
 def test_addresses_that_were_fetched_before_torch_was_imported():
     command = ["-m", "tensorsan", "run", HERE / "programs" / "driver_bound_early.py"]
     faulty, fixed = python(*command), python(*command, "--fixed")

@@ -71,6 +71,12 @@ void append(const float* x, int64_t n, float* kept, int32_t* count, cudaStream_t
   append_kernel<<<1, 1, 0, stream>>>(x, n, kept, count);
 }
 
+void *create_flag() {
+  void* flag = nullptr;
+  cudaMalloc(&flag, 8);
+  cudaMemset(flag, 0, 8);
+  return flag;
+}
 void *create_stream() {
   cudaStream_t stream = nullptr;
   cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);

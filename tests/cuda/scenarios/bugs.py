@@ -515,6 +515,34 @@ def input_overwritten_while_a_side_stream_reads():
     return out.sum()
 
 
+@expect("wrong-stream")
+def kernel_reads_another_kernels_output_too_early():
+    side, x, middle, out = torch.cuda.Stream(), ramp(70), zeros(70), zeros(70)
+    side.wait_stream(torch.cuda.current_stream())
+    lib.square(x.data_ptr(), middle.data_ptr(), 70, side.cuda_stream)
+    lib.square(middle.data_ptr(), out.data_ptr(), 70, side.cuda_stream if FIXED else stream())  # CULPRIT
+    torch.cuda.synchronize()
+    return out.sum()
+
+
+@expect("wrong-stream")
+def torch_reads_a_part_of_what_a_kernel_writes():
+    side, x, out = torch.cuda.Stream(), ramp(640), zeros(640)
+    side.wait_stream(torch.cuda.current_stream())
+    lib.square(x.data_ptr(), out.data_ptr(), 300 if FIXED else 640, side.cuda_stream)  # CULPRIT
+    return out[400:500].sum().item()
+
+
+@expect("wrong-stream:note")
+def two_kernels_write_one_tensor():
+    side, x, out = torch.cuda.Stream(), ramp(70), zeros(70)
+    side.wait_stream(torch.cuda.current_stream())
+    lib.square(x.data_ptr(), out.data_ptr(), 70, side.cuda_stream)
+    lib.copy(x.data_ptr(), out.data_ptr(), 70, side.cuda_stream if FIXED else stream())  # CULPRIT
+    torch.cuda.synchronize()
+    return out.sum()
+
+
 @expect("launch-error")
 def too_much_shared_memory():
     x, out = ramp(70), zeros(70)

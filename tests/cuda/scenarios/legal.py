@@ -111,6 +111,35 @@ def streams_on_disjoint_slices():
     return flat.sum()
 
 
+def streams_on_the_halves_of_a_whole_tensor():
+    side, x, out = torch.cuda.Stream(), ramp(67), zeros(67)
+    side.wait_stream(torch.cuda.current_stream())
+    lib.square(x[33:].data_ptr(), out[33:].data_ptr(), 34, side.cuda_stream)
+    lib.square(x.data_ptr(), out.data_ptr(), 33, stream())
+    torch.cuda.current_stream().wait_stream(side)
+    return out.sum()
+
+
+def kernel_reads_one_slot_while_torch_fills_the_other():
+    side, slots, out = torch.cuda.Stream(), ramp(2, 64), zeros(64)
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        slots[1].fill_(3)
+    lib.square(slots.data_ptr(), out.data_ptr(), 64, stream())
+    torch.cuda.synchronize()
+    return out.sum()
+
+
+def streams_mark_interleaved_slots():
+    marks, sides = zeros(256, dtype=torch.int16), [torch.cuda.Stream(), torch.cuda.Stream()]
+    places = [torch.arange(first, 256, 2, device="cuda") for first in (0, 1)]
+    for side, where in zip(sides, places, strict=True):
+        side.wait_stream(torch.cuda.current_stream())
+        lib.mark(where.data_ptr(), marks.data_ptr(), 128, side.cuda_stream)
+    torch.cuda.synchronize()
+    return marks.sum()
+
+
 def ordered_by_the_host():
     side, x, out = torch.cuda.Stream(), ramp(64), zeros(64)
     x.sum().item()

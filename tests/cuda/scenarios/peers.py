@@ -99,7 +99,7 @@ def foreign_kernel_waits_for_a_later_one():
 
 
 def blocking_copy_waits_for_another_threads_launch():
-    x, out, mailbox = warm_up()
+    x, _, mailbox = warm_up()
     link, host, runtime = torch.cuda.Stream(), torch.zeros(N), ctypes.CDLL("libcudart.so.13")
     sender = threading.Timer(0.2, lib.send_to, [mailbox.data_ptr(), 7, link.cuda_stream])
     unseen.receive(mailbox.data_ptr(), stream())
@@ -139,6 +139,88 @@ def overrun_while_a_receive_is_pending():
         out = zeros(N if FIXED else N - 1)
         lib.shift(x.data_ptr(), out.data_ptr(), N, stream())  # CULPRIT
         return out.sum().item()
+
+
+# ---- Streams that are ordered through flags
+
+
+def handed_over(flag, waiter_first=False, set_flag=None):
+    x, out, _ = warm_up()
+    producer, consumer, middle = torch.cuda.Stream(), torch.cuda.Stream(), zeros(N)
+    torch.cuda.synchronize()
+
+    def consume():
+        lib.receive(flag, consumer.cuda_stream)
+        shift(middle, out, consumer)
+
+    if waiter_first:
+        consume()
+    with torch.cuda.stream(producer):
+        middle.copy_(x)
+        set_flag() if set_flag else lib.send_to(flag, 7, stream())
+    if not waiter_first:
+        consume()
+    torch.cuda.synchronize()
+    return out.sum()
+
+
+def flag_is_set_before_the_wait():
+    flag = zeros(2, dtype=torch.int32)
+    return handed_over(flag.data_ptr())
+
+
+def flag_is_set_after_the_wait():
+    flag = zeros(2, dtype=torch.int32)
+    return handed_over(flag.data_ptr(), waiter_first=True)
+
+
+def flag_is_set_by_an_operator():
+    flag = zeros(2, dtype=torch.int32)
+    return handed_over(flag.data_ptr(), set_flag=lambda: flag[:1].fill_(7))
+
+
+def flag_is_in_a_librarys_own_memory():
+    return handed_over(lib.create_flag())
+
+
+def host_polls_a_flag():
+    _, out, mailbox = warm_up()
+    side, held = torch.cuda.Stream(), [ramp(N)]
+    side.wait_stream(torch.cuda.current_stream())
+    shift(held[0], out, side)
+    lib.send_to(mailbox.data_ptr(), 7, side.cuda_stream)
+    while not mailbox[0]:
+        pass
+    held.clear()
+    return (zeros(N) + out).sum()
+
+
+@expect("wrong-stream")
+def work_after_the_flag_is_not_covered_by_it():
+    x, out, _ = warm_up()
+    side, middle, flag = torch.cuda.Stream(), zeros(N), zeros(2, dtype=torch.int32)
+    side.wait_stream(torch.cuda.current_stream())
+    lib.send_to(flag.data_ptr(), 7, side.cuda_stream)
+    lib.receive(flag.data_ptr(), stream())
+    with torch.cuda.stream(side):
+        middle.copy_(x)
+    lib.shift(middle.data_ptr(), out.data_ptr(), N, side.cuda_stream if FIXED else stream())  # CULPRIT
+    torch.cuda.synchronize()
+    return out.sum()
+
+
+@expect("wrong-stream")
+def indices_from_an_operator_are_no_flag():
+    table, side = zeros(4, 64), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        pairs = zeros(2, 3, dtype=torch.int32)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        pairs += 1
+    lib.mark(pairs.data_ptr(), 3, 3, table.data_ptr(), 64, side.cuda_stream if FIXED else stream())  # CULPRIT
+    torch.cuda.synchronize()
+    return table.sum()
 
 
 # ---- Kernels that must run once, on the program's own data

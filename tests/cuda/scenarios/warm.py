@@ -9,7 +9,6 @@ from kit import FIXED, ramp, zeros
 from routekit import launch_arguments, words
 
 import tensorsan
-from tensorsan import session
 
 N = 64
 
@@ -104,11 +103,9 @@ def cffi_function():
     assert_seen(launch)
 
 
-def static_launcher_is_said_to_be_unseen():
-    out, x = zeros(N), ramp(N)
-    torch._C._StaticCudaLauncher._launch_kernel(routekit.function(), 1, 1, 1, 2, 0, "OOK", (out, x, N), 0)
-    tensorsan.enable()
-    print(session.current().diagnosis.report().unchecked)
+def inductors_static_launcher():
+    launch = torch._C._StaticCudaLauncher._launch_kernel
+    assert_seen(lambda kernel, out, x, stream: launch(kernel, 1, 1, 1, 2, 0, "OOK", (out, x, N), stream))
 
 
 kit.main(globals())

@@ -184,7 +184,8 @@ CUresult sim::poll(Point goal) {
   return CUDA_ERROR_NOT_READY;
 }
 
-// An operator waits for its whole stream, so a thread that launched freely beside it would leave it ever further behind.
+// An operator waits for its whole stream, so a thread that launched freely beside it would leave it ever further
+// behind.
 void sim::keep_pace_with_operators(std::shared_ptr<Queue> queue) {
   if (Clock::now() - queue->operator_at < kShortTask && !pthread_equal(queue->operator_thread, pthread_self()))
     advance_briefly(end_of(queue));

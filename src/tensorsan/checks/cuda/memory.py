@@ -105,7 +105,8 @@ def ignored_strides(scene: Scene) -> Finding:
     else:
         message = f"{CALL} is given {article(words.layout(view))} {view} tensor ({name}), but not its strides"
         meant, fix = "code written for this layout", "pass `.contiguous()`"
-    advice = f"that is right for {meant}; otherwise {fix}; `tensorsan.check` on the function that takes the tensor settles it"
+    settle = "`tensorsan.check` on the function that takes the tensor settles it"
+    advice = f"that is right for {meant}; otherwise {fix}; {settle}"
     claim = Claim("strides-ignored", message, "in this call", advice, view, draws=True, is_note=True)
     return _claimed(scene, claim, [])
 

@@ -28,6 +28,10 @@ def race(scene: Scene) -> Finding:
         if kernel_is_later
         else "the other stream `wait_stream` the kernel's"
     )
+    advice = f"launch on `torch.cuda.current_stream()`, or have {order}"
+    if scene.is_note:
+        legal = "they keep to different elements, only add atomically, or wait for a flag in memory"
+        advice = f"that is right if {legal}; otherwise {advice}"
     return scene.finding(
         "wrong-stream",
         f"{_name(kernel)} {'writes' if kernel['writes'] else 'uses'} {block} in {stream_name(kernel['stream'])}, "
@@ -36,12 +40,15 @@ def race(scene: Scene) -> Finding:
         tensor=block.view.info,
         story=_step(other),
         notes=["no event or synchronisation orders the two streams, so either may come first"],
-        help=f"launch on `torch.cuda.current_stream()`, or have {order}",
+        help=advice,
     )
 
 
 def freed_early(scene: Scene) -> Finding:
     event, use, block = scene.event, scene.event["use"], Block(scene.event["block"])
+    advice = "call `record_stream(side)` on the tensor, or `wait_stream(side)`, before its last reference goes"
+    if scene.is_note:
+        advice = f"that is right if a flag in memory orders the streams; otherwise {advice}"
     return scene.finding(
         "use-after-free",
         f"{block} was freed while {_name(use)} may still be using it in {stream_name(use['stream'])}",
@@ -49,5 +56,5 @@ def freed_early(scene: Scene) -> Finding:
         tensor=block.view.info,
         story=[*block.story("made"), *_step(use), *scene.step("reused", "its memory may be handed out again here")],
         notes=[f"torch reuses memory at once in the stream that allocated it, here {stream_name(event['home'])}"],
-        help="call `record_stream(side)` on the tensor, or `wait_stream(side)`, before its last reference goes",
+        help=advice,
     )

@@ -37,8 +37,7 @@ void settle(Predicate is_settled) {
 }
 
 bool report_failure(const Failure& failure, const Site* culprit) {
-  const auto text = reinterpret_cast<const char* (*)(Status)>(core->symbol(runtime.path.c_str(), "cudaGetErrorString"));
-  const char* reason = failure.launch.through_runtime && text ? text(failure.status) : error_text(failure.status);
+  const char* reason = (failure.launch.through_runtime ? runtime.cudaGetErrorString : error_text)(failure.status);
   const auto& pointers = failure.launch.pointers;
   const auto elsewhere = [&](const Pointer& pointer) {
     return pointer.block && pointer.block->device != failure.launch.device;

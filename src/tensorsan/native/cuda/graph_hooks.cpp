@@ -56,7 +56,8 @@ Status launch_graph(const Call& call, Handle executable, Handle stream) {
   launch.pointers = pointers_of_graph(executable);
   const auto perform = [&] { return call.original(executable, stream); };
   const auto watch = [&] {
-    return launch.device < 0 || launch.pointers.empty() ? perform_unchecked(launch, perform) : watch_launch(launch, perform);
+    return launch.device < 0 || launch.pointers.empty() ? perform_unchecked(launch, perform)
+                                                        : watch_launch(launch, perform);
   };
   return graphs_have_events ? between_all_work(watch) : watch();
 }

@@ -25,19 +25,14 @@ bool wants(const char* path) {
 
 void visit_library(const char* path, const char* undecided) {
   const Image image = image_named(path);
-  if (is_foreign(note_library(image))) replace_kept_addresses(image);
+  const Role role = note_library(image);
+  if (is_foreign(role)) replace_kept_addresses(image, kForeign);
+  // torch looks the driver's functions up at first use, as for the kernels of torch.compile.
+  if (is_torch(role) && driver_is_in_use()) replace_kept_addresses(image, kTorch);
   if (!undecided || !strcmp(undecided, "dlsym")) return;
   state.order_is_partial = true;
   unchecked(std::string("the CUDA calls of ") + path + ", and the order of streams",
             "it was loaded with RTLD_LAZY, and could bind them to either of two libraries");
-}
-
-void note_what_was_missed() {
-  unchecked("CUDA calls through addresses that a library looked up early and keeps on the heap",
-            "CUDA was in use before watching began");
-  const Image torch = image_at(core->symbol("libtorch_cuda.so", "_ZN2at4cuda9warp_sizeEv"));
-  if (keeps_address(torch, reinterpret_cast<void*>(driver.cuLaunchKernel)))
-    unchecked("the CUDA kernels of torch.compile", "torch had looked up cuLaunchKernel before watching began");
 }
 
 }  // namespace
@@ -61,7 +56,9 @@ void install_hooks() {
   core->add_patch("dlsym", reinterpret_cast<void*>(torch_dlsym), original, wants<kTorch>);
   core->apply_patches(visit_library);
   replace_addresses_in_python();
-  if (driver_is_in_use()) note_what_was_missed();
+  if (driver_is_in_use())
+    unchecked("CUDA calls through addresses that a library looked up early and keeps on the heap",
+              "CUDA was in use before watching began");
 }
 
 }  // namespace tensorsan

@@ -96,10 +96,10 @@ int replace_in_cffi_functions(PyObject* object, void* context) {
 
 }  // namespace
 
-void replace_kept_addresses(const Image& image) {
+void replace_kept_addresses(const Image& image, Audience audience) {
   bool replaced_all = true;
   const bool was_read = for_each_word(image, [&](void** word, void* value) {
-    const Hook* hook = hook_at(value, kForeign);
+    const Hook* hook = hook_at(value, audience);
     if (!hook || defines(image, hook->name)) return;
     if (image.sealed.holds(address_of(word)))
       replaced_all &= core->patch_word(word, hook->replacement);
@@ -128,11 +128,6 @@ void replace_addresses_in_python() {
   Py_XDECREF(objects);
   Py_XDECREF(collector);
   PyErr_Clear();
-}
-
-bool keeps_address(const Image& image, const void* address) {
-  bool found = false;
-  return for_each_word(image, [&](void**, void* value) { found |= value == address; }), found;
 }
 
 }  // namespace tensorsan

@@ -1,7 +1,5 @@
 #include "launch.h"
 
-#include <algorithm>
-
 #include "benchmarks.h"
 #include "failures.h"
 #include "faults.h"
@@ -12,7 +10,9 @@
 #include "races.h"
 #include "rehearsal.h"
 #include "scope.h"
+#include "signals.h"
 #include "unwritten.h"
+#include "writes.h"
 
 namespace tensorsan {
 namespace {
@@ -23,14 +23,18 @@ void check_order(const Launch& launch, Order::Stream& stream) {
   if (launch.kind == Launch::kGraph || core->light()) return;
   const Order::Moment moment = state.order.submit(stream);
   const Place place = Scope::responsible_place();
+  note_signals(launch, stream);
   for (const Pointer& pointer : launch.pointers) {
     if (!pointer.is_certain()) continue;
-    // Of a view that is not known, only the first byte is sure to be meant.
-    const Range range = pointer.bytes  ? Range{pointer.address, pointer.address + pointer.bytes}
-                        : pointer.view ? range_of(*pointer.view)
-                                       : Range{pointer.address, pointer.address + 1};
+    // Of a view that is not known, only the first byte is taken to be meant.
+    const Range range = pointer.bytes    ? Range{pointer.address, pointer.address + pointer.bytes}
+                        : pointer.writes ? pointer.written
+                        : pointer.view   ? range_of(*pointer.view)
+                                         : Range{pointer.address, pointer.address + 1};
     const bool solid = pointer.bytes || !pointer.view || view_is_solid(&*pointer.view);
-    check_use(*pointer.block, {moment, range, solid, pointer.writes, place, launch.name}, &launch);
+    const Use use = {moment,          range,        solid, pointer.writes, place, launch.name, pointer.bytes != 0,
+                     pointer.changed, pointer.grain};
+    check_use(*pointer.block, use, &launch);
   }
 }
 
@@ -45,7 +49,12 @@ class Inspection {
  public:
   // `idle_at` is 0 if other streams are busy. Only red zones then show what this launch did.
   Inspection(Launch& launch, Scope& scope, uint64_t idle_at)
-      : launch_(launch), scope_(scope), zones_(launch.device, idle_at), overreads_(launch), is_idle_(idle_at) {}
+      : launch_(launch),
+        scope_(scope),
+        zones_(launch.device, idle_at),
+        overreads_(launch),
+        writes_(launch),
+        is_idle_(idle_at) {}
 
   void add_arguments(Order::Stream& stream) {
     for (Pointer& pointer : launch_.pointers) {
@@ -65,46 +74,31 @@ class Inspection {
   void prepare() {
     Batch batch(launch_.device);
     zones_.prepare(batch);
-    if (is_idle_) overreads_.prepare(batch);
-    // Whether it writes matters only to another stream, and to memory that nothing has written yet.
-    const auto is_unwritten = [](const Pointer& pointer) { return pointer.block && pointer.block->unwritten_from; };
-    const bool matters = state.order.has_several_streams() ||
-                         std::any_of(launch_.pointers.begin(), launch_.pointers.end(), is_unwritten);
-    for (Pointer& pointer : launch_.pointers)
-      if (launch_.kind == Launch::kKernel && pointer.is_certain() && pointer.block->device == launch_.device &&
-          !core->light() && is_idle_ && matters)
-        measured_.push_back({&pointer, batch.add(kernels::kDigest, extent(pointer))});
+    if (is_idle_) overreads_.prepare(batch), writes_.prepare(batch);
     if (!(prepared_ = batch.run())) return;
     zones_.take_baseline(batch, scope_.called_at());
     overreads_.take_baseline(batch);
-    for (auto& [pointer, digest] : measured_) digest = batch[digest].sum;
+    writes_.take_baseline(batch);
   }
 
   // Returns whether it is known to have done no damage.
   bool check_effects(const Solitude& solitude) {
     Batch batch(launch_.device);
-    const auto is_gone = [](const auto& entry) { return entry.first->block->released; };
-    measured_.erase(std::remove_if(measured_.begin(), measured_.end(), is_gone), measured_.end());
-    for (const auto& [pointer, digest] : measured_) batch.add(kernels::kDigest, extent(*pointer));
+    writes_.search(batch);
     zones_.search(batch);
     if (!prepared_ || !batch.run()) return false;
     const bool alone = is_idle_ && solitude.holds();
     if (!alone && !core->light()) unchecked("far overruns of some CUDA launches", is_idle_ ? kOtherThread : kOtherWork);
-    for (size_t job = 0; job < measured_.size(); ++job)
-      measured_[job].first->writes = alone && batch[job].sum != measured_[job].second;
+    if (alone) writes_.conclude(batch);
     return !zones_.report_damage(batch, &launch_, alone) && !(alone && overreads_.report());
   }
 
  private:
-  static kernels::Elements extent(const Pointer& pointer) {
-    return pointer.view ? bytes_of(*pointer.view) : elements_of({pointer.address, pointer.block->data.end});
-  }
-
   Launch& launch_;
   Scope& scope_;
   Zones zones_;
   Overreads overreads_;
-  std::vector<std::pair<Pointer*, kernels::Word>> measured_;
+  Writes writes_;
   bool is_idle_, prepared_ = false;
 };
 

@@ -32,6 +32,10 @@ struct Pointer {
   bool on_host = false;           // In pageable memory.
   std::optional<View> view = {};  // That it stands for, if that is known.
 
+  // Where a kernel's writes lie, to the nearest `grain` bytes, and the longest run of them. 0 if not measured.
+  Range written = {}, changed = {};
+  size_t grain = 0;
+
   bool is_live() const { return block && block->live(); }
   const DType* dtype() const { return view ? view->dtype : block ? block->whole.dtype : nullptr; }
   // Whether the work is sure to be meant for this block.

@@ -74,7 +74,7 @@ void find_runtime() {
   if (!file_starts_with(runtime.path, {"libcudart"}))
     runtime.path = image_at(core->symbol("libc10_cuda.so", "cudaGetDevice")).path;
 #define LOAD(name) runtime.name = reinterpret_cast<decltype(runtime.name)>(core->symbol(runtime.path.c_str(), #name))
-  LOAD(cudaGetDevice), LOAD(cudaGetFuncBySymbol), LOAD(cudaRuntimeGetVersion);
+  LOAD(cudaGetDevice), LOAD(cudaGetFuncBySymbol), LOAD(cudaRuntimeGetVersion), LOAD(cudaGetErrorString);
 }
 
 Image image_named(const char* path) {

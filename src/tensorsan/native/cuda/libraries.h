@@ -31,6 +31,7 @@ struct Runtime {
   Status (*cudaGetDevice)(int*);
   Status (*cudaGetFuncBySymbol)(Handle*, const void*);
   Status (*cudaRuntimeGetVersion)(int*);
+  const char* (*cudaGetErrorString)(Status);
 };
 
 extern Runtime& runtime;

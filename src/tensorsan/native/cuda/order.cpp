@@ -76,6 +76,14 @@ void Order::finished_device(int device) {
     if (stream.device == device) join(host_, stream.clock);
 }
 
+void Order::signal(const Stream& stream) { join(signalled_, stream.clock); }
+
+void Order::signal_everything() {
+  for (const Stream& stream : streams_) signal(stream);
+}
+
+bool Order::is_signalled(Moment moment) const { return has_seen(signalled_, moment); }
+
 bool Order::precedes(Moment moment, Stream& stream) {
   if (moment.stream == &stream || has_seen(host_, moment)) return true;
   follow_legacy_rules(stream);

@@ -54,6 +54,11 @@ class Order {
   void finished_device(int device);
   void finished_everything();
 
+  // A flag in memory may have told anyone that the work is done. That is no proof of order, and `precedes` ignores it.
+  void signal(const Stream& stream);
+  void signal_everything();
+  bool is_signalled(Moment moment) const;
+
   // Whether the moment has passed before any work that is given to the stream from now on.
   bool precedes(Moment moment, Stream& stream);
   // Whether a block that is freed now is held back until the moment has passed, because record_stream named these.
@@ -66,7 +71,7 @@ class Order {
   std::unordered_map<const void*, Stream*> by_key_;
   std::map<std::pair<int, Kind>, std::deque<Stream*>> retired_;
   std::unordered_map<const void*, Clock> events_;
-  Clock host_;
+  Clock host_, signalled_;
 };
 
 }  // namespace tensorsan

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "report.h"
+#include "signals.h"
 
 namespace tensorsan {
 namespace {
@@ -12,13 +13,35 @@ constexpr size_t kEarlyFreesKept = 64;
 
 struct EarlyFrees : std::deque<BlockPtr> {};
 
+size_t common_bytes(Range a, Range b) { return Range{std::max(a.start, b.start), std::min(a.end, b.end)}.bytes(); }
+
 // Two strided views may interleave without sharing a byte, so they count only if they start alike.
-bool touch_same_bytes(const Use& a, const Use& b) {
-  if (!a.range.overlaps(b.range)) return false;
+bool may_touch_same_bytes(const Use& a, const Use& b) {
   const auto holds_start = [](const Use& solid, const Use& other) {
     return solid.solid && solid.range.holds(other.range.start);
   };
-  return a.range.start == b.range.start || holds_start(a, b) || holds_start(b, a);
+  // Kernels that write side by side seem to share the piece in which they meet.
+  const bool only_meet = a.changed.bytes() && b.changed.bytes() && a.range.start != b.range.start &&
+                         common_bytes(a.range, b.range) <= a.grain + b.grain;
+  return a.range.overlaps(b.range) && !only_meet &&
+         (a.range.start == b.range.start || holds_start(a, b) || holds_start(b, a));
+}
+
+// A kernel may be told by its numbers or its data to keep to a part of its tensor.
+bool must_touch_same_bytes(const Use& a, const Use& b) {
+  if (a.is_exact && b.is_exact) return true;
+  const auto is_reached_by = [](const Use& kernel, const Use& other) {
+    if (kernel.is_exact) return false;
+    const bool is_same_view = kernel.range.covers(other.range) && other.range.covers(kernel.range);
+    if (other.is_exact && (other.solid ? other.range.covers(kernel.range) : is_same_view)) return true;
+    if (!kernel.writes)
+      return !other.is_exact && other.solid && other.changed.covers(kernel.range) &&
+             kernel.range.bytes() >= std::min(2 * other.grain, other.changed.bytes());
+    // Two kernels that both write may be adding atomically, or filling different slots.
+    return other.is_exact && other.solid && kernel.solid &&
+           common_bytes(kernel.changed, other.range) >= 2 * kernel.grain;
+  };
+  return is_reached_by(a, b) || is_reached_by(b, a);
 }
 
 // The first use of a freed block that could conflict with one that the stream is given now.
@@ -42,14 +65,20 @@ void check_use(Block& block, const Use& use, const Launch* launch) {
   const StateLock lock;
   Order::Stream& stream = const_cast<Order::Stream&>(*use.moment.stream);
   check_reuse(block, stream, use.writes);
+  const auto is_proof = [&](const Use& earlier) {
+    return must_touch_same_bytes(earlier, use) && !may_be_signalled(earlier.moment, stream);
+  };
+  const Use* rival = nullptr;
   for (const Use& earlier : block.uses) {
-    if (state.order_is_partial) break;
     // Races between torch's own operators are left to torch's stream sanitizer.
-    if (!(earlier.kernel || use.kernel) || !(earlier.writes || use.writes) || !touch_same_bytes(earlier, use)) continue;
-    if (state.order.precedes(earlier.moment, stream)) continue;
-    report(Severity::kWarning, "cuda-race", use.kernel ? nullptr : earlier.place.site,
-           [&](Fields& f) { f.block("block", &block).use("earlier", earlier).use("later", use).launch(launch); });
-    break;
+    if (state.order_is_partial || !(earlier.kernel || use.kernel) || !(earlier.writes || use.writes)) continue;
+    if (!may_touch_same_bytes(earlier, use) || state.order.precedes(earlier.moment, stream)) continue;
+    if (!rival || !is_proof(*rival)) rival = &earlier;
+  }
+  if (rival) {
+    const char* type = is_proof(*rival) ? "cuda-race" : "cuda-race:note";
+    report(Severity::kWarning, type, use.kernel ? nullptr : rival->place.site,
+           [&](Fields& f) { f.block("block", &block).use("earlier", *rival).use("later", use).launch(launch); });
   }
   note_use(block, use);
 }
@@ -90,7 +119,9 @@ void check_reuse(Block& fresh, Order::Stream& stream, bool writes) {
     if (!found) continue;
     const Use use = *found;
     freed->uses.clear();
-    report(Severity::kError, "cuda-freed-early", freed->freed.site, [&](Fields& f) {
+    const bool is_proof = !may_be_signalled(use.moment, stream);
+    const char* type = is_proof ? "cuda-freed-early" : "cuda-freed-early:note";
+    report(is_proof ? Severity::kError : Severity::kWarning, type, freed->freed.site, [&](Fields& f) {
       f.block("block", freed.get()).use("use", use).stream("home", *freed->stream).site("reused", fresh.made.site);
     });
   }

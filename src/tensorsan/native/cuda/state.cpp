@@ -48,7 +48,7 @@ void note_use(Block& block, const Use& use) {
   const auto superseded = [&](const Use& earlier) {
     return earlier.moment.stream == use.moment.stream && earlier.writes <= use.writes &&
            use.range.covers(earlier.range) && (use.solid || use.range.start == earlier.range.start) &&
-           !earlier.kernel >= !use.kernel;
+           !earlier.kernel >= !use.kernel && use.is_exact >= earlier.is_exact;
   };
   auto& uses = block.uses;
   uses.erase(std::remove_if(uses.begin(), uses.end(), superseded), uses.end());

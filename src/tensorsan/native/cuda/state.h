@@ -33,6 +33,11 @@ struct Use {
   bool writes;
   Place place;
   const char* kernel;  // Null for one of torch's operators.
+  // An operator or a copy touches all of its view. A kernel is only known to have changed something in each `grain`
+  // bytes of `changed`.
+  bool is_exact = true;
+  Range changed = {};
+  size_t grain = 0;
 };
 
 struct Exposure {

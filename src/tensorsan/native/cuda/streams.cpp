@@ -12,8 +12,8 @@ constexpr Status kCannotAsk = 900;  // CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
 struct Queue {
   Order::Stream* stream;
   bool is_permanent = false, is_destroyed = false;
-  bool is_stalled = false;  // It has missed a deadline, and has not been idle since.
-  bool is_opaque = false;   // It takes no event of ours, as in another context.
+  bool is_stalled = false;
+  bool is_opaque = false;  // It takes no event of ours, as in another context.
   std::unique_ptr<Event> tail = nullptr;
   uint64_t idle_at = 0;
 };
@@ -46,6 +46,8 @@ Status ask(const Queue& queue) {
 
 Status query(Queue& queue) {
   const Status status = ask(queue);
+  // It may have been waiting for any of the work so far.
+  if (!status && queue.is_stalled) state.order.signal_everything();
   if (!status) queue.idle_at = state.clock, queue.is_stalled = false;
   return status;
 }
@@ -169,6 +171,7 @@ Status wait_for_streams(int device, const Order::Stream* own) {
 
 Status query_streams(int device) { return for_each_queue(device, query); }
 
+bool is_stalled(const Order::Stream& stream) { return queue_of(stream).is_stalled; }
 uint64_t idle_since(const Order::Stream& stream) { return queue_of(stream).idle_at; }
 
 }  // namespace tensorsan

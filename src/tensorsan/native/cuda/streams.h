@@ -35,6 +35,8 @@ Status wait_for_stream(const Order::Stream& stream);
 Status wait_for_streams(int device, const Order::Stream* own);
 Status query_streams(int device);
 
+// It has missed a deadline, and has not been seen idle since.
+bool is_stalled(const Order::Stream& stream);
 // A reading of `state.clock` from before the stream was last seen idle.
 uint64_t idle_since(const Order::Stream& stream);
 
