@@ -8,6 +8,7 @@
 #define WAYS 16
 
 static const Operator *_Atomic table[TABLE_SIZE];
+static atomic_bool any_awaited;
 
 static bool read_description(Operator *operator, PyObject *description) {
   PyObject *uses, *names;
@@ -46,16 +47,44 @@ static bool is_stale(const Operator *operator, const char *name, const char *ove
          (strcmp(operator->name, name) || strcmp(operator->overload, overload));
 }
 
+/* A GPU's backward thread cannot call Python, so it leaves the name for a thread that can. */
+static void await_description(const Operator *_Atomic *slot, const void *schema, const char *name,
+                              const char *overload) {
+  Operator *awaited = calloc(1, sizeof *awaited);
+  if (!awaited) return;
+  *awaited = (Operator){.schema = schema, .name = strdup(name), .overload = strdup(overload), .is_awaited = true};
+  if (!awaited->name || !awaited->overload) return;
+  *slot = awaited;
+  any_awaited = true;
+}
+
+static void describe_awaited(Thread *thread) {
+  if (!frame_current() || !atomic_exchange(&any_awaited, false)) return;
+  for (size_t i = 0; i < TABLE_SIZE; i++) {
+    const Operator *operator = table[i];
+    if (operator && operator->is_awaited &&
+        (operator = describe(thread, operator->schema, operator->name, operator->overload)))
+      table[i] = operator;
+  }
+}
+
 const Operator *operator_find(Thread *thread, const void *schema) {
   const char *name = *(const char *const *)schema, *overload = FIELD_AT(const char *, schema, schema_overload);
+  if (atomic_load_explicit(&any_awaited, memory_order_relaxed)) describe_awaited(thread);
   for (size_t way = 0, hash = mix_pointer(0, schema); way < WAYS; way++) {
     const Operator *_Atomic *slot = &table[(hash + way) % TABLE_SIZE];
-    const Operator *operator = atomic_load_explicit(slot, memory_order_acquire);
-    if (operator && operator->schema != schema) continue;
-    if ((!operator || is_stale(operator, name, overload)) && (operator = describe(thread, schema, name, overload)))
+    const Operator *known = atomic_load_explicit(slot, memory_order_acquire);
+    if (known && known->schema != schema) continue;
+    if (known && !known->is_awaited && !is_stale(known, name, overload)) return known->exists ? known : NULL;
+    const Operator *operator = describe(thread, schema, name, overload);
+    if (operator) {
       *slot = operator;
-    if (!operator) event_unchecked("some operators", "their first calls came from a thread that Python does not know");
-    return operator && operator->exists ? operator : NULL;
+      return operator->exists ? operator : NULL;
+    }
+    if (!known || !known->is_awaited) await_description(slot, schema, name, overload);
+    event_unchecked("the first calls of some operators",
+                    "they came from a thread without Python, as in backward on a GPU");
+    return NULL;
   }
   event_unchecked("some operators", "the program uses more than the table of operators holds");
   return NULL;

@@ -58,7 +58,8 @@ static inline bool use_writes(Use use) { return use >= USE_OVERWRITE; }
 struct Operator {
   const void *schema;
   const char *name, *overload;
-  bool exists; /* Python could describe it. */
+  bool exists;     /* Python could describe it. */
+  bool is_awaited; /* Python has not been asked yet. */
   unsigned flags;
   int beta;           /* The argument whose being 0 means that the first is not read, or -1. */
   int dim;            /* The argument that says along which dimensions it works, or -1. */

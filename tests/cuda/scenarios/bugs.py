@@ -533,6 +533,30 @@ def torch_reads_a_part_of_what_a_kernel_writes():
     return out[400:500].sum().item()
 
 
+@expect("wrong-stream")
+def an_operator_of_backward_alone_reads_too_early():
+    side = torch.cuda.Stream()
+
+    class Pass(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            out = zeros(70)
+            side.wait_stream(torch.cuda.current_stream())
+            lib.copy(ones.data_ptr(), out.data_ptr(), 70, stream() if FIXED else side.cuda_stream)  # CULPRIT
+            kept.append(out)
+            return out
+
+    x, ones, kept = ramp(70).requires_grad_(), ramp(70), []
+    for _ in range(2):
+        Pass.apply(x.relu()).sum().backward()
+        torch.cuda.synchronize()
+    return x.grad.sum()
+
+
 @expect("wrong-stream:note")
 def two_kernels_write_one_tensor():
     side, x, out = torch.cuda.Stream(), ramp(70), zeros(70)
