@@ -14,7 +14,7 @@ test-cuda: $(CUDA_READY) ## Run the CUDA tests on a GPU, or on the simulator if 
 bench-cuda: $(CUDA_READY) ## Measure the cost on a GPU, or count the extra work on the simulator
 	$(CUDA_PYTHON) benchmarks/cuda_overhead.py
 
-check-cuda-wheels: ## Look for the allocator's names in each supported torch; downloads 7 GB
+check-cuda-wheels: ## Look for the allocator's names in each supported torch; downloads several GB
 	python3 tests/cuda/wheels.py
 
 cuda-ptx: ## Compile tensorsan's own kernels again, after a change to kernels.h
