@@ -58,6 +58,12 @@ def test_damage_by_unseen_work_says_so(faulty):
     assert "the damage was there before this call" in [step["label"] for step in finding["story"]]
 
 
+def test_damage_by_one_of_several_launches_says_so(faulty):
+    (finding,) = faulty["overrun_by_one_of_two_launches_that_were_not_waited_for"].findings
+    assert "any of them may be the writer" in finding["notes"]
+    assert "the last of them is launched here" in [step["label"] for step in finding["story"]]
+
+
 def test_each_check_that_could_not_wait_is_counted(watched):
     reasons = {gap["why"] for gap in watched["pipeline_stage"].unchecked}
     assert {

@@ -320,7 +320,22 @@ def overrun_by_a_launch_that_was_not_waited_for():
     unseen.receive(mailbox.data_ptr(), stream())
     lib.shift(wider.data_ptr(), out.data_ptr(), N if FIXED else N + 1, stream())  # CULPRIT
     mailbox[0] = 7
+    shift(x, out)  # The launch above may end before, during or after this call.
+    torch.cuda.synchronize()
     shift(x, out)
+    return out.sum()
+
+
+@expect("out-of-bounds-write")
+def overrun_by_one_of_two_launches_that_were_not_waited_for():
+    x, out, mailbox = warm_up()
+    wider = ramp(N + 1)
+    unseen.receive(mailbox.data_ptr(), stream())
+    lib.shift(wider.data_ptr(), out.data_ptr(), N if FIXED else N + 1, stream())  # CULPRIT
+    shift(x, out)
+    mailbox[0] = 7
+    torch.cuda.synchronize()
+    lib.shift(x.data_ptr(), out.data_ptr(), N, stream())
     return out.sum()
 
 

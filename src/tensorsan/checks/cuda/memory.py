@@ -34,10 +34,19 @@ def _if_unseen(scene: Scene, finding: Finding) -> Finding:
     """For damage that was there before the launch that noticed it."""
     if "unseen" not in scene.event:
         return finding
+    if "suspects" in scene.event:
+        finding.label = "launched in this call"
+        finding.story += scene.step("last", "the last of them is launched here")
+        count = scene.event["suspects"]
+        finding.notes.append(
+            f"it is the first of {count} launches that were given the tensor and could not be waited for"
+        )
+        finding.notes.append("any of them may be the writer")
+        return finding
     finding.story += scene.step("noticed", "the damage was there before this call")
     if "kernel" in scene.event:
         finding.label = "launched in this call"
-        finding.notes.append("this launch could not be waited for, and was the last such one to be given the tensor")
+        finding.notes.append("this launch could not be waited for, and was the only such one to be given the tensor")
     else:
         finding.label = "the tensor was made here"
         finding.notes.append("the writer is not known: `unchecked` lists the launches that were not seen")

@@ -102,13 +102,6 @@ class Inspection {
   bool is_idle_, prepared_ = false;
 };
 
-// Damage that shows later is then this launch's, and not that of the launch that finds it.
-void note_unchecked(const Launch& launch, const char* why) {
-  skip(why);
-  for (const Pointer& pointer : launch.pointers)
-    if (pointer.is_live()) pointer.block->unchecked_launch = {Scope::responsible_place().site, launch.name};
-}
-
 Status inspect(Launch& launch, Order::Stream& stream, Scope& scope, uint64_t idle_at, const Solitude& solitude,
                const std::function<Status()>& perform) {
   Inspection inspection(launch, scope, idle_at);
@@ -130,7 +123,7 @@ Status inspect(Launch& launch, Order::Stream& stream, Scope& scope, uint64_t idl
   const Status outcome = status ? status : wait_for_stream(stream);
   if (is_sticky(outcome)) report_fault(outcome, launch);
   if (status || is_sticky(outcome)) return status;
-  if (outcome) note_unchecked(launch, "they did not end in time, and may have been waiting for later work");
+  if (outcome) skip("they did not end in time, and may have been waiting for later work"), note_suspect(launch);
   const bool is_harmless = !outcome && inspection.check_effects(solitude);
   check_order(launch, stream);
   if (core->light()) return status;
@@ -149,12 +142,14 @@ Status pass_through(Launch& launch, const char* why, const std::function<Status(
     if (state.captures && is_captured) note_captured(launch);
     for (const Pointer& pointer : launch.pointers)
       if (pointer.is_live()) note_reached(*pointer.block, stream_of(launch.device, launch.stream));
-    if (!is_captured) note_unchecked(launch, state.captures ? "a graph was being captured" : why);
+    if (!is_captured) skip(state.captures ? "a graph was being captured" : why), note_suspect(launch);
   }
   const Status status = perform_unchecked(launch, perform);
   note_launch_status(launch, status);
-  if (const StateLock lock; !status && state.may_wait() && !is_capturing(launch.stream))
+  if (const StateLock lock; !status && state.may_wait() && !is_capturing(launch.stream)) {
+    note_suspect(launch);  // Another thread may have seen the stream idle just before the launch.
     check_order(launch, stream_of(launch.device, launch.stream));
+  }
   return status;
 }
 

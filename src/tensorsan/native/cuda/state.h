@@ -40,6 +40,13 @@ struct Use {
   size_t grain = 0;
 };
 
+// A launch that was given a block, and could not be waited for.
+struct UncheckedLaunch {
+  Place place;
+  const Order::Stream* stream;
+  uint64_t time;  // On `state.clock`.
+};
+
 struct Exposure {
   View view;
   uint64_t time;  // On `state.clock`.
@@ -71,8 +78,8 @@ struct Block {
   bool shared = false;  // With another process, which may write at any time.
 
   Place made, exposed, freed;
-  Place unchecked_launch;  // The last that was given it since its zones were clean.
-  View whole = {};         // The first view that was all of it, if `dtype` is set.
+  std::vector<UncheckedLaunch> suspects;  // Oldest first. Its zones have not been found whole since they ended.
+  View whole = {};                        // The first view that was all of it, if `dtype` is set.
   std::vector<Exposure> exposures;
   bool exposures_forgotten = false;
   std::vector<Use> uses;

@@ -14,6 +14,7 @@ namespace {
 constexpr kernels::Word kFreedPattern = 0xFDFDFDFDFDFDFDFD;
 constexpr uint8_t kZoneTags = 56;
 constexpr size_t kNeighbours = 12, kNeighbourhood = 8 * kMiB, kBodySample = kMiB, kRecentlyExposed = 16;
+constexpr size_t kSuspectsKept = 16;
 
 struct RecentlyExposed : std::deque<std::weak_ptr<Block>> {};
 
@@ -53,6 +54,24 @@ void note_exposed(const BlockPtr& block) {
   if (std::any_of(recent.begin(), recent.end(), [&](const auto& known) { return known.lock() == block; })) return;
   recent.push_back(block);
   if (recent.size() > kRecentlyExposed) recent.pop_front();
+}
+
+void note_suspect(const Launch& launch) {
+  const UncheckedLaunch added = {
+      {Scope::responsible_place().site, launch.name}, &stream_of(launch.device, launch.stream), ++state.clock};
+  const auto is_same = [&](const UncheckedLaunch& known) {
+    return known.place.site == added.place.site && known.place.by == added.place.by && known.stream == added.stream;
+  };
+  for (const Pointer& pointer : launch.pointers) {
+    if (!pointer.is_live()) continue;
+    auto& suspects = pointer.block->suspects;
+    if (const auto known = std::find_if(suspects.begin(), suspects.end(), is_same); known != suspects.end())
+      known->time = added.time;
+    else if (suspects.size() < kSuspectsKept)
+      suspects.push_back(added);
+    else
+      suspects.back() = added;
+  }
 }
 
 const Block* neighbour_without_zones(const Block& block, Range damage) {
@@ -130,6 +149,7 @@ void Zones::drop_released() {
 
 void Zones::prepare(Batch& batch) {
   static uint8_t next_tag;
+  prepared_at_ = ++state.clock;
   drop_released();
   for (const BlockPtr& block : blocks_)
     if (!block->zones_clean_at) block->zone_tag = next_tag = (next_tag + 1) % kZoneTags;
@@ -143,11 +163,13 @@ void Zones::prepare(Batch& batch) {
 
 void Zones::report_unseen(const Patch& patch, Range damage, bool is_of_call) const {
   const Block& block = *patch.block;
-  const Place suspect = block.unchecked_launch;
+  const Place suspect = block.suspects.empty() ? Place{} : block.suspects.front().place;
   const Site* culprit = is_of_call ? nullptr : suspect.site ? suspect.site : block.made.site;
   report(Severity::kError, patch.kind == Patch::kFreed ? "cuda-freed" : "cuda-overrun", culprit, [&](Fields& f) {
     f.block("block", &block).range(patch.kind == Patch::kFreed ? "written" : "range", damage).number("writes", 1);
     if (!is_of_call) f.site("noticed", Scope::responsible_place().site).number("unseen", 1).text("kernel", suspect.by);
+    if (block.suspects.size() > 1)
+      f.number("suspects", block.suspects.size()).site("last", block.suspects.back().place.site);
   });
 }
 
@@ -160,7 +182,8 @@ void Zones::take_baseline(const Batch& batch, uint64_t called_at) {
   const auto is_damaged = [&](const Patch& p) { return !p.is_hashed() && !p.is_painted_now && batch[p.job].sum; };
   for (const Patch& patch : patches_)
     if (is_damaged(patch) && (!nearest || distance(patch) < distance(*nearest))) nearest = &patch;
-  const bool is_of_call = nearest && called_at && nearest->block->zones_clean_at > called_at;
+  const bool is_of_call =
+      nearest && called_at && nearest->block->zones_clean_at > called_at && nearest->block->suspects.empty();
   for (Patch& patch : patches_) {
     if (patch.kind == Patch::kZone) patch.block->zones_clean_at = ++state.clock;
     if (patch.kind == Patch::kFreed) patch.block->poisoned_as_freed = true;
@@ -169,8 +192,13 @@ void Zones::take_baseline(const Batch& batch, uint64_t called_at) {
   for (const Patch& patch : patches_)
     if (is_damaged(patch)) patch.forget_paint();
   if (nearest) report_unseen(*nearest, batch.found(nearest->job), is_of_call);
+  const auto had_ended = [&](const UncheckedLaunch& suspect) {
+    const uint64_t idle_at = idle_since(*suspect.stream);
+    return suspect.time <= idle_at && idle_at < prepared_at_;
+  };
   for (const BlockPtr& block : blocks_)
-    if (idle_at_) block->unchecked_launch = {};
+    block->suspects.erase(std::remove_if(block->suspects.begin(), block->suspects.end(), had_ended),
+                          block->suspects.end());
 }
 
 void Zones::search(Batch& batch) {
@@ -227,7 +255,8 @@ bool Zones::report_damage(const Batch& batch, const Launch* launch, bool alone) 
       *std::min_element(found.begin(), found.end(), [&](const auto& a, const auto& b) { return rank(a) < rank(b); });
   const Block* damaged = first.patch->block.get();
   // A launch that could not be waited for may have been running beside this one.
-  if (!alone && damaged->unchecked_launch.site && !std::count(arguments_.begin(), arguments_.end(), first.patch->block))
+  const bool is_launchs_own = launch && std::count(arguments_.begin(), arguments_.end(), first.patch->block);
+  if (!alone && !damaged->suspects.empty() && !is_launchs_own)
     return report_unseen(*first.patch, first.range, false), true;
   if (first.patch->kind == Patch::kFreed) {
     report(Severity::kError, "cuda-freed", nullptr,

@@ -47,7 +47,7 @@ class Zones {
   const Block* nearest_argument(Range damage, size_t& distance) const;
 
   int device_;
-  uint64_t idle_at_;
+  uint64_t idle_at_, prepared_at_ = 0;
   std::vector<BlockPtr> arguments_, blocks_;
   std::vector<Patch> patches_;
 };
@@ -55,6 +55,8 @@ class Zones {
 // As a float it is huge and finite. It differs between blocks and sides, so that a copy of it shows its source.
 kernels::Word zone_pattern(uint8_t tag, bool is_after);
 
+// Damage that shows later is then this launch's, and not that of the launch that finds it.
+void note_suspect(const Launch& launch);
 // Keeps a block under watch for the next launches, which may reach it through memory that we cannot read.
 void note_exposed(const BlockPtr& block);
 // The tensor that would lie at that address if there were no red zones.
