@@ -26,16 +26,21 @@ static bool read_description(Operator *operator, PyObject *description) {
   return true;
 }
 
+/* Either name is null if there was no memory for it. */
+static Operator *new_operator(const void *schema, const char *name, const char *overload) {
+  Operator *operator = calloc(1, sizeof *operator);
+  if (operator) *operator = (Operator){.schema = schema, .name = strdup(name), .overload = strdup(overload)};
+  return operator;
+}
+
 static const Operator *describe(Thread *thread, const void *schema, const char *name, const char *overload) {
   PyGILState_STATE gil;
   if (!callback_enter(thread, &gil)) return NULL;
   PyObject *description = callback("describe_operator", "ss", name, overload);
-  Operator *operator = calloc(1, sizeof *operator);
-  if (operator) {
-    *operator = (Operator){.schema = schema, .name = strdup(name), .overload = strdup(overload)};
+  Operator *operator = new_operator(schema, name, overload);
+  if (operator)
     operator->exists = operator->name && operator->overload && description && description != Py_None &&
                        read_description(operator, description);
-  }
   Py_XDECREF(description);
   callback_leave(thread, gil);
   return operator;
@@ -50,10 +55,9 @@ static bool is_stale(const Operator *operator, const char *name, const char *ove
 /* A GPU's backward thread cannot call Python, so it leaves the name for a thread that can. */
 static void await_description(const Operator *_Atomic *slot, const void *schema, const char *name,
                               const char *overload) {
-  Operator *awaited = calloc(1, sizeof *awaited);
-  if (!awaited) return;
-  *awaited = (Operator){.schema = schema, .name = strdup(name), .overload = strdup(overload), .is_awaited = true};
-  if (!awaited->name || !awaited->overload) return;
+  Operator *awaited = new_operator(schema, name, overload);
+  if (!awaited || !awaited->name || !awaited->overload) return;
+  awaited->is_awaited = true;
   *slot = awaited;
   any_awaited = true;
 }

@@ -145,6 +145,7 @@ def wrong_stream_with_torchvision(on: Gpu, fixed: bool) -> None:
         importlib.import_module("torchvision")  # It brings a CUDA runtime of its own.
     except Exception as error:
         raise NotABugHere(f"torchvision does not import: {error}".splitlines()[0]) from None
+    # Findings on one line merge, so this cannot call `wrong_stream`.
     source, side = ramp(on), torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):

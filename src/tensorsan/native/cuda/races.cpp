@@ -65,18 +65,19 @@ void check_use(Block& block, const Use& use, const Launch* launch) {
   const StateLock lock;
   Order::Stream& stream = const_cast<Order::Stream&>(*use.moment.stream);
   check_reuse(block, stream, use.writes);
-  const auto is_proof = [&](const Use& earlier) {
-    return must_touch_same_bytes(earlier, use) && !may_be_signalled(earlier.moment, stream);
-  };
+  if (state.order_is_partial) return note_use(block, use);
   const Use* rival = nullptr;
+  bool is_proof = false;
   for (const Use& earlier : block.uses) {
     // Races between torch's own operators are left to torch's stream sanitizer.
-    if (state.order_is_partial || !(earlier.kernel || use.kernel) || !(earlier.writes || use.writes)) continue;
+    if (!(earlier.kernel || use.kernel) || !(earlier.writes || use.writes)) continue;
     if (!may_touch_same_bytes(earlier, use) || state.order.precedes(earlier.moment, stream)) continue;
-    if (!rival || !is_proof(*rival)) rival = &earlier;
+    rival = &earlier;
+    is_proof = must_touch_same_bytes(earlier, use) && !may_be_signalled(earlier.moment, stream);
+    if (is_proof) break;
   }
   if (rival) {
-    const char* type = is_proof(*rival) ? "cuda-race" : "cuda-race:note";
+    const char* type = is_proof ? "cuda-race" : "cuda-race:note";
     report(Severity::kWarning, type, use.kernel ? nullptr : rival->place.site,
            [&](Fields& f) { f.block("block", &block).use("earlier", *rival).use("later", use).launch(launch); });
   }

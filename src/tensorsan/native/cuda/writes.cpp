@@ -11,14 +11,14 @@ constexpr size_t kPieces = 32;
 
 void Writes::add(Batch& batch, Pointer& pointer, size_t pieces) {
   const Range all = pointer.view ? range_of(*pointer.view) : Range{pointer.address, pointer.block->data.end};
-  if (pointer.view && !view_is_solid(&*pointer.view)) {
-    const kernels::Elements elements = each_element(*pointer.view);
-    return pieces_.push_back({&pointer, all, elements, batch.add(kernels::kDigest, elements)});
-  }
+  const auto add_piece = [&](Range range, const kernels::Elements& elements) {
+    pieces_.push_back({&pointer, range, elements, batch.add(kernels::kDigest, elements)});
+  };
+  if (pointer.view && !view_is_solid(&*pointer.view)) return add_piece(all, each_element(*pointer.view));
   const size_t grain = round_up((all.bytes() + pieces - 1) / pieces, 8);
   for (Address start = all.start; start < all.end; start += grain) {
     const Range range = {start, std::min<Address>(start + grain, all.end)};
-    pieces_.push_back({&pointer, range, elements_of(range), batch.add(kernels::kDigest, range)});
+    add_piece(range, elements_of(range));
   }
 }
 
