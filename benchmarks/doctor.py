@@ -17,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tensorsan.checks.loads import Loads
+from tensorsan.diagnose.loads import Loads
 from tensorsan.events import Log, read_log
 from tensorsan.libraries import fatbin
 from tensorsan.libraries.scan import scan

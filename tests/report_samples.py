@@ -2,7 +2,8 @@
 
 from hypothesis import strategies as st
 
-from tensorsan.finding import KINDS, Access, Finding, Frame, NativeFrame, Step, TensorInfo
+from tensorsan.finding import Access, Finding, Frame, NativeFrame, Step, TensorInfo
+from tensorsan.kinds import KINDS
 
 
 def stale_pointer(file="/home/me/launch.py"):

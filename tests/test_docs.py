@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tensorsan.finding import KINDS
+from tensorsan.kinds import KINDS
 
 ROOT = Path(__file__).parents[1]
 

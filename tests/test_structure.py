@@ -12,12 +12,19 @@ MODULES = {
 }
 # What each part must not import.
 UPSTREAM = {
-    "finding": ["tensorsan."],
-    "report": ["tensorsan.watch", "tensorsan.checks", "tensorsan.events", "tensorsan.runner", "tensorsan.cli", "torch"],
-    "checks": ["tensorsan.watch", "tensorsan.runner", "tensorsan.cli", "tensorsan.session", "torch"],
+    "kinds": ["tensorsan."],
+    "report": [
+        "tensorsan.watch",
+        "tensorsan.diagnose",
+        "tensorsan.events",
+        "tensorsan.runner",
+        "tensorsan.cli",
+        "torch",
+    ],
+    "diagnose": ["tensorsan.watch", "tensorsan.runner", "tensorsan.cli", "tensorsan.session", "torch"],
     "runner": ["tensorsan.watch", "tensorsan.cli", "torch"],
-    "libraries": ["tensorsan.watch", "tensorsan.checks", "tensorsan.cli", "torch"],
-    "lint": ["tensorsan.watch", "tensorsan.checks", "tensorsan.cli", "torch"],
+    "libraries": ["tensorsan.watch", "tensorsan.diagnose", "tensorsan.cli", "torch"],
+    "lint": ["tensorsan.watch", "tensorsan.diagnose", "tensorsan.cli", "torch"],
 }
 
 

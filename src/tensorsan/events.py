@@ -8,14 +8,11 @@ from __future__ import annotations
 import atexit
 import contextlib
 import json
-import math
 import os
 import tempfile
-from dataclasses import dataclass
 from typing import Any
 
 from tensorsan import logfile
-from tensorsan.finding import TensorInfo
 
 Event = dict[str, Any]
 
@@ -119,90 +116,3 @@ def parse_event(line: bytes) -> Event | None:
     except (ValueError, RecursionError):
         return None
     return event if isinstance(event, dict) and isinstance(event.get("type"), str) and "count" in event else None
-
-
-@dataclass(frozen=True)
-class View:
-    """Where a tensor's elements are. `data` is the first one's address, and `strides` count bytes."""
-
-    data: int
-    base: int
-    storage_bytes: int
-    dtype: str
-    itemsize: int
-    sizes: tuple[int, ...]
-    strides: tuple[int, ...]
-
-    @classmethod
-    def of(cls, fields: dict[str, Any]) -> View:
-        return cls(**{**fields, "sizes": tuple(fields["sizes"]), "strides": tuple(fields["strides"])})
-
-    def __str__(self) -> str:
-        return str(self.info)
-
-    @property
-    def info(self) -> TensorInfo:
-        offset = (self.data - self.base + 2**63) % 2**64 - 2**63
-        return TensorInfo(
-            self.dtype, self.itemsize, self.sizes, self.steps, offset // self.itemsize, self.storage_bytes
-        )
-
-    @property
-    def steps(self) -> tuple[int, ...]:
-        """The strides in elements."""
-        return tuple(stride // self.itemsize for stride in self.strides)
-
-    @property
-    def numel(self) -> int:
-        return math.prod(self.sizes)
-
-    @property
-    def span(self) -> range:
-        """From the lowest byte to the highest."""
-        if min(self.sizes, default=1) <= 0:
-            return range(self.data, self.data)
-        reaches = [(size - 1) * stride for size, stride in zip(self.sizes, self.strides, strict=True)]
-        low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
-        return range(self.data + low, self.data + high + self.itemsize)
-
-    @property
-    def storage(self) -> range:
-        return range(self.base, self.base + self.storage_bytes)
-
-    @property
-    def fits(self) -> bool:
-        span = self.span
-        inside = self.base != 0 and self.base <= span.start and span.stop <= self.storage.stop
-        return min(self.sizes, default=0) >= 0 and (not span or inside)
-
-    @property
-    def is_contiguous(self) -> bool:
-        return self._is_packed(list(zip(self.strides, self.sizes, strict=True))[::-1])
-
-    @property
-    def is_dense(self) -> bool:
-        """Contiguous after some permutation of its dimensions."""
-        return self._is_packed(sorted(zip(self.strides, self.sizes, strict=True)))
-
-    def _is_packed(self, innermost_first: list[tuple[int, int]]) -> bool:
-        expected = self.itemsize
-        for stride, size in innermost_first:
-            if size != 1 and stride != expected:
-                return self.numel == 0
-            expected *= size
-        return True
-
-    def index_of(self, address: int) -> tuple[int, ...]:
-        """The index of the element at an address. The outermost part may be out of range."""
-        rest, index = address - self.data, [0] * len(self.sizes)
-        moving = [d for d in range(len(index)) if self.strides[d] > 0]
-        order = sorted(moving, key=lambda d: (-self.strides[d], self.sizes[d] == 1))
-        if address in self.span:
-            order = [d for d in order if self.sizes[d] > 1]
-        for d in order:
-            index[d], rest = divmod(rest, self.strides[d])
-        return tuple(index)
-
-
-def dense_strides(sizes: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    return tuple(itemsize * math.prod(sizes[d + 1 :]) for d in range(len(sizes)))

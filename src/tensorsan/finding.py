@@ -7,31 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import get_args
 
-Severity = Literal["error", "warning", "note"]
-
-# Each kind with its usual severity. The library kinds vary with how sure the evidence is.
-KINDS: dict[str, Severity] = {
-    "out-of-bounds-write": "error",
-    "out-of-bounds-read": "error",
-    "use-after-free": "error",
-    "write-outside-view": "error",
-    "strides-ignored": "warning",
-    "dtype-mismatch": "warning",
-    "undeclared-mutation": "warning",
-    "uninitialized-read": "warning",
-    "index-out-of-range": "error",
-    "bad-metadata": "error",
-    "lost-write": "warning",
-    "wild-access": "error",
-    "library-clash": "error",
-    "wrong-torch-build": "error",
-    "missing-gpu-code": "error",
-    "wrong-device": "error",
-    "wrong-stream": "warning",
-    "launch-error": "warning",
-}
+from tensorsan.kinds import Severity
 
 
 @dataclass(frozen=True)

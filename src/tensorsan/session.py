@@ -9,7 +9,7 @@ import threading
 from typing import Literal
 
 from tensorsan import options
-from tensorsan.checks.diagnose import Diagnosis
+from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.errors import UsageError
 from tensorsan.events import Log, append_event
 from tensorsan.finding import Finding, Found, Report, merge

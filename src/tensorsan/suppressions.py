@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from tensorsan.errors import UsageError
 from tensorsan.events import append_event, read_log
-from tensorsan.finding import KINDS, Finding, Report, merge
+from tensorsan.finding import Finding, Report, merge
+from tensorsan.kinds import KINDS
 from tensorsan.options import SUPPRESSING
 from tensorsan.report.files import read_text
 from tensorsan.report.wording import printable, short_path

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from support.cases import read_cases, run_cases
 
-from tensorsan.finding import KINDS
+from tensorsan.kinds import KINDS
 
 PAGES = Path(__file__).parents[2] / "docs/kinds"
 # These need libraries or a GPU of their own, and are run by the tests of `doctor` and of CUDA.

@@ -6,9 +6,9 @@ import textwrap
 
 import pytest
 
-from tensorsan.checks import dead_store, outside_view, strides
-from tensorsan.events import View, dense_strides
+from tensorsan.diagnose import dead_store, outside_view, strides
 from tensorsan.finding import Frame
+from tensorsan.geometry import View, dense_strides
 
 BASE, ITEM = 1 << 20, 4
 

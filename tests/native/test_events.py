@@ -6,7 +6,8 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensorsan.events import View, dense_strides, read_log
+from tensorsan.events import read_log
+from tensorsan.geometry import View, dense_strides
 
 quick = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 

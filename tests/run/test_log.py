@@ -10,7 +10,7 @@ import pytest
 from support import build
 from support.programs import NULL_READ, TENSORSAN, execute, plain, sanitized, write
 
-from tensorsan.checks.diagnose import Diagnosis
+from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.events import Log, append_event
 from tensorsan.runner.command import program_environment
 

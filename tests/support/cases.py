@@ -76,7 +76,7 @@ def read_cases(path):
 
 def run_cases(path, modes=(), environment=None):
     """The `Outcome` of each (name, fixed). `TENSORSAN_CASES`, a regular expression, picks cases by name."""
-    from tensorsan.checks.diagnose import Diagnosis
+    from tensorsan.diagnose.diagnosis import Diagnosis
     from tensorsan.events import Log
     from tensorsan.finding import merge
     from tensorsan.runner.command import program_environment
@@ -101,7 +101,7 @@ def run_cases(path, modes=(), environment=None):
 
 def judge(case, outcomes, stops=True):
     """Asserts that a case's runs came out as its decorators say."""
-    from tensorsan.finding import KINDS
+    from tensorsan.kinds import KINDS
 
     if True in case.runs:
         assert outcomes[case.name, True] == (0, []), outcomes[case.name, True]
@@ -116,7 +116,7 @@ def judge(case, outcomes, stops=True):
     assert findings if case.is_note else serious, ("missed", code, findings, outcomes[case.name, False].unchecked)
     first, *others = serious or findings
     assert first.kind == case.kind, first
-    assert case.is_note or first.severity == (case.severity or KINDS[case.kind]), first
+    assert case.is_note or first.severity == (case.severity or KINDS[case.kind].severity), first
     assert first.culprit.line in case.culprit_lines, first
     assert case.says in first.message, first
     assert first.help

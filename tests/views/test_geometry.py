@@ -5,7 +5,7 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensorsan.views.geometry import Region
+from tensorsan.geometry import Region
 
 quick = settings(max_examples=400, derandomize=True, deadline=None, database=None)
 

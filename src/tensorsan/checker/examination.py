@@ -11,8 +11,9 @@ import torch
 from tensorsan.checker.attempts import UNFINISHED, Attempt, Plan
 from tensorsan.checker.layouts import GRADIENT_LAYOUTS, LAYOUTS
 from tensorsan.checker.sample import Sample
-from tensorsan.finding import KINDS, Finding, Frame
+from tensorsan.finding import Finding, Frame
 from tensorsan.grammar import counted
+from tensorsan.kinds import KINDS
 from tensorsan.watch.replay import results
 
 SETTLED_KINDS = ("write-outside-view", "strides-ignored", "lost-write")
@@ -49,7 +50,7 @@ class Examination:
         for finding in attempt.findings:
             is_stray = finding.kind == "write-outside-view" and finding.tensor and finding.tensor.shape in shapes
             if is_stray and finding.severity == "note":
-                finding.severity = KINDS[finding.kind]
+                finding.severity = KINDS[finding.kind].severity
                 finding.help = "call `.contiguous()` on it and copy the result back, or write only its elements"
         attempt.findings = [f for f in attempt.findings if f.severity != "note" or f.kind not in SETTLED_KINDS]
         return attempt
@@ -134,7 +135,9 @@ class Examination:
             self.add(finding, plan)
 
     def finding(self, kind: str, message: str, advice: str) -> Finding:
-        return Finding(kind, KINDS[kind], message, culprit=self.caller, function=self.sample.function_name, help=advice)
+        return Finding(
+            kind, KINDS[kind].severity, message, culprit=self.caller, function=self.sample.function_name, help=advice
+        )
 
     def add(self, finding: Finding, plan: Plan) -> None:
         """The first layout that shows a fault of one argument stands for the others."""

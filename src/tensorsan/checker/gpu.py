@@ -11,8 +11,8 @@ import torch
 
 from tensorsan.checker.attempts import Attempt, Plan, perform
 from tensorsan.checker.sample import Sample
-from tensorsan.checks.cuda.launches import CONTEXT_LOST
-from tensorsan.checks.diagnose import findings_since
+from tensorsan.diagnose.cuda.launches import CONTEXT_LOST
+from tensorsan.diagnose.diagnosis import findings_since
 from tensorsan.events import Log
 from tensorsan.watch import _core, start
 from tensorsan.watch.cuda import setup

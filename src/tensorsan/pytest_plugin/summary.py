@@ -12,8 +12,8 @@ from typing import Any
 
 import pytest
 
-from tensorsan.checks.diagnose import Diagnosis
 from tensorsan.cli.output import Output
+from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.errors import UsageError
 from tensorsan.finding import Finding, Report, merge
 from tensorsan.pytest_plugin.record import Record

@@ -10,8 +10,9 @@ from typing import Any
 
 import pytest
 
-from tensorsan.checks.diagnose import Diagnosis
-from tensorsan.finding import KINDS, Finding, Found, merge
+from tensorsan.diagnose.diagnosis import Diagnosis
+from tensorsan.finding import Finding, Found, merge
+from tensorsan.kinds import KINDS
 from tensorsan.options import PYTEST_MARKER
 from tensorsan.pytest_plugin.record import Record
 from tensorsan.report.text import render_finding

@@ -9,7 +9,8 @@ from typing import Any
 from urllib.parse import quote
 
 import tensorsan
-from tensorsan.finding import KINDS, Finding, Frame, NativeFrame, Report
+from tensorsan.finding import Finding, Frame, NativeFrame, Report
+from tensorsan.kinds import KINDS
 from tensorsan.report import wording
 from tensorsan.report.wording import printable
 
@@ -37,14 +38,14 @@ def _message(*lines: str) -> dict[str, str]:
 
 
 def _rule(kind: str) -> dict[str, Any]:
-    meaning = wording.MEANINGS.get(kind, kind)
+    meaning = KINDS[kind].meaning if kind in KINDS else kind
     return {
         "id": kind,
         "name": kind.title().replace("-", ""),
         "shortDescription": {"text": meaning},
         "fullDescription": {"text": f"{meaning}."},
         "help": {"text": f"{meaning}. See docs/kinds/{kind}.md in tensorsan's manual."},
-        "defaultConfiguration": {"level": KINDS.get(kind, "warning")},
+        "defaultConfiguration": {"level": KINDS[kind].severity if kind in KINDS else "warning"},
     }
 
 

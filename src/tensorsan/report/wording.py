@@ -9,27 +9,6 @@ from collections.abc import Iterable
 from tensorsan.finding import Finding, Frame, NativeFrame, Report, TensorInfo
 from tensorsan.grammar import counted
 
-MEANINGS = {
-    "out-of-bounds-write": "A write before or past a tensor's storage",
-    "out-of-bounds-read": "A read before or past a tensor's storage",
-    "use-after-free": "An access through an address whose storage was freed or moved",
-    "write-outside-view": "A write inside the storage but outside the view that was handed over",
-    "strides-ignored": "Native code treats a non-contiguous tensor as dense, or ignores its storage offset",
-    "dtype-mismatch": "Native code is declared for another element type than the tensor has",
-    "undeclared-mutation": "A read-only or saved tensor changes without autograd knowing",
-    "uninitialized-read": "A result depends on memory that nothing wrote",
-    "index-out-of-range": "An index that nothing checks is outside its range",
-    "bad-metadata": "Sizes, strides or offset are negative or do not fit the storage",
-    "lost-write": "A write goes to a temporary copy that nothing reads, or a result is thrown away",
-    "wild-access": "An access through a null, truncated, read-only or unmapped address",
-    "library-clash": "Two native libraries break each other through shared symbols",
-    "wrong-torch-build": "A library needs symbols or a C++ ABI that the installed torch lacks",
-    "missing-gpu-code": "A library has neither machine code nor PTX that the GPU can run",
-    "wrong-device": "A kernel gets a pointer from another GPU or from pageable host memory",
-    "wrong-stream": "A kernel is launched on a stream that is not ordered with its tensors' work",
-    "launch-error": "A launch failed and the caller went on",
-}
-
 _NAMED_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 _CALLERS_SHOWN = 3
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tensorsan.events import dense_strides
+from tensorsan.geometry import dense_strides
 
 Number = Any  # bool, int, float or complex
 

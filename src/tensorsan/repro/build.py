@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tensorsan.events import dense_strides
+from tensorsan.geometry import dense_strides
 from tensorsan.repro.buffers import Buffer, Random, with_layout
 from tensorsan.repro.code import TORCH, Call, Code, Module, Shared, Unknown, dotted, leaves, transform
 from tensorsan.repro.contents import contents

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from tensorsan.checks.diagnose import Diagnosis, diagnose
-from tensorsan.checks.wild import NULL_PAGE
+from tensorsan.diagnose.diagnosis import Diagnosis, diagnose
+from tensorsan.diagnose.wild import NULL_PAGE
 from tensorsan.events import Event
 from tensorsan.finding import Finding
+from tensorsan.kinds import KINDS
 
 # Faults of these kinds can be brought about by any bad size or index, so shrinking has to take care.
-ADDRESSING = ("out-of-bounds-write", "out-of-bounds-read", "index-out-of-range", "wild-access", "write-outside-view")
+ADDRESSING = [kind.name for kind in KINDS.values() if kind.follows_from_any_bad_size]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import time
 from collections.abc import Collection
 
 from tensorsan import options
-from tensorsan.checks.diagnose import Diagnosis
+from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.events import Log, read_log
 from tensorsan.repro.fault import Fault, Wanted, first_fault, first_of_any_kind
 from tensorsan.repro.render import Script
@@ -76,7 +76,7 @@ class Oracle:
         """The exit status."""
         if self._server is None:
             self._server = subprocess.Popen(
-                [self.python, "-m", "tensorsan.watch.capture.trials"],
+                [self.python, "-m", "tensorsan.repro.capture.trials"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from tensorsan.kinds import KINDS
 from tensorsan.repro import origins
 from tensorsan.repro.build import LENDERS, Plan
 from tensorsan.repro.code import CTYPES, NUMPY, TORCH, Code, leaves, unknowns
@@ -38,7 +39,7 @@ def _gets_unwritten(step: Step) -> bool:
 
 def plans(tape: Tape, fault: Fault) -> Iterator[Plan]:
     planner = _Planner(tape, fault)
-    frees, unwritten = fault.kind in ("use-after-free", "lost-write", "wild-access"), fault.kind == "uninitialized-read"
+    frees, unwritten = KINDS[fault.kind].depends_on_frees, fault.kind == "uninitialized-read"
     inlines = (True, False) if fault.kind == "lost-write" else (False,)
     for chosen in planner.choices():
         steps = planner.completed(chosen)

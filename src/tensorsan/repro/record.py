@@ -12,7 +12,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tensorsan import options
-from tensorsan.checks.diagnose import Diagnosis
+from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.events import Log, read_log
 from tensorsan.finding import Finding, merge
 from tensorsan.repro.aim import Aim

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 
-from tensorsan.checks.diagnose import Diagnosis
+from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.errors import EXIT_FINDINGS
 from tensorsan.finding import Report
 from tensorsan.report import text

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tensorsan.checks.diagnose import Diagnosis
+from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.errors import EXIT_FINDINGS
 from tensorsan.events import Log
 from tensorsan.finding import Finding, Report, Unchecked, describe_failure

@@ -16,13 +16,10 @@ from pathlib import Path
 from typing import Literal
 
 from tensorsan.errors import UsageError
-from tensorsan.finding import KINDS, Finding, Report, Unchecked
+from tensorsan.finding import Finding, Report, Unchecked
+from tensorsan.kinds import KINDS
 from tensorsan.report.json_format import read_report
 
-# `doctor` finds these in library files. No program plants them.
-_LIBRARY_KINDS = {"library-clash", "wrong-torch-build", "missing-gpu-code"}
-_ONLY_CPU = {"dtype-mismatch"}
-_ONLY_CUDA = {"wrong-device", "wrong-stream", "launch-error"}
 _EXACT_ON_CUDA = "out-of-bounds-read"
 _NOTE_ON_CUDA = "strides-ignored"
 # Plants that are not named after their kind alone.
@@ -70,8 +67,8 @@ class Run:
 
 
 def kinds_for(device: str) -> list[str]:
-    left_out = _LIBRARY_KINDS | (_ONLY_CUDA if device == "cpu" else _ONLY_CPU)
-    return [kind for kind in KINDS if kind not in left_out] + list(_FURTHER_ON_CUDA) * (device != "cpu")
+    planted = [kind.name for kind in KINDS.values() if device.partition(":")[0] in kind.devices]
+    return planted + list(_FURTHER_ON_CUDA) * (device != "cpu")
 
 
 def describe_machine() -> Machine:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorsan.finding import TensorInfo
-from tensorsan.views.geometry import Region
+from tensorsan.geometry import Region
 
 
 def traits(info: TensorInfo) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from tensorsan.views.geometry import Region
+from tensorsan.geometry import Region
 from tensorsan.views.tensors import info, require_strided
 
 

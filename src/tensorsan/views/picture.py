@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorsan.finding import Access, TensorInfo
+from tensorsan.geometry import Region
 from tensorsan.grammar import counted
 from tensorsan.views.describe import summary
-from tensorsan.views.geometry import Region
 
 BAR_MARKS = 64
 GRID_CHARACTERS = 76

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from tensorsan.finding import TensorInfo
-from tensorsan.views.geometry import Region
+from tensorsan.geometry import Region
 
 # On these a storage's address is a real one, so different storages can be compared. Elsewhere it may be a handle.
 _ADDRESSED = ("cpu", "cuda", "xpu")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import json
 
-from tensorsan.checks.claim import Claim
-from tensorsan.events import View
+from tensorsan.diagnose.claim import Claim
+from tensorsan.geometry import View
 from tensorsan.watch import _core
 
 

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from tensorsan.checks.dtypes import Declared
-from tensorsan.events import View
+from tensorsan.diagnose.dtypes import Declared
+from tensorsan.geometry import View
 from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 

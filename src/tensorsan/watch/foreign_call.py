@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorsan.checks import words
-from tensorsan.events import View
+from tensorsan.diagnose import words
+from tensorsan.geometry import View
 from tensorsan.watch import _core
 from tensorsan.watch.torch import schemas
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from tensorsan.checks import dtypes
-from tensorsan.events import View
+from tensorsan.diagnose import dtypes
+from tensorsan.geometry import View
 from tensorsan.watch import _core, claims
 from tensorsan.watch.declared import declared_type, lent_view
 from tensorsan.watch.foreign_call import Argument, ForeignCall

@@ -140,7 +140,7 @@ def _watch(name: str, module: object) -> None:
     watch = getattr(__import__(f"tensorsan.watch.{watcher}", fromlist=[function]), function)
     watch(module, light)
     if name == "torch" and options.RECORD_VARIABLE in os.environ:
-        from tensorsan.watch.capture import recorder
+        from tensorsan.repro.capture import recorder
 
         recorder.begin(os.environ[options.RECORD_VARIABLE], log_path())
 

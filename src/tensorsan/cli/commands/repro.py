@@ -15,7 +15,7 @@ import sys
 from tensorsan import options
 from tensorsan.cli.commands.run import add_program_arguments, require_core
 from tensorsan.errors import EXIT_FAILED
-from tensorsan.finding import KINDS
+from tensorsan.kinds import KINDS
 from tensorsan.suppressions import Suppressions, unknown
 
 EXAMPLE = "tensorsan repro -o bug --anonymize train.py --epochs 3"

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from tensorsan.finding import Finding, Severity, Unchecked
+from tensorsan.finding import Finding, Unchecked
+from tensorsan.kinds import Severity
 from tensorsan.libraries import fatbin, torches
 from tensorsan.libraries.library import Libraries, Library
 from tensorsan.libraries.rules.phrases import listed, paths

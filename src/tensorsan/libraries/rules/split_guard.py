@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tensorsan.finding import Finding, Severity
+from tensorsan.finding import Finding
+from tensorsan.kinds import Severity
 from tensorsan.libraries import mangling
 from tensorsan.libraries.library import History, Libraries, Library
 from tensorsan.libraries.rules.phrases import listed, makers, paths

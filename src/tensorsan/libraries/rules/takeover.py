@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from tensorsan.finding import Finding, Severity
+from tensorsan.finding import Finding
+from tensorsan.kinds import Severity
 from tensorsan.libraries import mangling, torches
 from tensorsan.libraries.elf import GLOBAL
 from tensorsan.libraries.library import History, Libraries, Library

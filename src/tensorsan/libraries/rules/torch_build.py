@@ -8,7 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tensorsan.finding import Finding, Severity, Unchecked
+from tensorsan.finding import Finding, Unchecked
+from tensorsan.kinds import Severity
 from tensorsan.libraries import mangling, search, torches
 from tensorsan.libraries.elf import Elf
 from tensorsan.libraries.facts import Facts

@@ -1,4 +1,4 @@
-// Writes events to the core's log. tensorsan.checks.cuda turns them into findings.
+// Writes events to the core's log. tensorsan.diagnose.cuda turns them into findings.
 #pragma once
 
 #include <functional>

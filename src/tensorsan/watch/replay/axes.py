@@ -10,7 +10,7 @@ import functools
 import sys
 from typing import Any
 
-from tensorsan.events import View
+from tensorsan.geometry import View
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import memory, results
 from tensorsan.watch.replay.results import Values

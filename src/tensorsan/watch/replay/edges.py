@@ -11,8 +11,8 @@ import mmap
 import sys
 from typing import Any
 
-from tensorsan.checks import bounds, symbols
-from tensorsan.checks.claim import Claim
+from tensorsan.diagnose import bounds, symbols
+from tensorsan.diagnose.claim import Claim
 from tensorsan.events import Event
 from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall

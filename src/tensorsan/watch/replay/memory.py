@@ -7,7 +7,7 @@ import struct
 import sys
 from typing import Any
 
-from tensorsan.events import View, dense_strides
+from tensorsan.geometry import View, dense_strides
 from tensorsan.watch import _core
 
 MAX_DEPTH = 5

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorsan.events import View
+from tensorsan.geometry import View
 from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import ForeignCall
 from tensorsan.watch.replay import memory

@@ -10,7 +10,7 @@ import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from tensorsan.checks.claim import Claim
+from tensorsan.diagnose.claim import Claim
 from tensorsan.watch import _core, claims
 from tensorsan.watch.foreign_call import ForeignCall
 from tensorsan.watch.replay import edges, sandbox, strides, unwritten

@@ -7,8 +7,8 @@ import sys
 import threading
 from collections.abc import Callable
 
-from tensorsan.checks import outside_view, strides
-from tensorsan.checks.claim import Claim
+from tensorsan.diagnose import outside_view, strides
+from tensorsan.diagnose.claim import Claim
 from tensorsan.watch import claims, declared, handlers
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import axes, results, trials

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorsan.checks import strides
-from tensorsan.events import View
+from tensorsan.diagnose import strides
+from tensorsan.geometry import View
 from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import memory, results

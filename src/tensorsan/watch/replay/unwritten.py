@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tensorsan.checks import uninitialized
-from tensorsan.checks.claim import Claim
+from tensorsan.diagnose import uninitialized
+from tensorsan.diagnose.claim import Claim
 from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import results

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from tensorsan.checks.operator_rules import RULES
-from tensorsan.events import View
+from tensorsan.diagnose.operator_rules import RULES
+from tensorsan.geometry import View
 from tensorsan.watch import _core, claims
 from tensorsan.watch.torch import dependence_facts
 from tensorsan.watch.torch import operator_facts as facts

@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 from typing import Any
 
-from tensorsan.events import View
+from tensorsan.geometry import View
 from tensorsan.watch import _core, handlers
 from tensorsan.watch.replay import memory
 from tensorsan.watch.replay.sandbox import Child, Inconclusive

@@ -1,0 +1,44 @@
+"""The launch that an event is about, and what every finding on a GPU says of it."""
+
+from __future__ import annotations
+
+from tensorsan.diagnose import symbols
+from tensorsan.diagnose.scene import Scene
+from tensorsan.events import Event
+from tensorsan.finding import Finding
+from tensorsan.libraries.mangling import demangle
+
+
+def kernel_name(symbol: str) -> str:
+    return symbols.shorten(demangle(symbol)) if symbol.startswith("_Z") else symbol
+
+
+def subject(scene: Scene) -> str:
+    """The kernel or copy, to start a sentence with."""
+    return kernel_name(scene.event["launch"]["name"]) if "launch" in scene.event else scene.subject
+
+
+def stream_name(handle: int) -> str:
+    return {0: "the default stream", 1: "the default stream", 2: "the per-thread stream"}.get(
+        handle, f"stream {handle:#x}"
+    )
+
+
+def _shape(sizes: list[int]) -> str:
+    while len(sizes) > 1 and sizes[-1] == 1:
+        sizes = sizes[:-1]
+    return str(sizes[0]) if len(sizes) == 1 else f"({', '.join(map(str, sizes))})"
+
+
+def describe(launch: Event) -> str:
+    shape = f"<<<{_shape(launch['grid'])}, {_shape(launch['block'])}>>>" if "grid" in launch else ""
+    return f"{kernel_name(launch['name'])}{shape} on cuda:{launch['device']}, in {stream_name(launch['stream'])}"
+
+
+def add_launch(finding: Finding, event: Event) -> Finding:
+    """Also for a finding that was worded as for the host."""
+    if launch := event.get("launch"):
+        finding.notes.insert(0, f"the launch was {describe(launch)}")
+        if not finding.native and "symbol" in launch["caller"] and "libffi" not in launch["caller"]["library"]:
+            finding.native = symbols.describe(launch["caller"], with_line=False)
+    return finding

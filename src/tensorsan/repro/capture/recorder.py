@@ -1,0 +1,193 @@
+"""Keeps the latest calls from each line of the program, and saves them as a tape at the finding that is wanted."""
+
+from __future__ import annotations
+
+import atexit
+import collections
+import contextlib
+import functools
+import json
+import os
+import sys
+import threading
+from typing import Any
+
+import torch
+
+from tensorsan.events import read_log
+from tensorsan.repro import origins
+from tensorsan.repro.aim import Aim
+from tensorsan.repro.capture import callees, jit_source, torch_calls, torch_names
+from tensorsan.repro.capture.memory import Memories
+from tensorsan.repro.capture.values import Describer, Handles
+from tensorsan.repro.code import TORCH, Call, Code, Unknown
+from tensorsan.repro.fault import first_fault
+from tensorsan.repro.tape import Site, Step, Tape
+from tensorsan.watch import _core, handlers
+
+KEPT_PER_LINE = 4
+# Values up to these sizes are copied before a call. Larger ones are read at the finding, if they are still there.
+TORCH_BYTES = 128 << 10
+NATIVE_BYTES = 8 << 20
+MAX_BYTES = 512 << 20
+LOWEST_POINTER = 1 << 22
+TORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
+
+
+@functools.cache
+def _is_users(file: str) -> bool:
+    return not (origins.is_installed(file) or file.startswith((handlers.OWN_FOLDER, TORCH_FOLDER, "<frozen ")))
+
+
+def _site() -> Site | None:
+    frame: Any = sys._getframe(2)
+    while frame and not _is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+class Recorder:
+    def __init__(self, folder: str, thorough: set[int], log: str, aim: Aim) -> None:
+        """Calls from the `thorough` line numbers have their values taken whatever the size."""
+        self.folder, self.thorough, self.aim = folder, thorough, aim
+        self.clock = 0
+        self.memories, self.handles = Memories(lambda: self.clock), Handles()
+        self.first: dict[object, Step] = {}
+        self.latest: dict[object, collections.deque[Step]] = {}
+        self.log, self.log_size, self.log_read = log, 0, 0
+        self.is_saved = False
+        self.first_threads = torch.get_num_threads()
+
+    def _describer(self, site: Site | None, is_native: bool) -> Describer:
+        limit = MAX_BYTES if site and site[1] in self.thorough else NATIVE_BYTES if is_native else TORCH_BYTES
+        return Describer(self.memories, self.handles, limit, is_native)
+
+    def _add(self, route: str, name: str, code: Any, site: Site | None, library: str) -> Step:
+        self.clock += 1
+        step = Step(self.clock, route, name, code, site, library)
+        if self.first.setdefault((site, name), step) is step:
+            self.latest[site, name] = collections.deque(maxlen=KEPT_PER_LINE)
+        self.latest[site, name].append(step)
+        return step
+
+    def before_torch(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
+        with torch._C.DisableTorchFunction():
+            function, site = torch_names.describe(func), _site()
+            describe = self._describer(site, function.is_foreign)
+            code = function.call(tuple(map(describe, args)), describe(kwargs))
+            return self._add(
+                "operator" if function.is_foreign else "torch", function.name, code, site, function.library
+            )
+
+    def on_call(self, route: str, name: str, call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> object:
+        function, args, kwargs = call
+        owner = getattr(function, "__self__", function)
+        with torch._C.DisableTorchFunction(), contextlib.suppress(Exception):
+            if route in ("address", "array"):
+                self.memories.lend(route, owner)
+                return None
+            if route == "ctypes" and callees.is_cast(function):
+                return None
+            callee, site = _callee(route, name, function), _site()
+            cls, _, method = name.rpartition(".")
+            args = (owner, *args) if _is_instance(owner, cls) else args
+            is_method = bool(args) and _is_instance(args[0], cls)
+            made = args[0] if is_method and method == "__init__" else None
+            describe = self._describer(site, True)
+            target = Code(f"{{}}.{method}", (describe(args[0]),)) if is_method and made is None else callee.code
+            values = tuple(map(describe, args[is_method:]))
+            code = Call(target, values, tuple(describe(kwargs).items()), fixed=route in ("ctypes", "cffi"))
+            step = self._add(route, _name(route, name, function, callee), code, site, callee.library)
+            if made is not None:
+                step.results = (self.handles.add(made, step),)
+            return step
+        return None
+
+    def on_return(self, step: Step, result: Any, raised: bool) -> None:
+        step.state = "raised" if raised else "returned"
+        if result is not None:
+            step.unpacks = isinstance(result, (list, tuple))
+            with torch._C.DisableTorchFunction():
+                step.results = tuple(self._result(step, item) for item in (result[:64] if step.unpacks else [result]))
+        self.look_for_finding()
+
+    def _result(self, step: Step, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            with contextlib.suppress(RuntimeError):  # It has no storage.
+                return self.memories.tensor(value)
+            return None
+        is_data = isinstance(value, (float, str, bytes, type(None))) or type(value).__module__ == "numpy"
+        if step.route == "torch" or is_data or (isinstance(value, int) and value < LOWEST_POINTER):
+            return None
+        return self.handles.add(value, step)
+
+    def look_for_finding(self) -> None:
+        """After the finding that is wanted, there is no need to go on."""
+        with contextlib.suppress(OSError):
+            if self.log_size != (size := os.stat(self.log).st_size):
+                self.log_size = size
+                events, self.log_read = read_log(self.log, self.log_read)
+                if first_fault((event for event in events.values() if event["pid"] == os.getpid()), self.aim):
+                    _core.stop()
+
+    def on_stop(self) -> None:
+        """This may be running in a signal handler, on a stack that is too small for the work."""
+        if self.is_saved:
+            return
+        self.is_saved = True
+        saver = threading.Thread(target=self._save)
+        try:
+            saver.start()
+        except RuntimeError:  # Python is shutting down.
+            self._save()
+        else:
+            saver.join()
+
+    def _save(self) -> None:
+        _core.mute(1)
+        kept = [*self.first.values(), *self.handles.makers(), *(s for line in list(self.latest.values()) for s in line)]
+        steps, room = sorted(set(kept), key=lambda step: step.at), MAX_BYTES
+        with torch._C.DisableTorchFunction():
+            for step in reversed(steps[-32:]):
+                for tensor in step.inputs:
+                    room -= self.memories.fill_in(tensor, room)
+            tape = Tape(sys.executable, list(sys.path), steps, self.memories.lent(TORCH_BYTES))
+        if (threads := torch.get_num_threads()) != self.first_threads:  # A kernel may split its work by this.
+            code = Code(f"{{}}.set_num_threads({threads})", (TORCH,))
+            tape.settings.append(Step(0, "torch", "set_num_threads", code, None))
+        tape.save(self.folder, os.getpid())
+
+
+def _name(route: str, name: str, function: Any, callee: callees.Callee) -> str:
+    if isinstance(callee.code, Code) and route in ("ctypes", "cffi"):
+        return callee.code.template.rpartition(".")[2]
+    return name if route == "extension" else str(getattr(function, "__name__", name))
+
+
+def _is_instance(value: object, class_name: str) -> bool:
+    return any(cls.__name__ == class_name for cls in type(value).__mro__)
+
+
+def _callee(route: str, name: str, function: Any) -> callees.Callee:
+    if route == "ctypes":
+        return callees.of_ctypes(function)
+    if route == "numba":
+        return callees.Callee(jit_source.of_numba(function))
+    if route == "interpreter":
+        return callees.Callee(Unknown("a Triton kernel"))
+    is_pointer = route == "cffi" and type(function).__module__ == "_cffi_backend"
+    return callees.of_cffi(function) if is_pointer else callees.of_extension(name)
+
+
+@functools.cache
+def begin(settings: str, log: str) -> None:
+    folder, thorough = json.loads(settings)
+    try:
+        recorder = Recorder(folder, set(thorough), log, Aim.load(folder))
+        Tape(sys.executable, list(sys.path)).save(folder, "empty")  # For a finding that needs no steps.
+    except OSError:  # The recording is over.
+        return
+    for handler in (recorder.on_call, recorder.on_return, recorder.on_stop):
+        handlers.register(handler)
+    torch_calls.watch(recorder.before_torch, recorder.on_return)
+    atexit.register(recorder.look_for_finding)
