@@ -15,7 +15,7 @@ bench-cuda: $(CUDA_READY) ## Measure the cost on a GPU, or count the extra work 
 	$(CUDA_PYTHON) benchmarks/cuda_overhead.py
 
 check-cuda-wheels: ## Look for the allocator's names in each supported torch; downloads several GB
-	python3 tests/cuda/wheels.py
+	python3 scripts/wheels.py
 
 cuda-ptx: ## Compile tensorsan's own kernels again, after a change to kernels.h
-	python3 tests/cuda/ptx.py > src/tensorsan/watch/cuda/kernels.ptx
+	python3 scripts/ptx.py > src/tensorsan/watch/cuda/kernels.ptx

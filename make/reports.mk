@@ -7,7 +7,7 @@ dist: $(READY) ## Build the sdist, and from it a manylinux wheel for this Python
 	rm dist/*-linux_*.whl
 
 matrix: ## Run selftest and the quick tests on other versions; MATRIX="3.12:2.8.0 ..." chooses them
-	python3 tests/matrix.py $(MATRIX)
+	python3 scripts/matrix.py $(MATRIX)
 
 bench-merge: $(READY) ## Time the merging of 1,000 reports
 	$(PYTHON) benchmarks/merge.py

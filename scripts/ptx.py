@@ -5,7 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
-PACKAGE = Path(__file__).parents[2] / "src" / "tensorsan"
+PACKAGE = Path(__file__).parents[1] / "src" / "tensorsan"
 SOURCE = PACKAGE / "native" / "cuda" / "kernels.h"
 
 
