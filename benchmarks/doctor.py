@@ -18,9 +18,9 @@ import time
 from pathlib import Path
 
 from tensorsan.diagnose.loads import Loads
-from tensorsan.events import Log, read_log
 from tensorsan.libraries import fatbin
 from tensorsan.libraries.scan import scan
+from tensorsan.log import Log, read_log
 from tensorsan.runner.command import program_environment
 
 OLD_LINUX = "--python-version 3.8 --platform manylinux1_x86_64 --platform manylinux2014_x86_64"

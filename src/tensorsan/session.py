@@ -11,12 +11,13 @@ from typing import Literal
 from tensorsan import options
 from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.errors import UsageError
-from tensorsan.events import Log, append_event
 from tensorsan.finding import Finding, Found, Report, merge
+from tensorsan.log import Log
 from tensorsan.report import text
 from tensorsan.runner import last_words
 from tensorsan.runner.command import program_environment
 from tensorsan.suppressions import Suppressions
+from tensorsan.wire import append_event
 
 
 class Session:

@@ -12,12 +12,13 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from tensorsan.errors import UsageError
-from tensorsan.events import append_event, read_log
 from tensorsan.finding import Finding, Report, merge
 from tensorsan.kinds import KINDS
+from tensorsan.log import read_log
 from tensorsan.options import SUPPRESSING
 from tensorsan.report.files import read_text
 from tensorsan.report.wording import printable, short_path
+from tensorsan.wire import append_event
 
 LARGEST_FILE = 1 << 20
 _FIELDS = ("kind", "file", "function", "operator", "library", "rule")

@@ -6,8 +6,8 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensorsan.events import read_log
 from tensorsan.geometry import View, dense_strides
+from tensorsan.log import read_log
 
 quick = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 

@@ -11,7 +11,7 @@ import pytest
 from support import build, programs
 
 from tensorsan import options
-from tensorsan.events import Log, read_log
+from tensorsan.log import Log, read_log
 from tensorsan.repro import tape
 from tensorsan.repro.aim import Aim
 from tensorsan.repro.fault import first_fault

@@ -11,8 +11,9 @@ from support import build
 from support.programs import NULL_READ, TENSORSAN, execute, plain, sanitized, write
 
 from tensorsan.diagnose.diagnosis import Diagnosis
-from tensorsan.events import Log, append_event
+from tensorsan.log import Log
 from tensorsan.runner.command import program_environment
+from tensorsan.wire import append_event
 
 RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID")
 ROWS = "step,loss\n1,0.5\n"
@@ -88,7 +89,7 @@ def test_a_stale_variable_writes_nowhere_and_says_so(tmp_path, victim):
 def test_a_log_whose_descriptor_is_closed_and_reused_is_replaced(tmp_path, opened):
     source = f"""
         tensorsan.enable()
-        from tensorsan import events
+        from tensorsan import wire
         from tensorsan.watch import start
         claim()
         os.closerange(3, 4096)
@@ -96,7 +97,7 @@ def test_a_log_whose_descriptor_is_closed_and_reused_is_replaced(tmp_path, opene
         [os.dup2(table.fileno(), 1000) for table in tables]
         _core.unchecked("what", "why")
         try:
-            events.append_event(start.log_path(), "cell")
+            wire.append_event(start.log_path(), "cell")
         except OSError:
             print("refused")
         for _ in range(2):

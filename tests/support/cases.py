@@ -77,8 +77,8 @@ def read_cases(path):
 def run_cases(path, modes=(), environment=None):
     """The `Outcome` of each (name, fixed). `TENSORSAN_CASES`, a regular expression, picks cases by name."""
     from tensorsan.diagnose.diagnosis import Diagnosis
-    from tensorsan.events import Log
     from tensorsan.finding import merge
+    from tensorsan.log import Log
     from tensorsan.runner.command import program_environment
 
     log = Log()

@@ -13,7 +13,7 @@ from tensorsan.checker.attempts import Attempt, Plan, perform
 from tensorsan.checker.sample import Sample
 from tensorsan.diagnose.cuda.launches import CONTEXT_LOST
 from tensorsan.diagnose.diagnosis import findings_since
-from tensorsan.events import Log
+from tensorsan.log import Log
 from tensorsan.watch import _core, start
 from tensorsan.watch.cuda import setup
 

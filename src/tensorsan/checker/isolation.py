@@ -19,7 +19,7 @@ import torch
 from tensorsan.checker.attempts import UNFINISHED, Attempt, Plan, perform
 from tensorsan.checker.sample import Sample
 from tensorsan.diagnose.diagnosis import findings_since
-from tensorsan.events import Log
+from tensorsan.log import Log
 from tensorsan.watch import _core, start
 from tensorsan.watch.replay import schedule
 

@@ -22,8 +22,9 @@ from tensorsan.diagnose.cuda import launch, launches, memory, streams
 from tensorsan.diagnose.loads import Loads
 from tensorsan.diagnose.plain import plain_finding
 from tensorsan.diagnose.scene import Scene
-from tensorsan.events import Event, LogReader, read_log
+from tensorsan.events import Event
 from tensorsan.finding import Finding, Report, Unchecked, describe_failure, merge, merge_unchecked
+from tensorsan.log import LogReader, read_log
 
 LIBRARY_TRIES = 8
 

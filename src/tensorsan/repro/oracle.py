@@ -15,7 +15,7 @@ from collections.abc import Collection
 
 from tensorsan import options
 from tensorsan.diagnose.diagnosis import Diagnosis
-from tensorsan.events import Log, read_log
+from tensorsan.log import Log, read_log
 from tensorsan.repro.fault import Fault, Wanted, first_fault, first_of_any_kind
 from tensorsan.repro.render import Script
 from tensorsan.runner.command import START_FOLDER

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 from tensorsan import options
 from tensorsan.diagnose.diagnosis import Diagnosis
-from tensorsan.events import Log, read_log
 from tensorsan.finding import Finding, merge
+from tensorsan.log import Log, read_log
 from tensorsan.repro.aim import Aim
 from tensorsan.repro.fault import Fault, first_of_any_kind
 from tensorsan.repro.tape import Tape, load, tape_path

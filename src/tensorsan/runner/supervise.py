@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.errors import EXIT_FINDINGS
-from tensorsan.events import Log
 from tensorsan.finding import Finding, Report, Unchecked, describe_failure
+from tensorsan.log import Log
 from tensorsan.runner import family
 from tensorsan.runner.command import program_environment
 from tensorsan.runner.process import Program

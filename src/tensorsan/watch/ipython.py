@@ -8,8 +8,8 @@ import linecache
 import sys
 from typing import Any
 
-from tensorsan.events import append_event
 from tensorsan.watch import start
+from tensorsan.wire import append_event
 
 
 def _record(file: str, number: int) -> None:

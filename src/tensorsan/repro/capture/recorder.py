@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from tensorsan.events import read_log
+from tensorsan.log import read_log
 from tensorsan.repro import origins
 from tensorsan.repro.aim import Aim
 from tensorsan.repro.capture import callees, jit_source, torch_calls, torch_names

@@ -12,8 +12,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorsan.events import Event, parse_event
+from tensorsan.events import Event
 from tensorsan.watch import _core
+from tensorsan.wire import parse_event
 
 # Processor time in user mode, which the machine's load does not change.
 HANG_SECONDS = 10.0
