@@ -71,12 +71,21 @@ def test_one_library_under_many_names_is_one_library(doctor, cub, tmp_path):
     assert "read 1 native library" in result.text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_records_saved_on_windows(doctor, cub, tmp_path, encoding):
+def test_records_saved_on_windows(doctor, cub, tmp_path):
     install(tmp_path, "maskkit", "0", {"other/_C.so": cub.split})
-    (tmp_path / "maskkit-0.dist-info/METADATA").write_bytes("Name: Mask-Kit\r\nVersion: 7.1\r\n".encode(encoding))
-    (tmp_path / "maskkit-0.dist-info/RECORD").write_bytes('"other/_C.so",,\r\n'.encode(encoding))
+    (tmp_path / "maskkit-0.dist-info/METADATA").write_bytes("Name: Mask-Kit\r\nVersion: 7.1\r\n".encode("utf-8-sig"))
+    (tmp_path / "maskkit-0.dist-info/RECORD").write_bytes('"other/_C.so",,\r\n'.encode("utf-8-sig"))
     assert "Mask-Kit 7.1" in doctor(tmp_path, cub.whole).text
+
+
+@pytest.mark.parametrize("name", ["METADATA", "RECORD"])
+def test_a_record_in_another_encoding_is_listed(doctor, cub, tmp_path, name):
+    install(tmp_path, "maskkit", "0", {"other/_C.so": cub.split})
+    record = tmp_path / "maskkit-0.dist-info" / name
+    record.write_text(record.read_text(), encoding="utf-16")
+    result = doctor(tmp_path, cub.whole)
+    assert result.verdicts == [("error", "library-clash")]
+    assert "not UTF-8 text" in result.unchecked[f"which libraries belong to {record.parent}"]
 
 
 def test_bad_files_are_listed_and_the_scan_goes_on(doctor, cub, tmp_path):

@@ -49,12 +49,10 @@ def notebook(*cells, indent=1):
     "save",
     [
         lambda code: code.encode(),
-        lambda code: code.encode("latin-1"),
-        lambda code: code.encode("utf-16"),
         lambda code: codecs.BOM_UTF8 + code.replace("\n", "\r\n").encode(),
         lambda code: code.replace("\n", "\r").rstrip().encode(),
     ],
-    ids=["utf-8", "latin-1", "utf-16", "bom and crlf", "cr"],
+    ids=["utf-8", "bom and crlf", "cr"],
 )
 def test_encodings_and_line_ends(lint, name, code, save):
     (found,) = lint({name: save(code)})["findings"]
@@ -67,6 +65,30 @@ def test_encodings_and_line_ends(lint, name, code, save):
     )
     assert "café" in culprit["source"]
     assert culprit["source"][culprit["column"] : culprit["end_column"]] == "x.contiguous().data_ptr()"
+
+
+def test_latin_1_in_a_cpp_string_does_no_harm(lint):
+    (found,) = lint({"a.cpp": CPP.encode("latin-1")})["findings"]
+    culprit = found["culprit"]
+    assert culprit["source"][culprit["column"] : culprit["end_column"]] == "x.contiguous().data_ptr()"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.py", PYTHON.encode("utf-16"), "UTF-16"),
+        ("a.cpp", CPP.encode("utf-16"), "UTF-16"),
+        ("a.ipynb", notebook(PYTHON).encode("utf-16"), "UTF-16"),
+        ("a.py", "# café".encode("latin-1"), "missing encoding declaration"),
+        ("a.py", f"\n\n{PYTHON}".encode("latin-1"), "not UTF-8 text (byte 0xe9 on line 4)"),
+        ("a.py", b"# coding: klingon\n", "unknown encoding: klingon"),
+        ("a.py", b"# coding: hex\n", "not a text encoding"),
+    ],
+    ids=range(7),
+)
+def test_what_cannot_be_decoded_is_unchecked(lint, name, content, cause):
+    (entry,) = lint({name: content})["unchecked"]
+    assert entry["what"] == name and cause in entry["why"] and "save it as UTF-8" in entry["why"]
 
 
 def test_a_declared_encoding(lint):

@@ -11,7 +11,7 @@ from report_samples import stale_pointer
 
 from tensorsan.cli.main import main
 from tensorsan.errors import UsageError
-from tensorsan.report.files import Destination
+from tensorsan.report.destination import Destination
 
 REPORT = [sys.executable, "-m", "tensorsan", "report"]
 

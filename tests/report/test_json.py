@@ -63,12 +63,18 @@ def test_undecodable_file_name_survives(save):
     assert os.fsencode(read_report(save(stale_pointer(os.fsdecode(name)))).findings[0].culprit.file) == name
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 def test_reports_as_windows_saves_them(project, encoding):
     report = Report([stale_pointer("/café/a.py")])
     text = json.dumps(json.loads(render_json(report)), ensure_ascii=False, indent=1)
     (project / "r.json").write_text(text, encoding=encoding, newline="\r\n")
     assert read_report("r.json") == report
+
+
+def test_a_report_in_a_code_page_is_refused(project, report_command):
+    (project / "r.json").write_text('{"schema": 1,\n"findings": ["café"]}', encoding="cp1252")
+    complaint = "tensorsan: r.json is not UTF-8 text (byte 0xe9 on line 2); save it as UTF-8\n"
+    assert report_command("r.json") == (2, "", complaint)
 
 
 def test_whole_numbers_may_have_a_point(project):

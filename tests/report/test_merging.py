@@ -1,12 +1,12 @@
-import argparse
 import io
 from dataclasses import replace
 
 from report_samples import stale_pointer
 
-from tensorsan.cli.output import Output
 from tensorsan.finding import Finding, Frame, Report, Unchecked
 from tensorsan.report.json_format import read_report
+from tensorsan.report.output import Output
+from tensorsan.suppressions import Suppressions
 
 
 def test_a_thousand_ranks_print_once(save, report_command):
@@ -63,7 +63,7 @@ def test_missing_reports_are_not_a_clean_result(report_command):
 def test_findings_shown_on_arrival_are_only_counted_at_the_end():
     shown = Finding("lost-write", "warning", "lost", count=3, culprit=Frame("a.py", 2), ranks=[0, 1])
     stream = io.StringIO()
-    assert Output(argparse.Namespace()).finish(Report([shown]), stream, {shown.identity}, "it went on") == 66
+    assert Output({}, Suppressions()).finish(Report([shown]), stream, {shown.identity}, "it went on") == 66
     assert stream.getvalue().splitlines() == [
         "repeated: lost-write at a.py:2: 3 times, on ranks 0-1",
         "tensorsan: 1 warning; it went on (exit code 66)",

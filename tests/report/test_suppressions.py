@@ -69,12 +69,20 @@ def test_globs_that_leave_the_project(project):
     assert [matches(stale_pointer(f"{project}/{name}")) for name in names] == [True, True, True, False]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_dropped_but_counted(project, save, report_command, encoding):
     (project / "s.toml").write_text(ENTRY, encoding=encoding, newline="\r\n")
     result = report_command(save(stale_pointer()), "--suppress", "s.toml", "--json", "out.json")
     assert result == (0, "tensorsan: no findings, 1 suppressed\n", "")
     assert (read_report("out.json").findings, read_report("out.json").suppressed) == ([], 1)
+
+
+@pytest.mark.parametrize(("name", "options"), [("s.toml", ["--suppress", "s.toml"]), ("pyproject.toml", [])])
+@pytest.mark.parametrize(("encoding", "where"), [("utf-16", "0xff on line 1"), ("cp1252", "0xe9 on line 3")])
+def test_other_encodings_are_refused(project, save, report_command, name, options, encoding, where):
+    (project / name).write_text(IN_PYPROJECT, encoding=encoding)
+    code, _, err = report_command(save(), *options)
+    assert code == 2 and err.endswith(f"{name} is not UTF-8 text (byte {where}); save it as UTF-8\n")
 
 
 def test_unused_suppression_is_noted(project, save, report_command):

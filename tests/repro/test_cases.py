@@ -11,12 +11,12 @@ import pytest
 from support import build, programs
 
 from tensorsan import options
+from tensorsan.console import Progress
 from tensorsan.log import Log, read_log
 from tensorsan.repro import tape
 from tensorsan.repro.aim import Aim
 from tensorsan.repro.fault import first_fault
 from tensorsan.repro.oracle import Oracle
-from tensorsan.repro.progress import Progress
 from tensorsan.repro.reducer import Reducer
 from tensorsan.runner.command import START_FOLDER
 

@@ -348,7 +348,8 @@ def test_an_event_that_cannot_be_worded_costs_neither_the_job_nor_the_finding(tm
 def test_a_failure_in_the_parent_does_not_end_the_program(tmp_path):
     parent = """
         import sys
-        from tensorsan.cli import main, output
+        from tensorsan.cli import main
+        from tensorsan.report import output
         output.Output.show = None
         sys.exit(main.main(["run", "program.py"]))
     """

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import tensorsan
 from tensorsan.cli import commands
+from tensorsan.console import say
 from tensorsan.errors import EXIT_USAGE, UsageError
 
 
@@ -36,7 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
         )
         command.add_arguments(subparser)
-        subparser.set_defaults(handler=command.run, command=name)
+        subparser.set_defaults(handler=command.run)
     return parser
 
 
@@ -45,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(args.handler(args))
     except UsageError as error:
-        print(f"tensorsan: {error}", file=sys.stderr)
+        say(sys.stderr, str(error))
         return EXIT_USAGE
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from tensorsan.console import printable
 from tensorsan.explainer.kernels import short_name
 from tensorsan.explainer.results import Agreement, Call, Observation
 from tensorsan.grammar import counted
-from tensorsan.report.wording import printable
 from tensorsan.views.describe import traits
 
 MOST_LINES = 40  # In one cell. The JSON has them all.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import json
 import os
@@ -13,10 +12,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tensorsan.errors import undecodable
+from tensorsan.finding import Unchecked
+
 MAX_METADATA = 64 << 20
 
 _LIBRARY_NAME = re.compile(r".\.so(\.\d[\w.+-]*)?$")
 _NOT_A_LIBRARY = re.compile(r"\.(py[co]?|debug|dbg|hmac|chk|sig|txt|json|gz|xz|zst|bak|orig)$")
+_TORCH_PIN = re.compile(r"torch[ \t(]*([=<>~][^;)\n]*)\)?", re.IGNORECASE)
 # Everything that zipfile raises for a damaged archive.
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, RuntimeError, OverflowError)
 
@@ -45,17 +48,13 @@ def _normal(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _decode(data: bytes) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-
-
-def read_text(path: Path) -> str:
+def read_text(path: Path, errors: str = "replace") -> str:
     """Empty for a file that is missing, unreadable or too large: a package's records only improve the wording."""
     try:
-        return _decode(path.read_bytes()) if path.is_file() and path.stat().st_size <= MAX_METADATA else ""
+        data = path.read_bytes() if path.is_file() and path.stat().st_size <= MAX_METADATA else b""
     except (OSError, ValueError):
         return ""
+    return data.decode("utf-8-sig", errors)
 
 
 def read_json(path: Path) -> dict[str, object]:
@@ -68,17 +67,13 @@ def read_json(path: Path) -> dict[str, object]:
 
 def _from_metadata(text: str, stem: str, folder: str) -> Package:
     """`stem` is the NAME-VERSION of the file or folder, which serves where the metadata is lost."""
-    head = "\n".join(text.strip().splitlines()).partition("\n\n")[0]
+    from email.parser import HeaderParser  # Slow to import, and a healthy run never gets here.
 
-    def value(pattern: str) -> str | None:
-        match = re.search(pattern, head, re.MULTILINE | re.IGNORECASE)
-        return match[1].strip() if match else None
-
+    fields = HeaderParser().parsestr(text.lstrip())
     name, version, *_ = [*stem.split("-"), ""]
-    pin = value(r"^Requires-Dist:[ \t]*torch[ \t(]*([=<>~][^;)\n]*)\)?[ \t]*$")
-    return Package(
-        value(r"^Name:(.+)") or name, value(r"^Version:(.+)") or version, folder, pin and "torch" + pin.replace(" ", "")
-    )
+    pins = (_TORCH_PIN.fullmatch(requirement.strip()) for requirement in fields.get_all("Requires-Dist", ()))
+    pin = next((f"torch{match[1].replace(' ', '')}" for match in pins if match), None)
+    return Package(fields.get("Name", "").strip() or name, fields.get("Version", "").strip() or version, folder, pin)
 
 
 def wheel_package(path: str, wheel: zipfile.ZipFile) -> Package:
@@ -87,7 +82,7 @@ def wheel_package(path: str, wheel: zipfile.ZipFile) -> Package:
             if re.fullmatch(pattern, member.filename) and member.compress_type <= zipfile.ZIP_DEFLATED:
                 try:
                     with archive.open(member) as file:
-                        yield _decode(file.read(MAX_METADATA))
+                        yield file.read(MAX_METADATA).decode("utf-8-sig", "replace")
                 except ZIP_ERRORS:
                     continue
 
@@ -105,6 +100,7 @@ class Owners:
 
     def __init__(self) -> None:
         self._indexes: dict[Path, dict[str, Package]] = {}
+        self.unchecked: list[Unchecked] = []
 
     def of(self, path: str) -> Package | None:
         file = Path(path)
@@ -123,7 +119,11 @@ class Owners:
             index = self._indexes[folder] = {}
             for name in _listing(folder):
                 if name.endswith((".dist-info", ".egg-info")):
-                    index.update(_python_package(folder, folder / name))
+                    try:
+                        index.update(_python_package(folder, folder / name))
+                    except UnicodeDecodeError as error:
+                        why = f"its RECORD or METADATA is {undecodable(error)}"
+                        self.unchecked.append(Unchecked(f"which libraries belong to {folder / name}", why))
             for name in _listing(folder / "conda-meta"):
                 index.update(_conda_package(folder, folder / "conda-meta" / name))
         return self._indexes[folder]
@@ -137,11 +137,14 @@ def _listing(folder: Path) -> list[str]:
 
 
 def _python_package(site: Path, info: Path) -> dict[str, Package]:
-    record = read_text(info / "RECORD").splitlines()
+    """Raises `UnicodeDecodeError` for the files that installers must write in UTF-8."""
+    record = read_text(info / "RECORD", "strict").splitlines()
     libraries = _libraries_among(site, _first_column([row for row in record if ".so" in row]))
     if record and not libraries:
         return {}
-    package = _from_metadata(read_text(info / "METADATA") or read_text(info / "PKG-INFO"), info.stem, str(site))
+    package = _from_metadata(
+        read_text(info / "METADATA", "strict") or read_text(info / "PKG-INFO"), info.stem, str(site)
+    )
     if record:
         _own_sources(package, site, lambda: _first_column(read_text(info / "RECORD").splitlines()))
         return dict.fromkeys(libraries, package)

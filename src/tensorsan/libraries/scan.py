@@ -64,7 +64,7 @@ def scan(paths: Sequence[str], progress: Progress = lambda *_: None) -> tuple[Li
     # pip's records lie deeper than the libraries that it puts in an environment's lib/.
     for found in finder.candidates:
         found.owner(owners)
-    return Libraries(libraries, (entry.what for entry in finder.unchecked)), finder.unchecked
+    return Libraries(libraries, (entry.what for entry in finder.unchecked)), finder.unchecked + owners.unchecked
 
 
 class _Finder:

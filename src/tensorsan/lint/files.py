@@ -66,6 +66,8 @@ def check_file(file: Path) -> Source:
             checker = check_python
         if checker is None:
             raise Unreadable("it is not a Python, notebook, C++ or CUDA file")
+        if b"\0" in data:
+            raise Unreadable("it is not a text file, or is in UTF-16 or UTF-32; save it as UTF-8")
         return checker(str(file), data)
     except OSError as error:
         raise Unreadable(f"it cannot be read: {error.strerror}") from None

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import re
-import tokenize
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,12 +14,6 @@ from tensorsan.lint.rules import Rule
 IGNORE = re.compile(r"tensorsan:\s*ignore\b(?:\s*\[([^\]]*)\])?")
 MOST_DEPTH = 500
 MOST_PER_LINE = 8  # Findings. Each holds its whole line.
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class Unreadable(Exception):
@@ -33,18 +25,9 @@ class TooDeep(Unreadable):
         super().__init__(f"its code is nested more than {MOST_DEPTH} deep, or more than Python's parser allows")
 
 
-def decode(data: bytes, python: bool = False) -> str:
-    """Text with plain newlines. What is not valid in its declared encoding is read as Latin-1, which keeps the code."""
-    encoding = next((name for mark, name in _BOMS if data.startswith(mark)), "utf-8-sig")
-    try:
-        if python and encoding == "utf-8-sig":
-            encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
-        text = data.decode(encoding)
-    except (SyntaxError, LookupError, UnicodeError):
-        text = data.removeprefix(codecs.BOM_UTF8).decode("latin-1")
-    if "\0" in text:
-        raise Unreadable("it is not a text file, or is UTF-16 without a byte order mark")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+def decode(data: bytes) -> str:
+    """UTF-8 with plain newlines. Other bytes can only be in comments and strings, so replacing them keeps the code."""
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors="replace").read()
 
 
 @dataclass(frozen=True)

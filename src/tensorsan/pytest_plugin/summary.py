@@ -12,11 +12,11 @@ from typing import Any
 
 import pytest
 
-from tensorsan.cli.output import Output
 from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.errors import UsageError
 from tensorsan.finding import Finding, Report, merge
 from tensorsan.pytest_plugin.record import Record
+from tensorsan.report.output import Output
 from tensorsan.report.text import render_finding
 
 FOLDER_VARIABLE = "TENSORSAN_PYTEST_FOLDER"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tensorsan.console import printable
 from tensorsan.finding import Frame, Step
-from tensorsan.report.wording import printable
 
 _LONGEST_LINE = 160  # Generated code can have megabytes on one line.
 _CONTEXT = 40

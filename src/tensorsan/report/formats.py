@@ -7,10 +7,12 @@ import itertools
 import os
 from collections.abc import Collection, Mapping
 
+from tensorsan.console import printable
 from tensorsan.errors import UsageError
+from tensorsan.files import is_same_file
 from tensorsan.finding import Report, describe_failure
-from tensorsan.report.files import Destination, expand_placeholders, is_same_file
-from tensorsan.report.wording import printable
+from tensorsan.report.destination import Destination
+from tensorsan.report.placeholders import expand_placeholders
 
 FORMATS = {
     "json": "the report as JSON",
@@ -19,7 +21,9 @@ FORMATS = {
 }
 
 
-def destinations(names: Mapping[str, str | None], inputs: Collection[str], json_kind: str) -> dict[str, Destination]:
+def destinations(
+    names: Mapping[str, str | None], inputs: Collection[str], json_kind: str = "json"
+) -> dict[str, Destination]:
     """Checks the file that was named for each format. Raises `UsageError`."""
     kinds = {name: json_kind if name == "json" else name for name in names}
     files = [expand_placeholders(name) for name in names.values() if name is not None]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import jinja2
 
 import tensorsan
+from tensorsan.console import printable
 from tensorsan.finding import Report
 from tensorsan.report import excerpt, wording
 from tensorsan.report.diagram import diagram
@@ -12,7 +13,7 @@ from tensorsan.report.diagram import diagram
 
 def _visible(value: object) -> object:
     """Jinja escapes markup; this spells out control characters and direction marks too."""
-    return "\n".join(map(wording.printable, value.split("\n"))) if type(value) is str else value
+    return "\n".join(map(printable, value.split("\n"))) if type(value) is str else value
 
 
 def render_html(report: Report) -> str:

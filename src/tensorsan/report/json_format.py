@@ -11,9 +11,9 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from tensorsan.errors import UsageError
+from tensorsan.errors import UsageError, undecodable
+from tensorsan.files import read_bytes
 from tensorsan.finding import Finding, Report
-from tensorsan.report.files import read_text
 from tensorsan.report.recognition import LARGEST_REPORT
 
 SCHEMA = 1
@@ -56,13 +56,15 @@ def finding_from_data(data: object) -> Finding:
 
 def read_report(path: str) -> Report:
     """Raises `UsageError`, naming the file, if it is unreadable, damaged or from a newer schema."""
-    text = read_text(path, LARGEST_REPORT)
+    content = read_bytes(path, LARGEST_REPORT)
     try:
-        data = json.loads(text, parse_float=_number)
+        data = json.loads(content, parse_float=_number)
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is {undecodable(error)}") from None
     except RecursionError:
         raise UsageError(f"{path} is not a report: it is nested too deeply") from None
     except ValueError as error:
-        raise UsageError(f"{path} is {f'not valid JSON: {error}' if text.strip() else 'empty'}") from None
+        raise UsageError(f"{path} is {f'not valid JSON: {error}' if content.strip() else 'empty'}") from None
     schema = data.get("schema") if isinstance(data, dict) else None
     if type(schema) is not int or schema < 1:
         found = f", but {json.dumps(schema):.40}" if isinstance(data, dict) and "schema" in data else ""

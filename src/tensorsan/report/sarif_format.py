@@ -9,10 +9,10 @@ from typing import Any
 from urllib.parse import quote
 
 import tensorsan
+from tensorsan.console import printable, short_path
 from tensorsan.finding import Finding, Frame, NativeFrame, Report
 from tensorsan.kinds import KINDS
 from tensorsan.report import wording
-from tensorsan.report.wording import printable
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _ROOT = "%SRCROOT%"
@@ -51,9 +51,9 @@ def _rule(kind: str) -> dict[str, Any]:
 
 def _artifact(path: str) -> dict[str, str]:
     """Relative to the working folder for a file below it, also by way of a link; otherwise absolute."""
-    relative = wording.short_path(os.path.normpath(path))
+    relative = short_path(os.path.normpath(path))
     if os.path.isabs(relative) and os.path.exists(path):
-        resolved = wording.short_path(os.path.realpath(path))
+        resolved = short_path(os.path.realpath(path))
         relative = relative if os.path.isabs(resolved) else resolved
     try:
         raw = os.fsencode(Path(relative).as_posix())

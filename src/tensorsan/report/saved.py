@@ -8,8 +8,9 @@ import re
 from collections.abc import Collection, Sequence
 
 from tensorsan.errors import UsageError
+from tensorsan.files import is_same_file
 from tensorsan.finding import Report
-from tensorsan.report.files import Destination, is_same_file
+from tensorsan.report.destination import Destination
 from tensorsan.report.json_format import read_report
 from tensorsan.report.recognition import read_object
 

@@ -6,10 +6,10 @@ import os
 import unicodedata
 from typing import TextIO
 
+from tensorsan.console import is_terminal, printable
 from tensorsan.finding import Finding, Report, describe_failure
 from tensorsan.report import wording
 from tensorsan.report.excerpt import Line, marked_line, story_lines
-from tensorsan.report.wording import printable
 
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "1;36", "margin": "1;34", "clean": "1;32", "bold": "1"}
 
@@ -20,7 +20,7 @@ def wants_colour(stream: TextIO | None) -> bool:
         return False
     if os.environ.get("FORCE_COLOR", "") not in ("", "0"):
         return True
-    return os.environ.get("TERM") != "dumb" and stream is not None and not stream.closed and stream.isatty()
+    return is_terminal(stream)
 
 
 def _paint(text: str, style: str, colour: bool) -> str:

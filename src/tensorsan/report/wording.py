@@ -3,37 +3,13 @@
 from __future__ import annotations
 
 import os
-import unicodedata
 from collections.abc import Iterable
 
+from tensorsan.console import short_path
 from tensorsan.finding import Finding, Frame, NativeFrame, Report, TensorInfo
 from tensorsan.grammar import counted
 
-_NAMED_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 _CALLERS_SHOWN = 3
-
-
-def printable(text: str) -> str:
-    """Spells out what could steer a terminal or hide text: controls, direction marks and undecodable bytes."""
-    return text if text.isprintable() else "".join(map(_printable_character, text))
-
-
-def _printable_character(character: str) -> str:
-    if character.isprintable() or unicodedata.category(character) == "Zs":
-        return character
-    code = ord(character)
-    if 0xDC80 <= code <= 0xDCFF:  # How Python holds a byte of a file name that it could not decode.
-        code -= 0xDC00
-    spelled = f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"
-    return _NAMED_ESCAPES.get(character, spelled)
-
-
-def short_path(path: str) -> str:
-    """The path from the working folder, if the file is below it."""
-    try:
-        return path.removeprefix(os.path.join(os.getcwd(), ""))
-    except OSError:  # The program removed its working folder.
-        return path
 
 
 def place(frame: Frame) -> str:

@@ -7,7 +7,7 @@ import pickle
 from dataclasses import dataclass
 
 from tensorsan.finding import Finding
-from tensorsan.suppressions import Suppression
+from tensorsan.suppressions.entry import Suppression
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,13 @@ import signal
 import subprocess
 import tempfile
 
+from tensorsan.console import Progress, printable, short_path, write
 from tensorsan.report import text
-from tensorsan.report.wording import printable, short_path
 from tensorsan.repro import plans, readme
 from tensorsan.repro.aim import Aim
 from tensorsan.repro.code import unknowns
 from tensorsan.repro.destination import Destination
 from tensorsan.repro.oracle import Oracle
-from tensorsan.repro.progress import Progress
 from tensorsan.repro.record import Recording, Request, record
 from tensorsan.repro.reducer import NoScript, NotRepeated, Reducer, code_lines
 
@@ -27,7 +26,7 @@ def reproduce(request: Request, where: Destination, seconds: float, anonymous: b
     recording = record(request)
     if recording.fault is None:
         raise NoScript(_why_no_finding(recording, request.aim))
-    progress.write(text.render_finding(recording.fault.finding, text.wants_colour(progress.stream)) + "\n")
+    write(progress.stream, text.render_finding(recording.fault.finding, text.wants_colour(progress.stream)) + "\n")
     try:
         _write_script(request, recording, where, seconds, anonymous, progress)
     except NotRepeated:

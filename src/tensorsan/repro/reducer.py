@@ -6,13 +6,13 @@ import re
 import time
 from dataclasses import dataclass, replace
 
+from tensorsan.console import Progress
 from tensorsan.repro import plans, privacy
 from tensorsan.repro.build import MissingStep, Plan, build
 from tensorsan.repro.fault import Fault
 from tensorsan.repro.oracle import Oracle
 from tensorsan.repro.passes import PASSES
 from tensorsan.repro.program import Program
-from tensorsan.repro.progress import Progress
 from tensorsan.repro.render import Script, Style, render
 from tensorsan.repro.search import OutOfTime, Search, minimize
 from tensorsan.repro.tape import Step, Tape

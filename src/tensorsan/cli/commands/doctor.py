@@ -7,14 +7,12 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
 import sys
-from collections.abc import Callable, Iterator
 
-from tensorsan.cli.output import Output, add_output_arguments, write
+from tensorsan.cli.arguments import add_output_arguments, open_output
+from tensorsan.console import Progress, printable, write
 from tensorsan.errors import UsageError
 from tensorsan.grammar import counted
-from tensorsan.report.wording import printable
 
 EXAMPLE = "tensorsan doctor .venv open3d-0.13.0-cp38-cp38-manylinux2014_x86_64.whl --gpu sm_86"
 
@@ -38,10 +36,12 @@ def run(args: argparse.Namespace) -> int:
     from tensorsan.libraries.scan import scan
 
     wanted = _parse_gpus(args.gpu)
-    output = Output(args)
-    with _status_line() as show:
-        libraries, unreadable = scan(args.paths, lambda done, total, name: show(f"reading {done + 1}/{total}: {name}"))
-        show("comparing the libraries")
+    output = open_output(args, args.paths)
+    with contextlib.closing(Progress(sys.stderr)) as progress:
+        libraries, unreadable = scan(
+            args.paths, lambda done, total, name: progress.status(f"reading {done + 1}/{total}: {name}")
+        )
+        progress.status("comparing the libraries")
         wanted = wanted or gpus.present()
         report = doctor.examine(libraries, wanted)
         rows = doctor.overview(libraries)
@@ -76,20 +76,3 @@ def _parse_gpus(values: list[str]) -> list[int]:
             )
         found.append(gpu)
     return list(dict.fromkeys(found))
-
-
-@contextlib.contextmanager
-def _status_line() -> Iterator[Callable[[str], None]]:
-    """Shows progress on a terminal, and wipes it at the end."""
-    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
-        yield lambda _: None
-        return
-
-    def show(text: str) -> None:
-        columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-        write(sys.stderr, f"\r\x1b[K{printable(text)[: columns - 1]}")
-
-    try:
-        yield show
-    finally:
-        show("")

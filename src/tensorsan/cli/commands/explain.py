@@ -10,8 +10,8 @@ import argparse
 import json
 import sys
 
-from tensorsan.cli.output import write
-from tensorsan.report.files import Destination
+from tensorsan.console import write
+from tensorsan.report.destination import Destination
 
 EXAMPLE = (
     'tensorsan explain "a[b]" "a.index_select(0, b)" \\\n'

@@ -10,7 +10,7 @@ import argparse
 import gc
 import sys
 
-from tensorsan.cli.output import Output, add_output_arguments
+from tensorsan.cli.arguments import add_output_arguments, open_output
 from tensorsan.grammar import counted
 
 EXAMPLE = "tensorsan lint src/ csrc/ analysis.ipynb"
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from tensorsan.lint.files import lint
 
-    output = Output(args)
+    output = open_output(args, args.paths)
     # Syntax trees are many small objects, and the collector would search each again and again.
     gc.set_threshold(200_000)
     report, checked = lint(args.paths, args.exclude)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from tensorsan.cli.output import Output, add_output_arguments
+from tensorsan.cli.arguments import add_output_arguments, open_output
 
 EXAMPLE = "tensorsan report reports/*.json --html report.html"
 
@@ -28,6 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from tensorsan.report.saved import read_saved
 
-    output = Output(args)
+    output = open_output(args, args.files)
     report = read_saved(args.files, output.destinations.values(), args.json_is_first)
     return output.finish(output.suppressions.apply(report), sys.stdout)

@@ -13,13 +13,17 @@ import os
 import sys
 
 from tensorsan import options
-from tensorsan.cli.commands.run import add_program_arguments, require_core
+from tensorsan.cli.arguments import add_program_arguments
+from tensorsan.console import Progress
 from tensorsan.errors import EXIT_FAILED
 from tensorsan.kinds import KINDS
-from tensorsan.suppressions import Suppressions, unknown
+from tensorsan.runner.requirements import require_core
+from tensorsan.spelling import unknown
+from tensorsan.suppressions import Suppressions
 
 EXAMPLE = "tensorsan repro -o bug --anonymize train.py --epochs 3"
 DEFAULT_SECONDS = 180
+LOG_SECONDS = 10  # Between lines of progress, where there is no terminal.
 
 
 def _seconds(text: str) -> float:
@@ -71,7 +75,7 @@ def _inputs(command: list[str]) -> list[str]:
 
 def run(args: argparse.Namespace) -> int:
     require_core()
-    from tensorsan.repro import aim, destination, pipeline, progress, record, reducer
+    from tensorsan.repro import aim, destination, pipeline, record, reducer
     from tensorsan.runner.command import program_command
 
     command = program_command(args.program, args.module)
@@ -80,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
     file, line = args.line
     wanted = aim.Aim(args.kind, file, line, tuple(Suppressions.load(args.suppress).entries))
     request = record.Request(command, wanted, frozenset(["exact"] * args.exact))
-    where, shown = destination.Destination(args.output, _inputs(command)), progress.Progress(sys.stderr)
+    where, shown = destination.Destination(args.output, _inputs(command)), Progress(sys.stderr, LOG_SECONDS)
     try:
         pipeline.reproduce(request, where, args.time, args.anonymize, shown)
     except reducer.NoScript as reason:

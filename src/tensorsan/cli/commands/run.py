@@ -6,13 +6,12 @@ Every Python process below it is watched. Options after the script's name are th
 from __future__ import annotations
 
 import argparse
-import importlib.util
 import sys
 
 from tensorsan import options
-from tensorsan.cli.output import Output, add_output_arguments
-from tensorsan.errors import UsageError
+from tensorsan.cli.arguments import add_output_arguments, add_program_arguments, open_output
 from tensorsan.finding import Finding
+from tensorsan.runner.requirements import require_core as require_core
 
 EXAMPLE = "tensorsan run --json report.json train.py --epochs 3"
 
@@ -25,24 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_program_arguments(parser)
 
 
-def add_program_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
-    parser.add_argument("program", nargs=argparse.REMAINDER, help="a script, or `--` and a command, with its arguments")
-
-
-def require_core() -> None:
-    if importlib.util.find_spec("tensorsan.watch._core") is None:
-        raise UsageError(
-            "this needs tensorsan's native core, which is built for Linux on x86-64 and aarch64, with glibc"
-        )
-
-
 def run(args: argparse.Namespace) -> int:
     require_core()
     from tensorsan.runner import command, process, supervise
 
     words = command.program_command(args.program, args.module)
-    output = Output(args)
+    output = open_output(args, [*args.program, *(args.module or ()), "/dev/stdin"])
     shown: dict[tuple[object, ...], Finding] = {}
 
     def on_finding(finding: Finding) -> bool:

@@ -11,9 +11,13 @@ import argparse
 import sys
 
 import tensorsan
-from tensorsan.cli.commands.run import require_core
-from tensorsan.cli.output import Output, add_output_arguments, write
+from tensorsan.cli.arguments import add_output_arguments
+from tensorsan.console import printable, write
 from tensorsan.errors import EXIT_FAILED, UsageError
+from tensorsan.report.formats import destinations
+from tensorsan.report.output import Output
+from tensorsan.runner.requirements import require_core
+from tensorsan.suppressions import Suppressions
 
 EXAMPLE = "tensorsan selftest --json selftest.json"
 
@@ -32,10 +36,9 @@ def run(args: argparse.Namespace) -> int:
 
     from tensorsan.finding import Unchecked
     from tensorsan.report.json_format import to_data
-    from tensorsan.report.wording import printable
     from tensorsan.selftest import trial
 
-    output = Output(args)
+    output = Output(destinations({"json": args.json}, (), json_kind="selftest"), Suppressions())
     stream = output.text_stream(sys.stdout)
 
     def say(line: str = "") -> None:

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import importlib.util
 import io
 import tokenize
 import warnings
 from collections import ChainMap
 
+from tensorsan.errors import undecodable
 from tensorsan.lint.python.flow import Flow
 from tensorsan.lint.python.module import Module
-from tensorsan.lint.source import IGNORE, Source, Unreadable, decode
+from tensorsan.lint.source import IGNORE, Source, Unreadable
 
 
 def check_python(path: str, data: bytes) -> Source:
-    text = decode(data, python=True)
+    try:
+        text = importlib.util.decode_source(data)
+    except UnicodeDecodeError as error:
+        raise Unreadable(f"it is {undecodable(error)}") from None
+    except (SyntaxError, LookupError, UnicodeError) as error:
+        raise Unreadable(f"Python cannot decode it: {error}; save it as UTF-8") from None
     source = Source(path, text.split("\n"))
     tree = parse(text)
     read_comments(source, text)

@@ -1,8 +1,7 @@
-"""Reads text files as people save them, and writes reports so that nobody sees half of one."""
+"""Writes a report so that nobody sees half of one, and no other file is lost."""
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import errno
 import os
@@ -12,74 +11,14 @@ import sys
 import time
 from collections.abc import Iterator
 
+from tensorsan.console import printable, say, short_path
 from tensorsan.errors import UsageError
 from tensorsan.report import recognition
-from tensorsan.report.wording import printable, short_path
+from tensorsan.report.placeholders import expand_placeholders, host
 
-# UTF-32's marks come first: the little-endian one starts like UTF-16's.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _STANDARD_STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
-# MPI's come before Slurm's, which the ranks of an mpirun inherit from the batch script. native/events.c has the same.
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID")
 _SOURCE_SUFFIXES = {".py", ".pyi", ".pyx", ".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".hip", ".h", ".hpp", ".toml"}
-_CHUNK = 1 << 16
 _LOCK_TRIES = 300
-
-
-def read_text(path: str, limit: int) -> str:
-    """The text of a file in UTF-8, UTF-16, UTF-32 or Windows-1252, with any line endings."""
-    data = bytearray()
-    try:
-        with open(path, "rb") as file:
-            too_large = os.fstat(file.fileno()).st_size > limit
-            while not too_large and (chunk := file.read(_CHUNK)):
-                data += chunk
-                too_large = len(data) > limit
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    if too_large:
-        raise UsageError(f"{path} is larger than the limit of {limit >> 20} MiB")
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _rank() -> str:
-    for name in _RANK_VARIABLES:
-        if os.environ.get(name, "").isdecimal():
-            return os.environ[name]
-    raise UsageError(f"{{rank}} needs one of {', '.join(_RANK_VARIABLES)} to be set; use {{host}} and {{pid}} instead")
-
-
-def _host() -> str:
-    import platform
-
-    return platform.node()
-
-
-def expand_placeholders(name: str) -> str:
-    """Fills in {host}, {pid} and {rank}, so that the processes of a job do not write over each other."""
-    values = {"host": _host, "pid": os.getpid, "rank": _rank}
-    for word in re.findall(r"\{(\w+)\}", os.path.basename(name)):
-        if word not in values:
-            raise UsageError(f"unknown placeholder {{{word}}} in {name}; there are {{host}}, {{pid}} and {{rank}}")
-    return re.sub(r"\{(host|pid|rank)\}", lambda match: str(values[match[1]]()), name)
-
-
-def is_same_file(first: str, second: str) -> bool:
-    """Through links of both kinds, and also before the file exists."""
-    try:
-        return os.path.samefile(first, second)
-    except OSError:
-        return os.path.realpath(first) == os.path.realpath(second)
 
 
 class Destination:
@@ -128,15 +67,15 @@ class Destination:
                 with open(self.path, "wb") as file:
                     file.write(data)
             self._version = self._current_version()
-        if is_taken and sys.stderr:
+        if is_taken:
             message = f"something else wrote {self.name} meanwhile, so the report is in {short_path(self.path)}"
-            print(f"tensorsan: {printable(message)}", file=sys.stderr)
+            say(sys.stderr, message)
 
     def _step_aside(self) -> None:
         """The program has written a file of that name, or another rank its report."""
         stem, suffix = os.path.splitext(self.path)
         while os.path.lexists(self.path):
-            stem += f".{_host()}-{os.getpid()}"
+            stem += f".{host()}-{os.getpid()}"
             self.path = stem + suffix
 
     def _current_version(self) -> tuple[int, int, int] | None:
@@ -168,9 +107,9 @@ class Destination:
         else:
             with contextlib.suppress(FileNotFoundError):
                 os.stat(self.path)  # Fails for a name that is too long, or a loop of links.
-            trial = self._temporary_name()
-            open(trial, "xb").close()
-            os.unlink(trial)
+            temporary = self._temporary_name()
+            open(temporary, "xb").close()
+            os.unlink(temporary)
 
     def _is_replaceable(self) -> bool:
         if self._version is None:  # An empty __init__.py matters, as in `lint --json pkg/*.py`.

@@ -1,0 +1,70 @@
+"""What becomes of a report: what is dropped, printed and written, and the exit code."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Collection, Mapping
+from typing import TextIO
+
+from tensorsan.console import write
+from tensorsan.errors import EXIT_FINDINGS, UsageError
+from tensorsan.finding import Finding, Report, merge, merge_unchecked
+from tensorsan.report import text
+from tensorsan.report.destination import Destination
+from tensorsan.report.formats import write_reports
+from tensorsan.suppressions import Suppressions
+
+
+@dataclasses.dataclass
+class Output:
+    """Made before the work starts, so that a bad path or suppression file is refused at once."""
+
+    destinations: Mapping[str, Destination]  # By format.
+    suppressions: Suppressions
+
+    def keeps(self, finding: Finding) -> bool:
+        return not self.suppressions.matches(finding)
+
+    def show(self, finding: Finding, stream: TextIO) -> None:
+        """Prints one finding now. Pass its identity to `finish` in `already_shown`."""
+        stream = self.text_stream(stream)
+        write(stream, text.render_finding(finding, text.wants_colour(stream)) + "\n")
+
+    def text_stream(self, stream: TextIO) -> TextIO:
+        """Text gives way to a report that goes to standard output."""
+        taken = any(destination.descriptor == 1 for destination in self.destinations.values())
+        return sys.stderr if taken and stream is sys.stdout else stream
+
+    def finish(
+        self, report: Report, stream: TextIO, already_shown: Collection[tuple[object, ...]] = (), ending: str = ""
+    ) -> int:
+        """Applies the suppressions, prints the rest and the summary, writes the files, and returns 66 or 0."""
+        kept: list[Finding] = []
+        dropped: list[Finding] = []
+        for finding in report.findings:
+            (kept if self.keeps(finding) else dropped).append(finding)
+        unchecked = merge_unchecked(report.unchecked)
+        suppressed = report.suppressed + len(merge(dropped))
+        report = dataclasses.replace(report, findings=kept, unchecked=unchecked, suppressed=suppressed)
+        if report.failed and ending:
+            ending += f" (exit code {EXIT_FINDINGS})"
+        try:
+            write_reports(report, self.destinations)  # First, because a terminal can block or go away.
+        except UsageError:
+            self._print(report, stream, already_shown, "")
+            raise
+        self._print(report, stream, already_shown, ending)
+        return EXIT_FINDINGS if report.failed else 0
+
+    def _print(
+        self, report: Report, stream: TextIO, already_shown: Collection[tuple[object, ...]], ending: str
+    ) -> None:
+        stream = self.text_stream(stream)
+        colour = text.wants_colour(stream)
+        parts = [text.render_finding(f, colour) + "\n" for f in report.findings if f.identity not in already_shown]
+        parts += [
+            text.render_repeats(f, colour) for f in report.findings if f.identity in already_shown and f.count > 1
+        ]
+        parts += [text.render_note(f"{entry} matched nothing", colour) for entry in self.suppressions.unused()]
+        write(stream, "".join(parts) + text.render_summary(report, colour, ending))
