@@ -21,6 +21,7 @@ from tensorsan.diagnose.loads import Loads
 from tensorsan.libraries import fatbin
 from tensorsan.libraries.scan import scan
 from tensorsan.log import Log, read_log
+from tensorsan.options import Options
 from tensorsan.runner.command import program_environment
 
 OLD_LINUX = "--python-version 3.8 --platform manylinux1_x86_64 --platform manylinux2014_x86_64"
@@ -91,7 +92,7 @@ def check_time(*paths):
 
 def check_loads(code):
     log = Log()
-    subprocess.run([sys.executable, "-c", code], env=program_environment(log.path, set()), check=True)
+    subprocess.run([sys.executable, "-c", code], env=program_environment(log.path, Options()), check=True)
     with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
         for state, limit in (("empty", 2), ("filled", 0.1)):
             start = time.process_time()

@@ -14,35 +14,43 @@ from tensorsan import logfile, options
 def boot() -> None:
     if not (run := os.environ.get(options.ENVIRONMENT_VARIABLE)):
         return
-    log, fingerprint, modes = options.decode(run)
+    log, fingerprint = options.decode_log(run)
     if obstacle := _reach(log, fingerprint):
         del os.environ[options.ENVIRONMENT_VARIABLE]  # Said once, and not again by each of its children.
         if sys.stderr:
             sys.stderr.write(f"tensorsan: process {os.getpid()} is not watched: {obstacle}\n")
         return
     try:
-        from tensorsan.watch import handlers, start
+        from tensorsan.watch import control, handlers, start
     except ImportError as error:
         _say_unwatched(log, f"tensorsan's native core does not load there: {error}")
-    else:
-        if not start.is_watching():
-            from tensorsan.runner import last_words
+        return
+    if start.is_watching():
+        return
+    from tensorsan.runner import exit_command
 
-            start.start(log)
-            handlers.register(on_recorded)
-            is_enabled = options.ENABLED in modes
-            start.set_last_words(last_words.command(), last_words.ALWAYS if is_enabled else last_words.IF_UNREAD)
-            asks = is_enabled or options.SUPPRESSING in modes
-            on_error = "go on" if "keep_going" in modes else "ask" if asks else "stop"
-            start.configure("light" in modes, "exact" in modes, on_error)
-            start.watch_imports()
+    chosen = options.decode(run)
+    handlers.register(on_recorded)
+    if chosen.prints:
+        control.run_at_stop(exit_command.command())
+    else:
+        control.run_if_log_is_unread(exit_command.command())
+    if chosen.record:
+        start.after_import("torch", lambda: _begin_capture(chosen.record, log))
+    start.start(log, chosen)
 
 
 def on_recorded() -> BaseException | None:
-    """The session that decides is made only once there is something to decide."""
+    """A session needs many modules, so it is made only once there is something for it to decide."""
     from tensorsan.session import current
 
     return current().on_recorded()
+
+
+def _begin_capture(settings: str, log: str) -> None:
+    from tensorsan.repro.capture import recorder
+
+    recorder.begin(settings, log)
 
 
 def _reach(log: str, fingerprint: str) -> str | None:

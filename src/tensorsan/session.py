@@ -6,15 +6,15 @@ import contextlib
 import os
 import sys
 import threading
-from typing import Literal
 
 from tensorsan import options
 from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.errors import UsageError
 from tensorsan.finding import Finding, Found, Report, merge
 from tensorsan.log import Log
+from tensorsan.options import OnError, Options
 from tensorsan.report import text
-from tensorsan.runner import last_words
+from tensorsan.runner import exit_command
 from tensorsan.runner.command import program_environment
 from tensorsan.suppressions import Suppressions
 from tensorsan.wire import append_event
@@ -27,7 +27,6 @@ class Session:
         self.diagnosis = Diagnosis(path)
         self.prints = prints
         self.suppressions = Suppressions.published(path)
-        self.on_error: Literal["stop", "raise", "go on"] = "stop"  # For an error that is not suppressed.
         self._shown: set[tuple[object, ...]] = set()
         self._lock = threading.RLock()
         os.register_at_fork(after_in_child=self._lock._at_fork_reinit)  # type: ignore[attr-defined]
@@ -48,20 +47,20 @@ class Session:
                 append_event(log.path, event["type"], **event)
             self.diagnosis = Diagnosis(log.path)
             self.diagnosis.news()
-            start.start(log.path)
-            if modes := _modes_below_enable(lost.path):
-                os.environ[options.ENVIRONMENT_VARIABLE] = options.encode(log.path, modes)
+            start.move_log(log.path)
+            if passed_on := _passed_to_children(lost.path):
+                os.environ[options.ENVIRONMENT_VARIABLE] = options.encode(log.path, passed_on)
         return self.diagnosis
 
     def catch_up(self) -> None:
         """After a notebook's cell: prints its child processes' findings, and lets the next cell show its own."""
-        from tensorsan.watch import start
+        from tensorsan.watch import control
 
         with self._lock:
             for finding in self._counting(self.intact().news()):
                 self._print(finding)
             self._shown.clear()
-            start.describe_repeats_anew()
+            control.describe_repeats_anew()
 
     def _counting(self, findings: list[Finding]) -> list[Finding]:
         return self.suppressions.apply(Report(findings)).findings
@@ -73,12 +72,12 @@ class Session:
 
     def react(self, news: list[Finding]) -> Found | None:
         """Decides about the findings that are new or have happened again. What it returns is raised."""
-        news = self._counting(news)
-        errors = [finding for finding in news if finding.severity == "error" and self.on_error != "go on"]
-        if errors and self.on_error == "stop":
-            from tensorsan.watch import _core
+        from tensorsan.watch import control, start
 
-            _core.stop()
+        news, on_error = self._counting(news), start.options().on_error
+        errors = [finding for finding in news if finding.severity == "error" and on_error != OnError.SKIP]
+        if errors and on_error == OnError.STOP:
+            control.stop()
         for finding in news:
             if finding.severity != "error":
                 self._print(finding)
@@ -93,66 +92,67 @@ def _say(message: str) -> None:
 
 
 _session: Session | None = None
-_log: Log | None = None
 
 
 def current() -> Session:
-    """This process's session. Making it does not yet watch torch or NumPy."""
-    global _session, _log
+    """The session of this process, which must be watched."""
+    global _session
     if _session is None:
-        try:
-            from tensorsan.watch import handlers, start
-        except ImportError as error:
-            raise UsageError(f"watching needs the native core, for Linux on x86-64 or aarch64: {error}") from None
-        if not start.is_watching():
-            _log = Log()
-            start.start(_log.path)
-            start.set_last_words(last_words.command())
-        # Under `tensorsan run`, the process above does the printing.
-        _session = Session(start.log_path(), prints=_log is not None or bool(_modes_below_enable(start.log_path())))
-        if _session.prints:
-            _session.on_error = "raise"
+        from tensorsan.watch import handlers, start
+
+        _session = Session(start.log_path(), start.options().prints)
         handlers.register(_session.on_recorded)
         if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
             shell.events.register("post_execute", _session.catch_up)
     return _session
 
 
-def _modes_below_enable(log: str) -> set[str]:
-    """Those that the environment gives to children, if `enable()` has set it for this log."""
-    inherited, _, modes = options.decode(os.environ.get(options.ENVIRONMENT_VARIABLE, ""))
-    return modes if inherited == log and options.ENABLED in modes else set()
+def _passed_to_children(log: str) -> Options | None:
+    """The options in the environment, if `enable()` has put them there for this log."""
+    value = os.environ.get(options.ENVIRONMENT_VARIABLE, "")
+    if options.decode_log(value)[0] == log and (found := options.decode(value)).prints:
+        return found
+    return None
 
 
-def _reach_children(log: str, light: bool, exact: bool) -> None:
+def _reach_children(log: str, chosen: Options) -> None:
     """A forked child is watched as it is. One that starts a new Python learns of the log from its environment."""
-    was_reached = _modes_below_enable(log)
-    modes = {options.ENABLED, *["light"] * light, *["exact"] * exact}
-    os.environ.update(program_environment(log, modes).items() - os.environ.items())
+    from tensorsan.watch import control
+
+    was_reached = _passed_to_children(log)
+    os.environ.update(program_environment(log, chosen).items() - os.environ.items())
     server = getattr(sys.modules.get("multiprocessing.forkserver"), "_forkserver", None)
     children = getattr(sys.modules.get("multiprocessing"), "active_children", list)
     if not was_reached and (getattr(server, "_forkserver_pid", None) or children()):
-        from tensorsan.watch import _core
-
         gap = "some worker processes", "they, or their fork server, started before enable()"
-        _core.unchecked(*gap)
+        control.record_unchecked(*gap)
         _say(f"tensorsan: unchecked: {': '.join(gap)}")
 
 
-def enable(light: bool = False, exact: bool = False) -> None:
+def enable(light: bool = False, exact: bool = False, **more: object) -> None:
     """Starts watching this process, and the Pythons that it starts. An error then raises `Found` wherever that is safe.
 
+    The keywords are the options of `tensorsan run`, apart from `--keep-going` and those about the report.
     Tensors that exist already keep their unguarded memory. Calling it again changes the mode.
     """
-    session = current()
-    session.on_error = "raise"
-    from tensorsan.watch import _core, start
+    if unknown := more.keys() - {name for name, option in options.USER_OPTIONS.items() if option.in_enable}:
+        raise TypeError(f"enable() got an unexpected keyword argument {unknown.pop()!r}")
+    try:
+        from tensorsan.watch import control, start
+    except ImportError as error:
+        raise UsageError(f"watching needs the native core, for Linux on x86-64 or aarch64: {error}") from None
 
-    _core.note("enabled", "{}")
-    start.configure(light, exact, "ask")
-    start.watch_imports()
-    if session.prints:
-        _reach_children(session.intact().path, light, exact)
+    def choose(base: Options) -> Options:
+        return base.with_choices({"light": light, "exact": exact, **more}).replace(on_error=OnError.RAISE)
+
+    if start.is_watching():
+        start.start(start.log_path(), choose(start.options()))
+    else:
+        control.run_at_stop(exit_command.command())
+        start.start(Log().path, choose(Options(prints=True)))
+    control.record_enabled()
+    if current().prints:
+        _reach_children(current().intact().path, choose(Options(prints=True)))
 
 
 def findings() -> list[Finding]:

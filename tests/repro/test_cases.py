@@ -36,7 +36,7 @@ class WarmOracle(Oracle):
 
 @pytest.fixture(scope="module")
 def oracle(tmp_path_factory):
-    oracle = WarmOracle(sys.executable, str(tmp_path_factory.mktemp("trials")), Aim())
+    oracle = WarmOracle(sys.executable, str(tmp_path_factory.mktemp("trials")), Aim(), options.Options())
     yield oracle
     Oracle.close(oracle)
 
@@ -49,8 +49,9 @@ def recordings(tmp_path_factory):
     Aim().save(str(folder))
     environment = programs.environment()
     environment["PYTHONPATH"] = f"{START_FOLDER}:{environment['PYTHONPATH']}"
-    environment[options.ENVIRONMENT_VARIABLE] = options.encode(log.path, set())
-    environment[options.RECORD_VARIABLE] = json.dumps([str(folder), []])
+    environment[options.ENVIRONMENT_VARIABLE] = options.encode(
+        log.path, options.Options(record=json.dumps([str(folder), []]))
+    )
     words = [word for path, case in zip(paths, CASES, strict=True) for word in (path, case[1])]
     pids = map(int, subprocess.check_output([sys.executable, HERE / "fork_each.py", *words], env=environment).split())
     events = read_log(log.path)[0].values()

@@ -12,6 +12,7 @@ from support.programs import NULL_READ, TENSORSAN, execute, plain, sanitized, wr
 
 from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.log import Log
+from tensorsan.options import Options
 from tensorsan.runner.command import program_environment
 from tensorsan.wire import append_event
 
@@ -69,7 +70,7 @@ def test_skipped_checks_are_counted_over_threads_forks_and_a_kill(tmp_path):
 def test_a_stale_variable_writes_nowhere_and_says_so(tmp_path, victim):
     """The run is over, and its process id and descriptor have gone to another file."""
     log, table = Log(), write(tmp_path, ROWS, "losses.csv")
-    variables = program_environment(log.path, set())
+    variables = program_environment(log.path, Options())
     os.mkfifo(tmp_path / "pipe")
     other = {"file": table, "pipe": tmp_path / "pipe", "another log": Log().path}[victim]
     descriptor = os.open(other, os.O_RDWR | os.O_NONBLOCK)
@@ -137,14 +138,14 @@ def test_findings_and_their_counts_get_through(tmp_path, hindrance):
     assert counts == [("lost-write", 12), ("out-of-bounds-write", 1)]
 
 
-def test_enable_raises_and_has_last_words_while_descriptors_are_used_up(tmp_path):
+def test_enable_raises_and_prints_its_exit_report_while_descriptors_are_used_up(tmp_path):
     ending = "    try: overrun()\n    except tensorsan.Found: print('raised')\n    ctypes.string_at(8, 1)"
     run = plain(tmp_path, program(tmp_path, f"    tensorsan.enable()\n{USE_UP}{ending}"))
     assert (run.code, run.out) == (66, "raised\n")
     assert "error[wild-access]" in run.err
 
 
-def test_last_words_without_a_python_to_say_them(tmp_path):
+def test_a_stop_without_a_python_to_print_the_report(tmp_path):
     run = plain(
         tmp_path, write(tmp_path, f"import sys, tensorsan\nsys.executable = '/'\ntensorsan.enable()\n{NULL_READ}")
     )
@@ -402,7 +403,7 @@ def test_a_child_forked_during_a_stop_can_stop_too(tmp_path):
     script = program(tmp_path, source)
     done = subprocess.run(
         [sys.executable, script],
-        env=program_environment((log := Log()).path, set()),
+        env=program_environment((log := Log()).path, Options()),
         stdout=subprocess.PIPE,
         timeout=60,
     )

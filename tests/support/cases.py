@@ -79,10 +79,11 @@ def run_cases(path, modes=(), environment=None):
     from tensorsan.diagnose.diagnosis import Diagnosis
     from tensorsan.finding import merge
     from tensorsan.log import Log
+    from tensorsan.options import Options
     from tensorsan.runner.command import program_environment
 
     log = Log()
-    env = {**program_environment(log.path, set(modes)), **(environment or {})}
+    env = {**program_environment(log.path, Options().with_choices(dict.fromkeys(modes, True))), **(environment or {})}
     env["PYTHONPATH"] += os.pathsep + str(Path(__file__).parents[1])
     done = subprocess.run([sys.executable, "-m", "support.cases", path], env=env, stdout=subprocess.PIPE, check=True)
     diagnosis = Diagnosis(log.path)

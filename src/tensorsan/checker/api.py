@@ -15,6 +15,7 @@ from tensorsan.checker.isolation import Laboratory, in_child
 from tensorsan.checker.sample import Sample
 from tensorsan.finding import Finding, Found, Frame
 from tensorsan.report import text
+from tensorsan.watch import testing
 
 
 def check(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
@@ -55,7 +56,9 @@ def _examine(
     sample: Sample, set_up: Callable[[], Callable[[Plan], Attempt]], caller: Frame
 ) -> list[Finding] | Exception:
     try:
-        outcome = Examination(sample, set_up(), caller).run()
+        attempt = set_up()
+        with testing.unwatched():  # Comparing results is not under test.
+            outcome = Examination(sample, attempt, caller).run()
     except Exception:
         return RuntimeError(f"tensorsan could not finish the check:\n{traceback.format_exc()}")
     if isinstance(outcome, str):

@@ -13,6 +13,7 @@ import torch
 from tensorsan.checker.layouts import DENSE, Layout
 from tensorsan.checker.sample import Sample, leaves, tensors_in
 from tensorsan.finding import Finding
+from tensorsan.watch.testing import count_uninitialized
 
 UNFINISHED = "did not finish"
 
@@ -82,12 +83,7 @@ def _gradient_for(output: Any, plan: Plan) -> Any:
     return _lay_out(values, plan, plan.of_gradient)
 
 
-def perform(
-    sample: Sample,
-    plan: Plan,
-    watched: Callable[[], AbstractContextManager[None]],
-    count_unwritten: Callable[[Any], int],
-) -> Attempt:
+def perform(sample: Sample, plan: Plan, watched: Callable[[], AbstractContextManager[None]]) -> Attempt:
     """Runs wherever a crash can be afforded. `watched` is entered around the function and around its backward."""
     attempt = Attempt()
     with warnings.catch_warnings(), torch.inference_mode(False), torch.enable_grad():
@@ -111,7 +107,7 @@ def perform(
                 results += tensors_in(gradients)
         except Exception as error:
             return Attempt(raised=f"{type(error).__name__}: {error}")
-    counts = [count_unwritten(tensor) for tensor in results]
+    counts = [count_uninitialized(tensor) for tensor in results]
     attempt.unwritten = next(((index, count) for index, count in enumerate(counts) if count), None)
     pairs = enumerate(zip(before, attempt.arguments, strict=True))
     attempt.changed = tuple(index for index, (then, now) in pairs if not _same_bits(then, now))

@@ -8,8 +8,7 @@ import io
 import os
 import signal
 import sys
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import TypeVar
@@ -20,8 +19,8 @@ from tensorsan.checker.attempts import UNFINISHED, Attempt, Plan, perform
 from tensorsan.checker.sample import Sample
 from tensorsan.diagnose.diagnosis import findings_since
 from tensorsan.log import Log
-from tensorsan.watch import _core, start
-from tensorsan.watch.replay import schedule
+from tensorsan.options import Options
+from tensorsan.watch import control, start, testing
 
 ATTEMPT_SECONDS = 120
 IDLE_SECONDS = 5
@@ -36,10 +35,7 @@ def in_child(work: Callable[[], Result], seconds: float | None = None) -> Result
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):  # The child must not inherit output that is waiting.
             stream.flush()
-    _core.dismiss_workers()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # About forking with threads.
-        child = os.fork()
+    child = testing.fork()
     if child == 0:
         _serve(work, writer)
     writer.close()
@@ -108,24 +104,13 @@ class Laboratory:
             os.dup2(nowhere, descriptor)
         sys.stdout = sys.stderr = io.StringIO()
         faulthandler.disable()  # It may have a descriptor of its own.
-        _core.run_serially()
-        schedule.tries_layouts = False  # The examination does that itself.
-        schedule.lift_budget()
-        start.start_afresh(self.log.path, exact=True)
-        _core.mute(1)  # Comparing results is not under test.
+        testing.use_one_thread()
+        control.run_at_stop([])  # The caller's would print the finding, or restart pytest.
+        start.start(self.log.path, Options(exact=True, unbudgeted=True, skips_layouts=True))
 
     def attempt(self, plan: Plan) -> Attempt:
         offset = os.stat(self.log.path).st_size
-        outcome = in_child(lambda: perform(self.sample, plan, _watched, _core.count_unwritten), ATTEMPT_SECONDS)
+        outcome = in_child(lambda: perform(self.sample, plan, testing.watched), ATTEMPT_SECONDS)
         attempt = Attempt(ended=outcome) if isinstance(outcome, str) else outcome
         attempt.findings = findings_since(self.log.path, offset)
         return attempt
-
-
-@contextlib.contextmanager
-def _watched() -> Iterator[None]:
-    _core.mute(-1)
-    try:
-        yield
-    finally:
-        _core.mute(1)

@@ -12,8 +12,8 @@ from tensorsan import options
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("tensorsan").addoption
     add("--tensorsan", action="store_true", help="fail the tests that misuse tensor memory")
-    for mode, effect in options.MODES.items():
-        add(f"--tensorsan-{mode.replace('_', '-')}", action="store_true", help=f"--tensorsan, in a mode: {effect}")
+    for option in options.USER_OPTIONS.values():
+        add(f"--tensorsan-{option.flag}", help=f"--tensorsan, in a mode: {option.help}", **option.for_argparse())
     add("--tensorsan-suppress", metavar="FILE", action="append", default=[], help="drop the findings that FILE lists")
     for name in ("json", "sarif", "html"):
         add(f"--tensorsan-{name}", metavar="FILE", help=f"with --tensorsan, write the report as {name.upper()}")
@@ -39,8 +39,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _start(config: pytest.Config, given: dict[str, object]) -> None:
-    modes = {mode for mode in options.MODES if given.get(f"tensorsan_{mode}")}
-    if (modes or given.get("tensorsan")) and not config.pluginmanager.has_plugin("tensorsan-watcher"):
+    is_on = given.get("tensorsan") or any(given.get(f"tensorsan_{name}") for name in options.USER_OPTIONS)
+    if is_on and not config.pluginmanager.has_plugin("tensorsan-watcher"):
         from tensorsan.pytest_plugin.starting import set_up
 
-        set_up(config, given, modes)
+        set_up(config, given)

@@ -6,7 +6,6 @@ files in one folder, where the main process can still read them after a crash.
 
 from __future__ import annotations
 
-import argparse
 import atexit
 import os
 import shutil
@@ -17,33 +16,30 @@ from typing import Any
 import pytest
 
 from tensorsan import logfile, session
-from tensorsan.cli.commands.run import require_core
-from tensorsan.cli.output import Output
 from tensorsan.errors import UsageError
+from tensorsan.options import OnError, Options
 from tensorsan.pytest_plugin import restart
 from tensorsan.pytest_plugin.arguments import own_command
 from tensorsan.pytest_plugin.journal import Journal
 from tensorsan.pytest_plugin.summary import FOLDER_VARIABLE, Summary
-from tensorsan.report.formats import FORMATS
-from tensorsan.runner import last_words
+from tensorsan.report.formats import FORMATS, destinations
+from tensorsan.report.output import Output
+from tensorsan.runner import exit_command
+from tensorsan.runner.requirements import require_core
+from tensorsan.suppressions import Suppressions
 
 
-def set_up(config: pytest.Config, given: dict[str, Any], modes: set[str]) -> None:
+def set_up(config: pytest.Config, given: dict[str, Any]) -> None:
     main_folder = os.environ.pop(FOLDER_VARIABLE, None)  # Only pytest-xdist's workers have it.
     earlier_folder = os.environ.pop(restart.FOLDER_VARIABLE, None)
-    names = ["suppress"] if main_folder else ["suppress", *FORMATS]
     try:
         require_core()
-        arguments = argparse.Namespace(**{name: given[f"tensorsan_{name}"] for name in names})
-        arguments.paths = [path.partition("::")[0] for path in given.get("file_or_dir") or ()]
-        output = Output(arguments, str(config.rootpath))
+        output = _output(config, given, writes_reports=not main_folder)
     except UsageError as error:
         raise pytest.UsageError(f"tensorsan: {error}") from None
     from tensorsan.pytest_plugin.watcher import Watcher
     from tensorsan.watch import start
-    from tensorsan.watch.replay import schedule
 
-    schedule.lift_budget()
     folder = main_folder or earlier_folder or tempfile.mkdtemp(prefix="tensorsan-")
     if not main_folder:
         atexit.register(_remove, folder, os.getpid())
@@ -54,12 +50,13 @@ def set_up(config: pytest.Config, given: dict[str, Any], modes: set[str]) -> Non
         log = os.path.join(folder, f"{name}.log")
         open(log, "ab").close()
         logfile.pin(log)
-        start.start(log)
-    child_modes = modes | output.suppressions.publish(start.log_path())
-    watcher = Watcher(session.current(), output.suppressions, child_modes, has_own_log)
+    else:
+        log = start.log_path()
+    chosen = Options(suppressing=output.suppressions.publish(log)).with_choices(given, "tensorsan_")
+    watcher = Watcher(log, output.suppressions, chosen, has_own_log)
 
     if not main_folder:
-        summary = Summary(output, folder, start.log_path())
+        summary = Summary(output, folder, log)
         journal = Journal(config, folder, summary)
         if earlier_folder:
             journal.recover()
@@ -67,8 +64,19 @@ def set_up(config: pytest.Config, given: dict[str, Any], modes: set[str]) -> Non
         config.pluginmanager.register(journal, "tensorsan-journal")
         _restart_after_crash(config, folder)
     config.pluginmanager.register(watcher, "tensorsan-watcher")
-    start.configure("light" in modes, "exact" in modes, "ask")
-    start.watch_imports()
+    # Outside a test there is nobody to raise to.
+    start.start(log, start.options().with_choices(given, "tensorsan_").replace(on_error=OnError.SKIP, unbudgeted=True))
+    session.current().suppressions = output.suppressions
+
+
+def _output(config: pytest.Config, given: dict[str, Any], writes_reports: bool) -> Output:
+    suppression_files = given["tensorsan_suppress"]
+    test_paths = [path.partition("::")[0] for path in given.get("file_or_dir") or ()]
+    report_files = {name: given[f"tensorsan_{name}"] for name in FORMATS} if writes_reports else {}
+    return Output(
+        destinations(report_files, inputs=[*test_paths, *suppression_files]),
+        Suppressions.load(suppression_files, str(config.rootpath)),
+    )
 
 
 def _remove(folder: str, owner: int) -> None:
@@ -77,13 +85,13 @@ def _remove(folder: str, owner: int) -> None:
 
 
 def _restart_after_crash(config: pytest.Config, folder: str) -> None:
-    from tensorsan.watch import start
+    from tensorsan.watch import control
 
     if "PYTEST_XDIST_WORKER" in os.environ and sys.orig_argv[-2:-1] == ["-c"]:
         return  # A worker on another machine. pytest-xdist replaces it.
     arguments = list(config.invocation_params.args)
     # Another program that calls pytest.main() must not run a second time.
     command = own_command(arguments) or [sys.executable, "-m", "pytest", *arguments]
-    start.set_last_words(restart.prepare(folder, command), (os.dup(0), os.dup(1), os.dup(2)))
-    plain = last_words.command()
-    config.add_cleanup(lambda: start.set_last_words(plain))
+    control.exec_at_stop(restart.prepare(folder, command))
+    plain = exit_command.command()
+    config.add_cleanup(lambda: control.run_at_stop(plain))

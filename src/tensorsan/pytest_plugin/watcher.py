@@ -13,29 +13,27 @@ import pytest
 from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.finding import Finding, Found, merge
 from tensorsan.kinds import KINDS
-from tensorsan.options import PYTEST_MARKER
+from tensorsan.options import PYTEST_MARKER, OnError, Options
 from tensorsan.pytest_plugin.record import Record
 from tensorsan.report.text import render_finding
 from tensorsan.runner.command import program_environment
-from tensorsan.session import Session
-from tensorsan.suppressions import Suppressions, unknown
-from tensorsan.watch import start
+from tensorsan.spelling import unknown
+from tensorsan.suppressions import Suppressions
+from tensorsan.watch import control, start
 
 _LAST_EXCEPTION = ("last_type", "last_value", "last_traceback", "last_exc")
 
 
 class Watcher:
-    def __init__(self, session: Session, suppressions: Suppressions, modes: set[str], has_own_log: bool) -> None:
-        self.session = session
-        self.suppressions = session.suppressions = suppressions
-        self.modes = modes
+    def __init__(self, log: str, suppressions: Suppressions, options: Options, has_own_log: bool) -> None:
+        self.suppressions = suppressions
+        self.options = options  # As the user chose them, and as the tests' child processes get them.
         self.has_own_log = has_own_log
-        self.diagnosis = Diagnosis(session.diagnosis.path)
+        self.diagnosis = Diagnosis(log)
         self.only_pid: int | None = None
         self.outside: list[Finding] = []
         self.missing: set[str] = set()  # The kinds that the running test has yet to cause.
         self.body_has_ended = False
-        session.on_error = "go on"  # Between tests there is nobody to raise to.
         self.diagnosis.news()  # What happened before pytest is not its business.
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -45,7 +43,7 @@ class Watcher:
         elif not config.pluginmanager.has_plugin("dsession"):  # pytest-xdist's workers start their own watching.
             patch = pytest.MonkeyPatch()
             config.add_cleanup(patch.undo)
-            for name, value in program_environment(self.diagnosis.path, self.modes).items() - os.environ.items():
+            for name, value in program_environment(self.diagnosis.path, self.options).items() - os.environ.items():
                 patch.setenv(name, value)
 
     @pytest.hookimpl(hookwrapper=True)
@@ -67,9 +65,9 @@ class Watcher:
             gc.collect()
 
     def _phase(self, raises: bool) -> Iterator[None]:
-        self.session.on_error = "raise" if raises and "keep_going" not in self.modes else "go on"
+        start.set_on_error(OnError.RAISE if raises and self.options.on_error != OnError.GO_ON else OnError.SKIP)
         yield
-        self.session.on_error = "go on"
+        start.set_on_error(OnError.SKIP)
 
     # Outermost, so that neither xfail nor a skip can hide a finding.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -86,7 +84,7 @@ class Watcher:
         was_stopped = call.excinfo is not None and isinstance(call.excinfo.value, Found)
         failing = merge(f for f in record.caused if f.severity != "note" and not self.suppressions.matches(f))
         if failing or record.expected or record.outside:
-            start.describe_repeats_anew()
+            control.describe_repeats_anew()
         if failing:
             _fail(report, "\n".join(map(render_finding, failing)), keep_failure=not was_stopped)
             return
@@ -103,7 +101,7 @@ class Watcher:
             _fail(report, text, keep_failure=True)
 
     def pytest_sessionfinish(self) -> None:
-        start.check_live_blocks()
+        control.check_live_blocks()
 
 
 def _expected_kinds(item: pytest.Item) -> list[str]:

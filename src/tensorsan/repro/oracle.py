@@ -11,11 +11,10 @@ import resource
 import signal
 import subprocess
 import time
-from collections.abc import Collection
 
-from tensorsan import options
 from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.log import Log, read_log
+from tensorsan.options import ENVIRONMENT_VARIABLE, OnError, Options, encode
 from tensorsan.repro.fault import Fault, Wanted, first_fault, first_of_any_kind
 from tensorsan.repro.render import Script
 from tensorsan.runner.command import START_FOLDER
@@ -36,8 +35,8 @@ def _no_core_dump() -> None:
 
 
 class Oracle:
-    def __init__(self, python: str, folder: str, wanted: Wanted, modes: Collection[str] = ()) -> None:
-        self.python, self.folder, self.wanted, self.modes = python, folder, wanted, modes
+    def __init__(self, python: str, folder: str, wanted: Wanted, options: Options) -> None:
+        self.python, self.folder, self.wanted, self.options = python, folder, wanted, options
         self.path = os.path.join(folder, SCRIPT_NAME)
         self.seconds = FIRST_SECONDS
         self.runs = 0
@@ -46,12 +45,12 @@ class Oracle:
         self._known: dict[str, Fault | None] = {}
         self._verified: dict[str, Fault | None] = {}
 
-    def _environment(self, log: Log | None, *modes: str) -> dict[str, str]:
+    def _environment(self, log: Log | None, on_error: OnError = OnError.STOP) -> dict[str, str]:
         """The project's own folders are left off the search path."""
-        environment = {k: v for k, v in os.environ.items() if k not in (options.ENVIRONMENT_VARIABLE, "PYTHONPATH")}
+        environment = {k: v for k, v in os.environ.items() if k not in (ENVIRONMENT_VARIABLE, "PYTHONPATH")}
         search_path = list(filter(_holds_packages, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
         if log:
-            environment[options.ENVIRONMENT_VARIABLE] = options.encode(log.path, {*modes, *self.modes})
+            environment[ENVIRONMENT_VARIABLE] = encode(log.path, self.options.replace(on_error=on_error))
             search_path.insert(0, START_FOLDER)
         return {**environment, "PYTHONPATH": os.pathsep.join(search_path)}
 
@@ -76,12 +75,12 @@ class Oracle:
         """The exit status."""
         if self._server is None:
             self._server = subprocess.Popen(
-                [self.python, "-m", "tensorsan.repro.capture.trials"],
+                [self.python, "-m", "tensorsan.repro.capture.fork_server"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 cwd=self.folder,
-                env=self._environment(self._log, "keep_going"),
+                env=self._environment(self._log, OnError.GO_ON),
                 text=True,
                 start_new_session=True,  # Ctrl-C is for this process to handle.
             )

@@ -51,7 +51,7 @@ def _write_script(
     wanted = recording.fault.counts
     with (
         tempfile.TemporaryDirectory(prefix="tensorsan-") as folder,
-        contextlib.closing(Oracle(recording.tape.python, os.path.realpath(folder), wanted, request.modes)) as oracle,
+        contextlib.closing(Oracle(recording.tape.python, os.path.realpath(folder), wanted, request.options)) as oracle,
     ):
         result = Reducer(recording.tape, recording.fault, oracle, progress, anonymous).reduce(seconds)
         progress.status("running the script without tensorsan")

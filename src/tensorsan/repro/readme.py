@@ -37,7 +37,7 @@ def render(result: Result, outcome: str, python: str, oracle: Oracle, anonymous:
     shown = re.sub(r"(?m)^docs: .*\n?", "", shown)
     versions = [*script.versions, python, f"{platform.system()} on {platform.machine()}"]
     versions.append(f"tensorsan {tensorsan.__version__}")
-    flags = "".join(f"--{mode} " for mode in sorted(oracle.modes))
+    flags = "".join(f"{flag} " for flag in oracle.options.flags())
     needs = "It needs a library or code that is in no package. " if script.private else ""
     parts = [
         f"# {script.text.partition(chr(10))[0].strip(chr(34))}",

@@ -11,10 +11,10 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from tensorsan import options
 from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.finding import Finding, merge
 from tensorsan.log import Log, read_log
+from tensorsan.options import OnError, Options
 from tensorsan.repro.aim import Aim
 from tensorsan.repro.fault import Fault, first_of_any_kind
 from tensorsan.repro.tape import Tape, load, tape_path
@@ -31,7 +31,7 @@ GRACE_SECONDS = 3.0
 class Request:
     command: Sequence[str]
     aim: Aim
-    modes: frozenset[str]
+    options: Options
 
 
 @dataclass
@@ -49,8 +49,9 @@ def record(request: Request, thorough: Collection[int] = ()) -> Recording:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     with tempfile.TemporaryDirectory(prefix="tensorsan-") as folder:
         request.aim.save(folder)
-        environment = program_environment(log.path, {*request.modes, *["keep_going"] * request.aim.passes_over})
-        environment[options.RECORD_VARIABLE] = json.dumps([folder, sorted(thorough)])
+        on_error = OnError.GO_ON if request.aim.passes_over else OnError.STOP
+        options = request.options.replace(on_error=on_error, record=json.dumps([folder, sorted(thorough)]))
+        environment = program_environment(log.path, options)
         environment["TORCHDYNAMO_DISABLE"] = "1"  # The calls inside compiled code could not be recorded.
         try:
             fault, status = _follow(Program(request.command, environment), log.path, folder, request.aim)

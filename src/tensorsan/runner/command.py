@@ -61,8 +61,8 @@ def _check_module(name: str) -> None:
         del sys.path[0]
 
 
-def program_environment(log: str, modes: set[str]) -> dict[str, str]:
+def program_environment(log: str, chosen: options.Options) -> dict[str, str]:
     inherited = os.environ.get("PYTHONPATH", "")
     search_path = [START_FOLDER] * (inherited.split(os.pathsep)[0] != START_FOLDER) + [inherited] * bool(inherited)
-    ours = {options.ENVIRONMENT_VARIABLE: options.encode(log, modes), "PYTHONPATH": os.pathsep.join(search_path)}
+    ours = {options.ENVIRONMENT_VARIABLE: options.encode(log, chosen), "PYTHONPATH": os.pathsep.join(search_path)}
     return {**os.environ, **ours}

@@ -13,6 +13,7 @@ from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.errors import EXIT_FINDINGS
 from tensorsan.finding import Finding, Report, Unchecked, describe_failure
 from tensorsan.log import Log
+from tensorsan.options import OnError, Options
 from tensorsan.runner import family
 from tensorsan.runner.command import program_environment
 from tensorsan.runner.process import Program
@@ -34,15 +35,15 @@ class Outcome:
 
 def supervise(
     command: Sequence[str],
-    modes: set[str],
+    options: Options,
     on_finding: Callable[[Finding], bool],
     suppressions: Suppressions | None = None,
 ) -> Outcome:
     """`on_finding` gets each finding as it comes, and returns whether it counts. The report is not yet suppressed."""
     log = Log()
-    modes = modes | (suppressions or Suppressions()).publish(log.path)
+    options = options.replace(suppressing=(suppressions or Suppressions()).publish(log.path))
     diagnosis = Diagnosis(log.path)
-    program = Program(command, program_environment(log.path, modes))
+    program = Program(command, program_environment(log.path, options))
     processes = family.Family(program.pid, log.path)
     gaps: dict[Unchecked, None] = {}
 
@@ -62,7 +63,7 @@ def supervise(
                 errors = [
                     finding for finding in diagnosis.news() if on_finding(finding) and finding.severity == "error"
                 ]
-                if errors and "keep_going" not in modes and not diagnosis.program_handles_errors():
+                if errors and options.on_error == OnError.STOP and not diagnosis.program_handles_errors():
                     deadline = deadline or time.monotonic() + GRACE_SECONDS
         if status is None:
             with guarded("whether every process was watched"):

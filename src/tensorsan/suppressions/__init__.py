@@ -8,8 +8,6 @@ from collections.abc import Iterable, Sequence
 
 from tensorsan.finding import Finding, Report, merge
 from tensorsan.log import read_log
-from tensorsan.options import SUPPRESSING
-from tensorsan.spelling import unknown as unknown
 from tensorsan.suppressions.entry import Suppression
 from tensorsan.suppressions.settings import from_file, from_project
 from tensorsan.wire import append_event
@@ -28,12 +26,12 @@ class Suppressions:
         entries = [entry for file in files for entry in from_file(file)] + from_project(folder)
         return cls({(entry.source, entry.number): entry for entry in entries}.values())
 
-    def publish(self, log: str) -> set[str]:
-        """Tells the processes that will write to `log`. Returns the modes in which they must then start."""
+    def publish(self, log: str) -> bool:
+        """Tells the processes that will write to `log`. Returns whether there was anything to tell."""
         if not self.entries:
-            return set()
+            return False
         append_event(log, "suppressions", entries=self.entries)
-        return {SUPPRESSING}
+        return True
 
     @classmethod
     def published(cls, log: str) -> Suppressions:

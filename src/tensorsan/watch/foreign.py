@@ -14,14 +14,14 @@ def _wrap_call(cls: type, hook: str, what: str) -> None:
         _core.unchecked(f"calls through {what}", "its call slot could not be wrapped")
 
 
-def watch_ctypes(module: Any, light: bool) -> None:
+def watch_ctypes(module: Any) -> None:
     _core.know("ctypes_data", module.Structure.__base__)
     _core.ignore_function(module._cast_addr)
     _wrap_call(module.CFuncPtr, "ctypes", "ctypes")
     libraries.watch_ctypes(module)
 
 
-def watch_cffi(module: Any, light: bool) -> None:
+def watch_cffi(module: Any) -> None:
     _core.know("cffi_data", module._CDataBase)
     _core.know("cffi_buffer", module.buffer)
     _core.know("cffi_owner", type(module.newp(module.new_pointer_type(module.new_primitive_type("int")))))
@@ -29,11 +29,11 @@ def watch_cffi(module: Any, light: bool) -> None:
     libraries.watch_cffi(module)
 
 
-def watch_numba(module: Any, light: bool) -> None:
+def watch_numba(module: Any) -> None:
     _wrap_call(module.Dispatcher, "numba", "numba")
 
 
-def watch_triton(module: Any, light: bool) -> None:
+def watch_triton(module: Any) -> None:
     import os
 
     _core.add_runtime_path(os.fsencode(os.path.dirname(os.path.dirname(module.__file__)) + os.sep))

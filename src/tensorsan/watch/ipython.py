@@ -17,7 +17,7 @@ def _record(file: str, number: int) -> None:
         append_event(start.log_path(), "cell", file=file, name=f"In[{number}]", lines=linecache.getlines(file))
 
 
-def watch(compilerop: Any, light: bool) -> None:
+def watch(compilerop: Any) -> None:
     cache = compilerop.CachingCompiler.cache
 
     @functools.wraps(cache)

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from tensorsan.watch import _core
+from tensorsan.watch import _core, start
 
 WRITING_METHODS = (
     "fill",
@@ -25,7 +25,7 @@ WRITING_FUNCTIONS = ("copyto", "putmask", "_place", "dot", "concatenate", "c_ein
 RANDOM_METHODS = ("shuffle", "permuted", "random", "standard_normal")
 
 
-def watch(numpy: Any, light: bool) -> None:
+def watch(numpy: Any) -> None:
     native = sys.modules.get("numpy._core._multiarray_umath") or sys.modules.get("numpy.core._multiarray_umath")
     if native is None:  # Some other module of that name.
         return
@@ -40,7 +40,7 @@ def watch(numpy: Any, light: bool) -> None:
     members = vars(numpy.ndarray)
     for name in ("ctypes", "__array_interface__"):
         _core.wrap(members[name], "array_address", f".{name}")
-    if light:
+    if start.options().light:
         return
     for name in ("empty", "empty_like"):
         _core.wrap(getattr(native, name), "array_empty", f"numpy.{name}")
@@ -53,7 +53,7 @@ def watch(numpy: Any, light: bool) -> None:
     _core.wrap(vars(numpy.ufunc)["reduce"], "ufunc", "a reduction in NumPy")
 
 
-def watch_random(random: Any, light: bool) -> None:
-    for name in () if light else RANDOM_METHODS:
+def watch_random(random: Any) -> None:
+    for name in () if start.options().light else RANDOM_METHODS:
         for cls in (random.Generator, random.RandomState):
             _core.wrap(vars(cls).get(name), "array_write", f"NumPy's {name}")

@@ -1,4 +1,4 @@
-"""Sets up the native core, and watches each library as the program imports it."""
+"""The one way to start watching a process. It sets the core up, and watches each library as it is imported."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ import atexit
 import os
 import sys
 
-from tensorsan import options
-from tensorsan.watch import _core, extensions, handlers, libraries
+from tensorsan.options import OnError, Options
+from tensorsan.watch import _core, control, extensions, handlers, libraries
 
-ON_ERROR = {"stop": _core.ON_ERROR_STOP, "go on": _core.ON_ERROR_GO_ON, "ask": _core.ON_ERROR_ASK}
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 # For each module of the program, the module of ours and the function in it that watch it.
 WATCHERS = {
@@ -30,10 +32,9 @@ WATCHERS = {
 }
 
 _log: str | None = None
+_options = Options()
 _has_started = False
-_watches_imports = False
-_modes = (False, False, "stop")
-light = False
+_after_import: dict[str, Callable[[], None]] = {}
 
 
 def is_watching() -> bool:
@@ -45,12 +46,62 @@ def log_path() -> str:
     return _log
 
 
-def start(log: str) -> None:
+def options() -> Options:
+    return _options
+
+
+def start(log: str, options: Options) -> None:
+    """Watches this process from now on. A further call, as in a forked child, changes the log and the options."""
     global _log, _has_started
-    _log = log
     if _has_started:
-        return _core.move_log(os.fsencode(log))
-    _has_started = True
+        move_log(log)
+        _configure(options)
+        if "torch" in sys.modules:
+            _watch("torch", sys.modules["torch"])
+        return
+    _log, _has_started = log, True
+    _start_core(log)
+    _configure(options)
+    _watch_imports()
+
+
+class Temporarily:
+    """`start` for the length of a `with`. Afterwards the process is watched as it was before, or not at all."""
+
+    def __init__(self, log: str, options: Options) -> None:
+        self._inside, self._log, self._options = (log, options), _log, _options
+
+    def __enter__(self) -> None:
+        start(*self._inside)
+
+    def __exit__(self, *_: object) -> None:
+        global _log
+        if self._log is not None:
+            start(self._log, self._options)
+            return
+        # Hooks cannot be taken out again, so they are left with nothing to do.
+        start(os.devnull, Options(light=True, on_error=OnError.GO_ON))
+        _core.sleep()
+        _log = None
+
+
+def move_log(log: str) -> None:
+    global _log
+    if log != _log:
+        _log = log
+        _core.move_log(os.fsencode(log))
+
+
+def set_on_error(on_error: OnError) -> None:
+    _configure(_options.replace(on_error=on_error))
+
+
+def after_import(name: str, function: Callable[[], None]) -> None:
+    """Calls `function` once, when one of the modules in `WATCHERS` has been imported and is watched."""
+    _after_import[name] = function
+
+
+def _start_core(log: str) -> None:
     # These two let tests take the paths of older kernels and of very many tensors.
     markers = os.environ.get("TENSORSAN_GUARD_MARKERS") != "0"
     mappings = os.environ.get("TENSORSAN_MAX_MAPPINGS", "")
@@ -59,68 +110,23 @@ def start(log: str) -> None:
     for folder in (os.path.dirname(os.__file__), os.path.join(sys.prefix, "bin"), handlers.OWN_FOLDER):
         _core.add_runtime_path(os.fsencode(os.path.join(folder, "")))
     _core.note("started", "{}")
-    atexit.register(check_live_blocks)
+    atexit.register(control.check_live_blocks)
 
 
-def start_afresh(log: str, exact: bool) -> None:
-    """In a forked child, whether or not its parent is watched: every check is on, and an error ends the process."""
-    start(log)
-    set_last_words([])
-    configure(False, exact, "stop")
-    watch_imports()
-
-
-def begin_visit(log: str) -> tuple[str | None, tuple[bool, bool, str]]:
-    """Watches this process for a while, with a log of its own and no stop. Pass the result to `end_visit`."""
-    before = _log, _modes
-    start(log)
-    configure(False, False, "go on")
-    watch_imports()
-    return before
-
-
-def end_visit(before: tuple[str | None, tuple[bool, bool, str]]) -> None:
-    global _log
-    _log, modes = before
-    _core.move_log(os.fsencode(_log or os.devnull))
-    _core.forget()
-    if _log is None:
-        configure(True, False, "go on")
-        _core.sleep()
+def _configure(options: Options) -> None:
+    global _options
+    _options = options
+    if options.on_error == OnError.GO_ON:
+        on_error = _core.ON_ERROR_GO_ON
+    elif options.on_error == OnError.STOP and not options.suppressing:
+        on_error = _core.ON_ERROR_STOP
     else:
-        configure(*modes)
+        on_error = _core.ON_ERROR_ASK  # The handler `on_recorded` decides.
+    _core.configure(options.light, options.exact, on_error)
 
 
-def configure(is_light: bool, exact: bool, on_error: str) -> None:
-    global light, _modes
-    light, _modes = is_light, (is_light, exact, on_error)
-    _core.configure(is_light, exact, ON_ERROR[on_error])
-    if _watches_imports and "torch" in sys.modules:
-        _watch("torch", sys.modules["torch"])
-
-
-def set_last_words(command: list[str], streams: tuple[int, int, int] = (-1, -1, -1)) -> None:
-    _core.set_last_words([os.fsencode(word) for word in command], streams)
-
-
-def check_live_blocks() -> None:
-    """Does now what is otherwise done at exit."""
-    _core.finish()
-    if _core.sites_are_full():
-        _core.unchecked("the Python lines of later findings", "the program has run too many pieces of code")
-
-
-def describe_repeats_anew() -> None:
-    """For a new test or cell, whose findings should not show the callers and tensors of an earlier one."""
-    _core.forget()
-
-
-def watch_imports() -> None:
+def _watch_imports() -> None:
     """Watches what is imported already, and the rest when it comes. Loading stays the loader's business."""
-    global _watches_imports
-    if _watches_imports:
-        return
-    _watches_imports = True
     machinery = sys.modules["_frozen_importlib"]
     machinery._load_unlocked = _core.around(machinery._load_unlocked, None, "on_module_loaded")  # type: ignore[attr-defined]
     # Extensions that are built on the fly are loaded without an import.
@@ -138,11 +144,9 @@ def watch_imports() -> None:
 def _watch(name: str, module: object) -> None:
     watcher, function = WATCHERS[name]
     watch = getattr(__import__(f"tensorsan.watch.{watcher}", fromlist=[function]), function)
-    watch(module, light)
-    if name == "torch" and options.RECORD_VARIABLE in os.environ:
-        from tensorsan.repro.capture import recorder
-
-        recorder.begin(os.environ[options.RECORD_VARIABLE], log_path())
+    watch(module)
+    if name in _after_import:
+        _after_import.pop(name)()
 
 
 @handlers.register

@@ -12,11 +12,11 @@ import itertools
 import os
 import sys
 
-from tensorsan import options
 from tensorsan.cli.arguments import add_program_arguments
 from tensorsan.console import Progress
 from tensorsan.errors import EXIT_FAILED
 from tensorsan.kinds import KINDS
+from tensorsan.options import USER_OPTIONS, Options
 from tensorsan.runner.requirements import require_core
 from tensorsan.spelling import unknown
 from tensorsan.suppressions import Suppressions
@@ -57,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="how long shrinking may take (default: %(default)s)",
     )
-    parser.add_argument("--exact", action="store_true", help=options.MODES["exact"])
+    parser.add_argument("--exact", action="store_true", help=USER_OPTIONS["exact"].help)
     group = parser.add_argument_group("choosing the finding", "A note can be chosen too.")
     group.add_argument("--kind", default="", help="one of this kind, such as use-after-free")
     group.add_argument("--line", type=_place, default=("", 0), metavar="[FILE:]LINE", help="one that blames this line")
@@ -83,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
         raise unknown("--kind", "kind", args.kind, list(KINDS))
     file, line = args.line
     wanted = aim.Aim(args.kind, file, line, tuple(Suppressions.load(args.suppress).entries))
-    request = record.Request(command, wanted, frozenset(["exact"] * args.exact))
+    request = record.Request(command, wanted, Options(exact=args.exact))
     where, shown = destination.Destination(args.output, _inputs(command)), Progress(sys.stderr, LOG_SECONDS)
     try:
         pipeline.reproduce(request, where, args.time, args.anonymize, shown)

@@ -8,18 +8,18 @@ from __future__ import annotations
 import argparse
 import sys
 
-from tensorsan import options
 from tensorsan.cli.arguments import add_output_arguments, add_program_arguments, open_output
 from tensorsan.finding import Finding
-from tensorsan.runner.requirements import require_core as require_core
+from tensorsan.options import USER_OPTIONS, Options
+from tensorsan.runner.requirements import require_core
 
 EXAMPLE = "tensorsan run --json report.json train.py --epochs 3"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTIONS] (SCRIPT | -m MODULE | -- COMMAND) [ARGS...]"
-    for mode, effect in options.MODES.items():
-        parser.add_argument(f"--{mode.replace('_', '-')}", action="store_true", help=effect)
+    for option in USER_OPTIONS.values():
+        parser.add_argument(f"--{option.flag}", help=option.help, **option.for_argparse())
     add_output_arguments(parser)
     add_program_arguments(parser)
 
@@ -39,8 +39,7 @@ def run(args: argparse.Namespace) -> int:
             shown[finding.identity] = finding
         return counts
 
-    modes = {mode for mode in options.MODES if getattr(args, mode)}
-    outcome = supervise.supervise(words, modes, on_finding, output.suppressions)
+    outcome = supervise.supervise(words, Options().with_choices(vars(args)), on_finding, output.suppressions)
     report = output.suppressions.apply(outcome.report)
     ending = "the program was stopped" if outcome.stopped else ""
     if outcome.stopped and not any(finding.severity == "error" for finding in report.findings):

@@ -179,7 +179,6 @@ def _callee(route: str, name: str, function: Any) -> callees.Callee:
     return callees.of_cffi(function) if is_pointer else callees.of_extension(name)
 
 
-@functools.cache
 def begin(settings: str, log: str) -> None:
     folder, thorough = json.loads(settings)
     try:

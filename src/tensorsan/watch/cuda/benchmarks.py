@@ -10,15 +10,15 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def watch_triton_testing(testing: Any, light: bool) -> None:
+def watch_triton_testing(testing: Any) -> None:
     _mark(testing, "do_bench")
 
 
-def watch_triton_autotuner(autotuner: Any, light: bool) -> None:
+def watch_triton_autotuner(autotuner: Any) -> None:
     _mark(autotuner.Autotuner, "_bench")  # It may have a timer of the user's, or one from before watching began.
 
 
-def watch_inductor(benchmarking: Any, light: bool) -> None:
+def watch_inductor(benchmarking: Any) -> None:
     for value in vars(benchmarking).values():
         if isinstance(value, type) and issubclass(value, benchmarking.Benchmarker):
             _mark(value, "benchmark_gpu")

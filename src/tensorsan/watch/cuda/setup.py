@@ -15,6 +15,7 @@ DEVICE_AFTER_DTYPE = 2  # A TensorImpl's optional<Device> follows its two-byte d
 
 
 obstacle: str | None = "torch has not been imported"  # Why CUDA tensors are not watched.
+_is_checking = False
 
 
 class Unavailable(Exception):
@@ -32,6 +33,16 @@ def watch(torch: Any, can_read_tensors: bool) -> None:
         obstacle = str(error)
         # Only a program that uses a GPU needs to hear of it.
         torch.cuda._lazy_call(lambda: _core.unchecked("CUDA tensors", f"they were not watched: {obstacle}"))
+
+
+def set_checking(is_checking: bool) -> None:
+    """Turning it off frees memory on the GPU, which a forked child must not do, so only a change is passed on."""
+    global _is_checking
+    if obstacle is None and is_checking != _is_checking:
+        from tensorsan.watch.cuda import _backend
+
+        _is_checking = is_checking
+        _backend.set_checking(is_checking)
 
 
 def _start(torch: Any) -> None:

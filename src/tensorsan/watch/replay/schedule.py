@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from tensorsan.diagnose.claim import Claim
-from tensorsan.watch import _core, claims
+from tensorsan.watch import _core, claims, start
 from tensorsan.watch.foreign_call import ForeignCall
 from tensorsan.watch.replay import edges, sandbox, strides, unwritten
 from tensorsan.watch.replay.sandbox import HANG_SECONDS, Inconclusive
@@ -49,19 +49,9 @@ class _History:
     given_up: str | None = None
 
 
-tries_layouts = True
-
-_has_budget = True
 _spent = 0
 _long_seconds = 0.0
-_histories: defaultdict[tuple[str, int], _History] = defaultdict(_History)
-
-
-def lift_budget() -> None:
-    """For tests, where finding the fault matters more than the time. Only a hang ends a function's repeats."""
-    global _has_budget
-    _has_budget = False
-    _histories.clear()
+_histories: defaultdict[tuple[str, str, int], _History] = defaultdict(_History)
 
 
 def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
@@ -72,8 +62,9 @@ def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
     if not call.arguments or (call.operator and schemas.is_defined_in_python(call.name)):
         return None
     all_calls, code = _core.sampled_call()
-    past = _histories[call.name, code]  # Function pointers may have no names to tell them apart.
-    has_layouts = tries_layouts and strides.applies_to(call)
+    # Function pointers may have no names to tell them apart. `check` has a log of its own, and so starts afresh.
+    past = _histories[start.log_path(), call.name, code]
+    has_layouts = not start.options().skips_layouts and strides.applies_to(call)
     size = sum({argument.view.base: argument.view.storage_bytes for argument in call.arguments}.values())
     if reason := past.given_up or _obstacle(incomplete, size) or _shortage(past, has_layouts, all_calls):
         return _skip(call, reason)
@@ -141,7 +132,7 @@ def _obstacle(incomplete: bool, size: int) -> str | None:
 
 
 def _shortage(past: _History, has_layouts: bool, all_calls: int) -> str | None:
-    if not _has_budget:
+    if start.options().unbudgeted:
         return None
     if not has_layouts and past.repeats[False] >= MAX_REPEATS:
         return f"it had been repeated {MAX_REPEATS} times"

@@ -12,7 +12,7 @@ from tensorsan.watch import _core, handlers
 MODULE_PREFIXES = ("torch._inductor.runtime.compile_tasks.", "torch._inductor.codecache.")
 
 
-def watch_inductor(codecache: Any, light: bool) -> None:
+def watch_inductor(codecache: Any) -> None:
     _core.add_generated_path(os.fsencode(os.path.join(os.path.dirname(codecache.__file__), "")))
     cache = codecache.PyCodeCache
     cache.load_by_key_path = classmethod(_core.around(cache.load_by_key_path.__func__, "on_generated_file", None))
@@ -21,7 +21,7 @@ def watch_inductor(codecache: Any, light: bool) -> None:
             _core.add_generated_path(os.fsencode(module.__file__ or ""))
 
 
-def watch_fx(graph_module: Any, light: bool) -> None:
+def watch_fx(graph_module: Any) -> None:
     graph_module._loader.cache = _core.around(graph_module._loader.cache, None, "on_graph_source")
 
 

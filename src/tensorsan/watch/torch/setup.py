@@ -6,7 +6,7 @@ import os
 import weakref
 from typing import Any
 
-from tensorsan.watch import _core, handlers, inspection, readouts
+from tensorsan.watch import _core, handlers, inspection, readouts, start
 from tensorsan.watch.cuda import setup as cuda
 from tensorsan.watch.torch import backward, layouts, schemas
 
@@ -38,8 +38,8 @@ OBSERVER_CHECKS = "bad metadata, unwritten memory, unchecked indices, lost write
 _done: dict[str, bool] = {}
 
 
-def watch(torch: Any, light: bool) -> None:
-    """Called again whenever the mode changes."""
+def watch(torch: Any) -> None:
+    """Called again whenever the options change."""
     if not hasattr(torch, "_C"):  # Some other module of that name.
         return
     if "basics" not in _done:
@@ -47,6 +47,8 @@ def watch(torch: Any, light: bool) -> None:
         _done["basics"] = read_tensors(torch)
         _wrap_functions(torch)
         cuda.watch(torch, _done["basics"])
+    cuda.set_checking(start.options().checking_gpu)
+    light = start.options().light
     if light:
         _core.unchecked("everything but overruns and use after free", "light mode watches only the allocator")
     elif _done["basics"] and "observer" not in _done:

@@ -1,4 +1,4 @@
-"""The command that the core runs to print a process's findings when no `tensorsan run` will. See `epitaph`.
+"""The command that the core runs to print a process's findings when no `tensorsan run` will. See `exit_report`.
 
 Every watched process loads this module as it starts, so it imports next to nothing.
 """
@@ -8,10 +8,6 @@ from __future__ import annotations
 import os
 import sys
 
-# In the place of the command's streams, as in native/verdict.h.
-ALWAYS = (-1, -1, -1)
-IF_UNREAD = (-2, -2, -2)
-
 
 def command() -> list[str]:
     # A Jupyter kernel's standard error is a pipe that one of its own threads reads, and that may never run again.
@@ -20,6 +16,6 @@ def command() -> list[str]:
     packages = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     code = (
         f"import sys; sys.path = [{packages!a}, *filter(None, sys.path)]; import tensorsan; del sys.path[0]; "
-        "from tensorsan.runner.epitaph import main; main(*sys.argv[1:])"
+        "from tensorsan.runner.exit_report import main; main(*sys.argv[1:])"
     )
     return [sys.executable or "", "-c", code, f"/proc/{os.getpid()}/fd/{server}" if server else ""]

@@ -15,7 +15,7 @@ import signal
 import sys
 import types
 
-from tensorsan.watch import _core
+from tensorsan.watch import control
 
 
 def _run(path: str) -> None:
@@ -27,7 +27,7 @@ def _run(path: str) -> None:
             exec(compile(file.read(), path, "exec"), vars(main))
         status = 0
     finally:
-        _core.finish()
+        control.check_live_blocks()
         os._exit(status)
 
 
