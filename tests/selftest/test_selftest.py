@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from tensorsan.finding import Finding, Frame, Report
-from tensorsan.selftest import plants, trial
+from tensorsan.kinds import KINDS
+from tensorsan.selftest import judging, plants
 
 
 def selftest(*arguments, **options):
@@ -34,8 +35,14 @@ def test_every_planted_bug_is_caught_without_a_compiler(tmp_path):
     saved = json.loads((tmp_path / "out.json").read_text())
     assert f"torch {saved['versions']['torch']}" in done.stdout
     assert {result["kind"]: result["verdict"] for result in saved["results"]} == dict.fromkeys(
-        trial.kinds_for("cpu"), "caught"
+        judging.kinds_for("cpu"), "caught"
     )
+
+
+def test_a_kind_without_a_plant_is_left_out(monkeypatch):
+    before = judging.kinds_for("cpu")
+    monkeypatch.setitem(KINDS, "new-kind", KINDS["lost-write"]._replace(name="new-kind"))
+    assert judging.kinds_for("cpu") == before
 
 
 def test_an_unknown_device_is_refused():
@@ -62,7 +69,7 @@ def finished(kind=None, lines_below=2, **outcome):
     """A run of the out-of-bounds-write plant, whose culprit is two lines below its `def`."""
     frame = Frame("plants.py", plants.out_of_bounds_write.__code__.co_firstlineno + lines_below, "out_of_bounds_write")
     findings = [Finding(kind, "error", "", culprit=frame)] if kind else []
-    return trial.Run(Report(findings), {"out-of-bounds-write": outcome})
+    return judging.Run(Report(findings), {"out-of-bounds-write": outcome})
 
 
 @pytest.mark.parametrize(
@@ -74,30 +81,34 @@ def finished(kind=None, lines_below=2, **outcome):
         (finished("wild-access"), finished(), "missed", "reported as wild-access"),
         (finished("out-of-bounds-write", 1), finished(), "missed", "reported at another line"),
         (finished("out-of-bounds-write"), finished("wild-access"), "false alarm", "the fixed twin got wild-access"),
-        (finished("out-of-bounds-write"), trial.Run(), "false alarm", "the fixed twin failed: it was stopped"),
+        (finished("out-of-bounds-write"), judging.Run(), "false alarm", "the fixed twin failed: it was stopped"),
         (finished(skipped="legal here"), finished(), "skipped", "legal here"),
     ],
 )
 def test_only_the_right_kind_and_line_with_a_silent_twin_is_caught(faulty, fixed, verdict, detail):
-    result = trial.judge("cpu", "out-of-bounds-write", faulty, fixed)
+    result = judging.judge("cpu", "out-of-bounds-write", faulty, fixed)
     assert (result.verdict, result.detail) == (verdict, detail)
 
 
 @pytest.mark.parametrize(
     ("run", "verdict", "detail"),
     [
-        (trial.Run(Report(), {"threads": {"pid": "7"}}), "left alone", ""),
-        (trial.Run(Report([Finding("lost-write", "note", "", pid=7)]), {"threads": {"pid": "7"}}), "left alone", ""),
-        (trial.Run(Report([Finding("wild-access", "error", "", pid=8)]), {"threads": {"pid": "7"}}), "left alone", ""),
+        (judging.Run(Report(), {"threads": {"pid": "7"}}), "left alone", ""),
+        (judging.Run(Report([Finding("lost-write", "note", "", pid=7)]), {"threads": {"pid": "7"}}), "left alone", ""),
         (
-            trial.Run(Report([Finding("wild-access", "error", "", pid=7)]), {"threads": {"pid": "7"}}),
+            judging.Run(Report([Finding("wild-access", "error", "", pid=8)]), {"threads": {"pid": "7"}}),
+            "left alone",
+            "",
+        ),
+        (
+            judging.Run(Report([Finding("wild-access", "error", "", pid=7)]), {"threads": {"pid": "7"}}),
             "false alarm",
             "wild-access by default",
         ),
-        (trial.Run(Report(), {"threads": {"error": "it changed"}}), "disturbed", "it changed by default"),
-        (trial.Run(), "disturbed", "it was stopped by default"),
+        (judging.Run(Report(), {"threads": {"error": "it changed"}}), "disturbed", "it changed by default"),
+        (judging.Run(), "disturbed", "it was stopped by default"),
     ],
 )
 def test_a_correct_program_must_end_in_silence(run, verdict, detail):
-    result = trial.judge_correct("cpu", "threads", {"by default": run})
+    result = judging.judge_correct("cpu", "threads", {"by default": run})
     assert (result.verdict, result.detail, result.failed) == (verdict, detail, bool(detail))

@@ -1,1 +1,1 @@
-"""Plants a bug of each kind on each device, and sees which ones `tensorsan run` names."""
+"""Plants bugs of many kinds on each device, and sees which ones `tensorsan run` names."""

@@ -1,4 +1,4 @@
-"""Plant a bug of each kind on each device here, and show which are caught.
+"""Plant bugs of many kinds on each device here, and show which are caught.
 
 A bug is caught when `tensorsan run` names its kind and line, and says nothing about its fixed twin.
 On a GPU, out-of-bounds-read is tried with --exact. Some correct programs are run too.
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
 
     from tensorsan.finding import Unchecked
     from tensorsan.report.json_format import to_data
-    from tensorsan.selftest import trial
+    from tensorsan.selftest import judging
 
     output = Output(destinations({"json": args.json}, (), json_kind="selftest"), Suppressions())
     stream = output.text_stream(sys.stdout)
@@ -44,20 +44,20 @@ def run(args: argparse.Namespace) -> int:
     def say(line: str = "") -> None:
         write(stream, printable(line) + "\n")
 
-    machine = trial.describe_machine()
+    machine = judging.describe_machine()
     devices = list(dict.fromkeys("cuda:0" if name == "cuda" else name for name in args.device or machine.devices))
     if unknown := [device for device in devices if device not in machine.devices]:
         raise UsageError(f"there is no device {unknown[0]!r} here, only {', '.join(machine.devices)}")
     versions = {"tensorsan": tensorsan.__version__, **machine.versions}
     say(", ".join(f"{name} {version}" for name, version in versions.items()))
 
-    results: list[trial.Result] = []
-    correct: list[trial.Result] = []
+    results: list[judging.Result] = []
+    correct: list[judging.Result] = []
     unchecked: dict[Unchecked, None] = {}
     for device in devices:
         say()
         say(f"{device} ({machine.devices[device]})")
-        of_bugs, of_correct, gaps = trial.try_device(device)
+        of_bugs, of_correct, gaps = judging.try_device(device)
         width = max(21, *(len(result.kind) for result in of_bugs))
         for result in of_bugs + of_correct:
             verdict = result.verdict.upper() if result.failed else result.verdict

@@ -67,7 +67,10 @@ class Run:
 
 
 def kinds_for(device: str) -> list[str]:
-    planted = [kind.name for kind in KINDS.values() if device.partition(":")[0] in kind.devices]
+    """Those that have a plant. The plants import torch, which this process must not, so their source is searched."""
+    source = _plants_source()
+    possible = [kind.name for kind in KINDS.values() if device.partition(":")[0] in kind.devices]
+    planted = [name for name in possible if f"\ndef {name.replace('-', '_')}(" in source]
     return planted + list(_FURTHER_ON_CUDA) * (device != "cpu")
 
 
