@@ -121,7 +121,8 @@ def test_what_a_name_says(symbol, namespace, old_abi):
 def test_demangling_survives_a_name_that_explodes():
     digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
     bomb = "_Z1f1pIiiE" + "".join(f"S_IS{digit}_S{digit}_E" for digit in digits)
-    assert len(mangling.demangle(bomb)) <= len(bomb)
+    before, exploded, after = mangling.demangle_all(["_Z6beforev", bomb, "_Z5afterv"])
+    assert (before, after) == ("before()", "after()") and len(exploded) <= len(bomb)
     assert mangling.demangle("_Znonsense") == "_Znonsense"
     name = "_ZN3c105checkERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
     assert mangling.demangle(name) == "c10::check(std::__cxx11::string const&)"

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 import torch
 
+from tensorsan.libraries import mangling
+
 
 @contextlib.contextmanager
 def launched(enabled: bool) -> Iterator[list[str]]:
@@ -34,8 +36,5 @@ def launched(enabled: bool) -> Iterator[list[str]]:
 
 
 def short_name(kernel: str) -> str:
-    """`index_elementwise_kernel` of `void at::native::index_elementwise_kernel<128, 4>(long)`."""
-    if kernel.startswith(("Memcpy", "Memset")):
-        return kernel
-    bare = kernel.replace("(anonymous namespace)::", "").partition("<")[0].partition("(")[0]
-    return bare.rpartition("::")[2].removeprefix("void ") or kernel
+    """The profiler lists copies too, under names that are not C++."""
+    return kernel if kernel.startswith(("Memcpy", "Memset")) else mangling.unqualified(kernel)

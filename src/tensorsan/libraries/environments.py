@@ -9,9 +9,8 @@ import sysconfig
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from tensorsan.libraries.installed import SITE_NAMES
 from tensorsan.libraries.packages import read_json, read_text
-
-_SITE_NAMES = ("site-packages", "dist-packages")
 
 
 def is_environment(folder: Path) -> bool:
@@ -36,7 +35,7 @@ def foreign_folders(environment: Path) -> list[Path]:
 
 def outside_folders(environment: Path) -> list[Path]:
     """The folders outside an environment from which it also imports."""
-    sites = [site for name in _SITE_NAMES for site in sorted(environment.glob(f"lib*/python*/{name}"))]
+    sites = [site for name in SITE_NAMES for site in sorted(environment.glob(f"lib*/python*/{name}"))]
     lines = (line.partition("=") for line in read_text(environment / "pyvenv.cfg").splitlines())
     settings = {key.strip().lower(): value.strip() for key, _, value in lines}
     inherited = []
@@ -49,14 +48,14 @@ def outside_folders(environment: Path) -> list[Path]:
                 base / "local/lib" / python,
                 base / "lib/python3",
             ]
-            inherited += [parent / name for parent in parents for name in _SITE_NAMES]
+            inherited += [parent / name for parent in parents for name in SITE_NAMES]
     return _folders(inherited + [folder for site in sites + _folders(inherited) for folder in _linked_from(site)])
 
 
 def current_folders() -> list[Path]:
     """Where this Python finds its packages."""
     named = [Path(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    sites = [Path(entry) for entry in sys.path if os.path.basename(entry) in _SITE_NAMES]
+    sites = [Path(entry) for entry in sys.path if os.path.basename(entry) in SITE_NAMES]
     sites = _folders([*sites, Path(sysconfig.get_path("platlib"))])
     prefix = [Path(sys.prefix)] if is_environment(Path(sys.prefix)) else []
     return _folders([*prefix, *sites, *named, *(folder for site in sites for folder in _linked_from(site))])

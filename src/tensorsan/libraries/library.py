@@ -14,6 +14,7 @@ from tensorsan.libraries import search
 from tensorsan.libraries.elf import Elf, Symbols
 from tensorsan.libraries.facts import Facts, gather
 from tensorsan.libraries.fatbin import GpuCode, read_gpu_code
+from tensorsan.libraries.installed import is_installed
 from tensorsan.libraries.packages import Package
 from tensorsan.libraries.sources import Source, Unreadable
 
@@ -47,9 +48,7 @@ class Library:
     @cached_property
     def is_homemade(self) -> bool:
         """Built by the user, as opposed to installed with a package, with Python or with the system."""
-        if re.match(
-            r"/(usr/(local/)?)?(lib|lib64|cuda[^/]*)/|.*/(lib-dynload|site-packages|dist-packages)/", self.path
-        ):
+        if is_installed(self.path):
             return False
         in_conda = os.path.isdir(os.path.join(self.folder, os.pardir, "conda-meta"))
         return not in_conda and self.package is None

@@ -35,7 +35,7 @@ class Plan:
     aliased: bool = False  # Views of one storage stay views of one storage.
     inline: bool = False  # Temporaries get no names.
     frees: bool = False  # Tensors are deleted where the program freed them.
-    unwritten: bool = False  # What came from `empty` comes from `empty`.
+    uninitialized: bool = False  # What came from `empty` comes from `empty`.
     guess: bool = False  # Values that were read only after the call give way to others.
     lender: tuple[Memory, str] | None = None
 
@@ -71,7 +71,7 @@ class _Builder:
                     freed[stale.tensor.memory] = None
                 else:
                     actions.append((step.at - 0.1, functools.partial(self._move, stale)))
-            actions.append((step.at, functools.partial(self._repeat, step)))
+            actions.append((step.at, functools.partial(self._replay, step)))
         actions += [(m.freed_at, functools.partial(self._free, m)) for m in freed if m.freed_at is not None]
         for _, action in sorted(actions, key=lambda pair: pair[0]):
             action()
@@ -88,7 +88,7 @@ class _Builder:
         self.on_memory.setdefault(tensor.memory, []).append((variable, tensor))
         return variable
 
-    def _repeat(self, step: Step) -> None:
+    def _replay(self, step: Step) -> None:
         code = step.code
         if isinstance(code, Call):  # Inputs are named after the parameters that they are given for.
             for name, value in [*zip(code.names, code.args, strict=False), *(code.kwargs if code.names else ())]:
@@ -166,7 +166,7 @@ class _Builder:
         fill, values = _contents(tensor, self.plan.rough, is_shared)
         if self.plan.guess and not tensor.snapshot.exact:
             fill, values = Random() if "float" in tensor.dtype else 0, {}
-        if self.plan.unwritten and tensor.unwritten:
+        if self.plan.uninitialized and tensor.unwritten:
             fill, values = "empty", {}
         fields: dict[str, Any] = {
             "fill": fill,

@@ -5,25 +5,11 @@ from __future__ import annotations
 import functools
 import os
 import re
-import sysconfig
 
+from tensorsan.libraries.installed import SYSTEM_FOLDERS as SYSTEM_FOLDERS
+from tensorsan.libraries.installed import is_installed as is_installed
+from tensorsan.libraries.installed import is_system, site_of
 from tensorsan.repro.code import CTYPES, Call, Code, Module, Shared, dotted, shared
-
-SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", os.path.join(sysconfig.get_path("stdlib"), ""))
-
-
-def site_of(path: str) -> str:
-    """The site-packages folder that holds a file, or nothing."""
-    match = re.match(r"(.*/(?:site|dist)-packages)/", path)
-    return match[1] if match else ""
-
-
-def is_system(path: str) -> bool:
-    return not site_of(path) and path.startswith(SYSTEM_FOLDERS)
-
-
-def is_installed(path: str) -> bool:
-    return bool(site_of(path)) or is_system(path)
 
 
 def package_of(path: str) -> Module | None:

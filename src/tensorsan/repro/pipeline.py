@@ -16,7 +16,7 @@ from tensorsan.repro.code import unknowns
 from tensorsan.repro.destination import Destination
 from tensorsan.repro.oracle import Oracle
 from tensorsan.repro.record import Recording, Request, record
-from tensorsan.repro.reducer import NoScript, NotRepeated, Reducer, code_lines
+from tensorsan.repro.reducer import NoScript, NotReproduced, Reducer, code_lines
 
 MAX_OTHERS = 10
 
@@ -29,18 +29,18 @@ def reproduce(request: Request, where: Destination, seconds: float, anonymous: b
     write(progress.stream, text.render_finding(recording.fault.finding, text.wants_colour(progress.stream)) + "\n")
     try:
         _write_script(request, recording, where, seconds, anonymous, progress)
-    except NotRepeated:
+    except NotReproduced:
         lines = _lines_with_lost_values(recording)
         if not lines:
-            raise NoScript(_why_not_repeated(recording)) from None
+            raise NoScript(_why_not_reproduced(recording)) from None
         progress.say("running the program once more: the fault may need values that were too large to keep")
         again = record(request, lines)
         if again.fault is None or again.fault.finding.identity != recording.fault.finding.identity:
             raise NoScript("the second run did not have the same finding") from None
         try:
             _write_script(request, again, where, seconds, anonymous, progress)
-        except NotRepeated:
-            raise NoScript(_why_not_repeated(again)) from None
+        except NotReproduced:
+            raise NoScript(_why_not_reproduced(again)) from None
 
 
 def _write_script(
@@ -99,7 +99,7 @@ def _lines_with_lost_values(recording: Recording) -> set[int]:
     return {step.site[1] for step in steps if step.site and any(map(is_lost, step.inputs))}
 
 
-def _why_not_repeated(recording: Recording) -> str:
+def _why_not_reproduced(recording: Recording) -> str:
     assert recording.fault
     steps = plans.suspects(recording.tape, recording.fault)
     if not steps:

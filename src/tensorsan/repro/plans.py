@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tensorsan.kinds import KINDS
+from tensorsan.libraries.installed import is_system
 from tensorsan.repro import origins
 from tensorsan.repro.build import LENDERS, Plan
 from tensorsan.repro.code import CTYPES, NUMPY, TORCH, Code, leaves, unknowns
@@ -28,24 +29,26 @@ def suspects(tape: Tape, fault: Fault) -> list[Step]:
     at_line = [step for step in latest if culprit and step.site == (culprit.file, culprit.line)]
     found = list(dict.fromkeys([*running, *at_line, *latest[:1]]))
     if "cause" in fault.event:  # The call that is blamed is over, and was the first on its line to get such values.
-        found = list(dict.fromkeys([*sorted(at_line, key=lambda step: (not _gets_unwritten(step), step.at)), *found]))
+        found = list(
+            dict.fromkeys([*sorted(at_line, key=lambda step: (not _gets_uninitialized(step), step.at)), *found])
+        )
     short = fault.callee.replace("::", ".").rpartition(".")[2].strip("_")
     return sorted(found, key=lambda step: not (short and step.name.rstrip("_").endswith(short)))[:MAX_SUSPECTS]
 
 
-def _gets_unwritten(step: Step) -> bool:
+def _gets_uninitialized(step: Step) -> bool:
     return any(tensor.unwritten for tensor in step.inputs)
 
 
 def plans(tape: Tape, fault: Fault) -> Iterator[Plan]:
     planner = _Planner(tape, fault)
-    frees, unwritten = KINDS[fault.kind].depends_on_frees, fault.kind == "uninitialized-read"
+    frees, uninitialized = KINDS[fault.kind].depends_on_frees, fault.kind == "uninitialized-read"
     inlines = (True, False) if fault.kind == "lost-write" else (False,)
     for chosen in planner.choices():
         steps = planner.completed(chosen)
         for rough, aliased, inline in itertools.product((True, False), (False, True), inlines):
-            yield Plan(steps, rough, aliased, inline, frees, unwritten)
-        yield Plan(steps, True, True, inlines[0], frees, unwritten, guess=True)
+            yield Plan(steps, rough, aliased, inline, frees, uninitialized)
+        yield Plan(steps, True, True, inlines[0], frees, uninitialized, guess=True)
     for step in planner.suspects[:1] if fault.kind in ("use-after-free", "wild-access") else ():
         for tensor, lender in itertools.product(planner.victims(step), LENDERS):
             yield Plan(planner.completed([step]), lender=(tensor.memory, lender))
@@ -55,14 +58,14 @@ class _Planner:
     def __init__(self, tape: Tape, fault: Fault) -> None:
         self.tape, self.fault = tape, fault
         self.suspects = suspects(tape, fault)
-        self.usable = [step for step in tape.steps if self._may_repeat(step)]
+        self.usable = [step for step in tape.steps if self._may_replay(step)]
         self.forward = [step for step in self.usable if step.name not in BACKWARD]
         self.end = max((step.at for step in tape.steps), default=0) + 1
 
-    def _may_repeat(self, step: Step) -> bool:
+    def _may_replay(self, step: Step) -> bool:
         """A native call that gets no tensor may be there for its effect on the world, as `unlink` is."""
         is_nearby = any(step.library == suspect.library for suspect in self.suspects[:1])
-        is_related = step.route == "torch" or step.inputs or (is_nearby and not origins.is_system(step.library))
+        is_related = step.route == "torch" or step.inputs or (is_nearby and not is_system(step.library))
         return bool(is_related) and step.state != "raised" and not unknowns(step.code)
 
     def choices(self) -> Iterator[list[Step]]:
@@ -118,13 +121,13 @@ class _Planner:
         return Step(self.end + delay, "torch", name, Code(template, parts), None)
 
     def _compute_and_read(self) -> Iterator[list[Step]]:
-        """Unwritten memory is a finding only once something that was computed from it is used."""
+        """Uninitialized memory is a finding only once something that was computed from it is used."""
         harms = {(told.frame.file, told.frame.line) for told in self.fault.finding.story if told.role == "harm"}
         used = [step for step in self.usable if step.site in harms][-MAX_SUSPECTS:]
         template = "{}.tolist()" if self.fault.finding.severity == "note" else "print({}.sum().item())"
         if function := re.fullmatch(r"NumPy's ([\w.]+)", self.fault.callee):  # Its calls are not on the tape.
-            for lent in self._lent("array"):
-                array = replace(lent, fate="", tensor=replace(lent.tensor, memory=Memory(), unwritten=True))
+            for borrowed in self._borrowed("array"):
+                array = replace(borrowed, fate="", tensor=replace(borrowed.tensor, memory=Memory(), unwritten=True))
                 for operands in ("{1}", "{1}, 2"):
                     yield [self._after("read", f"print({{0}}.{function[1]}({operands}).sum())", NUMPY, array)]
         for step in self.suspects:
@@ -157,24 +160,26 @@ class _Planner:
     def _save_and_change(self) -> Iterator[list[Step]]:
         """Whatever saved the tensor, a product saves it as well."""
         changes = [(step, tensor) for step in self._at() for tensor in self.victims(step) if step.route != "torch"]
-        for lent in self._lent("array"):
-            changes.append((self._after("write", "{}[...] += 1", lent), lent.tensor))
+        for borrowed in self._borrowed("array"):
+            changes.append((self._after("write", "{}[...] += 1", borrowed), borrowed.tensor))
         for change, tensor in changes[-MAX_SUSPECTS:]:
             loss = Handle()
             product = Code("({} * {}.ones((), requires_grad=True)).sum()", (tensor, TORCH))
             save = Step(change.at - 0.2, "torch", "mul", product, None, results=(loss,))
             yield [save, change, self._after("backward", "{}.backward()", loss, delay=1)]
 
-    def _lent(self, how: str) -> list[Borrowed]:
-        return [lent for lent in self.tape.borrowed if lent.how == how and self._is_hit(lent.tensor)][-1:]
+    def _borrowed(self, how: str) -> list[Borrowed]:
+        return [borrowed for borrowed in self.tape.borrowed if borrowed.how == how and self._is_hit(borrowed.tensor)][
+            -1:
+        ]
 
     def _stale_uses(self) -> Iterator[list[Step]]:
         """For a fault in code that makes no watched call, such as NumPy's."""
         writes = self.fault.event.get("write")
-        for lent in self._lent("array"):
-            yield [self._after("use", "{}[...] = 0" if writes else "print({}.sum())", lent)]
-        for lent in self._lent("address"):
-            byte = Code("{}.c_uint8.from_address({})", (CTYPES, lent))
+        for borrowed in self._borrowed("array"):
+            yield [self._after("use", "{}[...] = 0" if writes else "print({}.sum())", borrowed)]
+        for borrowed in self._borrowed("address"):
+            byte = Code("{}.c_uint8.from_address({})", (CTYPES, borrowed))
             yield [self._after("use", "{}.value = 0" if writes else "print({}.value)", byte)]
 
     def _loads(self) -> Iterator[list[Step]]:

@@ -25,7 +25,7 @@ class Statement:
     value: Any  # An expression, a Buffer or a Delete; or a Module or Shared, to load it just here.
     targets: tuple[Variable | None, ...] = ()
     unpacks: bool = False
-    route: str = ""  # This and the next are those of the step that it repeats.
+    route: str = ""  # This and the next are those of the step that it replays.
     name: str = ""
     inline: bool = False  # Its one result is a temporary in the statement that uses it.
 

@@ -27,7 +27,7 @@ class NoScript(Exception):
     """Says why."""
 
 
-class NotRepeated(NoScript):
+class NotReproduced(NoScript):
     """No plan had the fault."""
 
 
@@ -110,7 +110,7 @@ class Reducer:
             raise (
                 NoScript("the time ran out before any script had the fault; `--time` gives it more")
                 if is_late
-                else NotRepeated
+                else NotReproduced
             )
         plan, found = max(similar, key=lambda pair: pair[1].details == self.details)
         self.details, self._may_raise = found.details, found.then_raises

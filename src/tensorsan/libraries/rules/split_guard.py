@@ -58,7 +58,7 @@ def _is_cub(guard: str) -> bool:
 def _finding(severity: Severity, group: tuple[Library, ...], guards: list[str]) -> Finding:
     guard = guards[0]
     hiders = [library for library in group if guard in library.facts.split_guards]
-    static = mangling.demangle(mangling.guarded_static(guard))
+    static, *others = mangling.demangle_all([mangling.guarded_static(name) for name in guards[:4]])
     several = len({library.group for library in group}) > 1
     notes = [
         f'the static\'s "already initialized" flag is shared, but its value is private in {listed(hiders)}',
@@ -69,8 +69,7 @@ def _finding(severity: Severity, group: tuple[Library, ...], guards: list[str]) 
             "CUB then sees no GPU or plans a launch wrongly, so a kernel is skipped or leaves its buffers;\n"
             "expect negative sizes from torch.where and nonzero, or illegal addresses in sorting and indexing"
         )
-    if len(guards) > 1:
-        others = [mangling.demangle(mangling.guarded_static(other)) for other in guards[1:4]]
+    if others:
         notes.append(f"the same holds for {listed(others + guards[4:])}")
     if severity == "note":
         unique = all(library.facts.guards[guard] == "unique" for library in group)

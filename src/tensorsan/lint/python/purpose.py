@@ -102,7 +102,7 @@ def _of_block(module: Module, block: With | Function | None) -> Purpose:
 
 @remembered
 def _of_receivers(module: Module, function: str) -> Purpose:
-    """Of the calls that a function is handed to."""
+    """Of the calls that a function is passed to."""
     calls = ((load, module.index.parents[load]) for load in module.index.loads.get(function, ()))
     receivers = (call.func for load, call in calls if isinstance(call, ast.Call) and call.func is not load)
     return max((_of_wrapper(module, receiver) for receiver in receivers), default=Purpose.RESULT)

@@ -43,7 +43,7 @@ class Allocation:
 
     node: ast.expr
     cause: Cause
-    kept: bool = False  # Handed to something that may hold on to it.
+    kept: bool = False  # Passed to something that may hold on to it.
     returned: bool = False
     dropped: tuple[ast.AST, str] | None = None  # Where a name last let go of it, and how.
     serial: int = field(default_factory=_serials.__next__)
