@@ -11,6 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from gaps import show_unchecked
+
 HERE = Path(__file__).parent
 SIMULATOR = HERE.parent / "tests" / "cudasim" / "run"
 RUN = [sys.executable, "-m", "tensorsan", "run"]
@@ -23,6 +25,8 @@ def figures(command, *options):
     lines = [line for line in done.stdout.splitlines() if line.startswith("{")]
     if done.returncode or not lines:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+    flags = [word for word in map(str, command) if word.startswith("--")]
+    show_unchecked(" ".join(flags) or "default", done.stderr)
     return json.loads(lines[-1])
 
 

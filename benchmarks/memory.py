@@ -9,6 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from gaps import show_unchecked
+
 TARGET = 1.5
 PROGRAMS = {
     "scalars": "[torch.tensor(i) for i in range(300_000)]",
@@ -29,6 +31,7 @@ print(before, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 def measure(script: Path, *launcher: str) -> tuple[float, float]:
     """The peak and its growth, in MB."""
     done = subprocess.run([sys.executable, *launcher, script], capture_output=True, text=True, check=True)
+    show_unchecked(script.stem, done.stderr)
     before, peak = (int(word) / 1024 for word in done.stdout.split())
     return peak, peak - before
 
@@ -44,7 +47,7 @@ def main() -> None:
     worst = 0.0
     with tempfile.TemporaryDirectory() as folder:
         for name in names:
-            script = Path(folder, "program.py")
+            script = Path(folder, f"{name}.py")
             script.write_text(TEMPLATE.format(PROGRAMS[name]))
             pairs = list(zip(measure(script), measure(script, "-m", "tensorsan", "run"), strict=True))
             cells = [f"{plain:.0f} | {watched:.0f} | {watched / plain:.2f}" for plain, watched in pairs]

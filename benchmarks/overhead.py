@@ -12,8 +12,11 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
+
+from gaps import show_unchecked
 
 WORKLOADS = ["transformer", "convnet", "generate", "raw_pointers", "tiny_mlp"]
 SERVER = str(Path(__file__).with_name("workloads.py"))
@@ -40,10 +43,12 @@ def contenders():
 
 
 class Server:
-    def __init__(self, contender, workload, args):
+    def __init__(self, name, contender, workload, args):
+        self.title = f"{workload}, {name}"
+        self.errors = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         start, environment, anomaly = contender
         command = [*start, SERVER, workload, *map(str, (args.scale, args.threads, args.live, anomaly))]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self.errors, "text": True}
         # Workers that spin after their turn would take time from the next process's.
         self.process = subprocess.Popen(command, env={**os.environ, "GOMP_SPINCOUNT": "30000", **environment}, **pipes)
         self.peak_mb = 0.0
@@ -56,14 +61,18 @@ class Server:
 
     def close(self):
         self.process.communicate()
+        with self.errors:
+            self.errors.seek(0)
+            printed = self.errors.read()
         if self.process.returncode:
-            raise SystemExit(f"{self.process.args} ended with {self.process.returncode}")
+            raise SystemExit(f"{self.process.args} ended with {self.process.returncode}:\n{printed}")
+        show_unchecked(self.title, printed)
 
 
 def measure(workload, chosen, args):
     with contextlib.ExitStack() as stack:
         servers = {
-            name: stack.enter_context(contextlib.closing(Server(c, workload, args))) for name, c in chosen.items()
+            name: stack.enter_context(contextlib.closing(Server(name, c, workload, args))) for name, c in chosen.items()
         }
         for server in servers.values():
             server.turn(2)
