@@ -12,9 +12,9 @@ _HOMES = {
     "Found": "tensorsan.finding",
     "check": "tensorsan.checker.api",
     "contiguous_": "tensorsan.views.dense",
-    "enable": "tensorsan.session",
+    "enable": "tensorsan.session.api",
     "explain": "tensorsan.explainer.explanation",
-    "findings": "tensorsan.session",
+    "findings": "tensorsan.session.api",
     "layout": "tensorsan.views.showing",
     "overlap": "tensorsan.views.sharing",
     "pointers": "tensorsan.views.lending",
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from tensorsan.checker.api import check
     from tensorsan.explainer.explanation import explain
     from tensorsan.finding import Finding, Found
-    from tensorsan.session import enable, findings
+    from tensorsan.session.api import enable, findings
     from tensorsan.views.dense import contiguous_
     from tensorsan.views.lending import pointers
     from tensorsan.views.sharing import overlap
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 def load_ipython_extension(shell: object) -> None:
     """`%load_ext tensorsan` is `enable()`."""
-    from tensorsan.session import enable
+    from tensorsan.session.api import enable
 
     enable()
 

@@ -10,6 +10,12 @@ import sys
 
 from tensorsan import logfile, options
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tensorsan.session.reaction import Session
+
+_session: Session | None = None
+
 
 def boot() -> None:
     if not (run := os.environ.get(options.ENVIRONMENT_VARIABLE)):
@@ -21,7 +27,7 @@ def boot() -> None:
             sys.stderr.write(f"tensorsan: process {os.getpid()} is not watched: {obstacle}\n")
         return
     try:
-        from tensorsan.watch import control, handlers, start
+        from tensorsan.watch import control, start
     except ImportError as error:
         _say_unwatched(log, f"tensorsan's native core does not load there: {error}")
         return
@@ -30,21 +36,23 @@ def boot() -> None:
     from tensorsan.runner import exit_command
 
     chosen = options.decode(run)
-    handlers.register(on_recorded)
     if chosen.prints:
         control.run_at_stop(exit_command.command())
     else:
         control.run_if_log_is_unread(exit_command.command())
     if chosen.record:
         start.after_import("torch", lambda: _begin_capture(chosen.record, log))
-    start.start(log, chosen)
+    start.start(log, chosen, _ask_session)
 
 
-def on_recorded() -> BaseException | None:
+def _ask_session() -> BaseException | None:
     """A session needs many modules, so it is made only once there is something for it to decide."""
-    from tensorsan.session import current
+    global _session
+    if _session is None:
+        from tensorsan.session.reaction import current
 
-    return current().on_recorded()
+        _session = current()
+    return _session.on_recorded()
 
 
 def _begin_capture(settings: str, log: str) -> None:

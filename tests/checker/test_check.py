@@ -143,7 +143,7 @@ def test_numba_may_start_its_threads_after_torch_has_started_its_own(tmp_path):
 
 
 def test_waiting_for_a_thread_of_the_caller_is_no_finding(monkeypatch):
-    monkeypatch.setattr("tensorsan.checker.isolation.IDLE_SECONDS", 0.5)
+    monkeypatch.setattr("tensorsan.checker.sandbox.IDLE_SECONDS", 0.5)
     with concurrent.futures.ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match="forked process"):
         pool.submit(int).result()
         tensorsan.check(lambda x: pool.submit(torch.neg, x).result(), sample())

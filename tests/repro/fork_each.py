@@ -10,7 +10,7 @@ import torch
 from support import build
 
 from tensorsan.repro.aim import Aim
-from tensorsan.watch import handlers
+from tensorsan.watch.handlers import handlers
 
 NAMES = {"ctypes": ctypes, "cffi": cffi, "np": np, "torch": torch}
 NAMES |= {"plain": build.plain(), "bound": build.extension(), "typed": build.cython_module()}

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorsan.checker import gpu
-from tensorsan.checker.attempts import Attempt, Plan
-from tensorsan.checker.examination import Examination
-from tensorsan.checker.isolation import Laboratory, in_child
+from tensorsan.checker.experiments import Experiments
+from tensorsan.checker.replays import Outcome, Plan
 from tensorsan.checker.sample import Sample
+from tensorsan.checker.sandbox import Sandbox, in_child
 from tensorsan.finding import Finding, Found, Frame
 from tensorsan.report import text
-from tensorsan.watch import testing
+from tensorsan.watch import muting
 
 
 def check(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
@@ -32,13 +32,13 @@ def check(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     devices = {tensor.device.type for tensor in sample.tensors}
     if unknown := devices - {"cpu", "cuda"}:
         raise ValueError(f"check() cannot test tensors on {unknown.pop()}")
-    caller = _place(sys._getframe(1))
+    caller = _site(sys._getframe(1))
     outcome: list[Finding] | Exception | str
     if "cuda" in devices:
-        with gpu.laboratory(sample) as attempt:
-            outcome = _examine(sample, lambda: attempt, caller)
+        with gpu.replayer(sample) as replay:
+            outcome = _run_experiments(sample, lambda: replay, caller)
     else:
-        outcome = in_child(lambda: _examine(sample, lambda: Laboratory(sample).attempt, caller))
+        outcome = in_child(lambda: _run_experiments(sample, lambda: Sandbox(sample).replay, caller))
     if isinstance(outcome, str):
         raise RuntimeError(f"tensorsan's own test process {outcome}")
     if isinstance(outcome, Exception):
@@ -47,18 +47,18 @@ def check(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         raise Found(outcome, "\n" + "\n".join(map(text.render_finding, outcome)))
 
 
-def _place(frame: Any) -> Frame:
+def _site(frame: Any) -> Frame:
     file, line = frame.f_code.co_filename, frame.f_lineno
     return Frame(file, line, frame.f_code.co_name, source=linecache.getline(file, line).rstrip("\r\n") or None)
 
 
-def _examine(
-    sample: Sample, set_up: Callable[[], Callable[[Plan], Attempt]], caller: Frame
+def _run_experiments(
+    sample: Sample, set_up: Callable[[], Callable[[Plan], Outcome]], caller: Frame
 ) -> list[Finding] | Exception:
     try:
-        attempt = set_up()
-        with testing.unwatched():  # Comparing results is not under test.
-            outcome = Examination(sample, attempt, caller).run()
+        replay = set_up()
+        with muting.unwatched():  # Comparing results is not under test.
+            outcome = Experiments(sample, replay, caller).run()
     except Exception:
         return RuntimeError(f"tensorsan could not finish the check:\n{traceback.format_exc()}")
     if isinstance(outcome, str):

@@ -17,9 +17,9 @@ class Layout(NamedTuple):
     def code(self, name: str, tensor: Any) -> str:
         """An expression that turns the tensor called `name` into one with this layout."""
         shape = tuple(tensor.shape)
-        # What lies around a view is still a harmless number, index or flag.
-        filler = 77 if tensor.is_floating_point() or tensor.is_complex() else 1
-        fields = {"x": name, "shape": shape, "filler": filler, "last": shape[-1] if shape else 1}
+        # A faulty function reads what lies around the view, so that must be a valid number, index or flag.
+        padding = 77 if tensor.is_floating_point() or tensor.is_complex() else 1
+        fields = {"x": name, "shape": shape, "padding": padding, "last": shape[-1] if shape else 1}
         fields["doubled"] = (*shape[:-1], 2 * shape[-1]) if shape else ()
         fields["padded"] = (*shape[:-1], shape[-1] + 3) if shape else ()
         fields["channels"] = "channels_last" if len(shape) == 4 else "channels_last_3d"
@@ -36,14 +36,14 @@ def _is_wide(tensor: Any) -> bool:
 LAYOUTS = (
     Layout("transposed", lambda t: t.dim() >= 2 and _is_wide(t), "{x}.transpose(0, -1).contiguous().transpose(0, -1)"),
     Layout("transposed", lambda t: t.dim() >= 3 and min(t.shape[-2:]) > 1, "{x}.mT.contiguous().mT"),
-    Layout("sliced", lambda t: t.numel() > 1, "{x}.new_full({doubled}, {filler})[..., ::2].copy_({x})"),
-    Layout("sliced", _is_wide, "{x}.new_full({padded}, {filler})[..., :{last}].copy_({x})"),
-    Layout("offset", lambda t: t.numel() > 0, "{x}.new_full(({longer},), {filler})[16:].view({shape}).copy_({x})"),
+    Layout("sliced", lambda t: t.numel() > 1, "{x}.new_full({doubled}, {padding})[..., ::2].copy_({x})"),
+    Layout("sliced", _is_wide, "{x}.new_full({padded}, {padding})[..., :{last}].copy_({x})"),
+    Layout("offset", lambda t: t.numel() > 0, "{x}.new_full(({longer},), {padding})[16:].view({shape}).copy_({x})"),
     Layout(
         "channels-last", lambda t: t.dim() in (4, 5) and _is_wide(t), "{x}.contiguous(memory_format=torch.{channels})"
     ),
     Layout("expanded", lambda t: t.dim() >= 1 and len(t) > 1, "{x}[:1].clone().expand({shape})", keeps_values=False),
 )
-# What `sum().backward()` hands over.
+# The first is the gradient that `sum().backward()` gives.
 GRADIENT_LAYOUTS = (Layout("expanded", lambda t: t.numel() > 1, "{x}.new_ones(()).expand({shape})", False), *LAYOUTS)
 DENSE = Layout("contiguous", lambda t: True, "{x}.clone(memory_format=torch.contiguous_format)")

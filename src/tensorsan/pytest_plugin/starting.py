@@ -15,7 +15,7 @@ from typing import Any
 
 import pytest
 
-from tensorsan import logfile, session
+from tensorsan import logfile
 from tensorsan.errors import UsageError
 from tensorsan.options import OnError, Options
 from tensorsan.pytest_plugin import restart
@@ -38,6 +38,7 @@ def set_up(config: pytest.Config, given: dict[str, Any]) -> None:
     except UsageError as error:
         raise pytest.UsageError(f"tensorsan: {error}") from None
     from tensorsan.pytest_plugin.watcher import Watcher
+    from tensorsan.session import reaction
     from tensorsan.watch import start
 
     folder = main_folder or earlier_folder or tempfile.mkdtemp(prefix="tensorsan-")
@@ -65,8 +66,9 @@ def set_up(config: pytest.Config, given: dict[str, Any]) -> None:
         _restart_after_crash(config, folder)
     config.pluginmanager.register(watcher, "tensorsan-watcher")
     # Outside a test there is nobody to raise to.
-    start.start(log, start.options().with_choices(given, "tensorsan_").replace(on_error=OnError.SKIP, unbudgeted=True))
-    session.current().suppressions = output.suppressions
+    own = start.options().with_choices(given, "tensorsan_").replace(on_error=OnError.SKIP, unbudgeted=True)
+    start.start(log, own, reaction.on_recorded)
+    reaction.current().suppressions = output.suppressions
 
 
 def _output(config: pytest.Config, given: dict[str, Any], writes_reports: bool) -> Output:

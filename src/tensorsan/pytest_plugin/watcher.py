@@ -34,7 +34,7 @@ class Watcher:
         self.outside: list[Finding] = []
         self.missing: set[str] = set()  # The kinds that the running test has yet to cause.
         self.body_has_ended = False
-        self.diagnosis.news()  # What happened before pytest is not its business.
+        self.diagnosis.news()  # Below `run`, the log may hold findings from before pytest, which fail no test.
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         config = session.config

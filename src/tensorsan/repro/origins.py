@@ -6,9 +6,7 @@ import functools
 import os
 import re
 
-from tensorsan.libraries.installed import SYSTEM_FOLDERS as SYSTEM_FOLDERS
-from tensorsan.libraries.installed import is_installed as is_installed
-from tensorsan.libraries.installed import is_system, site_of
+from tensorsan.libraries.installed import is_installed, is_system, site_of
 from tensorsan.repro.code import CTYPES, Call, Code, Module, Shared, dotted, shared
 
 

@@ -1,4 +1,4 @@
-"""The command that the core runs to print a process's findings when no `tensorsan run` will. See `exit_report`.
+"""The command that the core runs to print a process's findings when no `tensorsan run` will. It runs `exit_report`.
 
 Every watched process loads this module as it starts, so it imports next to nothing.
 """

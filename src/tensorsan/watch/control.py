@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+import tensorsan.watch.gil  # noqa: F401
 from tensorsan.watch import _core
 
 TYPE_CHECKING = False

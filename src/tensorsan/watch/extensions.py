@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 ModuleType = type(sys)
 BuiltinFunction = type(len)
 
-# Their calls are many and either never see a tensor's memory or are trusted with it. Guard pages still apply.
+# These packages' calls are many, and either never see a tensor's memory or are trusted with it. Guards still apply.
 UNWRAPPED = {
     *sys.stdlib_module_names,
     *("tensorsan", "torch", "functorch", "numpy", "numba", "llvmlite", "triton", "_cffi_backend", "cuda", "optree"),
@@ -72,7 +72,7 @@ def _wrap_members(members: dict[str, object], prefix: str, depth: int, seen: set
 
 
 def _wrap(member: object, name: str, depth: int, seen: set[int]) -> None:
-    # Only types are asked, so that no lazy or proxy object is woken.
+    # `isinstance` and attributes can run the code of a lazy or proxy object, so only its type is looked at.
     cls = type(member)
     if cls.__name__ in ("instancemethod", "staticmethod", "classmethod"):
         _wrap(member.__func__, name, depth, seen)  # type: ignore[attr-defined]

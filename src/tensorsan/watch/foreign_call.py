@@ -1,7 +1,8 @@
-"""One call into foreign code, as the core hands it to Python before it runs."""
+"""One call into foreign code, as the core describes it to Python before it runs."""
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,13 +10,13 @@ from typing import Any
 
 from tensorsan.diagnose import words
 from tensorsan.geometry import View
-from tensorsan.watch import _core
+from tensorsan.watch import _core, nested
 from tensorsan.watch.torch import schemas
 
 # On these routes the callee gets only an address, even where Python passed a tensor or an array.
 BARE_ROUTES = ("ctypes", "cffi", "interpreter")
 SHAPE_VECTOR = 16
-MAX_DEPTH = 4
+MAX_DEPTH = 4  # C structures may point at one another, so their walk ends earlier than that of plain containers.
 MAX_ITEMS = 256
 
 
@@ -100,7 +101,7 @@ class ForeignCall:
     def integers(self) -> list[int]:
         """The whole numbers, flags and letters that the callee is given, in order, wherever they are."""
         addresses = {argument.address for argument in self.arguments}
-        found = [number for number in _integers((self.args, self.kwargs), 0) if number not in addresses]
+        found = [number for number in _integers((self.args, self.kwargs)) if number not in addresses]
         for argument in self.arguments:
             view = argument.view
             if view.dtype in ("int32", "int64") and len(view.sizes) == 1 and view.numel <= SHAPE_VECTOR:
@@ -109,7 +110,7 @@ class ForeignCall:
         return found
 
     def unbox(self) -> None:
-        """Makes an operator's call one that Python can repeat. Only in the sandbox."""
+        """Makes an operator's call one that Python can replay. Only in the sandbox."""
         if not self.operator:
             return
         name, overload, address = self.operator
@@ -124,29 +125,29 @@ class ForeignCall:
             argument.object = objects.get(argument.view)
 
 
-def _integers(value: Any, depth: int) -> Iterator[int]:
-    if depth > MAX_DEPTH or value is False:
-        return
-    if isinstance(value, (bytes, str)) and len(value) == 1:
-        yield ord(value)
-    elif isinstance(value, int) or (type(value).__module__ == "numpy" and hasattr(type(value), "bit_count")):
-        yield int(value)
-    elif isinstance(value, dict):
-        if "storage_bytes" not in value:  # Not an operator's tensor.
-            yield from _integers(list(value.values()), depth)
-    else:
-        for part in _parts(value)[:MAX_ITEMS]:
-            yield from _integers(part, depth + 1)
+def _integers(value: Any) -> Iterator[int]:
+    for _, leaf in nested.leaves(value, _items, MAX_DEPTH):
+        is_numpy_integer = type(leaf).__module__ == "numpy" and hasattr(type(leaf), "bit_count")
+        if isinstance(leaf, (bytes, str)) and len(leaf) == 1:
+            yield ord(leaf)
+        elif (isinstance(leaf, int) and leaf is not False) or is_numpy_integer:
+            yield int(leaf)
 
 
-def _parts(value: Any) -> Any:
-    if isinstance(value, (list, tuple)):
-        return value
+def _items(value: Any) -> nested.Items | None:
+    if isinstance(value, dict) and "storage_bytes" in value:  # That is how the core gives an operator's tensor.
+        return None
+    items = nested.items(value) or nested.items(_c_parts(value))
+    return items and itertools.islice(items, MAX_ITEMS)
+
+
+def _c_parts(value: Any) -> list[Any] | None:
+    """What an object of ctypes or cffi holds."""
     if ctypes := sys.modules.get("_ctypes"):
         if isinstance(value, ctypes._SimpleCData):
             return [value.value] if getattr(value, "_type_", "") in "?cbBhHiIlLqQ" else []
         if isinstance(value, ctypes.Array):
-            return value[:SHAPE_VECTOR] if len(value) <= SHAPE_VECTOR else []
+            return list(value[:]) if len(value) <= SHAPE_VECTOR else []
         if isinstance(value, ctypes.Structure):
             return [getattr(value, name) for name, kind, *_ in value._fields_ if getattr(kind, "_type_", "") != "z"]
         if isinstance(value, ctypes._Pointer):
@@ -155,7 +156,7 @@ def _parts(value: Any) -> Any:
             return [value._obj]
     if (cffi := sys.modules.get("_cffi_backend")) and isinstance(value, cffi._CDataBase):
         return _cffi_parts(cffi, value)
-    return []
+    return None
 
 
 def _cffi_parts(cffi: Any, value: Any) -> list[Any]:

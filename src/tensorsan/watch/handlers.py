@@ -1,37 +1,75 @@
-"""The Python functions that the native core calls, by name."""
+"""The Python functions that the native core calls. It finds each as an attribute of `handlers`."""
 
 from __future__ import annotations
-
-import os
-import sys
-
-if "t" in sys.abiflags:
-    # The core relies on the GIL, and so does not declare Py_mod_gil: a free-threaded Python turns the GIL on for it.
-    import warnings
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # Under -W error, Python's notice would end the program.
-        __import__("tensorsan.watch._core")
-    if not vars(sys)["_is_gil_enabled"]():
-        raise ImportError("it needs the GIL, which PYTHON_GIL=0 or -X gil=0 keeps off")
 
 from tensorsan.watch import _core
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from typing import Any, TypeVar
 
-    Handler = TypeVar("Handler", bound=Callable[..., Any])
-
-OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-
-
-def register(handler: Handler) -> Handler:
-    setattr(sys.modules[__name__], handler.__name__, handler)
-    return handler
+    Function = TypeVar("Function", bound=Callable[..., Any])
+    Arguments = tuple[Any, ...]
 
 
-def on_failure(name: str, error: Exception) -> None:
-    """A handler raised. That is our own fault, since the core keeps the program's signals out of handlers."""
-    _core.unchecked(f"what tensorsan's {name} checks", f"it failed with {type(error).__name__}: {error!s:.200}")
+class Handlers:
+    """One module sets each of these, and does so before it turns on the part of the core that calls it."""
+
+    # Set by start.py. What it returns is raised in the program.
+    on_recorded: Callable[[], BaseException | None]
+
+    # Set by libraries.py.
+    describe_load: Callable[[Arguments], tuple[bytes, int] | None]
+    describe_load_error: Callable[[BaseException], bytes]
+
+    # Set by torch/layouts.py.
+    on_probe: Callable[[str, int], None]
+
+    # Set by torch/setup.py.
+    describe_operator: Callable[[str, str], tuple[int, int, int, int, bytes, tuple[str, ...]] | None]
+    on_operator: Callable[[str, str, list[Any]], bool]
+    on_foreign_call: Callable[[str, Arguments, list[dict[str, Any]], bool, bool], None]
+    found_workspace: Callable[[], bool | None]
+    name_foreign_method: Callable[[Any], str | None]
+    on_buffer_borrowed: Callable[[Any, object], None]
+    on_backward: Callable[[Iterable[Any]], None]
+    on_saved_changed: Callable[[int, int, int, bool], int]
+    on_step_raised: Callable[[], None]
+
+    # Set by recording.py.
+    on_call: Callable[[str, str, tuple[Any, Arguments, dict[str, Any]]], object]
+    on_return: Callable[[Any, Any, bool], None]
+    on_stop: Callable[[], None]
+
+    def __init__(self) -> None:
+        # The core sees foreign calls from the start, but until torch is imported there is nothing to inspect.
+        self.on_foreign_call = lambda *_: None
+
+    def on_failure(self, name: str, error: Exception) -> None:
+        """A handler raised. That is our own fault, since the core keeps the program's signals out of handlers."""
+        _core.unchecked(f"what tensorsan's {name} checks", f"it failed with {type(error).__name__}: {error!s:.200}")
+
+
+handlers = Handlers()
+
+
+def call_before(function: Function, handler: Callable[[Arguments], None]) -> Function:
+    """A stand-in for `function` that has no frame of its own, and first calls `handler(args)`."""
+    return _core.around(function, _name_for_core(handler), None)
+
+
+def call_after(function: Function, handler: Callable[[Arguments, Any], None]) -> Function:
+    """The same with `handler(args, result)`, once `function` has returned."""
+    return _core.around(function, None, _name_for_core(handler))
+
+
+def inspect(handler: Callable[[Any, bool], None], value: object) -> None:
+    """Calls `handler(value, others_busy)` as the core would: unwatched, and with no failure reaching the program."""
+    _core.inspect(_name_for_core(handler), value)
+
+
+def _name_for_core(handler: Callable[..., None]) -> str:
+    """The core takes a handler only by its name."""
+    setattr(handlers, handler.__name__, handler)
+    return handler.__name__

@@ -13,7 +13,7 @@ from tensorsan.wire import append_event
 
 
 def _record(file: str, number: int) -> None:
-    with contextlib.suppress(OSError):  # The run is over, and the kernel lives on.
+    with contextlib.suppress(OSError):  # A kernel can outlive its run, and so its log.
         append_event(start.log_path(), "cell", file=file, name=f"In[{number}]", lines=linecache.getlines(file))
 
 

@@ -1,4 +1,4 @@
-"""Has the core record each load of a native library. `checks/loads.py` judges the records."""
+"""Has the core record each load of a native library. `diagnose/loads.py` judges the records."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import atexit
 import os
 import sys
 
-from tensorsan.watch import _core, handlers
+from tensorsan.watch import _core
+from tensorsan.watch.handlers import handlers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ MAX_CAUSES = 8
 
 
 def watch_imports() -> None:
+    handlers.describe_load = describe_load
+    handlers.describe_load_error = describe_load_error
     _core.notice_libraries("start")
     if variable := os.environ.get("LD_LIBRARY_PATH"):
         _core.note("library-path", f'"{os.fsencode(variable[:MAX_TEXT]).hex()}"')
@@ -35,7 +38,6 @@ def watch_cffi(module: Any) -> None:
     module.load_library = _core.around_load(module.load_library)
 
 
-@handlers.register
 def describe_load(args: tuple[Any, ...]) -> tuple[bytes, int] | None:
     """The path and dlopen's flags, from the arguments of any of the three functions above."""
     if not args:
@@ -52,7 +54,6 @@ def describe_load(args: tuple[Any, ...]) -> tuple[bytes, int] | None:
     return os.path.abspath(name) if b"/" in name else name, flags
 
 
-@handlers.register
 def describe_load_error(error: BaseException) -> bytes:
     return _text(error).encode(errors="replace")
 

@@ -1,4 +1,4 @@
-"""Watches the ways in which values leave torch and NumPy, which is where bad ones do harm."""
+"""Watches the ways in which values leave torch and NumPy, which is where uninitialized ones do harm."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _watch_numpy(numpy: Any) -> None:
 
 
 def _end_reproducer() -> None:
-    """A script from `repro` has its finding as its title, and stands for a program that used the result."""
+    """A script from `repro`, known by its title, ends before the result is used. The program went on to use it."""
     title = getattr(sys.modules.get("__main__"), "__doc__", None)
     if type(title) is str and title.partition(" in ")[0] == "uninitialized-read" and title.count(" ") in (0, 2):
         _core.assume_harm()

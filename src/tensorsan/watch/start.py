@@ -7,12 +7,16 @@ import atexit
 import os
 import sys
 
+import tensorsan.watch.gil  # noqa: F401
 from tensorsan.options import OnError, Options
-from tensorsan.watch import _core, control, extensions, handlers, libraries
+from tensorsan.watch import _core, control, extensions, libraries
+from tensorsan.watch.handlers import call_after, handlers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 
 # For each module of the program, the module of ours and the function in it that watch it.
 WATCHERS = {
@@ -50,9 +54,14 @@ def options() -> Options:
     return _options
 
 
-def start(log: str, options: Options) -> None:
-    """Watches this process from now on. A further call, as in a forked child, changes the log and the options."""
+def start(log: str, options: Options, on_recorded: Callable[[], BaseException | None] | None = None) -> None:
+    """Watches this process from now on. A further call, as in a forked child, changes the log and the options.
+
+    Where the options alone cannot say what a finding does, `on_recorded` is called after it, and its result is raised.
+    """
     global _log, _has_started
+    if on_recorded:
+        handlers.on_recorded = on_recorded
     if _has_started:
         move_log(log)
         _configure(options)
@@ -107,7 +116,7 @@ def _start_core(log: str) -> None:
     mappings = os.environ.get("TENSORSAN_MAX_MAPPINGS", "")
     if not _core.start(handlers, os.fsencode(log), markers, int(mappings) if mappings.isdecimal() else -1):
         _core.unchecked("overruns and use after free", "the guarding allocator could not map its memory")
-    for folder in (os.path.dirname(os.__file__), os.path.join(sys.prefix, "bin"), handlers.OWN_FOLDER):
+    for folder in (os.path.dirname(os.__file__), os.path.join(sys.prefix, "bin"), OWN_FOLDER):
         _core.add_runtime_path(os.fsencode(os.path.join(folder, "")))
     _core.note("started", "{}")
     atexit.register(control.check_live_blocks)
@@ -126,11 +135,11 @@ def _configure(options: Options) -> None:
 
 
 def _watch_imports() -> None:
-    """Watches what is imported already, and the rest when it comes. Loading stays the loader's business."""
+    """Watches what is imported already, and the rest when it comes. The hooks only look, and never load."""
     machinery = sys.modules["_frozen_importlib"]
-    machinery._load_unlocked = _core.around(machinery._load_unlocked, None, "on_module_loaded")  # type: ignore[attr-defined]
+    machinery._load_unlocked = call_after(machinery._load_unlocked, on_module_loaded)  # type: ignore[attr-defined]
     # Extensions that are built on the fly are loaded without an import.
-    _imp.exec_dynamic = _core.around(_imp.exec_dynamic, None, "on_extension_loaded")
+    _imp.exec_dynamic = call_after(_imp.exec_dynamic, on_extension_loaded)
     libraries.watch_imports()
     for module in list(sys.modules.values()):
         extensions.watch(module)
@@ -149,14 +158,12 @@ def _watch(name: str, module: object) -> None:
         _after_import.pop(name)()
 
 
-@handlers.register
 def on_module_loaded(args: tuple[object, ...], module: object) -> None:
     name = getattr(args[0], "name", None)
     if name in WATCHERS:
         _watch(name, module)
 
 
-@handlers.register
 def on_extension_loaded(args: tuple[object, ...], result: object) -> None:
     _core.refresh()
     extensions.watch(args[0], _importer())
@@ -168,8 +175,3 @@ def _importer() -> object:
     while frame.f_back and frame.f_code.co_filename.startswith("<frozen importlib"):
         frame = frame.f_back
     return frame.f_globals.get("__name__")
-
-
-@handlers.register
-def on_foreign_call(*args: object) -> None:
-    """Until torch is imported there is nothing to inspect."""

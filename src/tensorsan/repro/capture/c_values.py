@@ -59,8 +59,8 @@ def ctypes_value(value: Any, describe: Describe) -> Any:
         return Call(dotted(CTYPES, "byref"), (describe(value._obj),), fixed=True)
     if isinstance(value, ctypes._SimpleCData):
         is_text = kind._type_ in "zZ"  # Its address may be a tensor's, with no text there.
-        lent = describe(ctypes.c_void_p.from_buffer(value).value) if is_text else None
-        content = describe(value.value) if lent is None or type(lent) is int else lent
+        escaped = describe(ctypes.c_void_p.from_buffer(value).value) if is_text else None
+        content = describe(value.value) if escaped is None or type(escaped) is int else escaped
         return Call(ctypes_type(kind), (content,), fixed=True)
     if isinstance(value, ctypes._CFuncPtr):
         return Unknown("a callback") if value else None
@@ -75,9 +75,9 @@ def ctypes_value(value: Any, describe: Describe) -> Any:
                 target = Code("{}.pointer({})", (CTYPES, describe(owner)))
         return Code("{}.cast({}, {})", (CTYPES, target, ctypes_type(kind)))
     if isinstance(value, (ctypes.Array, ctypes.Structure)) and not value._b_needsfree_:
-        lent = describe(ctypes.addressof(value))
-        if type(lent) is not int:
-            return Code("{}.from_address({})", (ctypes_type(kind), lent))
+        escaped = describe(ctypes.addressof(value))
+        if type(escaped) is not int:
+            return Code("{}.from_address({})", (ctypes_type(kind), escaped))
     if isinstance(value, ctypes.Array) and len(value) <= MAX_ITEMS:
         if kind._type_ is ctypes.c_char:
             return Code(f"{{}}.create_string_buffer({{}}, {len(value)})", (CTYPES, value.raw.rstrip(b"\0")))

@@ -13,6 +13,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tensorsan.libraries import installed
 from tensorsan.repro import origins
 from tensorsan.repro.capture import c_values
 from tensorsan.repro.code import CTYPES, TORCH, Code, Module, Shared, Unknown, dotted
@@ -138,7 +139,7 @@ def of_operator(namespace: str, name: str) -> tuple[tuple[Any, ...], str]:
     torch = sys.modules["torch"]
     home = os.path.dirname(torch.__file__ or "") + "/"
     modules = {vars(m)["__file__"]: m for m in list(sys.modules.values()) if _is_extension(m)}
-    mapped = (file for _, file in _mapped_files() if ".so" in file and not file.startswith(origins.SYSTEM_FOLDERS))
+    mapped = (file for _, file in _mapped_files() if ".so" in file and not file.startswith(installed.SYSTEM_FOLDERS))
     files = dict.fromkeys([*torch.ops.loaded_libraries, *modules, *mapped])
     files = {file: None for file in files if not file.startswith(home) and "/nvidia/" not in file}
     path = next((f for f in sorted(files, key=lambda f: namespace not in f) if _mentions(f, namespace, name)), "")

@@ -6,6 +6,7 @@ It reads a line of JSON for each request, and answers with the fork's exit statu
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import importlib
 import json
@@ -15,27 +16,23 @@ import signal
 import sys
 import types
 
-from tensorsan.watch import control
+from tensorsan.watch import control, forks
 
 
-def _run(path: str) -> None:
-    status = 1
+def _run(path: str, seconds: int) -> None:
+    signal.alarm(seconds)
+    os.setsid()
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
     try:
-        os.setsid()
-        main = sys.modules["__main__"] = types.ModuleType("__main__")
         with open(path, "rb") as file:
             exec(compile(file.read(), path, "exec"), vars(main))
-        status = 0
     finally:
         control.check_live_blocks()
-        os._exit(status)
 
 
 def serve() -> None:
     requests, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    for descriptor in (0, 1):
-        os.dup2(nowhere, descriptor)
+    forks.silence(0, 1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     for line in requests:
@@ -44,16 +41,13 @@ def serve() -> None:
             with contextlib.suppress(Exception):  # The script fails on it by itself.
                 importlib.import_module(name)
         gc.freeze()
-        child = os.fork()
-        if not child:
-            signal.alarm(request["seconds"])
-            _run(request["path"])
+        child = forks.start_child(functools.partial(_run, request["path"], request["seconds"]))
         try:
-            status = os.waitpid(child, 0)[1]
+            status = forks.wait(child)
         finally:
             with contextlib.suppress(OSError):
                 os.killpg(child, signal.SIGKILL)  # With whatever it started.
-        print(os.waitstatus_to_exitcode(status), file=answers)
+        print(status, file=answers)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import textwrap
 import types
 from typing import Any
 
-from tensorsan.repro import origins
+from tensorsan.libraries import installed
 from tensorsan.repro.capture.values import public_name
 from tensorsan.repro.code import Module, Source, Unknown
 
@@ -54,7 +54,7 @@ class _Copier:
         return name
 
     def outer(self, value: Any) -> str:
-        if isinstance(value, types.ModuleType) and origins.is_installed(getattr(value, "__file__", None) or "/lib/"):
+        if isinstance(value, types.ModuleType) and installed.is_installed(getattr(value, "__file__", None) or "/lib/"):
             alias = USUAL_ALIASES.get(value.__name__, "")
             self.modules[Module(value.__name__, alias)] = None
             return alias or value.__name__
@@ -90,8 +90,8 @@ class _Renamer(ast.NodeTransformer):
 @functools.cache
 def of_numba(dispatcher: Any) -> Any:
     function = dispatcher.py_func
-    if installed := public_name(function.__module__, function.__qualname__):
-        return installed
+    if public := public_name(function.__module__, function.__qualname__):
+        return public
     plain, anonymous = _Copier(False), _Copier(True)
     try:
         names = plain.copy(dispatcher), anonymous.copy(dispatcher)

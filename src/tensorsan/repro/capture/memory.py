@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorsan.repro.tape import Borrowed, Memory, Snapshot, Tensor
-from tensorsan.watch import _core
+from tensorsan.watch import recording
 
 # Older snapshots make room for newer ones, except those too small to matter.
 BUDGET_BYTES = 256 << 20
@@ -69,8 +69,8 @@ class Memories:
         while isinstance(root.base, sys.modules["numpy"].ndarray):
             root = root.base
         base = root.__array_interface__["data"][0]
-        if lent := self._borrowed.get(("array", base)) if root.base is not None else None:
-            whole, taken_at = lent.tensor, lent.taken_at
+        if known := self._borrowed.get(("array", base)) if root.base is not None else None:
+            whole, taken_at = known.tensor, known.taken_at
         else:
             extent = root.itemsize + sum((n - 1) * step for n, step in zip(root.shape, root.strides, strict=True))
             whole, taken_at = (
@@ -87,7 +87,7 @@ class Memories:
         )
         return self._as_used(Borrowed("array", view, taken_at), limit)
 
-    def lend(self, how: str, owner: Any) -> None:
+    def note_escape(self, how: str, owner: Any) -> None:
         """Notes that a tensor, a storage or an array gave out its address, or that a tensor gave out an array."""
         torch = sys.modules["torch"]
         if isinstance(owner, torch.Tensor):
@@ -114,16 +114,16 @@ class Memories:
         if exact := self._borrowed.get(("address", number)):
             return self._as_used(exact, limit)
         near = [
-            (number > lent.tensor.base + lent.tensor.storage_bytes - 1, abs(number - start), start, lent)
-            for (how, start), lent in reversed(self._borrowed.items())
-            if how == "address" and 0 <= number - lent.tensor.base <= lent.tensor.storage_bytes
+            (number > known.tensor.base + known.tensor.storage_bytes - 1, abs(number - start), start, known)
+            for (how, start), known in reversed(self._borrowed.items())
+            if how == "address" and 0 <= number - known.tensor.base <= known.tensor.storage_bytes
         ]
         if not near:
             return None
-        *_, start, lent = min(near, key=lambda candidate: candidate[:2])
-        return self._as_used(dataclasses.replace(lent, shift=number - start), limit)
+        *_, start, known = min(near, key=lambda candidate: candidate[:2])
+        return self._as_used(dataclasses.replace(known, shift=number - start), limit)
 
-    def lent(self, limit: int) -> list[Borrowed]:
+    def escaped(self, limit: int) -> list[Borrowed]:
         return [self._as_used(borrowed, limit) for borrowed in list(self._borrowed.values())]
 
     def _as_used(self, borrowed: Borrowed, limit: int) -> Borrowed:
@@ -153,8 +153,7 @@ class Memories:
     def _with_values(self, tensor: Tensor, limit: int) -> Tensor:
         if not limit:
             return tensor
-        block = _core.block_at(tensor.base)
-        tensor.unwritten = bool(block and block[2])
+        tensor.unwritten = recording.may_be_uninitialized(tensor.base)
         snapshot = tensor.snapshot = self._read(tensor, limit)
         snapshot.exact = snapshot.data is not None
         if snapshot.data and len(snapshot.data) > TINY_BYTES:
@@ -172,14 +171,11 @@ class Memories:
             start, end = tensor.offset * tensor.itemsize, min(end, tensor.end * tensor.itemsize)
         if not tensor.base or not 0 <= start < end <= start + limit:
             return Snapshot()
-        if tensor.device != "cpu":
+        data = None
+        if tensor.device == "cpu":
+            data = recording.read_bytes(tensor.base, start, end)
+        else:
             with contextlib.suppress(RuntimeError):  # After a fault, the device may refuse.
                 copy = self._owner(tensor)[start:end].cpu()
-                return Snapshot(start, bytes(_core.memory(copy.data_ptr(), end - start)))
-            return Snapshot()
-        # The memory may be the very thing that is broken.
-        block = _core.block_at(tensor.base)
-        is_guarded = block is not None and tensor.base + end <= block[1]
-        if is_guarded or all(_core.peek(tensor.base + at, 1) for at in (start, end - 1)):
-            return Snapshot(start, bytes(_core.memory(tensor.base + start, end - start)))
-        return Snapshot()
+                data = recording.read_bytes(copy.data_ptr(), 0, end - start)
+        return Snapshot() if data is None else Snapshot(start, data)

@@ -14,16 +14,16 @@ from typing import Any
 
 import torch
 
+from tensorsan.libraries import installed
 from tensorsan.log import read_log
-from tensorsan.repro import origins
 from tensorsan.repro.aim import Aim
-from tensorsan.repro.capture import callees, jit_source, torch_calls, torch_names
+from tensorsan.repro.capture import callees, jit_source, torch_names
 from tensorsan.repro.capture.memory import Memories
 from tensorsan.repro.capture.values import Describer, Handles
 from tensorsan.repro.code import TORCH, Call, Code, Unknown
 from tensorsan.repro.fault import first_fault
 from tensorsan.repro.tape import Site, Step, Tape
-from tensorsan.watch import _core, handlers
+from tensorsan.watch import control, muting, recording, start
 
 KEPT_PER_LINE = 4
 # Values up to these sizes are copied before a call. Larger ones are read at the finding, if they are still there.
@@ -36,7 +36,7 @@ TORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
 
 @functools.cache
 def _is_users(file: str) -> bool:
-    return not (origins.is_installed(file) or file.startswith((handlers.OWN_FOLDER, TORCH_FOLDER, "<frozen ")))
+    return not (installed.is_installed(file) or file.startswith((start.OWN_FOLDER, TORCH_FOLDER, "<frozen ")))
 
 
 def _site() -> Site | None:
@@ -71,7 +71,7 @@ class Recorder:
         return step
 
     def before_torch(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
-        with torch._C.DisableTorchFunction():
+        with recording.without_overrides():
             function, site = torch_names.describe(func), _site()
             describe = self._describer(site, function.is_foreign)
             code = function.call(tuple(map(describe, args)), describe(kwargs))
@@ -82,9 +82,9 @@ class Recorder:
     def on_call(self, route: str, name: str, call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> object:
         function, args, kwargs = call
         owner = getattr(function, "__self__", function)
-        with torch._C.DisableTorchFunction(), contextlib.suppress(Exception):
+        with recording.without_overrides(), contextlib.suppress(Exception):
             if route in ("address", "array"):
-                self.memories.lend(route, owner)
+                self.memories.note_escape(route, owner)
                 return None
             if route == "ctypes" and callees.is_cast(function):
                 return None
@@ -107,7 +107,7 @@ class Recorder:
         step.state = "raised" if raised else "returned"
         if result is not None:
             step.unpacks = isinstance(result, (list, tuple))
-            with torch._C.DisableTorchFunction():
+            with recording.without_overrides():
                 step.results = tuple(self._result(step, item) for item in (result[:64] if step.unpacks else [result]))
         self.look_for_finding()
 
@@ -128,7 +128,7 @@ class Recorder:
                 self.log_size = size
                 events, self.log_read = read_log(self.log, self.log_read)
                 if first_fault((event for event in events.values() if event["pid"] == os.getpid()), self.aim):
-                    _core.stop()
+                    control.stop()
 
     def on_stop(self) -> None:
         """This may be running in a signal handler, on a stack that is too small for the work."""
@@ -143,15 +143,15 @@ class Recorder:
         else:
             saver.join()
 
+    @muting.unwatched()
     def _save(self) -> None:
-        _core.mute(1)
         kept = [*self.first.values(), *self.handles.makers(), *(s for line in list(self.latest.values()) for s in line)]
         steps, room = sorted(set(kept), key=lambda step: step.at), MAX_BYTES
-        with torch._C.DisableTorchFunction():
+        with recording.without_overrides():
             for step in reversed(steps[-32:]):
                 for tensor in step.inputs:
                     room -= self.memories.fill_in(tensor, room)
-            tape = Tape(sys.executable, list(sys.path), steps, self.memories.lent(TORCH_BYTES))
+            tape = Tape(sys.executable, list(sys.path), steps, self.memories.escaped(TORCH_BYTES))
         if (threads := torch.get_num_threads()) != self.first_threads:  # A kernel may split its work by this.
             code = Code(f"{{}}.set_num_threads({threads})", (TORCH,))
             tape.settings.append(Step(0, "torch", "set_num_threads", code, None))
@@ -186,7 +186,5 @@ def begin(settings: str, log: str) -> None:
         Tape(sys.executable, list(sys.path)).save(folder, "empty")  # For a finding that needs no steps.
     except OSError:  # The recording is over.
         return
-    for handler in (recorder.on_call, recorder.on_return, recorder.on_stop):
-        handlers.register(handler)
-    torch_calls.watch(recorder.before_torch, recorder.on_return)
+    recording.listen(recorder, torch_names.UNRECORDED)
     atexit.register(recorder.look_for_finding)

@@ -12,6 +12,7 @@ import torch
 from tensorsan.repro.capture import callees
 from tensorsan.repro.capture.values import public_name
 from tensorsan.repro.code import TORCH, Call, Code, Module, Unknown
+from tensorsan.watch import recording
 from tensorsan.watch.torch.operator_facts import TORCH_NAMESPACES
 
 # They touch no data, or are recorded by the core.
@@ -51,7 +52,7 @@ class Function(NamedTuple):
 @functools.cache
 def describe(function: Any) -> Function:
     name = function.__name__
-    if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+    if recording.is_operator(function):
         return _operator(function)
     if getattr(torch.Tensor, name, None) is function or function.__qualname__.startswith(("Tensor.", "TensorBase.")):
         return Function(name)
@@ -74,17 +75,11 @@ def _operator(operator: Any) -> Function:
     is_foreign = namespace not in TORCH_NAMESPACES
     setup, library = callees.of_operator(namespace, name) if is_foreign else ((), "")
     is_public = all(isinstance(part, Module) for part in setup)
-    parameters = _schema_parameters(f"{namespace}::{name}") if is_public else ()
+    parameters = recording.operator_parameters(f"{namespace}::{name}") if is_public else ()
     return Function(f"{namespace}::{name}", Code(f"{{}}.ops.{path}", (TORCH,), setup), parameters, library, is_foreign)
 
 
 def _parameters(function: Any, name: str) -> tuple[str, ...]:
     if inspect.isfunction(function):
         return function.__code__.co_varnames[: function.__code__.co_argcount]
-    return _schema_parameters(f"aten::{name}")
-
-
-def _schema_parameters(name: str) -> tuple[str, ...]:
-    schemas = torch._C._jit_get_schemas_for_operator(name)
-    longest = max(schemas, key=lambda schema: sum(not a.kwarg_only for a in schema.arguments), default=None)
-    return tuple(argument.name for argument in longest.arguments) if longest else ()
+    return recording.operator_parameters(f"aten::{name}")

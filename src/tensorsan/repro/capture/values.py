@@ -6,6 +6,7 @@ import enum
 import sys
 from typing import Any
 
+from tensorsan.libraries import installed
 from tensorsan.repro import origins
 from tensorsan.repro.capture import c_values
 from tensorsan.repro.capture.memory import LOWEST_ADDRESS, Memories
@@ -148,7 +149,7 @@ def public_name(module_name: object, path: str) -> Code | None:
         return dotted(TORCH if module is sys.modules["torch"] else Module(module.__name__), path)
     return (
         dotted(origins.module(module.__name__, file), path)
-        if origins.is_installed(file) or file.endswith(".so")
+        if installed.is_installed(file) or file.endswith(".so")
         else None
     )
 

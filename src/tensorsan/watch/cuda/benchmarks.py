@@ -1,4 +1,4 @@
-"""Tells the back end when Triton or Inductor times kernels. A wait of ours would decide which of them wins."""
+"""Tells the back end when Triton or Inductor times kernels. Our waits would distort the times, and so the choice."""
 
 from __future__ import annotations
 

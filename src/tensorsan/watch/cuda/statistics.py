@@ -1,4 +1,4 @@
-"""Keeps red zones and quarantined blocks out of what torch says is allocated. Reserved memory stays the real figure."""
+"""Keeps redzones and quarantined blocks out of what torch says is allocated. Reserved memory stays the real figure."""
 
 from __future__ import annotations
 

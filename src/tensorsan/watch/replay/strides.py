@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from tensorsan.diagnose import outside_view, strides
 from tensorsan.diagnose.claim import Claim
-from tensorsan.watch import claims, declared, handlers
+from tensorsan.watch import claims, declared
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import axes, results, trials
 from tensorsan.watch.replay.results import Values
@@ -44,7 +44,6 @@ def examine(call: ForeignCall, max_seconds: float) -> Claim | None:
     return proved
 
 
-@handlers.register
 def found_workspace() -> bool | None:
     """None if the call was not repeated. The core asks this once after each inspection."""
     return _examined.pop(threading.get_ident(), None)

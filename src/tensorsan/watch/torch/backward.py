@@ -6,10 +6,9 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from tensorsan.watch import _core
+from tensorsan.watch import _core, handlers
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import schedule
-from tensorsan.watch.torch import steps  # noqa: F401 (it registers its handlers)
 
 PREFIX = "torch::autograd::CppNode<"
 MAX_NODES = 100_000
@@ -36,7 +35,7 @@ def _before_step(gradients: tuple[Any, ...]) -> None:
     for gradient in gradients:
         if type(gradient) is sys.modules["torch"].Tensor and gradient.is_cuda and _is_strided(gradient):
             gradient.data_ptr()  # Tells the CUDA back end which view this address stands for in a launch.
-    _core.inspect("on_backward_step", gradients)
+    handlers.inspect(on_backward_step, gradients)
 
 
 def _is_strided(tensor: Any) -> bool:

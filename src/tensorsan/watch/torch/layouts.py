@@ -8,7 +8,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tensorsan.watch import _core, handlers
+from tensorsan.watch import _core
+from tensorsan.watch.handlers import handlers
 
 WORD = 8
 INLINE_DIMS = 5
@@ -203,7 +204,6 @@ def _observe(call: Callable[[], object], phase: str, measure: Callable[[int], No
     outcomes: list[UnknownLayout | None] = []
     outermost: list[int] = []
 
-    @handlers.register
     def on_probe(now: str, record: int) -> None:
         outermost[:] = outermost or [record]
         if now == phase and record == outermost[0] and not outcomes:
@@ -213,6 +213,7 @@ def _observe(call: Callable[[], object], phase: str, measure: Callable[[int], No
             except UnknownLayout as error:
                 outcomes.append(error)
 
+    handlers.on_probe = on_probe
     if not _core.observe(_core.OBSERVER_PROBING):
         raise UnknownLayout("no profiler hook")
     try:

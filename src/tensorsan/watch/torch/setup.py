@@ -6,9 +6,11 @@ import os
 import weakref
 from typing import Any
 
-from tensorsan.watch import _core, handlers, inspection, readouts, start
+from tensorsan.watch import _core, inspection, readouts, start
 from tensorsan.watch.cuda import setup as cuda
-from tensorsan.watch.torch import backward, layouts, schemas
+from tensorsan.watch.handlers import handlers
+from tensorsan.watch.replay import strides
+from tensorsan.watch.torch import backward, layouts, schemas, steps
 
 TENSOR_HOOKS = {
     "data_ptr": "data_ptr",
@@ -43,6 +45,7 @@ def watch(torch: Any) -> None:
     if not hasattr(torch, "_C"):  # Some other module of that name.
         return
     if "basics" not in _done:
+        _set_handlers()
         _watch_allocator(torch)
         _done["basics"] = read_tensors(torch)
         _wrap_functions(torch)
@@ -54,6 +57,18 @@ def watch(torch: Any) -> None:
     elif _done["basics"] and "observer" not in _done:
         _done["observer"] = _prepare_observer(torch)
     _core.observe(_core.OBSERVER_ON if _done.get("observer") and not light else _core.OBSERVER_OFF)
+
+
+def _set_handlers() -> None:
+    handlers.describe_operator = schemas.describe_operator
+    handlers.on_operator = schemas.on_operator
+    handlers.on_foreign_call = inspection.on_foreign_call
+    handlers.found_workspace = strides.found_workspace
+    handlers.name_foreign_method = schemas.name_foreign_method
+    handlers.on_buffer_borrowed = on_buffer_borrowed
+    handlers.on_backward = backward.on_backward
+    handlers.on_saved_changed = steps.on_saved_changed
+    handlers.on_step_raised = steps.on_step_raised
 
 
 def read_tensors(torch: Any) -> bool:
@@ -81,13 +96,9 @@ def _wrap_functions(torch: Any) -> None:
         _core.wrap(getattr(torch, name, None) or getattr(torch._C, name, None), hook, f"{name.lstrip('_')}()")
     if switch := getattr(getattr(torch._C._dynamo, "eval_frame", None), "set_eval_frame", None):
         _core.know("frame_hook_switch", switch)
-    handlers.register(inspection.on_foreign_call)
     _core.wrap(vars(torch._C._ImperativeEngine).get("run_backward"), "backward", "backward")
-    handlers.register(backward.on_backward)
-    handlers.register(backward.on_backward_step)
     if hasattr(torch._C.ScriptMethod, "raw_owner"):
         _core.wrap(vars(torch._C.ScriptMethod)["__call__"].__func__, "script_method", "a method of torch.classes")
-        handlers.register(schemas.name_foreign_method)
 
 
 def _keep_custom_operators_in_the_dispatcher(torch: Any) -> None:
@@ -105,8 +116,6 @@ def _prepare_observer(torch: Any) -> bool:
     except layouts.UnknownLayout as error:
         _core.unchecked(OBSERVER_CHECKS, f"torch {torch.__version__}'s operators cannot be observed: {error}")
         return False
-    handlers.register(schemas.describe_operator)
-    handlers.register(schemas.on_operator)
     readouts.watch()
     _keep_custom_operators_in_the_dispatcher(torch)
     if not _core.watch_saved_tensors():
@@ -114,7 +123,6 @@ def _prepare_observer(torch: Any) -> bool:
     return True
 
 
-@handlers.register
 def on_buffer_borrowed(tensor: Any, lender: object) -> None:
     if type(lender).__module__ in ("builtins", "array", "mmap"):
         storage = tensor.untyped_storage()  # The same object for as long as the storage lives.

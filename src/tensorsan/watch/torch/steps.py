@@ -8,7 +8,7 @@ from collections import Counter
 from typing import Any
 
 from tensorsan.geometry import View
-from tensorsan.watch import _core, handlers
+from tensorsan.watch import _core
 from tensorsan.watch.replay import memory
 from tensorsan.watch.replay.sandbox import Child, Inconclusive
 
@@ -20,7 +20,6 @@ _verdicts: dict[int, int] = {}
 _copy: Child | None = None  # Set in a copy.
 
 
-@handlers.register
 def on_saved_changed(key: int, start: int, end: int, others_busy: bool) -> int:
     _changes[key] += 1
     count, last = _changes[key], _verdicts.get(key, UNKNOWN)
@@ -70,7 +69,6 @@ def _finish_with_step(child: Child) -> None:
         child.finish(_give_up)
 
 
-@handlers.register
 def on_step_raised() -> None:
     assert _copy
     _copy.finish(lambda: "raised")

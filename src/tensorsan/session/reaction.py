@@ -1,4 +1,4 @@
-"""Watching from inside a running process: `enable()` and `findings()`."""
+"""What a watched process does about its own findings: it stops, raises, prints or goes on."""
 
 from __future__ import annotations
 
@@ -9,14 +9,13 @@ import threading
 
 from tensorsan import options
 from tensorsan.diagnose.diagnosis import Diagnosis
-from tensorsan.errors import UsageError
-from tensorsan.finding import Finding, Found, Report, merge
+from tensorsan.finding import Finding, Found, Report
 from tensorsan.log import Log
 from tensorsan.options import OnError, Options
 from tensorsan.report import text
-from tensorsan.runner import exit_command
 from tensorsan.runner.command import program_environment
 from tensorsan.suppressions import Suppressions
+from tensorsan.watch import control, start
 from tensorsan.wire import append_event
 
 
@@ -38,8 +37,6 @@ class Session:
     def intact(self) -> Diagnosis:
         """A program that closes all its descriptors, as a daemon does, takes the log with them, and gets a new one."""
         if self.prints and not self.diagnosis.can_read():
-            from tensorsan.watch import start
-
             lost = self.diagnosis
             while (log := Log()).path == lost.path:  # To the core, that path still means the old one.
                 continue
@@ -52,10 +49,20 @@ class Session:
                 os.environ[options.ENVIRONMENT_VARIABLE] = options.encode(log.path, passed_on)
         return self.diagnosis
 
+    def reach_children(self, chosen: Options) -> None:
+        """A forked child is watched as it is. One that starts a new Python learns of the log from its environment."""
+        log = self.intact().path
+        was_reached = _passed_to_children(log)
+        os.environ.update(program_environment(log, chosen).items() - os.environ.items())
+        server = getattr(sys.modules.get("multiprocessing.forkserver"), "_forkserver", None)
+        children = getattr(sys.modules.get("multiprocessing"), "active_children", list)
+        if not was_reached and (getattr(server, "_forkserver_pid", None) or children()):
+            gap = "some worker processes", "they, or their fork server, started before enable()"
+            control.record_unchecked(*gap)
+            _say(f"tensorsan: unchecked: {': '.join(gap)}")
+
     def catch_up(self) -> None:
         """After a notebook's cell: prints its child processes' findings, and lets the next cell show its own."""
-        from tensorsan.watch import control
-
         with self._lock:
             for finding in self._counting(self.intact().news()):
                 self._print(finding)
@@ -72,8 +79,6 @@ class Session:
 
     def react(self, news: list[Finding]) -> Found | None:
         """Decides about the findings that are new or have happened again. What it returns is raised."""
-        from tensorsan.watch import control, start
-
         news, on_error = self._counting(news), start.options().on_error
         errors = [finding for finding in news if finding.severity == "error" and on_error != OnError.SKIP]
         if errors and on_error == OnError.STOP:
@@ -98,13 +103,14 @@ def current() -> Session:
     """The session of this process, which must be watched."""
     global _session
     if _session is None:
-        from tensorsan.watch import handlers, start
-
         _session = Session(start.log_path(), start.options().prints)
-        handlers.register(_session.on_recorded)
         if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
             shell.events.register("post_execute", _session.catch_up)
     return _session
+
+
+def on_recorded() -> Found | None:
+    return current().on_recorded()
 
 
 def _passed_to_children(log: str) -> Options | None:
@@ -113,49 +119,3 @@ def _passed_to_children(log: str) -> Options | None:
     if options.decode_log(value)[0] == log and (found := options.decode(value)).prints:
         return found
     return None
-
-
-def _reach_children(log: str, chosen: Options) -> None:
-    """A forked child is watched as it is. One that starts a new Python learns of the log from its environment."""
-    from tensorsan.watch import control
-
-    was_reached = _passed_to_children(log)
-    os.environ.update(program_environment(log, chosen).items() - os.environ.items())
-    server = getattr(sys.modules.get("multiprocessing.forkserver"), "_forkserver", None)
-    children = getattr(sys.modules.get("multiprocessing"), "active_children", list)
-    if not was_reached and (getattr(server, "_forkserver_pid", None) or children()):
-        gap = "some worker processes", "they, or their fork server, started before enable()"
-        control.record_unchecked(*gap)
-        _say(f"tensorsan: unchecked: {': '.join(gap)}")
-
-
-def enable(light: bool = False, exact: bool = False, **more: object) -> None:
-    """Starts watching this process, and the Pythons that it starts. An error then raises `Found` wherever that is safe.
-
-    The keywords are the options of `tensorsan run`, apart from `--keep-going` and those about the report.
-    Tensors that exist already keep their unguarded memory. Calling it again changes the mode.
-    """
-    if unknown := more.keys() - {name for name, option in options.USER_OPTIONS.items() if option.in_enable}:
-        raise TypeError(f"enable() got an unexpected keyword argument {unknown.pop()!r}")
-    try:
-        from tensorsan.watch import control, start
-    except ImportError as error:
-        raise UsageError(f"watching needs the native core, for Linux on x86-64 or aarch64: {error}") from None
-
-    def choose(base: Options) -> Options:
-        return base.with_choices({"light": light, "exact": exact, **more}).replace(on_error=OnError.RAISE)
-
-    if start.is_watching():
-        start.start(start.log_path(), choose(start.options()))
-    else:
-        control.run_at_stop(exit_command.command())
-        start.start(Log().path, choose(Options(prints=True)))
-    control.record_enabled()
-    if current().prints:
-        _reach_children(current().intact().path, choose(Options(prints=True)))
-
-
-def findings() -> list[Finding]:
-    """What has been found so far, in order of first occurrence."""
-    is_watched = "tensorsan.watch.start" in sys.modules and sys.modules["tensorsan.watch.start"].is_watching()
-    return merge(current().intact().report().findings) if is_watched else []

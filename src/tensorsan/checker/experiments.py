@@ -8,15 +8,16 @@ from typing import Any
 
 import torch
 
-from tensorsan.checker.attempts import UNFINISHED, Attempt, Plan
 from tensorsan.checker.layouts import GRADIENT_LAYOUTS, LAYOUTS
+from tensorsan.checker.replays import UNFINISHED, Outcome, Plan
 from tensorsan.checker.sample import Sample
 from tensorsan.finding import Finding, Frame
 from tensorsan.grammar import counted
 from tensorsan.kinds import KINDS
 from tensorsan.watch.replay import results
 
-SETTLED_KINDS = ("write-outside-view", "strides-ignored", "lost-write")
+# `run` can only suspect these, and gives a note. Here an experiment proves them or rules them out.
+LAYOUT_KINDS = ("write-outside-view", "strides-ignored", "lost-write")
 
 
 def agree(first: Any, second: Any) -> bool:
@@ -27,61 +28,61 @@ def agree(first: Any, second: Any) -> bool:
     return type(first) is type(second) and results.agree(first, second)
 
 
-def _same_forward(first: Attempt, second: Attempt) -> bool:
+def _same_forward(first: Outcome, second: Outcome) -> bool:
     return agree(first.returned, second.returned) and agree(first.arguments, second.arguments)
 
 
-def _failed(attempt: Attempt) -> bool:
-    return bool(attempt.findings or attempt.ended or attempt.unwritten)
+def _failed(outcome: Outcome) -> bool:
+    return bool(outcome.findings or outcome.ended or outcome.uninitialized)
 
 
-class Examination:
-    """`attempt` runs one plan, and must outlive whatever the function does."""
+class Experiments:
+    """`replay` runs one plan. It must return even if the function crashes."""
 
-    def __init__(self, sample: Sample, attempt: Callable[[Plan], Attempt], caller: Frame | None) -> None:
-        self.sample, self._perform, self.caller = sample, attempt, caller
+    def __init__(self, sample: Sample, replay: Callable[[Plan], Outcome], caller: Frame | None) -> None:
+        self.sample, self._replay, self.caller = sample, replay, caller
         self.findings: dict[tuple[object, ...], Finding] = {}
         self.outputs: list[Any] = []
 
-    def attempt(self, plan: Plan) -> Attempt:
-        """Settles notes about layouts: the function must stay inside its arguments, and its results show the rest."""
-        attempt = self._perform(plan)
+    def replay(self, plan: Plan) -> Outcome:
+        """A write outside an argument is always a fault here. Other notes on layouts give way to comparing results."""
+        outcome = self._replay(plan)
         shapes = [tuple(tensor.shape) for tensor in self.sample.tensors]
-        for finding in attempt.findings:
-            is_stray = finding.kind == "write-outside-view" and finding.tensor and finding.tensor.shape in shapes
-            if is_stray and finding.severity == "note":
+        for finding in outcome.findings:
+            is_outside = finding.kind == "write-outside-view" and finding.tensor and finding.tensor.shape in shapes
+            if is_outside and finding.severity == "note":
                 finding.severity = KINDS[finding.kind].severity
                 finding.help = "call `.contiguous()` on it and copy the result back, or write only its elements"
-        attempt.findings = [f for f in attempt.findings if f.severity != "note" or f.kind not in SETTLED_KINDS]
-        return attempt
+        outcome.findings = [f for f in outcome.findings if f.severity != "note" or f.kind not in LAYOUT_KINDS]
+        return outcome
 
     def run(self) -> list[Finding] | str:
         """The findings, or why the function does not work on the sample itself."""
         base = Plan(backward=True)
-        baseline = self.attempt(base)
+        baseline = self.replay(base)
         if baseline.ended == UNFINISHED and not baseline.findings:
             return "it does not finish in a forked process, as happens when it needs threads that were started earlier"
         if baseline.raised or not (baseline.outputs or _failed(baseline)):  # It is not differentiable.
             base = Plan()
-            baseline = self.attempt(base)
+            baseline = self.replay(base)
         if _failed(baseline):
             self.judge(base, baseline, None)
             return list(self.findings.values())
         if baseline.raised:
             return baseline.raised
         self.outputs = baseline.outputs
-        again = self.attempt(dataclasses.replace(base, twice=True))
-        is_repeatable = _same_forward(baseline, again) and agree(baseline.gradients, again.gradients)
+        again = self.replay(dataclasses.replace(base, twice=True))
+        is_deterministic = _same_forward(baseline, again) and agree(baseline.gradients, again.gradients)
         for plan in self.plans(base, baseline):
             reference = baseline
             if not plan.layout.keeps_values:
-                reference = self.attempt(dataclasses.replace(plan, as_reference=True))
-            if not _failed(reference) and not reference.raised:  # Repeated values may break a precondition.
-                self.judge(plan, self.attempt(plan), reference if is_repeatable else None)
+                reference = self.replay(dataclasses.replace(plan, as_reference=True))
+            if not _failed(reference) and not reference.raised:  # Expanded values may break a precondition.
+                self.judge(plan, self.replay(plan), reference if is_deterministic else None)
         self.try_empty(base)
         return list(self.findings.values())
 
-    def plans(self, base: Plan, baseline: Attempt) -> Iterator[Plan]:
+    def plans(self, base: Plan, baseline: Outcome) -> Iterator[Plan]:
         for layout in LAYOUTS:
             # Writing to an expanded tensor has no one right result.
             fitting = [i for i, tensor in enumerate(self.sample.tensors) if layout.applies(tensor)]
@@ -93,7 +94,7 @@ class Examination:
                 yield dataclasses.replace(base, layout=layout, of_gradient=True)
 
     def try_empty(self, base: Plan) -> None:
-        """Which other sizes go with the first is a guess, so only a failure under every guess counts."""
+        """Empties the first tensor. Which other sizes must follow is a guess, so it has to fail under every guess."""
         tensors = self.sample.tensors
         first = next((index for index, tensor in enumerate(tensors) if tensor.dim() and tensor.numel()), None)
         if first is None or {len(tensors[first]), tensors[first].numel()} & self.sample.integers:
@@ -105,30 +106,30 @@ class Examination:
             return
         outcomes = []
         for emptied in dict.fromkeys(map(tuple, (leading, leading[:1], alike))):
-            outcomes.append((plan := dataclasses.replace(base, emptied=emptied), self.attempt(plan)))
+            outcomes.append((plan := dataclasses.replace(base, emptied=emptied), self.replay(plan)))
             if not _failed(outcomes[-1][1]):
                 return
         self.judge(*outcomes[0], None)
 
-    def judge(self, plan: Plan, attempt: Attempt, reference: Attempt | None) -> None:
+    def judge(self, plan: Plan, outcome: Outcome, reference: Outcome | None) -> None:
         name = self.sample.function_name
-        found = list(attempt.findings)
-        if not found and attempt.ended:
-            found = [self.finding("wild-access", f"{name} {attempt.ended}", "run the call below under a debugger")]
-        elif not found and attempt.unwritten:
-            part = counted(attempt.unwritten[1], "element")
+        found = list(outcome.findings)
+        if not found and outcome.ended:
+            found = [self.finding("wild-access", f"{name} {outcome.ended}", "run the call below under a debugger")]
+        elif not found and outcome.uninitialized:
+            part = counted(outcome.uninitialized[1], "element")
             advice = "write every element of the output, or allocate it with `zeros`"
             found = [
                 self.finding("uninitialized-read", f"{name} leaves {part} of a result or gradient unwritten", advice)
             ]
-        elif not found and reference and not attempt.raised:
+        elif not found and reference and not outcome.raised:
             advice = "call `.contiguous()` on it first, or use its strides; `empty_like` keeps an input's strides too"
-            if set(reference.changed) & set(plan.chosen) and not attempt.changed:
+            if set(reference.changed) & set(plan.chosen) and not outcome.changed:
                 advice = "it writes to its own `.contiguous()` copy: have it `copy_` that back"
                 found = [self.finding("lost-write", f"{name} no longer writes to its argument", advice)]
-            elif not _same_forward(reference, attempt):
+            elif not _same_forward(reference, outcome):
                 found = [self.finding("strides-ignored", f"{name} gives another result for the same values", advice)]
-            elif not agree(reference.gradients, attempt.gradients):
+            elif not agree(reference.gradients, outcome.gradients):
                 message = f"the backward of {name} gives another gradient for the same values"
                 found = [self.finding("strides-ignored", message, advice)]
         for finding in found:

@@ -1,4 +1,4 @@
-"""Runs attempts in forked children, under exact guards, so that the caller is neither changed nor ended."""
+"""Runs replays in forked children, under exact guards, so that the caller is neither changed nor ended."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from typing import TypeVar
 
 import torch
 
-from tensorsan.checker.attempts import UNFINISHED, Attempt, Plan, perform
+from tensorsan.checker.replays import UNFINISHED, Outcome, Plan, replay
 from tensorsan.checker.sample import Sample
 from tensorsan.diagnose.diagnosis import findings_since
 from tensorsan.log import Log
 from tensorsan.options import Options
-from tensorsan.watch import control, start, testing
+from tensorsan.watch import control, forks, muting, start
 
-ATTEMPT_SECONDS = 120
+REPLAY_SECONDS = 120
 IDLE_SECONDS = 5
 MAX_LOOKS = 720
 
@@ -32,12 +32,7 @@ Result = TypeVar("Result")
 def in_child(work: Callable[[], Result], seconds: float | None = None) -> Result | str:
     """What `work` returns, or words for how its process ended."""
     reader, writer = Pipe(duplex=False)
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):  # The child must not inherit output that is waiting.
-            stream.flush()
-    child = testing.fork()
-    if child == 0:
-        _serve(work, writer)
+    child = forks.start_child(lambda: _send(work(), writer))
     writer.close()
     data, has_ended = b"", False
     try:
@@ -48,7 +43,7 @@ def in_child(work: Callable[[], Result], seconds: float | None = None) -> Result
         reader.close()
         if not has_ended:
             os.kill(child, signal.SIGKILL)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        status = forks.wait(child)
     if data:
         result: Result = torch.load(io.BytesIO(data), weights_only=False)
         return result
@@ -84,33 +79,28 @@ def _progress(pid: int) -> tuple[float, bool]:
     return used, False
 
 
-def _serve(work: Callable[[], object], writer: Connection) -> None:
-    try:
-        result, buffer = work(), io.BytesIO()
-        torch.save(result, buffer)
-        writer.send_bytes(buffer.getvalue())
-    finally:
-        os._exit(1)
+def _send(result: object, writer: Connection) -> None:
+    buffer = io.BytesIO()
+    torch.save(result, buffer)
+    writer.send_bytes(buffer.getvalue())
 
 
-class Laboratory:
-    """Made in a child of the caller's, which it sets up once for all attempts."""
+class Sandbox:
+    """Sets up the process that makes it, a child of the caller's. Each replay then runs in a fork of that child."""
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
         self.log = Log()
-        nowhere = os.open(os.devnull, os.O_RDWR)
-        for descriptor in range(3):
-            os.dup2(nowhere, descriptor)
+        forks.silence(0, 1, 2)
         sys.stdout = sys.stderr = io.StringIO()
-        faulthandler.disable()  # It may have a descriptor of its own.
-        testing.use_one_thread()
+        faulthandler.disable()  # It may write a crash to its own copy of standard error.
+        forks.use_one_thread()
         control.run_at_stop([])  # The caller's would print the finding, or restart pytest.
         start.start(self.log.path, Options(exact=True, unbudgeted=True, skips_layouts=True))
 
-    def attempt(self, plan: Plan) -> Attempt:
+    def replay(self, plan: Plan) -> Outcome:
         offset = os.stat(self.log.path).st_size
-        outcome = in_child(lambda: perform(self.sample, plan, testing.watched), ATTEMPT_SECONDS)
-        attempt = Attempt(ended=outcome) if isinstance(outcome, str) else outcome
-        attempt.findings = findings_since(self.log.path, offset)
-        return attempt
+        result = in_child(lambda: replay(self.sample, plan, muting.watched), REPLAY_SECONDS)
+        outcome = Outcome(ended=result) if isinstance(result, str) else result
+        outcome.findings = findings_since(self.log.path, offset)
+        return outcome

@@ -1,4 +1,4 @@
-"""One call of the function under test, and what came of it."""
+"""One replay of the function under test: its plan, the call, and its outcome."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from typing import Any
 import torch
 
 from tensorsan.checker.layouts import DENSE, Layout
-from tensorsan.checker.sample import Sample, leaves, tensors_in
+from tensorsan.checker.sample import Sample, tensors_in
 from tensorsan.finding import Finding
-from tensorsan.watch.testing import count_uninitialized
+from tensorsan.watch import nested
+from tensorsan.watch.torch import uninitialized
 
 UNFINISHED = "did not finish"
 
@@ -30,13 +31,13 @@ class Plan:
 
 
 @dataclass
-class Attempt:
+class Outcome:
     returned: list[Any] = field(default_factory=list)  # Dense copies on the CPU, and numbers.
     arguments: list[Any] = field(default_factory=list)  # As the call left them.
     gradients: list[Any] = field(default_factory=list)
     changed: tuple[int, ...] = ()
     outputs: list[Any] = field(default_factory=list)  # Meta tensors like those that backward starts from.
-    unwritten: tuple[int, int] | None = None  # An output, and how many of its elements nothing wrote.
+    uninitialized: tuple[int, int] | None = None  # An output, and how many of its elements are uninitialized.
     raised: str | None = None
     ended: str | None = None  # How the process died.
     findings: list[Finding] = field(default_factory=list)
@@ -83,9 +84,9 @@ def _gradient_for(output: Any, plan: Plan) -> Any:
     return _lay_out(values, plan, plan.of_gradient)
 
 
-def perform(sample: Sample, plan: Plan, watched: Callable[[], AbstractContextManager[None]]) -> Attempt:
-    """Runs wherever a crash can be afforded. `watched` is entered around the function and around its backward."""
-    attempt = Attempt()
+def replay(sample: Sample, plan: Plan, watched: Callable[[], AbstractContextManager[None]]) -> Outcome:
+    """It may crash the process. `watched` is entered around the function and around its backward."""
+    outcome = Outcome()
     with warnings.catch_warnings(), torch.inference_mode(False), torch.enable_grad():
         warnings.simplefilter("ignore")
         try:
@@ -96,22 +97,22 @@ def perform(sample: Sample, plan: Plan, watched: Callable[[], AbstractContextMan
                     result = sample.call(inputs)
             results = tensors_in(result)
             outputs = [tensor for tensor in results if tensor.requires_grad]
-            attempt.returned = [_kept(leaf) for _, leaf in leaves(result, "")]
-            attempt.arguments = [_kept(tensor) for tensor in inputs]
-            attempt.outputs = [torch.empty(output.shape, dtype=output.dtype, device="meta") for output in outputs]
+            outcome.returned = [_kept(leaf) for _, leaf in nested.leaves(result)]
+            outcome.arguments = [_kept(tensor) for tensor in inputs]
+            outcome.outputs = [torch.empty(output.shape, dtype=output.dtype, device="meta") for output in outputs]
             if outputs and (sources := [tensor for tensor in inputs if tensor.requires_grad]):
                 given = [_gradient_for(output, plan) for output in outputs]
                 with watched():
                     gradients = torch.autograd.grad(outputs, sources, given, allow_unused=True)
-                attempt.gradients = [_kept(gradient) for gradient in gradients]
+                outcome.gradients = [_kept(gradient) for gradient in gradients]
                 results += tensors_in(gradients)
         except Exception as error:
-            return Attempt(raised=f"{type(error).__name__}: {error}")
-    counts = [count_uninitialized(tensor) for tensor in results]
-    attempt.unwritten = next(((index, count) for index, count in enumerate(counts) if count), None)
-    pairs = enumerate(zip(before, attempt.arguments, strict=True))
-    attempt.changed = tuple(index for index, (then, now) in pairs if not _same_bits(then, now))
-    return attempt
+            return Outcome(raised=f"{type(error).__name__}: {error}")
+    counts = [uninitialized.count(tensor) for tensor in results]
+    outcome.uninitialized = next(((index, count) for index, count in enumerate(counts) if count), None)
+    pairs = enumerate(zip(before, outcome.arguments, strict=True))
+    outcome.changed = tuple(index for index, (then, now) in pairs if not _same_bits(then, now))
+    return outcome
 
 
 def _same_bits(first: Any, second: Any) -> bool:
