@@ -166,7 +166,7 @@ class _Builder:
         fill, values = _contents(tensor, self.plan.rough, is_shared)
         if self.plan.guess and not tensor.snapshot.exact:
             fill, values = Random() if "float" in tensor.dtype else 0, {}
-        if self.plan.uninitialized and tensor.unwritten:
+        if self.plan.uninitialized and tensor.uninitialized:
             fill, values = "empty", {}
         fields: dict[str, Any] = {
             "fill": fill,

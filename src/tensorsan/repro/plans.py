@@ -37,7 +37,7 @@ def suspects(tape: Tape, fault: Fault) -> list[Step]:
 
 
 def _gets_uninitialized(step: Step) -> bool:
-    return any(tensor.unwritten for tensor in step.inputs)
+    return any(tensor.uninitialized for tensor in step.inputs)
 
 
 def plans(tape: Tape, fault: Fault) -> Iterator[Plan]:
@@ -127,7 +127,7 @@ class _Planner:
         template = "{}.tolist()" if self.fault.finding.severity == "note" else "print({}.sum().item())"
         if function := re.fullmatch(r"NumPy's ([\w.]+)", self.fault.callee):  # Its calls are not on the tape.
             for borrowed in self._borrowed("array"):
-                array = replace(borrowed, fate="", tensor=replace(borrowed.tensor, memory=Memory(), unwritten=True))
+                array = replace(borrowed, fate="", tensor=replace(borrowed.tensor, memory=Memory(), uninitialized=True))
                 for operands in ("{1}", "{1}, 2"):
                     yield [self._after("read", f"print({{0}}.{function[1]}({operands}).sum())", NUMPY, array)]
         for step in self.suspects:

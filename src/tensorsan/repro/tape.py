@@ -45,7 +45,7 @@ class Tensor:
     base: int = 0
     device: str = "cpu"
     requires_grad: bool = False
-    unwritten: bool = False
+    uninitialized: bool = False
     snapshot: Snapshot = field(default_factory=Snapshot)
 
     @property

@@ -153,7 +153,7 @@ class Memories:
     def _with_values(self, tensor: Tensor, limit: int) -> Tensor:
         if not limit:
             return tensor
-        tensor.unwritten = recording.may_be_uninitialized(tensor.base)
+        tensor.uninitialized = recording.may_be_uninitialized(tensor.base)
         snapshot = tensor.snapshot = self._read(tensor, limit)
         snapshot.exact = snapshot.data is not None
         if snapshot.data and len(snapshot.data) > TINY_BYTES:
