@@ -1,22 +1,6 @@
-"""The fault handler where the system tells it less, in other modes, and beside threads that do not stand still."""
+"""The fault handler in other modes, and beside threads that do not stand still."""
 
-import platform
-from pathlib import Path
-
-import pytest
-from support import build
-from support.cases import judge, read_cases, run_cases
 from support.programs import plain, sanitized, write
-
-CASES = Path(__file__).parents[1] / "kinds" / "cases" / "handlers.py"
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the mock is of gVisor's frame on x86-64")
-def test_writes_are_told_from_reads_without_an_error_code():
-    preload = build.build("gvisor_frame.c", "cc", "-ldl")
-    outcomes = run_cases(CASES, environment={"LD_PRELOAD": str(preload)})
-    for case in read_cases(CASES):
-        judge(case, outcomes)
 
 
 def test_a_handler_that_jumps_out_raises_nothing_under_enable(tmp_path):

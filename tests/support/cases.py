@@ -1,152 +1,138 @@
-"""Many small programs for the price of one `import torch`: each case is a function that runs in a forked child.
+"""The one form of a test case: a function whose decorators say all that `tensorsan run` reports about it.
 
-| Decorator | The function | Its run |
-|---|---|---|
-| `@faulty(kind, says, also=kinds)` | takes `fixed` | is named at a `# CULPRIT` line, and has no other fault |
-| `@noted(kind, says)` | may take `fixed` | finishes, with only notes, one of them at such a line |
-| `@legal` | takes nothing | finishes, with no finding at all. So does every fixed run. |
+| Decorator | Says |
+|---|---|
+| `@faulty(kind, says)` | There is this error or warning. The function takes `fixed`, and is then silent. |
+| `@noted(kind, says)` | There is this note. A function that does not take `fixed` is a correct program. |
+| `@legal` | There is no finding at all. |
+| `@unchecked(says)`, `@checked(says)` | An entry under `unchecked` has these words, or none has. |
+| `@alone` | It needs a `tensorsan run` of its own. |
+| `@setups(*names)` | It runs in these of `harness.SETUPS`, in place of its file's `SETUPS` or the default. |
 
-`@unchecked(says)` beside one of these asks for an entry under `unchecked`. Runs that finish may assert their results.
+A case has one decorator for each finding, in the order of their lines, and each such line ends in `# CULPRIT`. `says`
+is in the message, with `...` for any text. Further strings are anywhere in the finding, as in a note or a label.
+
+A file's `DEVICES` says where its cases run, if not on the CPU alone. `on="cuda"` and `# CULPRIT on cuda` hold for one
+device or setup only. A correct run may assert its results, and what it returns must be the same without tensorsan.
 """
 
 import ast
-import json
+import functools
 import os
 import re
-import runpy
-import subprocess
-import sys
-import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-CASE_SECONDS = 120
+from tensorsan.kinds import KINDS
+
+DEVICE = os.environ.get("CASE_DEVICE", "cpu")  # For a running case.
+SKIPPED = 77  # The exit code of a case that this machine cannot run.
 
 
-def faulty(kind, says="", also=(), severity=None):
-    return lambda function: function
+@dataclass(frozen=True)
+class Expected:
+    kind: str
+    severity: str | None  # None for an error or a warning.
+    says: str
+    elsewhere: tuple
+    on: str | None
 
 
-def noted(kind, says=""):
-    return lambda function: function
+@dataclass(eq=False)
+class Case:
+    path: Path
+    name: str
+    lines: range
+    takes_fixed: bool
+    returns: bool
+    devices: tuple
+    setups: tuple
+    culprits: dict  # Each marked line, with its device or setup if it names one.
+    expected: list = field(default_factory=list)
+    is_legal: bool = False
+    unchecked: list = field(default_factory=list)
+    checked: list = field(default_factory=list)
+    alone: bool = False
 
 
-def legal(function):
-    return function
+def _decorator(describe):
+    """`read_cases` applies it to a `Case`. When the file is imported, it leaves the function as it is."""
+
+    def apply(target):
+        if isinstance(target, Case):
+            describe(target)
+        return target
+
+    return apply
+
+
+def _words(says):
+    if not re.search(r"\w", says):
+        raise ValueError("a case must name the words that matter")
+    return says
+
+
+def faulty(kind, says, *elsewhere, severity=None, on=None):
+    expected = Expected(kind, severity or KINDS[kind].severity, _words(says), elsewhere, on)
+    return _decorator(lambda case: case.expected.append(expected))
+
+
+def noted(kind, says, *elsewhere, on=None):
+    return faulty(kind, says, *elsewhere, severity="note", on=on)
+
+
+def documented(kind):
+    """For the example on a kind's page, which shows no message."""
+    return _decorator(lambda case: case.expected.append(Expected(kind, None, "", (), None)))
 
 
 def unchecked(says):
-    return lambda function: function
+    return _decorator(lambda case: case.unchecked.append(_words(says)))
 
 
-@dataclass
-class Case:
-    name: str
-    culprit_lines: set
-    runs: tuple  # The values of `fixed`. A case that does not take it counts as fixed if it is legal.
-    kind: str | None = None
-    says: str = ""
-    also: tuple = ()
-    severity: str | None = None  # If it is not the kind's usual one.
-    is_note: bool = False
-    gap: str | None = None
+def checked(says):
+    return _decorator(lambda case: case.checked.append(_words(says)))
 
 
-class Outcome(tuple):
-    """A run's exit code and its findings. `unchecked` has a line for each thing that it did not check."""
-
-    unchecked = ()
+def setups(*names):
+    return _decorator(lambda case: setattr(case, "setups", names))
 
 
+legal = _decorator(lambda case: setattr(case, "is_legal", True))
+alone = _decorator(lambda case: setattr(case, "alone", True))
+
+_DECORATORS = {"faulty", "noted", "documented", "legal", "unchecked", "checked", "alone", "setups"}
+
+
+def _own_parts(node):
+    """Those that are not in an inner function."""
+    for part in ast.iter_child_nodes(node):
+        if not isinstance(part, ast.FunctionDef):
+            yield part
+            yield from _own_parts(part)
+
+
+@functools.cache
 def read_cases(path):
-    source = Path(path).read_text()
-    marked = {number for number, line in enumerate(source.splitlines(), 1) if line.endswith("# CULPRIT")}
-    for node in ast.parse(source).body:
-        marks = {ast.unparse(getattr(mark, "func", mark)): mark for mark in getattr(node, "decorator_list", [])}
-        if not marks.keys() & {"faulty", "noted", "legal"}:
+    """Without importing the file, which would import torch and load faulty code."""
+    source = path.read_text()
+    nodes = ast.parse(source).body
+    constants = {ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)}
+    devices = ast.literal_eval(constants.get("DEVICES", "['cpu']"))
+    usual_setups = ast.literal_eval(constants.get("SETUPS", "['default']"))
+    marks = {n: re.search(r"# CULPRIT(?: on (\S+))?$", line) for n, line in enumerate(source.splitlines(), 1)}
+    cases = []
+    for node in nodes:
+        ours = [d for d in getattr(node, "decorator_list", []) if ast.unparse(getattr(d, "func", d)) in _DECORATORS]
+        if not ours:
             continue
-        own = {line for line in marked if node.lineno <= line <= node.end_lineno}
-        runs = (False, True) if node.args.args else ("legal" in marks,)
-        mark = marks.get("faulty") or marks.get("noted")
-        args = map(ast.literal_eval, mark.args if mark else [])
-        kwargs = {keyword.arg: ast.literal_eval(keyword.value) for keyword in (mark.keywords if mark else [])}
-        gap = ast.literal_eval(marks["unchecked"].args[0]) if "unchecked" in marks else None
-        yield Case(node.name, own, runs, *args, **kwargs, is_note="noted" in marks, gap=gap)
-
-
-def run_cases(path, modes=(), environment=None):
-    """The `Outcome` of each (name, fixed). `TENSORSAN_CASES`, a regular expression, picks cases by name."""
-    from tensorsan.diagnose.diagnosis import Diagnosis
-    from tensorsan.finding import merge
-    from tensorsan.log import Log
-    from tensorsan.options import Options
-    from tensorsan.runner.command import program_environment
-
-    log = Log()
-    env = {**program_environment(log.path, Options().with_choices(dict.fromkeys(modes, True))), **(environment or {})}
-    env["PYTHONPATH"] += os.pathsep + str(Path(__file__).parents[1])
-    done = subprocess.run([sys.executable, "-m", "support.cases", path], env=env, stdout=subprocess.PIPE, check=True)
-    diagnosis = Diagnosis(log.path)
-    findings = diagnosis.by_offset(is_final=True)
-    outcomes = {}
-    for name, fixed, code, start, end in map(json.loads, done.stdout.splitlines()):
-        own = [event for offset, event in diagnosis.events.items() if start <= offset < end and event["count"]]
-        gaps = [event for event in own if event["type"] == "unchecked"]
-        failures = [event["why"] for event in gaps if "tensorsan's" in event["what"]]
-        assert not failures, (name, failures)
-        outcome = Outcome((code, merge(finding for offset, finding in findings.items() if start <= offset < end)))
-        outcome.unchecked = [f"{event['what']}: {event['why']}" for event in gaps]
-        outcomes[name, fixed] = outcome
-    return outcomes
-
-
-def judge(case, outcomes, stops=True):
-    """Asserts that a case's runs came out as its decorators say."""
-    from tensorsan.kinds import KINDS
-
-    if True in case.runs:
-        assert outcomes[case.name, True] == (0, []), outcomes[case.name, True]
-    if case.gap:
-        gaps = outcomes[case.name, case.runs[0]].unchecked
-        assert any(case.gap in gap for gap in gaps), gaps
-    if not case.kind:
-        return
-    code, findings = outcomes[case.name, False]
-    serious = [finding for finding in findings if finding.severity != "note"]
-    assert not (case.is_note and serious), serious
-    assert findings if case.is_note else serious, ("missed", code, findings, outcomes[case.name, False].unchecked)
-    first, *others = serious or findings
-    assert first.kind == case.kind, first
-    assert case.is_note or first.severity == (case.severity or KINDS[case.kind].severity), first
-    assert first.culprit.line in case.culprit_lines, first
-    assert case.says in first.message, first
-    assert first.help
-    for other in others:
-        assert other.kind in case.also or (other.kind == case.kind and other.culprit.line in case.culprit_lines), other
-    is_error = any(finding.severity == "error" for finding in serious)
-    assert code == (66 if is_error and stops else 0)
-
-
-def _main(path):
-    from tensorsan.watch import _core, start
-
-    functions = runpy.run_path(path)
-    for case in read_cases(path):
-        for fixed in case.runs if re.search(os.environ.get("TENSORSAN_CASES", ""), case.name) else ():
-            before = os.stat(start.log_path()).st_size
-            if (child := os.fork()) == 0:
-                __import__("signal").alarm(CASE_SECONDS)
-                os.dup2(2, 1)
-                try:
-                    functions[case.name](*([fixed] if len(case.runs) == 2 else []))
-                except BaseException:
-                    traceback.print_exc()
-                    os._exit(1)
-                _core.finish()
-                os._exit(0)
-            code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-            print(json.dumps([case.name, fixed, code, before, os.stat(start.log_path()).st_size]), flush=True)
-
-
-if __name__ == "__main__":
-    _main(sys.argv[1])
+        lines = range(node.lineno, node.end_lineno + 1)
+        culprits = {line: marks[line][1] for line in lines if marks[line]}
+        returns = any(isinstance(part, ast.Return) and part.value for part in _own_parts(node))
+        case = Case(path, node.name, lines, bool(node.args.args), returns, devices, usual_setups, culprits)
+        for decorator in ours:
+            eval(ast.unparse(decorator))(case)
+        if case.is_legal == bool(case.expected):
+            raise ValueError(f"{path}: {case.name} must either be legal or have findings")
+        cases.append(case)
+    return cases

@@ -14,17 +14,17 @@ from support.cases import faulty, legal
 lib, ext = build.plain(), build.extension()
 
 
-@faulty("use-after-free", "memory that it has freed")
+@faulty("use-after-free", "bound.blob returned a float32[500] tensor over memory that it has freed")
 def from_blob_over_a_local_vector(fixed):
     ext.blob(500, fixed)  # CULPRIT
 
 
-@faulty("use-after-free", "local variable")
+@faulty("use-after-free", "bound.stack_blob returned ... over a local variable of a function that has returned")
 def from_blob_over_the_stack(fixed):
     ext.stack_blob(fixed)  # CULPRIT
 
 
-@faulty("use-after-free", "native code has freed")
+@faulty("use-after-free", "aten::sum used a float32[64] tensor over memory that native code has freed")
 def from_blob_outlives_its_owner(fixed):
     grid = ext.Grid()
     cells = grid.as_tensor()
@@ -32,7 +32,7 @@ def from_blob_outlives_its_owner(fixed):
     cells.sum()  # CULPRIT
 
 
-@faulty("use-after-free", "native code has freed")
+@faulty("use-after-free", "aten::sum used a float32[32] tensor over memory that native code has freed")
 def buffer_of_a_c_library(fixed):
     address = lib.make_buffer(32)
     x = torch.frombuffer((ctypes.c_float * 32).from_address(address), dtype=torch.float32)
@@ -41,7 +41,7 @@ def buffer_of_a_c_library(fixed):
     x.sum()  # CULPRIT
 
 
-@faulty("use-after-free", "array.array")
+@faulty("use-after-free", "aten::sum used ... over an array.array that has since been resized or closed")
 def array_that_grew(fixed):
     samples = array.array("f", [1] * 300)
     x = torch.frombuffer(samples, dtype=torch.float32)
@@ -50,7 +50,7 @@ def array_that_grew(fixed):
     x.sum()  # CULPRIT
 
 
-@faulty("use-after-free", "mmap")
+@faulty("use-after-free", "aten::sum used ... over a mmap.mmap that has since been resized or closed")
 def mapping_that_was_closed(fixed):
     with mmap.mmap(-1, 4096) as mapping:
         x = torch.frombuffer(mapping, dtype=torch.float32)
@@ -58,7 +58,7 @@ def mapping_that_was_closed(fixed):
     x.sum()  # CULPRIT
 
 
-@faulty("use-after-free", "was moved")
+@faulty("use-after-free", "aten::sum read a float32[16] tensor that was moved")
 def dlpack_after_resize(fixed):
     x = torch.ones(16)
     exported = torch.from_dlpack(x)
@@ -81,19 +81,19 @@ def buffer_changed_in_place():
     assert x.sum() == 10
 
 
-@faulty("bad-metadata", "needs 80 bytes of a 40-byte storage")
+@faulty("bad-metadata", "bound.view_of returned a float32[20] tensor that needs 80 bytes of a 40-byte storage")
 def result_larger_than_its_storage(fixed):
     ext.view_of(torch.ones(10), 10 if fixed else 20)  # CULPRIT
 
 
-@faulty("bad-metadata", "needs 400 bytes of a 200-byte storage")
+@faulty("bad-metadata", "aten::add read a float32[100] tensor that needs 400 bytes of a 200-byte storage")
 def storage_that_shrank(fixed):
     x = torch.ones(100)
     x.untyped_storage().resize_(200)
     (x[:50] if fixed else x).add(1)  # CULPRIT
 
 
-@faulty("bad-metadata", "has been released")
+@faulty("bad-metadata", "bound.fill read a float32[8] tensor whose storage has been released")
 def released_storage_given_to_an_extension(fixed):
     x = torch.ones(8)
     x.untyped_storage().resize_(32 if fixed else 0)
@@ -109,25 +109,25 @@ def released_storage_used_for_its_shape():
     assert x.to(torch.float32) is x and x.contiguous() is x and ext.first_stride(x) == 4
 
 
-@faulty("wild-access", "null pointer")
+@faulty("wild-access", "total read a null pointer")
 def null_pointer(fixed):
     x = torch.ones(4, device="cpu" if fixed else "meta")
     lib.total(x.data_ptr(), 0, 4)  # CULPRIT
 
 
-@faulty("wild-access", "cut to 32 bits")
+@faulty("wild-access", "total read a float32[4] tensor's address cut to 32 bits")
 def truncated_pointer(fixed):
     x = torch.ones(4)
     ctypes.CDLL(build.plain_path()).total(ctypes.c_void_p(x.data_ptr()) if fixed else x.data_ptr(), 0, 4)  # CULPRIT
 
 
-@faulty("wild-access", "read-only")
+@faulty("wild-access", "aten::add_ wrote to a float32[1024] tensor that is read-only")
 def read_only_mapping(fixed):
     mapping = mmap.mmap(-1, 4096, access=mmap.ACCESS_WRITE if fixed else mmap.ACCESS_READ)
     torch.frombuffer(mapping, dtype=torch.float32).add_(1)  # CULPRIT
 
 
-@faulty("wild-access", "mapped file")
+@faulty("wild-access", "aten::sum read a float32[10000] tensor whose mapped file no longer has those bytes")
 def shortened_file(fixed):
     with tempfile.NamedTemporaryFile() as file:
         file.truncate(40_000)
@@ -136,7 +136,7 @@ def shortened_file(fixed):
         x.sum()  # CULPRIT
 
 
-@faulty("use-after-free")
+@faulty("use-after-free", "aten::sum used a float32[300] tensor over memory that native code has freed")
 def memory_of_cffi(fixed):
     ffi = cffi.FFI()
     owner = ffi.new("float[]", 300)
@@ -146,7 +146,7 @@ def memory_of_cffi(fixed):
     x.sum()  # CULPRIT
 
 
-@faulty("use-after-free")
+@faulty("use-after-free", "aten::sum used a float32[400] tensor over memory that native code has freed")
 def memory_of_a_ctypes_array(fixed):
     owner = (ctypes.c_float * 400)()
     x = torch.frombuffer(type(owner).from_address(ctypes.addressof(owner)), dtype=torch.float32)
@@ -155,7 +155,7 @@ def memory_of_a_ctypes_array(fixed):
     x.sum()  # CULPRIT
 
 
-@faulty("use-after-free")
+@faulty("use-after-free", "aten::sum used a float32[400] tensor over memory that native code has freed")
 def freed_from_python(fixed):
     pointer = ctypes.cast(lib.make_buffer(400), ctypes.POINTER(ctypes.c_float))
     x = torch.from_numpy(np.ctypeslib.as_array(pointer, (400,)))
@@ -164,7 +164,7 @@ def freed_from_python(fixed):
     x.sum()  # CULPRIT
 
 
-@faulty("use-after-free", "unmapped")
+@faulty("use-after-free", "total read a float32[100] tensor whose memory has been unmapped")
 def address_of_shared_memory(fixed):
     x = torch.ones(100).share_memory_()
     address = x.data_ptr()
@@ -173,14 +173,14 @@ def address_of_shared_memory(fixed):
     lib.total(address, 0, 100)  # CULPRIT
 
 
-@faulty("bad-metadata", "released")
+@faulty("bad-metadata", "total read a float32[8] tensor whose storage has been released")
 def address_of_a_released_storage(fixed):
     x = torch.ones(8)
     x.untyped_storage().resize_(32 if fixed else 0)
     lib.total(x.data_ptr(), 0, 8)  # CULPRIT
 
 
-@faulty("bad-metadata", "numpy()")
+@faulty("bad-metadata", "numpy() read a float32[8] tensor whose storage has been released")
 def array_of_a_released_storage(fixed):
     x = torch.ones(8)
     x.untyped_storage().resize_(32 if fixed else 0)

@@ -9,7 +9,7 @@ from support.cases import faulty, legal
 build.extension()
 
 
-@faulty("out-of-bounds-write", "bound::fill_")
+@faulty("out-of-bounds-write", "bound::fill_ wrote 52 bytes past the end of a float32[3] tensor")
 def operator_with_an_autograd_kernel_in_python(fixed):
     def below_autograd(keys, *args, **kwargs):
         torch.ops.bound.fill_.default.redispatch(keys & torch._C._after_autograd_keyset, *args, **kwargs)  # CULPRIT
@@ -30,7 +30,7 @@ def quantised_bytes_in_a_float_tensor():
         assert torch.equal(packed.view(torch.int16), codes)
 
 
-@faulty("uninitialized-read", "1 element")
+@faulty("uninitialized-read", "aten::gt computed with a bfloat16[300] tensor with 1 element that nothing has written")
 def one_unwritten_element_among_ordinary_nans(fixed):
     values = torch.tensor([float("nan"), float("inf"), -1.0]).bfloat16().repeat(100)
     out = torch.empty_like(values)
@@ -53,7 +53,7 @@ def gradcheck_nudges_and_restores_a_saved_input():
         assert torch.autograd.gradcheck(torch.sin, torch.rand(size, dtype=torch.float64, requires_grad=True))
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "inferred::doubled changed `_0`, a float32[3] tensor that its schema calls read-only")
 def input_of_an_inferred_schema(fixed):
     library = torch.library.Library("inferred", "DEF")
     library.define("doubled(Tensor _0) -> Tensor")

@@ -85,33 +85,33 @@ def a_hoard_of_arrays_takes_little_memory():
     assert status(1) - before < 40_000 * 550
 
 
-@faulty("out-of-bounds-write", "just past the end of a float32[4] tensor")
+@faulty("out-of-bounds-write", "fill wrote just past the end of a float32[4] tensor")
 def overrun_in_a_hoard(fixed):
     hoard = [torch.zeros(4) for _ in range(HOARD)]
     lib.fill(hoard[-7].data_ptr(), 0, 4 if fixed else 5, 1)  # CULPRIT
 
 
-@faulty("out-of-bounds-write", "before the start")
+@faulty("out-of-bounds-write", "fill wrote 4 bytes before the start of a float32[4] NumPy array")
 def underrun_in_a_hoard_of_arrays(fixed):
     hoard = [np.zeros(4, np.float32) for _ in range(HOARD)]
     lib.fill(hoard[-7].ctypes.data, 0 if fixed else -1, 4, 1)  # CULPRIT
 
 
-@faulty("out-of-bounds-read")
+@faulty("out-of-bounds-read", "total read just past the end of a float32[16] tensor")
 def overread_beside_a_hoard(fixed):
     _hoard = [torch.zeros(4) for _ in range(HOARD)]
     x = torch.ones(16)
     lib.total(x.data_ptr(), 0, 16 if fixed else 17)  # CULPRIT
 
 
-@faulty("use-after-free")
+@faulty("use-after-free", "total read a float32[16] tensor that was freed")
 def use_after_free_beside_a_hoard(fixed):
     _hoard = [torch.zeros(4) for _ in range(HOARD)]
     x = torch.ones(16)
     lib.total((x if fixed else x + 1).data_ptr(), 0, 16)  # CULPRIT
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "fill wrote 45,056 bytes past the end of a float32[64, 1024] tensor")
 def overrun_by_many_rows_among_many_tensors(fixed):
     tables = [torch.zeros(64, 1024) for _ in range(1500)]
     row = 63 if fixed else 75
@@ -150,7 +150,7 @@ def under_a_limit_that_comes_late():
     mmap.mmap(-1, 600 * MB, flags=mmap.MAP_PRIVATE).close()
 
 
-@faulty("out-of-bounds-read")
+@faulty("out-of-bounds-read", "total read just past the end of a float32[16384] tensor")
 def overread_among_many_tensors_under_a_limit(fixed):
     resource.setrlimit(resource.RLIMIT_AS, (status(0) + 2000 * MB, resource.RLIM_INFINITY))
     for _ in range(2):
@@ -159,7 +159,7 @@ def overread_among_many_tensors_under_a_limit(fixed):
     lib.total(rows[-1].data_ptr(), 0, 16_384 if fixed else 16_385)  # CULPRIT
 
 
-@faulty("use-after-free", "native code has freed")
+@faulty("use-after-free", "aten::sum used a float32[32] tensor over memory that native code has freed")
 def first_of_many_borrowed_buffers(fixed):
     addresses = [lib.make_buffer(32) for _ in range(150)]
     tensors = [torch.frombuffer((ctypes.c_float * 32).from_address(a), dtype=torch.float32) for a in addresses]
@@ -167,7 +167,7 @@ def first_of_many_borrowed_buffers(fixed):
     tensors[1 if fixed else 0].sum()  # CULPRIT
 
 
-@faulty("use-after-free", "freed already")
+@faulty("use-after-free", "this line freed a float32[6] tensor that was freed already")
 def double_free(fixed):
     x = torch.zeros(6)
     words = (ctypes.c_size_t * 8).from_address(x.untyped_storage()._cdata)
@@ -213,7 +213,7 @@ def memoryview_that_was_released():
     assert x.sum() == 64
 
 
-@faulty("use-after-free", "native code has freed")
+@faulty("use-after-free", "aten::sum used a float32[32] tensor over memory that native code has freed")
 def library_that_was_loaded_again(fixed):
     for last in (False, False, True):
         owner = ctypes.CDLL(OWNER)

@@ -15,39 +15,41 @@ from torch._inductor.codecache import PyCodeCache
 
 EXTENSION = build.build("my_inductor.c", "cc", build.PYTHON_HEADERS)
 CLEAR = "def clear(x, size):\n    ctypes.memset(x.data_ptr(), 0, size)\n"
-scratch = tempfile.TemporaryDirectory()
 
 
 def generate(source):
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(dir=scratch.name)
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(dir=os.getcwd())
     return PyCodeCache.load(f"import ctypes\n{source}")
 
 
 def project():
-    folder = Path(tempfile.mkdtemp(prefix="torchinductor_", dir=scratch.name))
+    folder = Path(tempfile.mkdtemp(prefix="torchinductor_", dir=os.getcwd()))
     sys.path.insert(0, str(folder))
     return folder
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "memset wrote just past the end of a float32[10] tensor")
 def module_in_the_users_cache_folder(fixed):
     generate(CLEAR).clear(torch.ones(10), 40 if fixed else 44)  # CULPRIT
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "memset wrote just past the end of a float32[10] tensor")
 def launcher_built_from_a_string(fixed):
     module = generate(f"exec({CLEAR!r})\ndef call(x, size):\n    clear(x, size)\n")
     module.call(torch.ones(10), 40 if fixed else 44)  # CULPRIT
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "memset wrote just past the end of a float32[10] tensor")
 def project_in_a_folder_of_that_name(fixed):
-    blank = "\n" * sys._getframe().f_lineno  # Puts the module's call on the next line's number.
-    (project() / "helper.py").write_text(f"{blank}def clear(f, x, size): f(x.data_ptr(), 0, size)")  # CULPRIT
-    importlib.import_module("helper").clear(ctypes.memset, torch.ones(10), 40 if fixed else 44)
+    def clear(x, size):
+        ctypes.memset(x.data_ptr(), 0, size)  # CULPRIT
+
+    copy = shutil.copy(__file__, project())
+    clear.__code__ = clear.__code__.replace(co_filename=copy)
+    clear(torch.ones(10), 40 if fixed else 44)
 
 
-@faulty("out-of-bounds-write", "my_inductor.clear")
+@faulty("out-of-bounds-write", "my_inductor.clear wrote just past the end of a float32[10] tensor")
 def extension_of_that_name(fixed):
     shutil.copy(EXTENSION, project())
     x = torch.ones(10)

@@ -10,6 +10,8 @@ import torch
 from support import kernels
 from support.cases import faulty, legal, unchecked
 
+SETUPS = ["default", "gvisor"]
+
 lib, blas = kernels.load("effects.c"), kernels.load("openblas_like.c")
 JUMPS_OUT, UNPROTECTS, EXITS, RETIRES = range(4)
 
@@ -37,7 +39,7 @@ def handler_that_unprotects_a_tensor():
     assert x.sum() == 7
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "fill_window wrote just past the end of a float32[16] tensor")
 def overrun_after_a_jump(fixed):
     lib.install_handler(JUMPS_OUT)
     lib.is_readable(8)
@@ -45,44 +47,47 @@ def overrun_after_a_jump(fixed):
     lib.fill_window(x.data_ptr(), 0, 16 if fixed else 17)  # CULPRIT
 
 
-@faulty("wild-access", "null pointer")
+@faulty("wild-access", "fill_window wrote to a null pointer", on="default")
+@faulty("wild-access", "fill_window accessed a null pointer", on="gvisor")
 def handler_that_aborts(fixed):
     lib.install_handler(JUMPS_OUT)
     lib.is_readable(8)
     lib.fill_window(None, 0, 0 if fixed else 1)  # CULPRIT
 
 
-@faulty("wild-access", "fill_window")
+@faulty("wild-access", "fill_window wrote to a null pointer", on="default")
+@faulty("wild-access", "fill_window accessed a null pointer", on="gvisor")
 def handler_that_exits(fixed):
     lib.install_handler(EXITS)
     lib.fill_window(None, 0, 0 if fixed else 1)  # CULPRIT
 
 
-@faulty("wild-access", "null pointer")
+@faulty("wild-access", "fill_window wrote to a null pointer", on="default")
+@faulty("wild-access", "fill_window accessed a null pointer", on="gvisor")
 def handler_that_takes_itself_off(fixed):
     lib.install_handler(RETIRES)
     lib.fill_window(None, 0, 0 if fixed else 1)  # CULPRIT
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "fill_on_threads wrote ... past the end of a float32[16] tensor")
 def workers_that_fault_at_once(fixed):
     x = torch.zeros(16)
     lib.fill_on_threads(x.data_ptr(), 16 if fixed else 17, 8)  # CULPRIT
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "slow_increment wrote just past the end of a float32[16] tensor")
 def long_way_from_read_to_write(fixed):
     x = torch.zeros(16)
     lib.slow_increment(x.data_ptr(), 15 if fixed else 16)  # CULPRIT
 
 
-@faulty("out-of-bounds-read")
+@faulty("out-of-bounds-read", "total_if_readable read just past the end of a float32[16] tensor")
 def plain_read(fixed):
     x = torch.zeros(16)
     lib.total_if_readable(os.fsencode(__file__), x.data_ptr(), 16 if fixed else 17)  # CULPRIT
 
 
-@faulty("use-after-free", "wrote")
+@faulty("use-after-free", "NumPy wrote to a float32[16] tensor that was freed")
 def write_to_freed_memory(fixed):
     x = torch.zeros(16)
     address, x = x.data_ptr(), x if fixed else None
@@ -97,26 +102,26 @@ def whole_last_vector():
         assert blas.last_element(x.data_ptr(), n) == 1
 
 
-@faulty("out-of-bounds-read")
+@faulty("out-of-bounds-read", "last_element read just past the end of a float32[9] tensor (argument 1)")
 def count_too_large_for_a_blas(fixed):
     x = torch.ones(9)
     blas.last_element(x.data_ptr(), 9 if fixed else 10)  # CULPRIT
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "double_last_vector wrote just past the end of a float32[256] tensor")
 def blas_that_writes_its_whole_vector_back(fixed):
     x = torch.ones(256)
     blas.double_last_vector(x.data_ptr(), 253 if fixed else 256)  # CULPRIT
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "memset wrote just past the end of a float32[256] tensor")
 def write_after_a_whole_vector(fixed):
     x = torch.ones(256)
     blas.last_element(x.data_ptr(), 256)
     ctypes.memset(x.data_ptr(), 0, 1024 if fixed else 1040)  # CULPRIT
 
 
-@faulty("out-of-bounds-read")
+@faulty("out-of-bounds-read", "string_at read just past the end of a float32[256] tensor")
 def read_after_a_whole_vector(fixed):
     x = torch.ones(256)
     blas.last_element(x.data_ptr(), 256)

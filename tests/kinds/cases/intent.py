@@ -48,26 +48,26 @@ def address_of_an_element():
     lib.fill(ring[4:5].numpy().ctypes.data, 0, 6, 0)
 
 
-@noted("write-outside-view", "past the end")
+@noted("write-outside-view", "memmove wrote past the end of a float32[4] view (argument 1)")
 def address_of_a_row():
     table, rows = torch.zeros(6, 4), torch.ones(3, 4)
     ctypes.memmove(table.numpy()[2].ctypes.data, rows.data_ptr(), rows.nbytes)  # CULPRIT
 
 
-@noted("write-outside-view")
+@noted("write-outside-view", "fill wrote past the end of a float32[4] view (argument 1)")
 def first_parameter_as_the_start_of_a_flat_buffer():
     first, _, last = torch.ones(12).split(4)
     lib.fill(first.data_ptr(), 0, 12, 0)  # CULPRIT
     assert not last.any()
 
 
-@noted("write-outside-view", "both sides")
+@noted("write-outside-view", "wrap wrote on both sides of a float32[8] view (argument 1)")
 def halo_behind_an_address():
     inner = torch.arange(10.0)[1:-1]
     lib.wrap(inner.data_ptr(), len(inner))  # CULPRIT
 
 
-@noted("write-outside-view", "both sides")
+@noted("write-outside-view", "bound.wrap wrote on both sides of a float32[8] view (argument 1)")
 def halo_around_a_tensor():
     grid = torch.arange(10.0)
     for _ in range(4):
@@ -75,7 +75,7 @@ def halo_around_a_tensor():
         ext.wrap(grid[1:-1])  # CULPRIT
 
 
-@noted("write-outside-view", "both sides")
+@noted("write-outside-view", "bound.wrap wrote on both sides of a float32[8] view (argument 1)")
 def halo_that_changes_on_one_side_only():
     grid = torch.zeros(10)
     for _ in range(12):
@@ -83,20 +83,20 @@ def halo_that_changes_on_one_side_only():
         ext.wrap(grid[1:-1])  # CULPRIT
 
 
-@noted("write-outside-view")
+@noted("write-outside-view", "fill wrote outside a float32[3, 5] view (argument 1)")
 def padding_of_pitched_rows():
     rows = matrix(3, 8)[:, :5]
     lib.fill(rows.data_ptr(), 0, 24, 0)  # CULPRIT
 
 
-@faulty("write-outside-view", "outside", severity="warning")
+@faulty("write-outside-view", "memset wrote outside a float32[4] view (argument 1)", severity="warning")
 def column_cleared_through_its_address(fixed):
     column = matrix()[:, 1]
     column = column.clone() if fixed else column
     ctypes.memset(column.data_ptr(), 0, column.nbytes)  # CULPRIT
 
 
-@faulty("write-outside-view", "past the end")
+@faulty("write-outside-view", "fill wrote past the end of a float32[27] view (argument 1)")
 def address_of_an_operators_argument(fixed):
     library = torch.library.Library("intent", "DEF")
     library.define("clear(Tensor(a!) grad) -> ()")
@@ -108,7 +108,7 @@ def address_of_an_operators_argument(fixed):
     torch.ops.intent.clear(torch.ones(100).split([40, 27, 33])[1])
 
 
-@faulty("write-outside-view", "past the end")
+@faulty("write-outside-view", "clear wrote past the end of a float32[6] view (argument 1)")
 def slice_given_to_numba(fixed):
     @numba.njit
     def clear(values, n):
@@ -156,21 +156,21 @@ def workspace_in_an_attribute():
     assert arena[20] == 13
 
 
-@faulty("write-outside-view", "bound::fill_")
+@faulty("write-outside-view", "bound::fill_ wrote past the end of a float32[4] view (argument 1)")
 def operator_overruns_inside_a_workspace(fixed):
     arena = torch.ones(32)
     ext.bind_workspace(arena)
     torch.ops.bound.fill_(arena[4:8], n=4 if fixed else 5)  # CULPRIT
 
 
-@faulty("write-outside-view", "past the end")
+@faulty("write-outside-view", "bound.fill wrote past the end of a float32[8] view (argument 1)")
 def overrun_inside_a_workspace(fixed):
     arena = torch.ones(32)
     ext.bind_workspace(arena)
     ext.fill(arena[:8], 8 if fixed else 9)  # CULPRIT
 
 
-@faulty("write-outside-view", "past the end")
+@faulty("write-outside-view", "bound.fill wrote past the end of a float32[20] view (argument 1)")
 def overrun_in_a_later_epoch(fixed):
     bucket = torch.ones(10, 20)
     for epoch in range(3):
@@ -207,7 +207,7 @@ def operator_on_another_thread_writes_the_neighbour():
     assert table[1].all()
 
 
-@faulty("write-outside-view", "past the end")
+@faulty("write-outside-view", "bound.fill wrote past the end of a float32[20] view (argument 1)")
 def late_overrun_beside_a_busy_thread(fixed):
     bucket, other = torch.ones(200, 20), torch.ones(1000)
     with beside(lambda: other.add_(1)):
@@ -215,14 +215,14 @@ def late_overrun_beside_a_busy_thread(fixed):
             ext.fill(bucket[step], 21 if step == 27 and not fixed else 20)  # CULPRIT
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "bound::scaled changed `x`, a float32[262144] tensor that its schema calls read-only")
 def mutation_beside_a_busy_thread(fixed):
     other = torch.ones(1000)
     with beside(lambda: other.add_(1)):
         (torch.ops.bound.scaled_ if fixed else torch.ops.bound.scaled)(torch.ones(1 << 18))  # CULPRIT
 
 
-@noted("undeclared-mutation", "changed during")
+@noted("undeclared-mutation", "`x`, a float32[4] tensor that the schema calls read-only, changed during bound::scaled")
 def mutation_of_an_array_that_another_thread_could_reach(fixed):
     with beside(lambda: None):
         (torch.ops.bound.scaled_ if fixed else torch.ops.bound.scaled)(torch.from_numpy(np.ones(4, "f")))  # CULPRIT
@@ -234,14 +234,15 @@ def more_views_than_are_followed():
     ext.fill_all(list(torch.zeros(70, 2)), 2)
 
 
-@noted("strides-ignored", "in the order in which it lies")
+@noted("strides-ignored", "apply_by_column takes a transposed float32[3, 3] tensor (argument 1) in the order")
 def square_for_a_column_major_routine():
     a, x, y = by_column(matrix(3, 3)), torch.tensor([1.0, 2, 3]), torch.zeros(3)
     lib.apply_by_column(a.data_ptr(), x.data_ptr(), y.data_ptr(), 3)  # CULPRIT
     assert torch.equal(y, a @ x)
 
 
-@noted("strides-ignored")
+@noted("strides-ignored", "twice takes a transposed float32[6, 4] tensor (argument 1) in the order")
+@noted("strides-ignored", "twice takes a transposed float32[6, 4] tensor (argument 2) in the order")
 def transposed_tensor_staged_and_restored():
     """Up to the first copy, this is a transposed input and a contiguous output bound to an elementwise kernel."""
     x = matrix().t()
@@ -251,31 +252,31 @@ def transposed_tensor_staged_and_restored():
     assert torch.equal(restored, 4 * x)
 
 
-@noted("strides-ignored")
+@noted("strides-ignored", "bound.pack takes a transposed float32[6, 4] tensor (argument 1) in the order")
 def tensor_packed_into_a_flat_buffer():
     x, flat = matrix().t(), torch.zeros(24)
     ext.pack(x, flat)  # CULPRIT
     assert torch.equal(flat.as_strided(x.shape, x.stride()), x)
 
 
-@noted("strides-ignored")
+@noted("strides-ignored", "bound.row_sums takes a transposed float32[4, 4] tensor (argument 1) in the order")
 def square_tensor_with_a_flag():
     x = matrix(4, 4).t()
     assert torch.equal(ext.row_sums(x, True), x.sum(1))  # CULPRIT
 
 
-@faulty("strides-ignored", "transposed")
+@faulty("strides-ignored", "bound.sums_along_rows treats a transposed float32[4, 4] tensor (argument 1)")
 def square_tensor_with_nothing_else(fixed):
     x = matrix(4, 4).t()
     ext.sums_along_rows(x.contiguous() if fixed else x)  # CULPRIT
 
 
-@faulty("strides-ignored", "transposed")
+@faulty("strides-ignored", "bound.row_sums treats a transposed float32[6, 4] tensor (argument 1)")
 def tensor_with_the_wrong_flag(fixed):
     ext.row_sums(matrix().t(), fixed)  # CULPRIT
 
 
-@faulty("strides-ignored")
+@faulty("strides-ignored", "bound.running_sums_into_like treats a transposed float32[6, 4] tensor (argument 1)")
 def rows_read_rightly_and_written_to_empty_like(fixed):
     x = matrix().t()
     ext.running_sums_into_like(x.contiguous() if fixed else x)  # CULPRIT
@@ -291,13 +292,13 @@ def kernels_on_tensors_that_know_the_layout():
     assert torch.equal(ext.row_sums(x, True), x.sum(1))
 
 
-@noted("strides-ignored")
+@noted("strides-ignored", "total takes a transposed float32[3, 10] tensor (argument 1) in the order")
 def two_columns_of_a_column_major_matrix():
     x = by_column(matrix(3, 10))
     assert lib.total(x.data_ptr(), 3, 9) == x[:, 1:3].sum()  # CULPRIT
 
 
-@noted("strides-ignored")
+@noted("strides-ignored", "product takes a transposed float32[4, 4] tensor (argument 1) in the order")
 def product_of_square_transposes_in_reverse_order():
     a, b, out = matrix(4, 4).t(), matrix(4, 4).square().t(), torch.empty(4, 4).t()
     lib.product(b.data_ptr(), a.data_ptr(), out.data_ptr(), 4, 4, 4)  # CULPRIT
@@ -310,13 +311,13 @@ def stencil_on_an_interior():
     lib.smooth(inner.data_ptr(), out.data_ptr(), 5, 6, 8)
 
 
-@noted("strides-ignored", "beside the elements")
+@noted("strides-ignored", "smooth reads memory beside the elements of a strided float32[7, 6] tensor (argument 1)")
 def stencil_on_the_first_rows_of_an_interior():
     inner, out = matrix(9, 8).square()[1:-1, 1:-1], torch.zeros(2, 6)
     lib.smooth(inner.data_ptr(), out.data_ptr(), 2, 6, 8)  # CULPRIT
 
 
-@faulty("strides-ignored", "strided")
+@faulty("strides-ignored", "count_positive treats a strided float32[7, 3] tensor (argument 1)")
 def crop_behind_an_address(fixed):
     crop = matrix(9, 8)[1:-1, 2:5]
     crop = crop.contiguous() if fixed else crop

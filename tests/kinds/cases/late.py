@@ -20,35 +20,35 @@ def steps(fixed):
     return (step == BAD_STEP and not fixed for step in range(STEPS))
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "memset wrote just past the end of a float32[9] tensor (argument 1)")
 def length_in_bytes(fixed):
     for is_bad in steps(fixed):
         x = torch.zeros(9).share_memory_()
         ctypes.memset(x.data_ptr(), 1, 40 if is_bad else 36)  # CULPRIT
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "memset wrote just past the end of a float32[9] tensor (argument 1)")
 def length_in_bytes_that_varies(fixed):
     for step, is_bad in enumerate(steps(fixed)):
         x = torch.zeros(9).share_memory_()
         ctypes.memset(x.data_ptr(), 1, 40 if is_bad else 20 + step % 9)  # CULPRIT
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "memset wrote just past the end of a float32[8] tensor (argument 1)")
 def one_short_tensor_among_many_shapes(fixed):
     for step, is_bad in enumerate(steps(fixed)):
         x = torch.zeros(8 if is_bad else 10 + step).share_memory_()
         ctypes.memset(x.data_ptr(), 1, 36)  # CULPRIT
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "fill_window wrote just past the end of a float32[100] tensor (argument 1)")
 def offset_and_count(fixed):
     x = torch.frombuffer(bytearray(400), dtype=torch.float32)
     for step, is_bad in enumerate(steps(fixed)):
         lib.fill_window(x.data_ptr(), 71 if is_bad else step + 1, 30)  # CULPRIT
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "fill_rows wrote 36 bytes past the end of a float32[100] tensor (argument 1)")
 def rows_and_columns(fixed):
     with tempfile.NamedTemporaryFile() as file:
         x = torch.from_file(file.name, shared=True, size=100)
@@ -56,14 +56,14 @@ def rows_and_columns(fixed):
             lib.fill_rows(x.data_ptr(), 11 if is_bad else 2 + step % 7, 10)  # CULPRIT
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "fill_percent wrote 36 bytes past the end of a float32[1000] tensor (argument 1)")
 def number_that_is_no_size(fixed):
     x = torch.zeros(1000).share_memory_()
     for is_bad in steps(fixed):
         lib.fill_percent(x.data_ptr(), 101 if is_bad else 100)  # CULPRIT
 
 
-@faulty("out-of-bounds-read")
+@faulty("out-of-bounds-read", "pick read just past the end of a float32[10] tensor (argument 1)")
 def index_in_a_shared_tensor(fixed):
     table, out = torch.ones(10), torch.zeros(3)
     for is_bad in steps(fixed):
@@ -71,7 +71,7 @@ def index_in_a_shared_tensor(fixed):
         plain.pick(table.data_ptr(), rows.data_ptr(), out.data_ptr(), 3)  # CULPRIT
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "Painter.paint wrote just past the end of a float64[5] ... (argument 1)")
 def mapped_array(fixed):
     with tempfile.NamedTemporaryFile() as file:
         array = np.lib.format.open_memmap(file.name, "w+", np.float64, (5,))
@@ -79,7 +79,7 @@ def mapped_array(fixed):
             build.cython_module().Painter().paint(array, 6 if is_bad else 5)  # CULPRIT
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "Painter.paint wrote just past the end of a float64[5] ... (argument 1)")
 def array_over_shared_memory(fixed):
     array = np.ndarray(5, np.float64, memoryview(mmap.mmap(-1, 40)))
     for is_bad in steps(fixed):
@@ -100,14 +100,14 @@ def more_lines_than_the_budget_allows():
     exec(source, {"lib": lib, "x": x})
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "fill_as_told wrote just past the end of a float32[9] tensor (argument 1)")
 def length_in_the_data(fixed):
     for is_bad in steps(fixed):
         x = torch.full((9,), 9.0 if is_bad else 8.0).share_memory_()
         lib.fill_as_told(x.data_ptr())  # CULPRIT
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "memset wrote just past the end of ... (argument 1)")
 def address_with_an_offset(fixed):
     for step, is_bad in enumerate(steps(fixed)):
         x = torch.zeros(9).share_memory_()

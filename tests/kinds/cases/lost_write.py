@@ -15,25 +15,25 @@ def clear(tensor):
     tensor.zero_()
 
 
-@faulty("lost-write")
+@faulty("lost-write", "aten::fill_ wrote to a copy that nothing reads")
 def chained_assignment(fixed):
     x = torch.ones(4, 3)
     x[slice(2) if fixed else x[:, 0] > 0][0] = 5  # CULPRIT
 
 
-@faulty("lost-write")
+@faulty("lost-write", "aten::copy_ wrote to a copy that nothing reads")
 def chained_augmented_assignment(fixed):
     x = torch.ones(4, 3)
     x[slice(2) if fixed else ROWS][:, 1] += 5  # CULPRIT
 
 
-@faulty("lost-write")
+@faulty("lost-write", "aten::fill_ wrote to a copy that nothing reads")
 def reshape_of_a_transposed_tensor(fixed):
     x = torch.ones(4, 3)
     (x if fixed else x.t()).reshape(-1)[::4] = 0  # CULPRIT
 
 
-@faulty("lost-write")
+@faulty("lost-write", "aten::fill_ wrote to a copy that nothing reads")
 def named_copy(fixed):
     x = torch.ones(4, 3)
 
@@ -44,19 +44,19 @@ def named_copy(fixed):
     prune()
 
 
-@faulty("lost-write")
+@faulty("lost-write", "aten::normal_ wrote to a copy that nothing reads")
 def initialiser(fixed):
     weight = torch.ones(4, 3)
     torch.nn.init.normal_(weight[:2] if fixed else weight[ROWS])  # CULPRIT
 
 
-@faulty("lost-write")
+@faulty("lost-write", "aten::add wrote to a copy that nothing reads")
 def out_argument(fixed):
     x = torch.zeros(4, 3)
     torch.add(torch.ones(2, 3), 1, out=x[:2] if fixed else x[[0, 2]])  # CULPRIT
 
 
-@noted("lost-write")
+@noted("lost-write", "native code wrote to a copy that nothing read")
 def through_an_address(fixed):
     x = torch.zeros(4, 3)
 
@@ -69,13 +69,16 @@ def through_an_address(fixed):
     paint()
 
 
-@faulty("lost-write", "bound::fill_")
+@faulty("lost-write", "bound::fill_ wrote to a copy that nothing reads")
 def in_an_operator(fixed):
     x = torch.zeros(4, 3)
     torch.ops.bound.fill_(x[:2] if fixed else x[ROWS], n=6)  # CULPRIT
 
 
-@faulty("lost-write", "leaves a transposed")
+@faulty(
+    "lost-write",
+    "bound.negate_copy_ leaves a transposed float32[3, 4] tensor (argument 1) unchanged",
+)
 def copy_made_by_the_kernel(fixed):
     (ext.negate_ if fixed else ext.negate_copy_)(torch.ones(4, 3).t())  # CULPRIT
 
@@ -126,13 +129,13 @@ def copy_used_as_scratch_space():
     del column
 
 
-@faulty("lost-write", "NumPy")
+@faulty("lost-write", "an assignment through NumPy wrote to a copy that nothing reads")
 def assignment_to_the_array_of_a_copy(fixed):
     x = torch.ones(4, 5).t()
     (x if fixed else x.contiguous()).numpy()[0] = 0  # CULPRIT
 
 
-@faulty("lost-write")
+@faulty("lost-write", "aten::add_ wrote to a copy that nothing reads")
 def original_read_and_then_dropped_first(fixed):
     def step():
         x = torch.ones(4, 5).t()
@@ -153,7 +156,7 @@ def array_of_a_copy_that_is_changed_and_used():
         assert array.sum() == 5
 
 
-@noted("lost-write")
+@noted("lost-write", "aten::sub_ wrote to a copy that nothing read")
 def early_return_before_the_use():
     def centred_sum(x, gives_up):
         chosen = x[x > 0]
@@ -166,7 +169,7 @@ def early_return_before_the_use():
     assert centred_sum(x, True) == centred_sum(x, False)
 
 
-@noted("lost-write")
+@noted("lost-write", "aten::sub_ wrote to a copy that nothing read")
 def helper_that_gives_up_on_a_temporary():
     def centred_sum(chosen, gives_up):
         chosen -= 1  # CULPRIT
@@ -176,7 +179,7 @@ def helper_that_gives_up_on_a_temporary():
     centred_sum(x[x > 0], True)
 
 
-@noted("lost-write")
+@noted("lost-write", "aten::mul_ wrote to a copy that nothing read")
 def copy_that_only_a_debug_branch_reads():
     x, debug = torch.ones(4, 3), False
 
@@ -188,7 +191,7 @@ def copy_that_only_a_debug_branch_reads():
     step()
 
 
-@noted("lost-write")
+@noted("lost-write", "native code wrote to a copy that nothing read")
 def named_copy_that_native_code_sorts_for_itself():
     x = torch.tensor([[3.0, 0], [1, 0], [2, 0]])
 
@@ -199,7 +202,10 @@ def named_copy_that_native_code_sorts_for_itself():
     step()
 
 
-@noted("lost-write", "leaves a strided")
+@noted(
+    "lost-write",
+    "bound.median leaves a strided float32[3] tensor (argument 1) unchanged",
+)
 def kernel_that_sorts_its_argument_if_it_can():
     assert ext.median(torch.tensor([[3.0, 0], [1, 0], [2, 0]])[:, 0]) == 2  # CULPRIT
 

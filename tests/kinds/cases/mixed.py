@@ -18,19 +18,19 @@ def image(*shape):
     return torch.rand(*shape, generator=torch.Generator().manual_seed(1)) + 1
 
 
-@faulty("uninitialized-read", "NumPy")
+@faulty("uninitialized-read", "a reduction in NumPy ... a float32[50] tensor with 2 elements that nothing has written")
 def unwritten_tensor_summed_in_numpy(fixed):
     out = torch.empty(50)
     lib.fill(out.data_ptr(), 0, 50 if fixed else 48, 1)
     out.numpy().sum()  # CULPRIT
 
 
-@faulty("uninitialized-read", "tolist()")
+@faulty("uninitialized-read", "tolist() read out a float32[3] tensor that nothing has written")
 def unwritten_tensor_listed(fixed):
     (torch.ones if fixed else torch.empty)(3).tolist()  # CULPRIT
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::amax ... a float16[17, 8] tensor with 8 elements that nothing has written")
 def ring_buffer_read_one_too_far(fixed):
     history = torch.empty(64, 8, dtype=torch.float16)
     for step in range(20):
@@ -38,7 +38,7 @@ def ring_buffer_read_one_too_far(fixed):
         history[: step + (1 if fixed or step < 15 else 2)].amax(0).tolist()  # CULPRIT
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::add_ computed with a float32[6] tensor with 3 elements that nothing has written")
 def gradient_half_written(fixed):
     class Square(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: x * x)
@@ -50,14 +50,14 @@ def gradient_half_written(fixed):
     weight.sum().item()
 
 
-@faulty("bad-metadata", "tolist()")
+@faulty("bad-metadata", "tolist() read a float32[4] tensor whose storage has been released")
 def released_storage_listed(fixed):
     x = image(4)
     x.untyped_storage().resize_(16 if fixed else 0)
     x.tolist()  # CULPRIT
 
 
-@faulty("bad-metadata")
+@faulty("bad-metadata", "read a float32[4, 4] tensor whose storage has been released")
 def parameter_released_before_backward(fixed):
     layer = torch.nn.Linear(4, 4)
     loss = layer(image(2, 4).requires_grad_()).sum()
@@ -65,25 +65,25 @@ def parameter_released_before_backward(fixed):
     loss.backward()  # CULPRIT
 
 
-@faulty("lost-write")
+@faulty("lost-write", "Painter.paint wrote to a copy that nothing reads")
 def array_of_a_temporary_copy(fixed):
     x = torch.zeros(4, 3, dtype=torch.float64)
     typed.Painter().paint(x[0].numpy() if fixed else x[:3, 0].contiguous().numpy(), 3)  # CULPRIT
 
 
-@faulty("lost-write")
+@faulty("lost-write", "aten::mul_ wrote to a copy that nothing reads")
 def converted_copy(fixed):
     x = torch.ones(4, dtype=torch.float32 if fixed else torch.float64)
     x.float().mul_(2)  # CULPRIT
 
 
-@faulty("lost-write")
+@faulty("lost-write", "aten::zero_ wrote to a copy that nothing reads")
 def masked_parameter(fixed):
     weight = torch.nn.Parameter(image(5, 5))
     weight.data[... if fixed else weight.abs() < 1.5].zero_()  # CULPRIT
 
 
-@faulty("strides-ignored")
+@faulty("strides-ignored", "row_sums treats a transposed float32[7, 5] tensor (argument 1)")
 def address_given_to_numba(fixed):
     @numba.extending.intrinsic
     def as_pointer(context, address):
@@ -103,7 +103,7 @@ def address_given_to_numba(fixed):
     row_sums(x.data_ptr(), 7, 5)  # CULPRIT
 
 
-@faulty("strides-ignored")
+@faulty("strides-ignored", "row_sums treats a transposed float32[3, 9, 11] tensor (argument 1)")
 def permuted_image_through_cffi(fixed):
     ffi = cffi.FFI()
     ffi.cdef("void row_sums(const float *, float *, int64_t, int64_t);")
@@ -113,19 +113,19 @@ def permuted_image_through_cffi(fixed):
     ffi.dlopen(build.plain_path()).row_sums(*pointers, 3, 99)  # CULPRIT
 
 
-@faulty("strides-ignored")
+@faulty("strides-ignored", "strided_sums treats a strided float32[6, 5] tensor (argument 1)")
 def only_the_row_stride_is_passed(fixed):
     x, out = image(6, 10)[:, ::2], torch.zeros(6)
     lib.strided_sums(x.data_ptr(), out.data_ptr(), 6, 5, x.stride(0), x.stride(1) if fixed else 1)  # CULPRIT
 
 
-@noted("strides-ignored")
+@noted("strides-ignored", "twice takes a transposed float32[6, 10] tensor (argument 2) in the order")
 def transposed_output(fixed):
     x, out = image(6, 10), torch.zeros(6, 10) if fixed else torch.zeros(10, 6).t()
     lib.twice(x.data_ptr(), out.data_ptr(), 60)  # CULPRIT
 
 
-@faulty("strides-ignored")
+@faulty("strides-ignored", "row_sums treats a transposed float32[3, 7] tensor (argument 1)")
 def fortran_array_through_ndpointer(fixed):
     row_sums = ctypes.CDLL(build.plain_path()).row_sums
     row_sums.argtypes = [np.ctypeslib.ndpointer(np.float32)] * 2 + [ctypes.c_int64] * 2
@@ -133,7 +133,7 @@ def fortran_array_through_ndpointer(fixed):
     row_sums(x, np.zeros(3, np.float32), 3, 7)  # CULPRIT
 
 
-@faulty("strides-ignored")
+@faulty("strides-ignored", "bound.square_backward treats a transposed float32[3, 5] tensor (argument 1)")
 def gradient_of_a_transpose(fixed):
     class Square(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: x * x)
@@ -145,7 +145,7 @@ def gradient_of_a_transpose(fixed):
     Square.apply(image(3, 5).requires_grad_()).t().backward(image(5, 3))
 
 
-@noted("write-outside-view")
+@noted("write-outside-view", "fill wrote past the end of a float32[4, 8] view (argument 1)")
 def head_of_a_cache_in_a_worker_thread(fixed):
     cache = image(4, 16, 8)
 
@@ -157,13 +157,13 @@ def head_of_a_cache_in_a_worker_thread(fixed):
     thread.join()
 
 
-@noted("write-outside-view")
+@noted("write-outside-view", "fill wrote past the end of a float32[1000] view (argument 1)")
 def far_inside_a_flat_parameter(fixed):
     flat = image(1_000_000)
     lib.fill(flat[1000:2000].data_ptr(), 10 if fixed else 500_000, 20 if fixed else 500_010, 0)  # CULPRIT
 
 
-@faulty("use-after-free")
+@faulty("use-after-free", "total read a float32[40] tensor that was freed")
 def address_sent_to_another_thread(fixed):
     jobs, x = queue.Queue(), image(40)
     jobs.put((x if fixed else x * 2).data_ptr())
@@ -176,7 +176,7 @@ def address_sent_to_another_thread(fixed):
     thread.join()
 
 
-@faulty("use-after-free")
+@faulty("use-after-free", "fill_kept wrote to a float32[8] tensor that was freed")
 def gradient_after_zero_grad(fixed):
     weight = torch.nn.Parameter(image(8))
     optimizer = torch.optim.SGD([weight], lr=0.1)
@@ -186,7 +186,7 @@ def gradient_after_zero_grad(fixed):
     lib.fill_kept(8)  # CULPRIT
 
 
-@faulty("use-after-free")
+@faulty("use-after-free", "total read a float32[3, 3] tensor that was freed")
 def parameter_after_a_conversion(fixed):
     layer = torch.nn.Linear(3, 3)
     address = layer.weight.data_ptr()
@@ -194,7 +194,7 @@ def parameter_after_a_conversion(fixed):
     lib.total(address, 0, 9)  # CULPRIT
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "reverse changed an int64[4] tensor that autograd saved")
 def saved_indices_changed_by_numba(fixed):
     @numba.njit
     def reverse(values):
@@ -206,7 +206,7 @@ def saved_indices_changed_by_numba(fixed):
     loss.backward()
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "NumPy's sort changed a float32[2, 4] tensor that autograd saved")
 def input_of_a_layer_sorted_in_place(fixed):
     x = image(2, 4)
     loss = torch.nn.Linear(4, 1)(x).sum()
@@ -214,13 +214,13 @@ def input_of_a_layer_sorted_in_place(fixed):
     loss.backward()
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "bound.fill wrote just past the end of a float32[3, 5] tensor (argument 1)")
 def batch_from_a_loader(fixed):
     (batch,) = torch.utils.data.DataLoader(image(3, 5), batch_size=3, num_workers=1)
     ext.fill(batch, 15 if fixed else 16)  # CULPRIT
 
 
-@faulty("out-of-bounds-read")
+@faulty("out-of-bounds-read", "look_up read 2,400 bytes before the start of a float32[10, 300] tensor (argument 1)")
 def negative_label_in_numba(fixed):
     @numba.njit
     def look_up(table, label):

@@ -22,17 +22,17 @@ def saved_by_a_product(x):
     return (x * weight).sum()
 
 
-@faulty("undeclared-mutation", "changed `x`")
+@faulty("undeclared-mutation", "bound::scaled changed `x`, a float32[5] tensor that its schema calls read-only")
 def read_only_argument(fixed):
     (torch.ops.bound.scaled_ if fixed else torch.ops.bound.scaled)(torch.ones(5))  # CULPRIT
 
 
-@faulty("undeclared-mutation", "cases::clamped")
+@faulty("undeclared-mutation", "cases::clamped changed `x`, a float32[5] tensor that its schema calls read-only")
 def operator_written_in_python(fixed):
     clamped(torch.arange(5.0), not fixed)  # CULPRIT
 
 
-@faulty("undeclared-mutation", "autograd saved")
+@faulty("undeclared-mutation", "native code changed a float32[6] tensor that autograd saved")
 def saved_input_through_an_address(fixed):
     x = torch.ones(6)
     loss = saved_by_a_product(x.clone() if fixed else x)
@@ -40,14 +40,14 @@ def saved_input_through_an_address(fixed):
     loss.backward()
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "bound.fill changed a float32[6] tensor that autograd saved")
 def saved_output(fixed):
     y = torch.ones(6, requires_grad=True).exp()
     ext.fill(y.detach().clone() if fixed else y, 6)  # CULPRIT
     y.sum().backward()
 
 
-@faulty("undeclared-mutation", "assignment through NumPy")
+@faulty("undeclared-mutation", "an assignment through NumPy changed a float32[6] tensor that autograd saved")
 def assignment_to_a_numpy_view(fixed):
     x = torch.ones(6)
     loss = saved_by_a_product(x)
@@ -56,7 +56,7 @@ def assignment_to_a_numpy_view(fixed):
     loss.backward()
 
 
-@faulty("undeclared-mutation", "NumPy's multiply")
+@faulty("undeclared-mutation", "NumPy's multiply changed a float32[6] tensor that autograd saved")
 def batch_buffer_that_is_reused(fixed):
     batch = np.ones(6, np.float32)
     loss = saved_by_a_product(torch.tensor(batch) if fixed else torch.from_numpy(batch))
@@ -64,7 +64,7 @@ def batch_buffer_that_is_reused(fixed):
     loss.backward()
 
 
-@faulty("undeclared-mutation", "clip")
+@faulty("undeclared-mutation", "NumPy's clip changed a float32[6] tensor that autograd saved")
 def numpy_function_with_out(fixed):
     batch = np.arange(6, dtype=np.float32)
     loss = saved_by_a_product(torch.from_numpy(batch))
@@ -72,7 +72,7 @@ def numpy_function_with_out(fixed):
     loss.backward()
 
 
-@faulty("undeclared-mutation", "aten::mul_")
+@faulty("undeclared-mutation", "aten::mul_ changed a float32[6] tensor that autograd saved")
 def through_data(fixed):
     x = torch.ones(6)
     loss = saved_by_a_product(x)
@@ -133,7 +133,7 @@ def workspace_filled_in_each_forward():
             y.backward()
 
 
-@faulty("undeclared-mutation", "shuffle")
+@faulty("undeclared-mutation", "NumPy's shuffle changed a float32[9] tensor that autograd saved")
 def shuffled_by_numpy(fixed):
     x = torch.arange(9.0)
     loss = (x * torch.ones(9, requires_grad=True)).sum()
@@ -142,7 +142,7 @@ def shuffled_by_numpy(fixed):
     loss.backward()
 
 
-@faulty("undeclared-mutation", "something changed")
+@faulty("undeclared-mutation", "something changed a float32[4] tensor that autograd saved")
 def unseen_write_to_a_lent_array(fixed):
     array = np.ones(4, np.float32)
     x = torch.tensor(array) if fixed else torch.from_numpy(array)  # CULPRIT
@@ -151,7 +151,7 @@ def unseen_write_to_a_lent_array(fixed):
     loss.backward()
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "an assignment through NumPy changed a float32[3000000] tensor that autograd saved")
 def end_of_a_large_saved_tensor(fixed):
     x = torch.ones(3_000_000)
     loss = (x * torch.ones(1, requires_grad=True)).sum()
@@ -159,7 +159,7 @@ def end_of_a_large_saved_tensor(fixed):
     loss.backward()
 
 
-@faulty("undeclared-mutation", "scipy's")
+@faulty("undeclared-mutation", "scipy's correlate1d changed a float32[3, 3] tensor that autograd saved")
 def filtered_in_place_by_scipy(fixed):
     x = torch.rand(3, 3)
     loss, image = (x * torch.ones(3, requires_grad=True)).sum(), x.numpy()
@@ -167,7 +167,7 @@ def filtered_in_place_by_scipy(fixed):
     loss.backward()
 
 
-@faulty("undeclared-mutation", "a routine of scipy")
+@faulty("undeclared-mutation", "a routine of scipy changed a float32[9] tensor that autograd saved")
 def scaled_in_place_by_blas(fixed):
     x = torch.rand(9)
     loss, vector = (x * torch.ones(9, requires_grad=True)).sum(), x.numpy()
@@ -207,14 +207,14 @@ def saved_for_the_shape_alone():
         loss.backward()
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "aten::mul_ changed a float32[20] tensor that autograd saved")
 def change_that_keeps_each_sign(fixed):
     y = torch.randn(20, requires_grad=True).relu()
     y.data.mul_(3 if fixed else -3)  # CULPRIT
     y.sum().backward()
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "an assignment through NumPy changed a float32[50, 8] tensor that autograd saved")
 def column_that_the_loss_leaves_out(fixed):
     x = torch.ones(50, 8)
     loss = (x * torch.ones(8, requires_grad=True))[:, :-1].sum()
@@ -222,7 +222,7 @@ def column_that_the_loss_leaves_out(fixed):
     loss.backward()
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "an assignment through NumPy changed a float32[4, 3] tensor that autograd saved")
 def strided_view_in_a_custom_function(fixed):
     x = torch.ones(4, 6, requires_grad=True)
     loss = function(lambda x, grad: grad * x[0])(x[:, ::2]).sum()
@@ -230,7 +230,7 @@ def strided_view_in_a_custom_function(fixed):
     loss.backward()
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "aten::add_ changed a float32[4] tensor that autograd saved")
 def gradient_that_is_added_to_a_buffer(fixed):
     x, main_grad = torch.ones(4, requires_grad=True), torch.zeros(4)
     loss = function(lambda x, grad: (main_grad.add_(grad * x), grad)[1])(x.clone() if fixed else x).sum()
@@ -239,7 +239,7 @@ def gradient_that_is_added_to_a_buffer(fixed):
     assert not fixed or main_grad.tolist() == [1] * 4
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "aten::zero_ changed a float32[2, 4] tensor that autograd saved")
 def both_factors_cleared(fixed):
     x = torch.ones(2, 4, requires_grad=True)
     loss = (x[0] * torch.ones(4)).addcmul(x[0], x[1]).prod() + (x * x).sum()
@@ -247,7 +247,7 @@ def both_factors_cleared(fixed):
     loss.backward()
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "an assignment through NumPy changed an int64[2] tensor that autograd saved")
 def indices_of_a_sparse_gradient(fixed):
     indices = torch.tensor([1, 2])
     loss = torch.nn.Embedding(5, 3, sparse=True)(indices.clone() if fixed else indices).sum()
@@ -255,7 +255,7 @@ def indices_of_a_sparse_gradient(fixed):
     loss.backward()
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "aten::add_ changed a float32[4] tensor that autograd saved")
 def changed_by_a_hook_during_backward(fixed):
     x = torch.ones(4, requires_grad=True)
     y = x.square().clone()
@@ -263,7 +263,7 @@ def changed_by_a_hook_during_backward(fixed):
     y.sum().backward()
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "native code changed a float32[2, 3] tensor that autograd saved")
 def batch_in_shared_memory(fixed):
     x = torch.ones(2, 3).share_memory_()
     loss = (torch.ones(3, requires_grad=True) * x).abs().sum()
@@ -273,7 +273,7 @@ def batch_in_shared_memory(fixed):
     assert x[0, 0] == (1 if fixed else 2)
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "an assignment through NumPy changed a float32[4096, 1024] tensor that autograd saved")
 def one_row_of_a_large_saved_tensor(fixed):
     x = torch.ones(4096, 1024)
     loss = (x * torch.ones(1024, requires_grad=True)).sum()
@@ -281,7 +281,7 @@ def one_row_of_a_large_saved_tensor(fixed):
     loss.backward()
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "an assignment through NumPy changed a float32[66560, 1024] tensor that autograd saved")
 def one_element_of_a_tensor_too_large_to_copy(fixed):
     x = torch.ones(65 << 10, 1024)
     loss = (x @ torch.ones(1024, requires_grad=True)).sum()
@@ -289,7 +289,7 @@ def one_element_of_a_tensor_too_large_to_copy(fixed):
     loss.backward()
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "aten::fill_ changed a float32[1] tensor that autograd saved")
 def first_of_very_many_saved_tensors(fixed):
     inputs, state = [torch.ones(1) for _ in range(6000)], torch.ones(1, requires_grad=True)
     for x in inputs:
@@ -298,7 +298,7 @@ def first_of_very_many_saved_tensors(fixed):
     state.backward()
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "an assignment through NumPy changed a float32[2] tensor that autograd saved")
 def first_of_many_slices_of_one_storage(fixed):
     sequence, state = torch.ones(500, 2), torch.ones(2, requires_grad=True)
     for x in sequence:
@@ -326,7 +326,7 @@ def harmless_change_in_every_step():
         loss.backward()
 
 
-@noted("undeclared-mutation", "autograd saved")
+@noted("undeclared-mutation", "aten::add_ changed a float32[4] tensor that autograd saved")
 def backward_that_cannot_be_repeated():
     x = torch.ones(4, requires_grad=True)
     loss = function(lambda x, grad: (os.kill(os.getpid(), 0), grad)[1])(x).sum()
@@ -334,7 +334,7 @@ def backward_that_cannot_be_repeated():
     loss.backward()
 
 
-@noted("undeclared-mutation", "autograd saved")
+@noted("undeclared-mutation", "aten::add_ changed a float32[4] tensor that autograd saved")
 def backward_with_noise():
     x = torch.ones(4, requires_grad=True)
     loss = function(lambda x, grad: grad * int.from_bytes(os.urandom(3), "little"))(x).sum()
@@ -342,7 +342,7 @@ def backward_with_noise():
     loss.backward()
 
 
-@faulty("undeclared-mutation")
+@faulty("undeclared-mutation", "aten::add_ changed a float32[4] tensor that autograd saved")
 def backward_that_raises_on_the_changed_values(fixed):
     x = torch.zeros(4, requires_grad=True)
     loss = function(lambda x, grad: grad[x.long()])(x).sum()

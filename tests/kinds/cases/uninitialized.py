@@ -21,69 +21,69 @@ def show(x):
     return x.sum().item()
 
 
-@faulty("uninitialized-read", "1 element that nothing has written")
+@faulty("uninitialized-read", "aten::mean computed with a float32[33] tensor with 1 element that nothing has written")
 def last_element_left_out(fixed):
     out = torch.empty(33)
     lib.fill(out.data_ptr(), 0, 33 if fixed else 32, 1)
     show(out.mean())  # CULPRIT
 
 
-@faulty("uninitialized-read", "float64")
+@faulty("uninitialized-read", "aten::add_ computed with a float64[5] tensor that nothing has written")
 def doubles(fixed):
     show(allocate(fixed, 5, dtype=torch.float64).add_(1))  # CULPRIT
 
 
-@faulty("uninitialized-read", "bfloat16")
+@faulty("uninitialized-read", "aten::index_add_ computed with a bfloat16[5] tensor that nothing has written")
 def bfloat16(fixed):
     sums = allocate(fixed, 5, dtype=torch.bfloat16)
     sums.index_add_(0, torch.tensor([1]), torch.ones(1).bfloat16())  # CULPRIT
     show(sums[1])
 
 
-@faulty("uninitialized-read", "int32")
+@faulty("uninitialized-read", "aten::max computed with an int32[5] tensor with 1 element that nothing has written")
 def one_integer(fixed):
     counts = allocate(fixed, 5, dtype=torch.int32)
     counts[:4] = 1
     show(counts.max())  # CULPRIT
 
 
-@faulty("uninitialized-read", "bool")
+@faulty("uninitialized-read", "aten::masked_fill computed with a bool[40] tensor that nothing has written")
 def mask(fixed):
     show(torch.ones(40).masked_fill(allocate(fixed, 40, dtype=torch.bool), 0))  # CULPRIT
 
 
-@faulty("uninitialized-read", "add_into")
+@faulty("uninitialized-read", "add_into computed with a float32[8] tensor that nothing has written")
 def native_accumulator(fixed):
     x, out = torch.ones(8), allocate(fixed, 8)
     lib.add_into(x.data_ptr(), out.data_ptr(), 8)  # CULPRIT
     show(out)
 
 
-@faulty("uninitialized-read", "histogram")
+@faulty("uninitialized-read", "histogram computed with memory that nothing had written, in or for an int32[8] tensor")
 def native_counters(fixed):
     labels, counts = torch.arange(40) % 8, allocate(fixed, 8, dtype=torch.int32)
     lib.histogram(labels.data_ptr(), counts.data_ptr(), 40)  # CULPRIT
     show(counts)
 
 
-@faulty("uninitialized-read", "bound.square")
+@faulty("uninitialized-read", "bound.square computed with a float32[8] tensor that nothing has written")
 def native_input(fixed):
     show(ext.square(allocate(fixed, 8)))  # CULPRIT
 
 
-@faulty("uninitialized-read", "total")
+@faulty("uninitialized-read", "total computed with a float32[8] tensor that nothing has written")
 def native_input_of_a_number(fixed):
     x = allocate(fixed, 8)
     return lib.total(x.data_ptr(), 0, 8)  # CULPRIT
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::sum computed with a float32[10] tensor with 5 elements that nothing has written")
 def output_half_written(fixed):
     y = (ext.square if fixed else ext.square_half)(torch.ones(10))
     show(y.sum())  # CULPRIT
 
 
-@faulty("uninitialized-read", "scatter_add_")
+@faulty("uninitialized-read", "aten::scatter_add_ ... a float32[8] tensor with 4 elements that nothing has written")
 def accumulating_into_the_unwritten_part(fixed):
     sums = torch.empty(8)
     sums[:4] = 0
@@ -92,13 +92,13 @@ def accumulating_into_the_unwritten_part(fixed):
     show(sums[index])
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::relu ... a float16[3, 4] tensor with 6 elements that nothing has written")
 def after_copies_and_conversion(fixed):
     joined = torch.cat([torch.ones(2, 3).half(), allocate(fixed, 2, 3).half()]).t().contiguous()
     show(joined.relu())  # CULPRIT
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::linear computed with a float32[4] tensor that nothing has written")
 def parameter_of_a_layer(fixed):
     layer = torch.nn.Linear(4, 4, device="meta").to_empty(device="cpu")
     torch.nn.init.ones_(layer.weight)
@@ -107,19 +107,19 @@ def parameter_of_a_layer(fixed):
     show(layer(torch.ones(2, 4)))  # CULPRIT
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::sum ... a float32[6000000] tensor with 10 elements that nothing has written")
 def end_of_a_large_tensor(fixed):
     x = torch.empty(6_000_000)
     x[: None if fixed else -10] = 1
     show(x.sum())  # CULPRIT
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::sum computed with a float64[6] tensor that nothing has written")
 def from_numpy(fixed):
     show(torch.from_numpy((np.zeros if fixed else np.empty)(6)).sum())  # CULPRIT
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::sum computed with a float32[8] tensor with 4 elements that nothing has written")
 def grown_by_resize(fixed):
     x = torch.ones(4).resize_(8)
     x[4:] = 1 if fixed else x[4:].clone()
@@ -166,49 +166,49 @@ def data_that_looks_like_anything():
     assert missing.sum().isnan()
 
 
-@faulty("uninitialized-read", "count_positive")
+@faulty("uninitialized-read", "count_positive ... a float32[64] tensor with 4 elements that nothing has written")
 def only_compared_by_native_code(fixed):
     x = allocate(fixed, 64)
     x[:60] = 1
     return lib.count_positive(x.data_ptr(), 64)  # CULPRIT
 
 
-@faulty("uninitialized-read", "keep_greatest")
+@faulty("uninitialized-read", "keep_greatest computed with a float32[1] tensor that nothing has written")
 def maximum_never_started(fixed):
     x, greatest = torch.rand(16), allocate(fixed, 1)
     lib.keep_greatest(x.data_ptr(), greatest.data_ptr(), 16)  # CULPRIT
     show(greatest)
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::index took the size of its result from ... 5 elements that nothing has written")
 def mask_set_but_never_cleared(fixed):
     x, mask = torch.tensor([1.0, -1.0]).repeat(5), torch.empty(10, dtype=torch.bool)
     lib.mark_positive(x.data_ptr(), mask.data_ptr(), 10, fixed)
     x[mask]  # CULPRIT
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::mean ... memory that nothing had written, in or for a float32[36] tensor")
 def bytes_set_but_never_cleared(fixed):
     x, mask = torch.tensor([1.0, -1.0, 1.0]).repeat(12), torch.empty(36, dtype=torch.uint8)
     lib.mark_positive(x.data_ptr(), mask.data_ptr(), 36, fixed)
     show(mask.float().mean())  # CULPRIT
 
 
-@faulty("uninitialized-read", "1 element")
+@faulty("uninitialized-read", "aten::sum computed with an int16[100] tensor with 1 element that nothing has written")
 def last_short_left_out(fixed):
     counts = allocate(fixed, 100, dtype=torch.int16)
     counts[:99] = 1
     show(counts.sum())  # CULPRIT
 
 
-@faulty("uninitialized-read", "8 elements")
+@faulty("uninitialized-read", "aten::sum ... a bfloat16[4, 8] tensor with 8 elements that nothing has written")
 def rows_left_out_and_then_converted(fixed):
     x = allocate(fixed, 8, 4, dtype=torch.float16)
     x[:6] = 1
     show(x.t().float().bfloat16().sum())  # CULPRIT
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::abs computed with a complex64[6] tensor")
 def imaginary_parts_left_out(fixed):
     z = allocate(fixed, 6, dtype=torch.complex64)
     z.real.fill_(1)
@@ -247,7 +247,7 @@ def resident_bytes():
         return int(file.read().split()[1]) * mmap.PAGESIZE
 
 
-@faulty("uninitialized-read", "4,096 elements")
+@faulty("uninitialized-read", "aten::sum ... a float32[4096, 4096] tensor with 4,096 elements that nothing has written")
 def one_row_of_64_mb(fixed):
     table = torch.empty(4096, 4096)
     table[:1000] = 1
@@ -255,7 +255,7 @@ def one_row_of_64_mb(fixed):
     show(table.sum())  # CULPRIT
 
 
-@faulty("uninitialized-read", "1 element")
+@faulty("uninitialized-read", "aten::sum ... a float32[16000000] tensor with 1 element that nothing has written")
 def one_element_in_the_middle_of_64_mb(fixed):
     x = torch.empty(16_000_000)
     x[:7_000_001] = 1
@@ -263,14 +263,14 @@ def one_element_in_the_middle_of_64_mb(fixed):
     show(x.sum())  # CULPRIT
 
 
-@faulty("uninitialized-read", "2,048 elements")
+@faulty("uninitialized-read", "aten::sum ... a float32[2048, 3000] tensor with 2,048 elements that nothing has written")
 def one_column_of_a_large_tensor(fixed):
     x = torch.empty(2048, 3000)
     x[:, : None if fixed else -1] = 1
     show(x.sum())  # CULPRIT
 
 
-@faulty("uninitialized-read", "3 elements")
+@faulty("uninitialized-read", "aten::sum ... a float32[1000000] tensor with 3 elements that nothing has written")
 def hole_that_native_code_leaves_in_a_large_output(fixed):
     out = torch.empty(1_000_000)
     lib.fill(out.data_ptr(), 0, 500_000, 1)
@@ -278,7 +278,7 @@ def hole_that_native_code_leaves_in_a_large_output(fixed):
     show(out.sum())  # CULPRIT
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::sum ... a float32[4096, 4096] tensor with 8,192 elements that nothing has written")
 def rows_of_a_large_array(fixed):
     x = np.empty((4096, 4096), np.float32)
     x[:1000], x[1000 if fixed else 1002 :] = 1, 1

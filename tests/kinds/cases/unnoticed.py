@@ -78,7 +78,7 @@ def socket_by_descriptor():
     assert lib.last_loaded(theirs.fileno(), x.data_ptr(), 9) == 9
 
 
-@faulty("out-of-bounds-read")
+@faulty("out-of-bounds-read", "total_if_readable read just past the end of a float32[9] tensor (argument 2)")
 def plain_file_may_be_read(fixed):
     x = torch.ones(9)
     lib.total_if_readable(os.fsencode(__file__), x.data_ptr(), 9 if fixed else 10)  # CULPRIT
@@ -238,7 +238,7 @@ def alarm_does_not_run_down_in_a_repeat():
     assert 100 - spent + 0.2 <= signal.setitimer(signal.ITIMER_REAL, *left)[0] <= 100
 
 
-@faulty("out-of-bounds-read")
+@faulty("out-of-bounds-read", "sleep_then_total read just past the end of a float32[9] tensor (argument 1)")
 def call_that_sleeps(fixed):
     x = torch.ones(9)
     lib.sleep_then_total(x.data_ptr(), 9 if fixed else 10)  # CULPRIT

@@ -31,7 +31,7 @@ def silently():
 # ---- each harm, blamed on the first line that computed ----
 
 
-@faulty("uninitialized-read", "aten::mul computed with")
+@faulty("uninitialized-read", "aten::mul ... a float32[5, 40] tensor with 80 elements that nothing has written")
 def read_out_many_lines_later(fixed):
     y = padded(fixed) * 2  # CULPRIT
     for dtype in (*FLOATS, torch.float32):  # Many of these kernels lose a NaN's payload.
@@ -39,26 +39,26 @@ def read_out_many_lines_later(fixed):
     float(F.max_pool2d(y[None], 2).amax())
 
 
-@faulty("uninitialized-read", "read out")
+@faulty("uninitialized-read", "aten::item read out a float32[] tensor that nothing has written")
 def element_read_as_it_is(fixed):
     padded(fixed)[4, 0].item()  # CULPRIT
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::matmul ... a float32[5, 40] tensor with 80 elements that nothing has written")
 def backward_from_it(fixed):
     weight = torch.ones(40, requires_grad=True)
     loss = padded(fixed) @ weight  # CULPRIT
     loss.sum().backward()
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::_foreach_add_ computed with a float32[5, 40] tensor that nothing has written")
 def parameter_takes_it(fixed):
     weight = nn.Parameter(torch.ones(5, 40))
     weight.grad = padded(fixed, rows=0)
     torch.optim.SGD([weight], lr=0.1, foreach=True).step()  # CULPRIT
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::lerp_ ... a float32[5, 40] tensor with 80 elements that nothing has written")
 def gradient_left_unwritten(fixed):
     class Lazy(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: x.clone())
@@ -71,19 +71,19 @@ def gradient_left_unwritten(fixed):
         optimizer.step()  # CULPRIT
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::add ... a float32[5, 40] tensor with 80 elements that nothing has written")
 def formatted(fixed):
     y = padded(fixed) + 1  # CULPRIT
     repr(y)
 
 
-@faulty("uninitialized-read", "printed")
+@faulty("uninitialized-read", "this line printed a float32[5, 40] tensor with 80 elements that nothing has written")
 def half_written_and_printed(fixed):
     with silently():
         print("result", padded(fixed))  # CULPRIT
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::add ... a float32[5, 40] tensor with 80 elements that nothing has written")
 def printed_as_a_list(fixed):
     y = padded(fixed) + 1  # CULPRIT
     rows = y.tolist()
@@ -91,31 +91,31 @@ def printed_as_a_list(fixed):
         print({"last": rows[-1]})
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::add ... a float32[5, 40] tensor with 80 elements that nothing has written")
 def saved(fixed):
     y = padded(fixed) + 1  # CULPRIT
     torch.save({"y": y}, io.BytesIO())
 
 
-@faulty("uninitialized-read", "aten::gt")
+@faulty("uninitialized-read", "aten::gt ... a float32[5, 40] tensor with 80 elements that nothing has written")
 def comparison_counted(fixed):
     keep = padded(fixed) > 0.5  # CULPRIT
     int(keep.float().sum(1)[4])
 
 
-@faulty("uninitialized-read", "aten::argmax")
+@faulty("uninitialized-read", "aten::argmax ... a float32[5, 40] tensor with 80 elements that nothing has written")
 def maximum_used_as_an_index(fixed):
     best = padded(fixed).argmax(1)  # CULPRIT
     torch.arange(40.0)[best][3].item()
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::gt computed with a float32[5] tensor with 2 elements that nothing has written")
 def mask_decides_a_size(fixed):
     keep = padded(fixed)[:, 0] > 0.5  # CULPRIT
     torch.arange(5)[keep]
 
 
-@faulty("uninitialized-read", "aten::lt")
+@faulty("uninitialized-read", "aten::lt computed with a float32[5] tensor with 2 elements that nothing has written")
 def mask_decides_what_is_assigned(fixed):
     winner = torch.zeros(5, 2, dtype=torch.long)
     is_better = padded(fixed)[:, 0] < 0.5  # CULPRIT
@@ -123,80 +123,80 @@ def mask_decides_what_is_assigned(fixed):
     winner.sum().item()
 
 
-@faulty("uninitialized-read", "took its indices from")
+@faulty("uninitialized-read", "aten::embedding took its indices from ... 80 elements that nothing has written")
 def some_indices_unwritten(fixed):
     F.embedding(padded(fixed, dtype=torch.long), torch.ones(2, 2))  # CULPRIT
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::embedding computed with an int64[5, 40] tensor that nothing has written")
 def all_indices_unwritten(fixed):
     x = F.embedding(padded(fixed, rows=0, dtype=torch.long), torch.ones(2, 2))  # CULPRIT
     nn.Linear(2, 2)(F.layer_norm(x, (2,))).mean().backward()
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::sum ... memory that nothing had written, in or for an int64[5, 40] tensor")
 def converted_to_integers(fixed):
     padded(fixed).long().sum().item()  # CULPRIT
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::add_ ... an int64[5, 40] tensor with 80 elements that nothing has written")
 def counters_incremented(fixed):
     counts = padded(fixed, dtype=torch.long)
     counts += 1  # CULPRIT
     counts[4].tolist()
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::softmax ... a float32[5, 40] tensor with 80 elements that nothing has written")
 def operator_refuses_it(fixed):
     weights = padded(fixed).softmax(1)  # CULPRIT
     with contextlib.suppress(RuntimeError):
         torch.multinomial(weights, 1)
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::batch_norm ... a float32[5, 40] tensor with 80 elements that nothing has written")
 def probe_spoils_running_statistics(fixed):
     norm = nn.BatchNorm1d(40)
     norm(padded(fixed))  # CULPRIT
     norm.eval()(torch.ones(2, 40)).sum().item()
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::mul ... a float32[5, 40] tensor with 80 elements that nothing has written")
 def masked_by_multiplying(fixed):
     y = padded(fixed) * (torch.arange(5) < 3)[:, None]  # CULPRIT
     y.sum().item()
 
 
-@faulty("uninitialized-read", "NumPy")
+@faulty("uninitialized-read", "NumPy's multiply ... a float32[5, 40] tensor with 80 elements that nothing has written")
 def computed_by_numpy(fixed):
     y = padded(fixed).numpy() * 2  # CULPRIT
     torch.from_numpy(y.astype(np.float64)).sum().item()
 
 
-@faulty("uninitialized-read", "NumPy")
+@faulty("uninitialized-read", "a reduction in NumPy ... 80 elements that nothing has written")
 def reduced_by_numpy(fixed):
     padded(fixed, dtype=torch.int32).numpy().sum()  # CULPRIT
 
 
-@faulty("uninitialized-read", "a value computed from unwritten memory")
+@faulty("uninitialized-read", "this line used a value computed from unwritten memory")
 def by_a_way_that_is_not_followed(fixed):
     y = torch.frombuffer(bytearray(padded(fixed).numpy().tobytes()), dtype=torch.float32)
     y.sum().item()  # CULPRIT
 
 
-@noted("uninitialized-read", "may use")
+@noted("uninitialized-read", "aten::argmax ... 80 elements that nothing has written, and the program may use")
 def padded_results_as_a_list():
     best = padded(False).argmax(1)  # CULPRIT
     assert best.tolist()[:3] == [0, 0, 0]
 
 
-@noted("uninitialized-read", "may use")
+@noted("uninitialized-read", "aten::argmax ... 80 elements that nothing has written, and the program may use")
 def padded_results_as_an_array():
     best = padded(False).argmax(1)  # CULPRIT
     best.numpy()[3:] = 0
     assert best.sum() == 0
 
 
-@noted("uninitialized-read", "may use")
+@noted("uninitialized-read", "aten::add_ ... 80 elements that nothing has written, and the program may use")
 def padded_flat_buffer_saved():
     flat = padded(False)
     flat.add_(1)  # CULPRIT
@@ -320,7 +320,7 @@ def native_code_runs_over_padding():
     assert y[:3].sum() == ext.square(x)[:3].sum() == mask[:3].sum() == 120
 
 
-@faulty("uninitialized-read", "mark_positive")
+@faulty("uninitialized-read", "mark_positive ... a float32[5, 40] tensor with 80 elements that nothing has written")
 def native_comparison_counted(fixed):
     x, mask = padded(fixed), torch.empty(5, 40, dtype=torch.bool)
     lib.mark_positive(x.data_ptr(), mask.data_ptr(), 200, True)  # CULPRIT
@@ -361,7 +361,7 @@ def packed_bytes_beside_padding():
     assert x.clone().numpy()[:200_000].tobytes() == x.numpy()[:200_000].tobytes() == packed.numpy().tobytes()
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::sum ... 200,000 elements that nothing has written")
 def large_and_joined_first(fixed):
     x = torch.empty(100, 10_000)
     x[: None if fixed else 50], x[60:] = 1, 1
@@ -378,7 +378,7 @@ def half_filled_buffer_equals_its_copy():
         assert torch.allclose(x.clone(), x) and torch.equal(x, x)
 
 
-@faulty("uninitialized-read", "aten::allclose")
+@faulty("uninitialized-read", "aten::allclose read out ... 80 elements that nothing has written")
 def compared_with_what_it_should_be(fixed):
     torch.allclose(padded(fixed), padded(True))  # CULPRIT
 
@@ -400,7 +400,7 @@ def probe_through_torchs_own_checks():
     assert torch.distributions.Categorical(logits=padded(False)).sample()[:3].max() < 40
 
 
-@faulty("uninitialized-read")
+@faulty("uninitialized-read", "aten::add ... a float32[5, 40] tensor with 80 elements that nothing has written")
 def sampled_from_and_used(fixed):
     mean = padded(fixed) + 1  # CULPRIT
     torch.distributions.Normal(mean, 1).rsample().sum().item()

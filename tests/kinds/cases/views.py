@@ -15,44 +15,44 @@ def matrix(rows=4, columns=6):
     return torch.arange(1.0, rows * columns + 1).view(rows, columns)
 
 
-@noted("write-outside-view", "past the end of a float32[6] view")
+@noted("write-outside-view", "fill wrote past the end of a float32[6] view (argument 1)")
 def into_the_next_row(fixed):
     table = matrix()
     lib.fill(table[1].data_ptr(), 0, 6 if fixed else 7, 0)  # CULPRIT
 
 
-@noted("write-outside-view", "before the start")
+@noted("write-outside-view", "fill wrote before the start of a float32[2, 6] view (argument 1)")
 def into_the_previous_slice(fixed):
     cache = matrix()
     lib.fill(ctypes.c_void_p(cache[2:].data_ptr()), 0 if fixed else -1, 12, 0)  # CULPRIT
 
 
-@faulty("write-outside-view")
+@faulty("write-outside-view", "bound::fill_ wrote outside a float32[4] view (argument 1)")
 def column_filled_as_dense(fixed):
     table = matrix()
     torch.ops.bound.fill_(table[1] if fixed else table[:, 1], n=4)  # CULPRIT
 
 
-@faulty("write-outside-view")
+@faulty("write-outside-view", "bound.fill wrote past the end of a float32[20] view (argument 1)")
 def only_at_a_late_call(fixed):
     bucket = torch.ones(3000)
     for step in range(100):
         ext.fill(bucket[step * 20 : step * 20 + 20], 21 if step == 77 and not fixed else 20)  # CULPRIT
 
 
-@faulty("write-outside-view")
+@faulty("write-outside-view", "bound.fill wrote past the end of a float32[6] view (argument 1)")
 def in_shared_memory(fixed):
     table = matrix().share_memory_()
     ext.fill(table[0], 6 if fixed else 8)  # CULPRIT
 
 
-@faulty("write-outside-view")
+@faulty("write-outside-view", "Painter.paint wrote past the end of a float64[10] view (argument 1)")
 def slice_of_an_array(fixed):
     values = np.zeros(30)
     typed.Painter().paint(values[5:15], 10 if fixed else 11)  # CULPRIT
 
 
-@faulty("write-outside-view", "outside", severity="warning")
+@faulty("write-outside-view", "fill_tile wrote outside a float32[3, 4] view (argument 1)", severity="warning")
 def tile_with_the_wrong_pitch(fixed):
     image = matrix(8, 10)
     lib.fill_tile(image[2:5, 3:7].data_ptr(), 3, 4, 10 if fixed else 4)  # CULPRIT
@@ -94,67 +94,67 @@ def another_thread_writes_the_neighbour():
     thread.join()
 
 
-@faulty("strides-ignored", "transposed float32[6, 4]")
+@faulty("strides-ignored", "row_sums treats a transposed float32[6, 4] tensor (argument 1)")
 def transposed_address(fixed):
     x, out = matrix().t(), torch.zeros(6)
     x = x.contiguous() if fixed else x
     lib.row_sums(x.data_ptr(), out.data_ptr(), *x.shape)  # CULPRIT
 
 
-@noted("strides-ignored", "transposed")
+@noted("strides-ignored", "twice takes a transposed float32[4, 3] tensor (argument 1) in the order")
 def transposed_with_a_stride_equal_to_the_element_size(fixed):
     x, out = matrix(3, 4).t(), torch.zeros(4, 3)
     x = x.contiguous() if fixed else x
     lib.twice(x.data_ptr(), out.data_ptr(), 12)  # CULPRIT
 
 
-@noted("strides-ignored", "transposed")
+@noted("strides-ignored", "row_sums takes a transposed float32[5, 5] tensor (argument 1) in the order")
 def transposed_square_address(fixed):
     x, out = matrix(5, 5).t(), torch.zeros(5)
     x = x.contiguous() if fixed else x
     lib.row_sums(x.data_ptr(), out.data_ptr(), 5, 5)  # CULPRIT
 
 
-@faulty("strides-ignored", "strided float32[12]")
+@faulty("strides-ignored", "total treats a strided float32[12] tensor (argument 1)")
 def every_other_element(fixed):
     x = torch.ones(24)[::2]
     x = x.clone() if fixed else x
     lib.total(x.data_ptr(), 0, 12)  # CULPRIT
 
 
-@faulty("strides-ignored", "bound::square_as_dense")
+@faulty("strides-ignored", "bound::square_as_dense treats a strided float32[4, 3] tensor (argument 1)")
 def columns_given_to_an_operator(fixed):
     (torch.ops.bound.square if fixed else torch.ops.bound.square_as_dense)(matrix()[:, :3])  # CULPRIT
 
 
-@faulty("strides-ignored", "channels-last")
+@faulty("strides-ignored", "bound.square_as_dense treats a channels-last float32[2, 3, 4, 5] tensor (argument 1)")
 def channels_last(fixed):
     x = matrix(6, 20).view(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
     (ext.square if fixed else ext.square_as_dense)(x)  # CULPRIT
 
 
-@faulty("strides-ignored", "expanded")
+@faulty("strides-ignored", "bound.square_as_dense treats an expanded float32[2, 3] tensor (argument 1)")
 def expanded_past_a_guard_page(fixed):
     (ext.square if fixed else ext.square_as_dense)(torch.ones(3).expand(2, 3))  # CULPRIT
 
 
-@faulty("strides-ignored", "storage offset")
+@faulty("strides-ignored", "bound.square_from_storage ignores the storage offset of a float32[2, 6] view (argument 1)")
 def storage_offset(fixed):
     (ext.square if fixed else ext.square_from_storage)(matrix()[2:])  # CULPRIT
 
 
-@faulty("strides-ignored")
+@faulty("strides-ignored", "bound.square_into_like treats a transposed float32[6, 4] tensor (argument 1)")
 def empty_like_filled_as_dense(fixed):
     (ext.square if fixed else ext.square_into_like)(matrix().t())  # CULPRIT
 
 
-@faulty("strides-ignored", "row_sums_from_pointer")
+@faulty("strides-ignored", "typed.row_sums_from_pointer treats a transposed float32[6, 4] tensor (argument 1)")
 def transposed_array_in_cython(fixed):
     sums = typed.row_sums if fixed else typed.row_sums_from_pointer
     sums(matrix().t().numpy(), np.zeros(6, np.float32))  # CULPRIT
 
 
-@noted("strides-ignored", "bound earlier")
+@noted("strides-ignored", "Grid.second takes a transposed float32[6, 4] tensor (bound earlier) in the order")
 def address_bound_earlier(fixed):
     grid, x = ext.Grid(), matrix().t()
     x = x.contiguous() if fixed else x
@@ -162,20 +162,26 @@ def address_bound_earlier(fixed):
     grid.second()  # CULPRIT
 
 
-@faulty("strides-ignored")
+@faulty("strides-ignored", "bound.square_as_dense treats a transposed float32[6, 4] tensor (argument 1)")
 def after_many_contiguous_calls(fixed):
     for step in range(50):
         ext.square_as_dense(matrix().t() if step == 45 and not fixed else matrix())  # CULPRIT
 
 
-@faulty("strides-ignored", "gradient")
+@faulty(
+    "strides-ignored",
+    "aten::_fused_sgd_ ... strides (6, 1) whose gradient has strides (1, 4)",
+)
 def fused_optimizer_with_a_transposed_gradient(fixed):
     weight = torch.nn.Parameter(matrix())
     weight.grad = matrix() if fixed else matrix(6, 4).t()
     torch.optim.SGD([weight], lr=0.1, fused=True).step()  # CULPRIT
 
 
-@faulty("out-of-bounds-write", "exp_avg is only float32[3, 6]")
+@faulty(
+    "out-of-bounds-write",
+    "aten::_fused_adamw_ ... float32[4, 6] ... exp_avg is only float32[3, 6]",
+)
 def fused_optimizer_with_state_too_small(fixed):
     weight = torch.nn.Parameter(matrix())
     weight.grad = matrix()
@@ -185,7 +191,7 @@ def fused_optimizer_with_state_too_small(fixed):
     optimizer.step()  # CULPRIT
 
 
-@faulty("strides-ignored", "c10d::scatter_")
+@faulty("strides-ignored", "c10d::scatter_ treats a strided float32[4] tensor")
 def collective_into_a_column(fixed):
     distributed = torch.distributed
     __import__("os").environ["GLOO_SOCKET_IFNAME"] = "lo"
@@ -244,21 +250,21 @@ def kernels_that_look_at_the_layout():
     raise AssertionError("it was not refused")
 
 
-@faulty("strides-ignored", "transposed float32[4, 5]")
+@faulty("strides-ignored", "product treats a transposed float32[4, 5] tensor (argument 2)")
 def transposed_weight_in_a_product(fixed):
     x, weight, out = matrix(3, 4), matrix(5, 4).t(), torch.empty(3, 5)
     weight = weight.contiguous() if fixed else weight
     lib.product(x.data_ptr(), weight.data_ptr(), out.data_ptr(), 3, 5, 4)  # CULPRIT
 
 
-@noted("strides-ignored", "(argument 1)")
+@noted("strides-ignored", "product takes a transposed float32[3, 3] tensor (argument 1) in the order")
 def inverse_is_stored_by_column(fixed):
     inverse, other, out = torch.linalg.inv(matrix(3, 3) + torch.eye(3)), matrix(3, 3), torch.empty(3, 3)
     inverse = inverse.contiguous() if fixed else inverse
     lib.product(inverse.data_ptr(), other.data_ptr(), out.data_ptr(), 3, 3, 3)  # CULPRIT
 
 
-@faulty("strides-ignored")
+@faulty("strides-ignored", "sums_either_way treats a transposed float32[3, 5] tensor (argument 2)")
 def flag_for_the_layout_is_wrong(fixed):
     x, out = matrix(5, 3).t(), torch.empty(3)
     lib.sums_either_way(fixed, x.data_ptr(), out.data_ptr(), 3, 5)  # CULPRIT
@@ -326,7 +332,7 @@ def computed_address_that_equals_a_rows():
     lib.fill(ctypes.c_void_p(x.data_ptr() + 32), 0, 24, 3)
 
 
-@noted("strides-ignored")
+@noted("strides-ignored", "twice takes a transposed float32[5, 4] tensor (argument 1) in the order")
 def count_that_equals_a_stride_in_bytes(fixed):
     x, out = matrix(4, 5).t(), torch.empty(5, 4)
     x = x.contiguous() if fixed else x

@@ -134,7 +134,7 @@ def released_weight_in_a_dry_run():
         assert (weight @ fake).shape == (4, 4)
 
 
-@faulty("bad-metadata", "released")
+@faulty("bad-metadata", "aten::mul read a float32[4] tensor whose storage has been released")
 def mode_that_brings_a_weight_back(fixed):
     weight = torch.ones(4)
 
@@ -150,20 +150,20 @@ def mode_that_brings_a_weight_back(fixed):
         weight * 2
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "memset wrote just past the end of a float32[10] tensor")
 def overrun_of_a_local_shard(fixed):
     shard = distribute_tensor(torch.ones(10), one_rank(), [Shard(0)]).to_local()
     ctypes.memset(shard.data_ptr(), 0, 40 if fixed else 44)  # CULPRIT
 
 
-@faulty("bad-metadata", "released")
+@faulty("bad-metadata", "aten::mul read a float32[10] tensor whose storage has been released")
 def released_local_shard(fixed):
     sharded = distribute_tensor(torch.ones(10), one_rank(), [Shard(0)])
     sharded.to_local().untyped_storage().resize_(40 if fixed else 0)
     sharded * 2  # CULPRIT
 
 
-@faulty("out-of-bounds-write")
+@faulty("out-of-bounds-write", "memset wrote just past the end of a float32[10] tensor")
 def overrun_inside_a_dispatch(fixed):
     class Cleared(Wrapper):
         @classmethod
@@ -174,14 +174,14 @@ def overrun_inside_a_dispatch(fixed):
     Cleared(torch.ones(10)).zero_()
 
 
-@faulty("bad-metadata", "null")
+@faulty("bad-metadata", "aten::mul read a float32[4] tensor whose data pointer is null")
 def plain_tensor_at_address_zero(fixed):
     memory = torch.ones(4)
     storage = torch._C._construct_storage_from_data_pointer(memory.data_ptr() if fixed else 0, memory.device, 16)
     torch.tensor([]).set_(storage) * 2  # CULPRIT
 
 
-@faulty("bad-metadata", "released")
+@faulty("bad-metadata", "aten::mul read a float32[2, 2, 2, 2, 2, 16, 2, 16] tensor whose storage has been released")
 def many_dimensions(fixed):
     state = torch.ones([2] * 14).transpose(3, 9)
     state.untyped_storage().resize_(4 << 14 if fixed else 0)
