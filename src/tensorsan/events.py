@@ -1,5 +1,694 @@
-"""The events that watched processes record."""
+"""The schema of the event log: a dataclass for each type of event, and for each record inside one.
 
-from typing import Any
+A field's name is its key in the log, less a trailing underscore. A field that has its default may be left out.
+The native code writes the classes that are marked `@native`. Their fields keep to these types: int, `Address`, bool,
+str, an enum, `View`, another record, `X | None`, `list[X]`, and the two that travel in the event's type, `Suffix` and
+`KindSuffix`. A subclass that needs an optional field of its base declares it again, with `field()`.
+"""
 
-Event = dict[str, Any]
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import ClassVar, TypeVar
+
+from tensorsan.geometry import View, dense_strides
+from tensorsan.kinds import KINDS, Severity
+
+Address = int
+# Events of one type at one line are repeats. What must tell two events apart is therefore appended to the type, as in
+# "operands:lost-write:note": a kind as it is, and a flag by its name.
+KindSuffix = str
+Suffix = bool
+
+_Class = TypeVar("_Class", bound=type)
+
+
+def native(cls: _Class) -> _Class:
+    """Marks a class that the native code writes."""
+    return cls
+
+
+class CallKind(Enum):
+    OPERATOR = "operator"
+    FOREIGN = "foreign"
+    QUIET = "quiet"  # One of torch's or NumPy's functions that is hooked only to see an address.
+    NODE = "node"  # A step of backward.
+
+
+class Passing(Enum):
+    """The form in which a call gets an operand."""
+
+    TENSOR = "tensor"
+    ARRAY = "array"
+    DLPACK = "dlpack"
+    ADDRESS = "address"
+
+
+class Use(Enum):
+    """What an operator does with an operand's elements."""
+
+    METADATA = "metadata"  # It does not touch them.
+    UNKNOWN = "unknown"
+    READ = "read"
+    SELECT = "select"  # It computes with some.
+    MOVE = "move"  # It only copies them.
+    OVERWRITE = "overwrite"  # It writes all and reads none.
+    PATCH = "patch"  # It writes some.
+    ACCUMULATE = "accumulate"  # It computes with some, and writes them.
+    UPDATE = "update"  # It computes with all, and writes them.
+
+
+class Harm(Enum):
+    """Where uninitialized values, or what was computed from them, have ended up."""
+
+    READ_OUT = "read-out"
+    EXPORTED = "exported"
+    PRINTED = "printed"
+    SAVED = "saved"
+    BACKWARD = "backward"
+    PARAMETER = "parameter"
+    INDEX = "index"
+    SIZE = "size"
+    RAISED = "raised"
+
+
+class Occasion(Enum):
+    """When libraries were seen to be loaded."""
+
+    START = "start"
+    FORK = "fork"
+    BEFORE_LOAD = "before"
+    LOAD = "load"
+    CALL = "call"
+    EXIT = "exit"
+
+
+class Inference(Enum):
+    """What shows that a kernel has read a redzone."""
+
+    REPLAY = "rehearsal"  # Other bytes there gave another result.
+    PATTERN = "pattern"  # An output holds the redzone's pattern.
+
+
+class Doubt(Enum):
+    """What a kernel would need to be told about a view, and is not."""
+
+    OFFSET = "offset"
+    GAPS = "gaps"
+    ORDER = "order"
+
+
+class Family(Enum):
+    INT = "int"
+    FLOAT = "float"
+
+
+class Limit(Enum):
+    """What an operator's indices have to stay within."""
+
+    SIGN = "sign"  # Only that they are not negative.
+    SPARSE_DIMENSION = "sparse-dimension"
+    STORED_VALUES = "stored-values"
+    ROWS = "rows"
+    COLUMNS = "columns"
+    BLOCK_ROWS = "block-rows"
+    BLOCK_COLUMNS = "block-columns"
+    CONVERTED_ROWS = "converted-rows"  # From COO to CSR.
+    CONVERTED_VALUES = "converted-values"  # From CSR to COO.
+    CLASSES = "classes"
+    PLANE = "plane"
+    TABLE = "table"
+    SEGMENTS = "segments"
+    TIME_STEPS = "time-steps"
+
+
+@native
+@dataclass(kw_only=True)
+class Site:
+    file: str
+    function: str
+    position: list[int]  # Line, column, last line and end column. Columns count bytes, and are -1 if unknown.
+    user: bool = False  # It is in the user's own code.
+
+
+@native
+@dataclass(kw_only=True)
+class NativePlace:
+    """An address in machine code. It has no fields if it is in no library."""
+
+    library: str | None = None
+    offset: Address = 0
+    symbol: str | None = None
+
+
+@native
+@dataclass(kw_only=True)
+class CallRecord:
+    kind: CallKind
+    name: str = ""  # For a function pointer, that of its route.
+    dispatched: bool = False  # It came through torch's dispatcher.
+    running: bool = False  # The innermost Python frame has made it.
+    code: NativePlace | None = None  # A function pointer's target.
+    forward: Site | None = None  # The forward call of a step of backward.
+
+
+@native
+@dataclass(kw_only=True)
+class Allocation:
+    """One block's life. Each site comes with the name of the call that was running there."""
+
+    data: Address
+    size: int
+    device: int | None = None
+    live: bool = False
+    numpy: bool = False  # NumPy has allocated it.
+    dtype: str | None = None  # This and the next two are those of the tensor that fills it, where one was seen.
+    itemsize: int = 1
+    shape: list[int] = field(default_factory=list)
+    made: Site | None = None
+    made_by: str = ""
+    exposed: Site | None = None  # Where its address escaped.
+    exposed_by: str = ""
+    freed: Site | None = None
+    freed_by: str = ""
+
+    @property
+    def view(self) -> View:
+        dtype, shape = (self.dtype, tuple(self.shape)) if self.dtype else ("uint8", (self.size,))
+        return View(self.data, self.data, self.size, dtype, self.itemsize, shape, dense_strides(shape, self.itemsize))
+
+
+@native
+@dataclass(kw_only=True)
+class Operand:
+    position: int  # Among the call's arguments. The object of a method has -1.
+    view: View
+    name: str | None = None  # In an operator's schema.
+    device: int | None = None
+    use: Use = Use.UNKNOWN
+    route: Passing = Passing.TENSOR
+    declared: bool = False  # The call was told the view's extent. A bare address has none.
+    vague: bool = False  # The view is the whole block, because the part that was meant is unknown.
+    read_only: bool = False
+    bound: bool = False  # An earlier call has left it with a native object, and `position` is of that call.
+
+
+@native
+@dataclass(kw_only=True)
+class Suspect:
+    """A block that a faulting access may have been meant for."""
+
+    block: Allocation
+    written: bool = False  # The call may write to it.
+    in_register: bool = False  # A register pointed into it at the fault.
+
+
+@native
+@dataclass(kw_only=True)
+class Truncation:
+    """A view whose address, cut to 32 bits, is the one that faulted."""
+
+    view: View
+    exposed: Site | None = None
+
+
+@native
+@dataclass(kw_only=True)
+class Cause:
+    """An earlier call, as an event of its own would have located it."""
+
+    stack: list[Site] = field(default_factory=list)
+    deepest: Site | None = None
+    calls: list[CallRecord] = field(default_factory=list)
+
+
+@native
+@dataclass(kw_only=True)
+class Launch:
+    """A kernel, copy or graph on a GPU. Only a kernel has a grid, a block and shared memory."""
+
+    name: str
+    device: int
+    stream: Address
+    caller: NativePlace
+    grid: list[int] = field(default_factory=list)
+    block: list[int] = field(default_factory=list)
+    shared_bytes: int = 0
+
+
+@native
+@dataclass(kw_only=True)
+class StreamUse:
+    """Work on a block in one stream, by a foreign kernel or else by an operator."""
+
+    stream: Address
+    writes: bool = False
+    site: Site | None = None
+    by: str | None = None
+    kernel: str | None = None
+
+
+@native
+@dataclass(kw_only=True)
+class LoadedLibrary:
+    path: str
+    global_: bool = False  # Later libraries bind to its symbols.
+
+
+@dataclass(frozen=True)
+class ElementType:
+    """What native code declares that a pointer points to."""
+
+    name: str
+    family: Family
+    size: int
+
+
+@dataclass
+class AcceptedFinding:
+    """As `suppressions.Suppression`."""
+
+    globs: dict[str, str]
+    source: str
+    number: int
+
+
+CLASSES: dict[str, type["Event"]] = {}
+
+
+@dataclass(kw_only=True)
+class Event:
+    """A subclass gives its type in the log, and if it is evidence, the kind of finding that it most likely shows."""
+
+    TYPE: ClassVar[str] = ""
+    LIKELIEST_KIND: ClassVar[str] = ""
+
+    count: int = 1  # Repeats raise it in place. An unfinished record gets 0 once the whole one follows.
+    pid: int = 0
+    cut: bool = False  # The record ends before its last field.
+
+    def __init_subclass__(cls, type: str = "", kind: str = "") -> None:
+        cls.TYPE, cls.LIKELIEST_KIND = type, kind
+        if type:
+            CLASSES[type] = cls
+
+
+@dataclass(kw_only=True)
+class Located(Event):
+    """An event with the place in the program at which it was recorded. The core fills these fields in."""
+
+    rank: str = ""
+    culprit: Site | None = None  # The line to blame, if that is not the one that is running.
+    stack: list[Site] = field(default_factory=list)  # Innermost first, from the user's innermost frame on.
+    deepest: Site | None = None  # The innermost frame, if that is not the user's.
+    calls: list[CallRecord] = field(default_factory=list)  # Outermost first.
+    worker: bool = False  # It happened on a worker thread of the running call.
+
+
+@dataclass(kw_only=True)
+class Evidence(Located):
+    """An event that may show a fault."""
+
+    kind: KindSuffix = ""  # The class's likeliest, unless the writer knows better.
+    note: Suffix = False  # A correct program could have left the same evidence.
+    unproved: Suffix = False  # The evidence is too weak to stop the program.
+    block: Allocation | None = None
+    device: int | None = None  # The GPU that the event's views are on, where `block` does not say.
+    launch: Launch | None = None
+    native: list[NativePlace] = field(default_factory=list)  # The machine code that made an access, innermost first.
+    title: str | None = None  # The name of a call that the core does not see running.
+
+    def __post_init__(self) -> None:
+        self.kind = self.kind or self.LIKELIEST_KIND
+
+    @property
+    def severity(self) -> Severity:
+        return "note" if self.note else "warning" if self.unproved else KINDS[self.kind].severity
+
+
+@dataclass(kw_only=True)
+class Malformed(Located):
+    """Stands for a record that does not fit the schema, with what could be saved of it. Nothing writes one."""
+
+    type: str
+    failure: str
+    kind: str = ""  # Empty if the record was no evidence.
+    note: bool = False
+
+
+@native
+@dataclass(kw_only=True)
+class OperandsEvent(Evidence, type="operands", kind="wild-access"):
+    """For a detector that has only operands to show. It names its `kind`, by which the wording is found."""
+
+    operands: list[Operand]
+
+
+@native
+@dataclass(kw_only=True)
+class Fault(Evidence, type="fault", kind="wild-access"):
+    """A hardware fault. `block` is the one whose pages or guard it is in."""
+
+    address: Address
+    write: bool = False
+    read_or_write: bool = False  # The hardware does not say which.
+    foreseen: bool = False  # It is a write that a faulting read leads up to.
+    bus: bool = False  # It was a SIGBUS.
+    no_address: bool = False  # The hardware gives none, as for one that is impossible or wrongly aligned.
+    protected: bool = False  # The memory is mapped, but does not allow the access.
+    by_sandbox: bool = False  # The sandbox has protected the memory, because other processes share it.
+    whole_vectors: bool = False  # The code is known to read whole vectors past an end.
+    suspects: list[Suspect] = field(default_factory=list)
+    misfit: View | None = None  # A view that does not fit its storage, and whose address has just escaped.
+    outsider: View | None = None  # An operator's tensor whose memory tensorsan did not allocate.
+    arguments: list[Operand] = field(default_factory=list)
+    truncated: Truncation | None = None
+
+
+@native
+@dataclass(kw_only=True)
+class RedzoneDamage(Evidence, type="canary", kind="out-of-bounds-write"):
+    block: Allocation = field()
+    address: Address
+    bytes: int
+    late: bool = False  # It was there before the running call began.
+
+
+@native
+@dataclass(kw_only=True)
+class Overreach(Evidence, type="overreach", kind="out-of-bounds-read"):
+    """A view that is longer than the block which it is laid over."""
+
+    block: Allocation = field()
+    view: View
+    write: bool = False
+
+
+@native
+@dataclass(kw_only=True)
+class BadMetadata(Evidence, type="metadata", kind="bad-metadata"):
+    view: View
+    result: bool = False  # A call has returned it.
+    written: bool = False
+    resized: Site | None = None
+
+
+@native
+@dataclass(kw_only=True)
+class DanglingResult(Evidence, type="dangling-result", kind="use-after-free"):
+    view: View
+
+
+@native
+@dataclass(kw_only=True)
+class BadFree(Evidence, type="bad-free", kind="use-after-free"):
+    """A second free of `block`, or without one, a free of an address at which no block starts."""
+
+
+@native
+@dataclass(kw_only=True)
+class StaleBorrow(Evidence, type="borrowed", kind="use-after-free"):
+    """A tensor over memory that it does not own, and that has gone."""
+
+    view: View
+    memory: str  # "heap", "stack", or the type of the Python object that owned it.
+    result: bool = False
+    borrowed: Site | None = None
+    freed: Site | None = None
+
+
+@native
+@dataclass(kw_only=True)
+class OutsideView(Evidence, type="outside-view", kind="write-outside-view"):
+    """Bytes that have changed in an operand's storage, but in no operand's view."""
+
+    address: Address
+    bytes: int
+    argument: Operand
+    attributed: bool = False  # Although it is a note, the call is known to have reached them through this operand.
+
+
+@native
+@dataclass(kw_only=True)
+class MutatedOperand(Evidence, type="mutated-argument", kind="undeclared-mutation"):
+    argument: Operand
+    name: str | None = None
+
+
+@native
+@dataclass(kw_only=True)
+class MutatedSaved(Evidence, type="mutated-saved", kind="undeclared-mutation"):
+    view: View
+    writer: str | None = None
+    unseen: bool = False  # The write was not seen, and `culprit` is where the memory escaped.
+    saved: Site | None = None
+
+
+@native
+@dataclass(kw_only=True)
+class Uninitialized(Evidence, type="uninitialized", kind="uninitialized-read"):
+    view: View
+    address: Address  # Of the first uninitialized element.
+    elements: int  # How many there are, or 0 if that is unknown.
+    harm: Harm | None = None
+    computed: bool = False  # A call has computed with the values before the harm.
+    origin: Site | None = None  # Where they were allocated.
+    partly_written: Site | None = None
+    cause: Cause | None = None  # The call that is blamed.
+
+
+@native
+@dataclass(kw_only=True)
+class LostWrite(Evidence, type="lost-write", kind="lost-write"):
+    """A copy that looks like a view was written at `culprit`, and has died unread."""
+
+    block: Allocation = field()
+    named: Suffix = False  # It was no temporary, so other runs of the program may read it.
+    writer: str | None = None
+    direct: bool = False  # The line at `culprit` has written itself, and not through a function that it called.
+    freed: Site | None = None
+
+
+@dataclass(kw_only=True)
+class CudaDamage(Evidence):
+    """Damage that may have been there before the launch which noticed it."""
+
+    block: Allocation = field()
+    range: list[Address] = field(default_factory=list)  # Start and end.
+    writes: bool = False
+    unseen: bool = False  # It was there before.
+    noticed: Site | None = None
+    kernel: str | None = None  # The first launch that was given the block and could not be waited for.
+    suspects: int = 0  # How many such launches there were, if several.
+    last: Site | None = None  # The last of them.
+
+
+@native
+@dataclass(kw_only=True)
+class CudaOverrun(CudaDamage, type="cuda-overrun", kind="out-of-bounds-write"):
+    inferred: Inference | None = None  # For a read, which leaves no damage.
+    far: bool = False  # It lies beyond the redzone.
+    hit: Allocation | None = None  # The block that a far write has landed in.
+    spared: Allocation | None = None  # The block that would lie there without redzones.
+
+
+@native
+@dataclass(kw_only=True)
+class CudaFreed(CudaDamage, type="cuda-freed", kind="use-after-free"):
+    written: list[Address] = field(default_factory=list)  # Start and end of the damage, if there is any.
+    parameter: int = 0  # The one that holds the address. It is negative in a graph.
+
+
+@native
+@dataclass(kw_only=True)
+class CudaStrides(Evidence, type="cuda-strides", kind="strides-ignored"):
+    view: View
+    doubt: Doubt
+    parameter: int
+
+
+@native
+@dataclass(kw_only=True)
+class CudaIndex(Evidence, type="cuda-index", kind="index-out-of-range"):
+    operator: str
+    indices: View
+    indexed: View
+    dim: int  # Negative if the indices count through the whole tensor.
+    low: int
+    high: int  # The last index that is allowed.
+    position: int  # Of the bad index, in row-major order.
+    value: int
+    name: str | None = None
+
+
+@native
+@dataclass(kw_only=True)
+class CudaFault(Evidence, type="cuda-fault", kind="wild-access"):
+    reason: str  # In CUDA's words.
+    late: bool = False  # It comes from earlier work that was not watched.
+    fenced: bool = False  # One of the launch's blocks ends at a guard.
+    truncated: Allocation | None = None  # One whose address the launch was given cut to 32 bits.
+    blocks: list[Allocation] = field(default_factory=list)
+
+
+@native
+@dataclass(kw_only=True)
+class CudaWrongDevice(Evidence, type="cuda-wrong-device", kind="wrong-device"):
+    launch: Launch = field()
+    parameter: int
+    owner: int  # The GPU that the memory is on, or -1 for the host.
+
+
+@native
+@dataclass(kw_only=True)
+class CudaRefused(Evidence, type="cuda-refused", kind="launch-error"):
+    launch: Launch = field()
+    status: int
+    reason: str
+    fetched: bool = False  # The caller has asked for the error.
+
+
+@native
+@dataclass(kw_only=True)
+class CudaRace(Evidence, type="cuda-race", kind="wrong-stream"):
+    block: Allocation = field()
+    earlier: StreamUse
+    later: StreamUse
+
+
+@native
+@dataclass(kw_only=True)
+class CudaFreedEarly(Evidence, type="cuda-freed-early", kind="use-after-free"):
+    block: Allocation = field()
+    use: StreamUse  # It may still be under way.
+    home: Address  # The stream that has allocated the block.
+    reused: Site | None = None
+
+
+@dataclass(kw_only=True)
+class DtypeMismatch(Evidence, type="dtype", kind="dtype-mismatch"):
+    operand: Operand
+    declared: ElementType
+    on_device: bool = False  # Then only the operand's dtype and shape are known.
+
+
+@dataclass(kw_only=True)
+class BadIndex(Evidence, type="index", kind="index-out-of-range"):
+    name: str
+    view: View
+    address: Address
+    value: int
+    limit: Limit
+    extent: int  # How many there are of what `limit` names.
+    dimension: int = 0
+
+
+@dataclass(kw_only=True)
+class TooFewOffsets(Evidence, type="too-few-offsets", kind="index-out-of-range"):
+    """Of a compressed sparse tensor."""
+
+    name: str
+    view: View
+    size: list[int]
+    needed: int
+
+
+@dataclass(kw_only=True)
+class LongSegments(Evidence, type="long-segments", kind="index-out-of-range"):
+    view: View  # The segments' lengths.
+    total: int
+    extent: int
+
+
+@dataclass(kw_only=True)
+class LayoutDependence(Evidence, type="layout", kind="strides-ignored"):
+    """Replays have shown that a call's result depends on an operand's layout."""
+
+    operand: Operand
+    reads_gaps: bool = False  # The bytes between its elements matter. Otherwise, a contiguous copy differs.
+    is_bare: bool = False  # The callee gets only its address.
+
+
+@dataclass(kw_only=True)
+class NearMiss(Evidence, type="near-miss", kind="out-of-bounds-read"):
+    """An access that has faulted in a replay, where a storage had been moved up against a guard."""
+
+    offset: int  # From the storage's start.
+    size: int  # The storage's.
+    operand: Operand | None = None  # None for a tensor that the call has made.
+
+
+@native
+@dataclass(kw_only=True)
+class Load(Located, type="load"):
+    path: str
+    flags: int  # dlopen's.
+
+
+@native
+@dataclass(kw_only=True)
+class LoadEnded(Located, type="load-ended"):
+    path: str
+    error: str | None = None
+
+
+@native
+@dataclass(kw_only=True)
+class Libraries(Located, type="libraries"):
+    """The libraries that are new or have become global since the last such event."""
+
+    when: Occasion
+    libraries: list[LoadedLibrary]
+
+
+@native
+@dataclass(kw_only=True)
+class Skip(Event, type="unchecked"):
+    """A reason for which checks were skipped."""
+
+    what: str
+    why: str
+    times: str = ""  # Digits among blanks, which change in place.
+
+
+@dataclass(kw_only=True)
+class Started(Event, type="started"):
+    """A process is watched from here on."""
+
+
+@dataclass(kw_only=True)
+class Enabled(Event, type="enabled"):
+    """The program has asked for exceptions with `enable()`."""
+
+
+@dataclass(kw_only=True)
+class LibraryPath(Event, type="library-path"):
+    path: str  # LD_LIBRARY_PATH, in hexadecimal.
+
+
+@dataclass(kw_only=True)
+class Ending(Event, type="ending"):
+    uncaught: str = ""  # The text of the exception that has ended the program, in hexadecimal.
+    gpus: list[int] = field(default_factory=list)  # Their compute capabilities.
+
+
+@dataclass(kw_only=True)
+class Cell(Event, type="cell"):
+    """The source of a notebook's cell, which is in no file."""
+
+    file: str
+    name: str
+    lines: list[str]
+
+
+@dataclass(kw_only=True)
+class Accepted(Event, type="suppressions"):
+    """From the parent, for the processes that it is about to start."""
+
+    entries: list[AcceptedFinding]
+
+
+@dataclass(kw_only=True)
+class Placed(Event, type="placed"):
+    """From a sandbox, in case it goes on to fault: where it has moved each storage."""
+
+    starts: list[Address]

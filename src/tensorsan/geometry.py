@@ -32,18 +32,27 @@ class Region:
     def empty(self) -> bool:
         return self.itemsize <= 0 or any(size <= 0 for size in self.shape)
 
-    @cached_property
+    @property
     def axes(self) -> list[tuple[int, int]]:
         return list(zip(self.shape, self.strides, strict=True))
 
+    @property
+    def span(self) -> range:
+        """From the lowest byte to the highest."""
+        if self.empty:
+            return range(self.start, self.start)
+        reaches = [(size - 1) * stride for size, stride in self.axes]
+        low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        return range(self.start + low, self.start + high + self.itemsize)
+
     @cached_property
     def low(self) -> int:
-        return self.start + sum((size - 1) * stride for size, stride in self.axes if stride < 0)
+        return self.span.start
 
     @cached_property
     def high(self) -> int:
         """One past the last byte."""
-        return self.low + _reach(self.terms) + 1
+        return self.span.stop
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -158,7 +167,7 @@ def _indices(axes: list[tuple[int, int]], target: int) -> Iterator[tuple[int, ..
 
 @dataclass(frozen=True)
 class View:
-    """Where a tensor's elements are. `data` is the first one's address, and `strides` count bytes."""
+    """A region with its dtype and its storage. `data` is the first element's address, and `strides` count bytes."""
 
     data: int
     base: int
@@ -192,13 +201,12 @@ class View:
         return math.prod(self.sizes)
 
     @property
+    def region(self) -> Region:
+        return Region(self.data, self.itemsize, self.sizes, self.strides)
+
+    @property
     def span(self) -> range:
-        """From the lowest byte to the highest."""
-        if min(self.sizes, default=1) <= 0:
-            return range(self.data, self.data)
-        reaches = [(size - 1) * stride for size, stride in zip(self.sizes, self.strides, strict=True)]
-        low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
-        return range(self.data + low, self.data + high + self.itemsize)
+        return self.region.span
 
     @property
     def storage(self) -> range:
@@ -212,20 +220,23 @@ class View:
 
     @property
     def is_contiguous(self) -> bool:
-        return self._is_packed(list(zip(self.strides, self.sizes, strict=True))[::-1])
+        return self._is_packed(reversed(self.region.axes))
 
     @property
     def is_dense(self) -> bool:
         """Contiguous after some permutation of its dimensions."""
-        return self._is_packed(sorted(zip(self.strides, self.sizes, strict=True)))
+        return self._is_packed(sorted(self.region.axes, key=lambda axis: axis[1]))
 
-    def _is_packed(self, innermost_first: list[tuple[int, int]]) -> bool:
+    def _is_packed(self, innermost_first: Iterable[tuple[int, int]]) -> bool:
         expected = self.itemsize
-        for stride, size in innermost_first:
+        for size, stride in innermost_first:
             if size != 1 and stride != expected:
                 return self.numel == 0
             expected *= size
         return True
+
+    def address_of(self, index: Iterable[int]) -> int:
+        return self.data + sum(i * stride for i, stride in zip(index, self.strides, strict=True))
 
     def index_of(self, address: int) -> tuple[int, ...]:
         """The index of the element at an address. The outermost part may be out of range."""

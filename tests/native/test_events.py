@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tensorsan.geometry import View, dense_strides
 from tensorsan.log import read_log
+from tensorsan.wire import type_of
 
 quick = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 
@@ -47,11 +48,11 @@ def test_index_of_inverts_any_permutation(sizes, random):
 def test_the_log_reader_skips_what_is_torn(tmp_path_factory, lines, tail):
     path = tmp_path_factory.getbasetemp() / "log"
     encoded = [
-        json.dumps({"count": 1, "type": x}).encode() if isinstance(x, str) else b"\0" + x.replace(b"\n", b"")
+        json.dumps({"count": 1, "type": f"?{x}"}).encode() if isinstance(x, str) else b"\0" + x.replace(b"\n", b"")
         for x in lines
     ]
     whole = b"".join(line + b"\n" for line in encoded)
     path.write_bytes(whole + tail.replace(b"\n", b""))
     events, end = read_log(str(path))
-    assert [event["type"] for event in events.values()] == [line for line in lines if isinstance(line, str)]
+    assert [type_of(event) for event in events.values()] == [f"?{line}" for line in lines if isinstance(line, str)]
     assert end == len(whole)

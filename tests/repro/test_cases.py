@@ -56,7 +56,7 @@ def recordings(tmp_path_factory):
     pids = map(int, subprocess.check_output([sys.executable, HERE / "fork_each.py", *words], env=environment).split())
     events = read_log(log.path)[0].values()
     return {
-        case[0]: (tape.load(str(folder), pid), first_fault((e for e in events if e["pid"] == pid), Aim(kind=case[1])))
+        case[0]: (tape.load(str(folder), pid), first_fault((e for e in events if e.pid == pid), Aim(kind=case[1])))
         for case, pid in zip(CASES, pids, strict=True)
     }
 

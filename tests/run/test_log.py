@@ -11,6 +11,7 @@ from support import build
 from support.programs import NULL_READ, TENSORSAN, execute, plain, sanitized, write
 
 from tensorsan.diagnose.diagnosis import Diagnosis
+from tensorsan.events import BadFree
 from tensorsan.log import Log
 from tensorsan.options import Options
 from tensorsan.runner.command import program_environment
@@ -21,10 +22,10 @@ ROWS = "step,loss\n1,0.5\n"
 # These need no torch, which is slow to import.
 PRELUDE = """\
 import ctypes, json, os, sys, time, numpy, tensorsan
-from tensorsan.watch import _core
+from tensorsan import events; from tensorsan.watch import _core, evidence
 def overrun(): x = numpy.zeros(25, "float32"); ctypes.memset(x.ctypes.data, 1, 104)
-def claim(type="claim:lost-write", **more): _core.emit(type, json.dumps(CLAIM | more), False)
-CLAIM = {"kind": "lost-write", "message": "it is lost", "label": "", "help": "", "view": None}
+def record(kind="lost-write", **more): evidence.record(events.OperandsEvent(kind=kind, operands=[OPERAND], **more))
+OPERAND = events.Operand(position=0, view=events.View(64, 64, 48, "float32", 4, (3, 4), (4, 12)))
 """
 
 
@@ -92,13 +93,13 @@ def test_a_log_whose_descriptor_is_closed_and_reused_is_replaced(tmp_path, opene
         tensorsan.enable()
         from tensorsan import wire
         from tensorsan.watch import start
-        claim()
+        record()
         os.closerange(3, 4096)
         tables = [open("losses.csv", "r+") for _ in range({opened})]
         [os.dup2(table.fileno(), 1000) for table in tables]
         _core.unchecked("what", "why")
         try:
-            wire.append_event(start.log_path(), "cell")
+            wire.append_event(start.log_path(), events.Enabled())
         except OSError:
             print("refused")
         for _ in range(2):
@@ -132,7 +133,7 @@ HINDRANCES = {
 @pytest.mark.parametrize("hindrance", HINDRANCES)
 def test_findings_and_their_counts_get_through(tmp_path, hindrance):
     run = sanitized(
-        tmp_path, program(tmp_path, f"{HINDRANCES[hindrance]}    for _ in range(12): claim()\n    overrun()")
+        tmp_path, program(tmp_path, f"{HINDRANCES[hindrance]}    for _ in range(12): record()\n    overrun()")
     )
     counts = [(finding["kind"], finding["count"]) for finding in run.report["findings"]]
     assert counts == [("lost-write", 12), ("out-of-bounds-write", 1)]
@@ -153,7 +154,7 @@ def test_a_stop_without_a_python_to_print_the_report(tmp_path):
     assert (run.code, record["type"], record["stack"][0]["position"][0]) == (66, "fault", 5)
 
 
-@pytest.mark.parametrize(("fault", "says"), [("claim()", "warning[lost-write]"), ("overrun()", "error[out-of-")])
+@pytest.mark.parametrize(("fault", "says"), [("record()", "warning[lost-write]"), ("overrun()", "error[out-of-")])
 def test_a_child_that_outlives_the_run_is_listed_and_prints_its_own_findings(tmp_path, fault, says):
     child = f"print(flush=True)\nsys.stdin.read()\n{fault}"
     launcher = """
@@ -186,7 +187,7 @@ def test_a_child_that_is_not_watched_is_listed(tmp_path, start, why):
         child = subprocess.Popen({start}, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         child.stdout.readline()
         for kind in ("lost-write", "strides-ignored"):
-            claim(f"claim:{{kind}}:note", kind=kind, is_note=True)
+            record(kind, note=True)
             while kind not in open("err").read():
                 time.sleep(0.05)
         child.communicate()
@@ -208,7 +209,7 @@ def test_a_program_that_execs_without_the_variables_is_listed(tmp_path):
             os.execve(sys.executable, [sys.executable, "unwatched.py"], {})
         os.read(read_end, 2)
         for kind in ("lost-write", "strides-ignored"):
-            claim(f"claim:{kind}:note", kind=kind, is_note=True)
+            record(kind, note=True)
             while kind not in open("err").read():
                 time.sleep(0.05)
     """
@@ -236,7 +237,7 @@ def test_enable_reaches_workers(tmp_path, method):
             tensorsan.enable()
             context = multiprocessing.get_context({method!r})
             with context.Pool(1) as pool:
-                pool.apply(claim)
+                pool.apply(record)
                 try:
                     pool.apply(overrun)
                 except tensorsan.Found as found:
@@ -264,7 +265,7 @@ def test_a_python_without_memfd_create_keeps_its_log_and_leaves_no_file(tmp_path
         if not os.fork():
             sys.exit()
         os.wait()
-        claim()
+        record()
         print(len(tensorsan.findings()), flush=True)
         os._exit(0)
     """
@@ -295,8 +296,8 @@ def test_a_suppression_hides_no_other_callee_on_its_line(tmp_path, mode):
 
 def test_a_note_does_not_hide_a_warning_on_its_line(tmp_path):
     source = """
-        for type in ("claim:lost-write:note", "claim:lost-write"):
-            claim(type, is_note="note" in type)
+        for note in (True, False):
+            record(note=note)
             time.sleep(0.5)
     """
     run = sanitized(tmp_path, program(tmp_path, source))
@@ -306,14 +307,14 @@ def test_a_note_does_not_hide_a_warning_on_its_line(tmp_path):
 
 NOTES = """
     def notes():
-        for _ in range(3): claim("claim:write-outside-view:note", kind="write-outside-view", is_note=True)
+        for _ in range(3): record("strides-ignored", note=True)
 """
 
 
 def test_notes_are_printed_once_and_change_nothing(tmp_path):
     script = program(tmp_path, f"{NOTES}    if sys.argv[1:]: tensorsan.enable()\n    notes()\n    sys.exit(3)")
     for run in (sanitized(tmp_path, script), plain(tmp_path, script, "enabled")):
-        assert (run.code, run.err.count("note[write-outside-view]")) == (3, 1)
+        assert (run.code, run.err.count("note[strides-ignored]")) == (3, 1)
     suite = program(tmp_path, f"{NOTES}    def test_it(): notes()", "test_it.py")
     run = plain(
         tmp_path,
@@ -325,17 +326,17 @@ def test_notes_are_printed_once_and_change_nothing(tmp_path):
         suite,
         PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
     )
-    assert (run.code, run.out.count("note[write-outside-view]")) == (0, 1)
+    assert (run.code, run.out.count("note[strides-ignored]")) == (0, 1)
     assert "tensorsan: 1 note" in run.out
 
 
 def test_an_event_that_cannot_be_worded_costs_neither_the_job_nor_the_finding(tmp_path):
     source = """
         _core.emit("lost-write", "{}", False)
-        claim("claim:strides-ignored", message="x" * 300_000)
+        record("strides-ignored", title="x" * 300_000)
         _core.note("libraries", "{}")
         _core.note("cell", "{}")
-        claim("claim:dtype-mismatch", kind="dtype-mismatch", access=7)
+        record("dtype-mismatch")  # This kind has no wording for operands.
         time.sleep(0.5)
         print("finished")
     """
@@ -354,15 +355,15 @@ def test_a_failure_in_the_parent_does_not_end_the_program(tmp_path):
         output.Output.show = None
         sys.exit(main.main(["run", "program.py"]))
     """
-    program(tmp_path, "claim()\ntime.sleep(1)\nprint('finished')")
+    program(tmp_path, "record()\ntime.sleep(1)\nprint('finished')")
     run = plain(tmp_path, write(tmp_path, parent, "parent.py"))
     assert (run.code, run.out, run.err.count("warning[lost-write]")) == (66, "finished\n", 1)
 
 
 def test_more_places_than_the_table_of_repeats_holds(tmp_path):
     source = """
-        code = compile("_core.emit('claim:lost-write', details, False)\\n" * 4500, "long.py", "exec")
-        details = json.dumps(CLAIM)
+        code = compile("evidence.record(event)\\n" * 4500, "long.py", "exec")
+        event = events.OperandsEvent(kind="lost-write", operands=[OPERAND])
         exec(code), exec(code)
     """
     run = sanitized(tmp_path, program(tmp_path, source))
@@ -416,6 +417,6 @@ def test_each_event_is_parsed_once(monkeypatch):
     diagnosis = Diagnosis(log.path)
     monkeypatch.setattr(json, "loads", lambda text: parsed.append(text) or loads(text))
     for _ in range(50):
-        append_event(log.path, "lost-write")
+        append_event(log.path, BadFree())
         assert [finding.count for finding in diagnosis.news()] == [1]
     assert len(parsed) == 50

@@ -1,1 +1,4 @@
-"""One module per question. Plain addresses, sizes and strides go in, and findings come out. No torch in here."""
+"""Turns events into findings. All the English about a watched program is here, in one module per kind or question.
+
+A module registers its functions with the decorators of `wordings.py`, and needs no entry anywhere else.
+"""

@@ -2,89 +2,112 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterable
 
-from tensorsan.diagnose import words
-from tensorsan.diagnose.claim import CALL, Claim
-from tensorsan.diagnose.scene import Block, Scene
-from tensorsan.events import Event
-from tensorsan.finding import Finding
+from tensorsan.diagnose import allocations, words
+from tensorsan.diagnose.context import Context
+from tensorsan.diagnose.wordings import wording
+from tensorsan.events import Allocation, Fault, NearMiss, Overreach, RedzoneDamage
+from tensorsan.finding import Access, Finding, Step
 from tensorsan.geometry import View
 from tensorsan.grammar import article
 
 
-def overrun(view: View, noun: str, offset: int, writes: bool, size: int | None = None) -> Claim:
-    verb = "wrote" if writes else "read"
+def _overrun(
+    context: Context,
+    subject: str,
+    view: View,
+    noun: str,
+    offset: int,
+    writes: bool,
+    size: int | None = None,
+    notes: Iterable[str] = (),
+    story: Iterable[Step] = (),
+) -> Finding:
     position = view.index_of(view.base + offset)
     if offset < 0:
         advice = "check the first index that the call uses: look for an `i - 1`, or an index of -1 that means 'none'"
     elif offset - view.storage_bytes < view.itemsize and size is not None and size <= view.itemsize:
         advice = "it is off by one: make the tensor one element longer, or stop the loop one sooner"
     else:
-        advice = f"make the sizes and indices that {CALL} is given agree with the shape {words.index(view.sizes)}"
-    return Claim(
-        "out-of-bounds-write" if writes else "out-of-bounds-read",
-        f"{CALL} {verb} {words.outside(offset, view.storage_bytes)} {noun}",
-        "written in this call" if writes else "read in this call",
-        advice,
-        view,
-        access=f"element {words.index(position)}" if position else f"byte {offset:,}",
-        access_offset=offset,
-        access_bytes=size,
+        advice = f"make the sizes and indices that {subject} is given agree with the shape {words.index(view.sizes)}"
+    return context.finding(
+        f"{subject} {'wrote' if writes else 'read'} {words.outside(offset, view.storage_bytes)} {noun}",
+        kind="out-of-bounds-write" if writes else "out-of-bounds-read",
+        label="written in this call" if writes else "read in this call",
+        view=view,
+        access=Access(f"element {words.index(position)}" if position else f"byte {offset:,}", offset, size),
+        story=story,
+        notes=notes,
+        help=advice,
     )
 
 
-def from_fault(scene: Scene, block: Block) -> Finding:
-    event = scene.event
-    offset, writes = event["address"] - block.start, bool(event.get("write"))
-    claim = overrun(block.view, str(block), offset, writes)
-    for view in (View.of(argument["view"]) for argument in event.get("arguments", [])):
-        if view.base == block.start and view.data + view.numel * view.itemsize > view.storage.stop and offset > 0:
-            claim.notes.append(f"the call was given {article(words.layout(view))} {view} view of it")
-            claim.help = "the call takes that view for dense data: pass `.contiguous()`"
-            break
-    return scene.claimed(claim, block.story("made", "exposed"))
+def overrun(
+    context: Context,
+    subject: str,
+    block: Allocation,
+    offset: int,
+    writes: bool,
+    size: int | None = None,
+    notes: Iterable[str] = (),
+) -> Finding:
+    """An access of `size` bytes, at `offset` from the block's start."""
+    story = allocations.made_and_escaped(block)
+    return _overrun(context, subject, block.view, allocations.name(block), offset, writes, size, notes, story)
 
 
-def from_canary(scene: Scene) -> Finding:
-    event, block = scene.event, scene.block
-    assert block is not None
-    offset, itemsize = event["address"] - block.start, block.view.itemsize
-    first = offset // itemsize * itemsize  # A byte that was written may equal the canary.
-    claim = overrun(block.view, str(block), first, True, -((first - offset - event["bytes"]) // itemsize) * itemsize)
-    if event.get("late"):
-        claim.message = claim.message.replace(CALL, "something")
-        claim.label = "its address was given out here" if "exposed" in block.fields else "the tensor was made here"
-        claim.help = "look at the native code that has this address; it wrote outside any call that tensorsan watches"
-        claim.notes.append(f"the damage was noticed only later{scene.line_of(next(iter(scene.stack), None))}")
-    return scene.claimed(claim, block.story("made", "exposed"))
+def from_fault(event: Fault, context: Context, block: Allocation) -> Finding:
+    offset = event.address - block.data
+    for view in (operand.view for operand in event.arguments):
+        if view.base == block.data and view.data + view.numel * view.itemsize > view.storage.stop and offset > 0:
+            note = f"the call was given {words.laid_out(view)} view of it"
+            finding = overrun(context, context.subject, block, offset, event.write, notes=[note])
+            finding.help = "the call takes that view for dense data: pass `.contiguous()`"
+            return finding
+    return overrun(context, context.subject, block, offset, event.write)
 
 
-def from_overreach(scene: Scene) -> Finding:
-    block, view = scene.block, scene.view
-    assert block is not None
-    claim = overrun(
-        block.view, str(block), view.span.stop - view.itemsize - block.start, bool(scene.event.get("write"))
+@wording(RedzoneDamage)
+def redzone_damage(event: RedzoneDamage, context: Context) -> Finding:
+    block, offset = event.block, event.address - event.block.data
+    start, end = whole_elements(offset, offset + event.bytes, block.itemsize)
+    if not event.late:
+        return overrun(context, context.subject, block, start, True, end - start)
+    note = f"the damage was noticed only later{context.line_of(next(iter(event.stack), None))}"
+    finding = overrun(context, "something", block, start, True, end - start, [note])
+    finding.label = "its address was given out here" if block.exposed else "the tensor was made here"
+    finding.help = "look at the native code that has this address; it wrote outside any call that tensorsan watches"
+    return finding
+
+
+def whole_elements(start: int, end: int, itemsize: int) -> tuple[int, int]:
+    """A byte that was written may equal the redzone's pattern and go unseen, so damage is rounded out to elements."""
+    return start // itemsize * itemsize, -(-end // itemsize) * itemsize
+
+
+@wording(Overreach)
+def overreach(event: Overreach, context: Context) -> Finding:
+    last = event.view.span.stop - event.view.itemsize - event.block.data
+    note = f"it was given {article(event.view)} tensor that is laid over this memory, and is longer"
+    finding = overrun(context, context.subject, event.block, last, event.write, notes=[note])
+    finding.help = "correct the sizes or strides with which that tensor was made, as in `as_strided` or `from_blob`"
+    return finding
+
+
+@wording(NearMiss)
+def near_miss(event: NearMiss, context: Context) -> Finding:
+    subject, writes = context.subject, event.kind == "out-of-bounds-write"
+    notes = ["this was seen in a sandboxed repeat of the call, just before the real one"]
+    if operand := event.operand:
+        noun = article(f"{operand.view} tensor ({words.operand(operand)})")
+        return _overrun(context, subject, operand.view, noun, event.offset, writes, notes=notes)
+    # Of a tensor that the call has made, only the size is known.
+    noun = article(f"{event.size:,}-byte tensor that it had made")
+    view = Allocation(data=0, size=event.size).view
+    finding = _overrun(context, subject, view, noun, event.offset, writes, notes=notes)
+    finding.tensor, finding.access = None, Access(f"byte {event.offset:,}", event.offset)
+    finding.help = (
+        f"check the loops of {subject} against the sizes of its outputs, scratch tensors and `.contiguous()` copies"
     )
-    claim.notes.append(f"it was given {article(view)} tensor that is laid over this memory, and is longer")
-    claim.help = "correct the sizes or strides with which that tensor was made, as in `as_strided` or `from_blob`"
-    return scene.claimed(claim, block.story("made", "exposed"))
-
-
-def near_miss(view: View, name: str, offset: int, fault: Event) -> Claim:
-    """An access that faulted in a repeat of the call, where the storage had been moved up against a fence."""
-    return _seen_in_repeat(overrun(view, article(f"{view} tensor ({name})"), offset, bool(fault.get("write"))), fault)
-
-
-def near_miss_of_own(size: int, offset: int, fault: Event) -> Claim:
-    """The same for a tensor that the call made, of which only the size is known."""
-    noun = article(f"{size:,}-byte tensor that it had made")
-    claim = overrun(View(0, 0, size, "uint8", 1, (size,), (1,)), noun, offset, bool(fault.get("write")))
-    advice = f"check the loops of {CALL} against the sizes of its outputs, scratch tensors and `.contiguous()` copies"
-    return _seen_in_repeat(replace(claim, view=None, access=f"byte {offset:,}", help=advice), fault)
-
-
-def _seen_in_repeat(claim: Claim, fault: Event) -> Claim:
-    claim.native = fault.get("native", [])
-    claim.notes.append("this was seen in a sandboxed repeat of the call, just before the real one")
-    return claim
+    return finding

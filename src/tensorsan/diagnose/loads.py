@@ -7,12 +7,15 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from tensorsan.diagnose.scene import Scene
-from tensorsan.events import Event
+from tensorsan.diagnose.context import Location
+from tensorsan.events import Ending, Event, Fault, Libraries, LibraryPath, Load, LoadEnded, Malformed, Occasion, Started
 from tensorsan.finding import Finding, Step, Unchecked
 from tensorsan.libraries.library import Library
 from tensorsan.libraries.process import Process, Shelf
 from tensorsan.libraries.search import library_path
+
+LIBRARY_GAP = "some clashes between libraries"
+_OWN_TYPES = {each.TYPE for each in (Load, LoadEnded, Libraries, LibraryPath, Ending)}
 
 _Placed = tuple[int, Finding]  # With the offset in the log at which it arose.
 
@@ -22,10 +25,10 @@ class _Life:
     """One process. The step at which it loaded a library is the offset of that load's event."""
 
     process: Process
-    under_way: list[int] = field(default_factory=list)  # Innermost last: an extension's initializer may import.
-    failures: list[tuple[int, str]] = field(default_factory=list)
+    under_way: dict[int, Load] = field(default_factory=dict)  # Innermost last: an extension's initializer may import.
+    failures: list[tuple[int, Load, str]] = field(default_factory=list)
     library_path: list[str] = field(default_factory=list)
-    ending: Event = field(default_factory=dict)
+    ending: Ending = field(default_factory=Ending)
     clashes: dict[object, _Placed] = field(default_factory=dict)
 
 
@@ -34,13 +37,13 @@ class Loads:
         self._shelf = Shelf()
         self._lives: dict[int, _Life] = {}
         self._past: list[_Life] = []
-        self._events: dict[int, Event] = {}
+        self._events: dict[int, Load | Libraries] = {}
+        self._gaps: list[Unchecked] = []
         self._done = -1
         self._library_path: list[str] = []
 
     def findings(self, events: dict[int, Event], others: Iterable[Finding], is_final: bool) -> dict[int, Finding]:
         """By offset in the log. What may yet turn out worse, or depends on how a process ends, waits for `is_final`."""
-        self._events = events
         for offset, event in events.items():
             if offset > self._done:
                 self._done = offset
@@ -51,61 +54,68 @@ class Loads:
             late = list(self._at_end(life, complaints)) if is_final else []
             for offset, finding in [*life.clashes.values(), *late]:
                 if is_final or finding.severity != "note":
-                    while offset in found:  # An event is much longer than the findings of one load are many.
+                    # An event has more bytes than a load has findings, so the next offsets are still its own.
+                    while offset in found:
                         offset += 1
                     found[offset] = finding
         return found
 
     def unchecked(self) -> list[Unchecked]:
-        return self._shelf.unchecked()
+        return [*self._shelf.unchecked(), *dict.fromkeys(self._gaps)]
 
     def _follow(self, offset: int, event: Event) -> None:
-        kind, pid = event["type"], event["pid"]
-        if kind == "started" and pid in self._lives:  # It has run another program, or the number was used again.
-            self._past.append(self._lives.pop(pid))
-        if pid not in self._lives:  # A fork says nothing of its search path, and most likely has the latest.
-            inherited = [] if kind == "started" else self._library_path
-            self._lives[pid] = _Life(Process(self._shelf), library_path=inherited)
-        life = self._lives[pid]
-        if kind == "library-path":
-            self._library_path = life.library_path = library_path(os.fsdecode(bytes.fromhex(event["details"])))
-        elif kind == "load":
-            life.under_way.append(offset)
-        elif kind == "libraries":
-            self._add(life, offset, event)
-        elif kind == "load-ended":
-            for start in [start for start in life.under_way if self._events[start]["path"] == event["path"]][-1:]:
-                life.under_way.remove(start)
-                life.failures += [(start, event["error"])] if "error" in event else []
-        elif kind == "ending":
-            life.ending = event["details"]
-        elif kind == "fault" and event["count"] and "block" not in event:  # One near a tensor has a better explanation.
-            running = [frame["library"] for frame in event.get("native", []) if "/" in frame.get("library", "")]
-            self._crash(life, [os.path.realpath(path) for path in running if os.path.isfile(path)])
+        life = self._life_of(event)
+        match event:
+            case LibraryPath():
+                self._library_path = life.library_path = library_path(os.fsdecode(bytes.fromhex(event.path)))
+            case Load():
+                self._events[offset] = life.under_way[offset] = event
+            case Libraries():
+                self._events[offset] = event
+                self._add(life, offset, event)
+            case LoadEnded():
+                for start in [start for start, load in life.under_way.items() if load.path == event.path][-1:]:
+                    load = life.under_way.pop(start)
+                    if event.error is not None:
+                        life.failures.append((start, load, event.error))
+            case Ending():
+                life.ending = event
+            case Fault(block=None) if event.count:  # One near a tensor has a better explanation.
+                running = [place.library for place in event.native if place.library and "/" in place.library]
+                self._crash(life, [os.path.realpath(path) for path in running if os.path.isfile(path)])
+            case Malformed() if event.type in _OWN_TYPES:
+                self._gaps.append(Unchecked(LIBRARY_GAP, event.failure))
 
-    def _add(self, life: _Life, offset: int, event: Event) -> None:
-        process, entries = life.process, event["libraries"]
-        if event["when"] == "start":  # The rest is Python's own, or was preloaded on purpose.
-            entries = [entry for entry in entries if "-packages/" in entry["path"] or not entry.get("global")]
-        if life.under_way and event["when"] != "fork":
-            step, loads = life.under_way[-1], [entries]
+    def _life_of(self, event: Event) -> _Life:
+        is_start = isinstance(event, Started)
+        if is_start and event.pid in self._lives:  # It has run another program, or the number was used again.
+            self._past.append(self._lives.pop(event.pid))
+        if event.pid not in self._lives:  # A fork says nothing of its search path, and most likely has the latest.
+            self._lives[event.pid] = _Life(Process(self._shelf), library_path=[] if is_start else self._library_path)
+        return self._lives[event.pid]
+
+    def _add(self, life: _Life, offset: int, event: Libraries) -> None:
+        process, entries = life.process, event.libraries
+        if event.when is Occasion.START:  # The rest is Python's own, or was preloaded on purpose.
+            entries = [entry for entry in entries if "-packages/" in entry.path or not entry.global_]
+        if life.under_way and event.when is not Occasion.FORK:
+            step, loads = max(life.under_way), [entries]
+            deep = bool(life.under_way[step].flags & os.RTLD_DEEPBIND)
         else:  # Nobody saw these being loaded, so each counts as a load of its own.
-            step, loads = offset, [[entry] for entry in entries]
-        deep = bool(self._events[step].get("flags", 0) & os.RTLD_DEEPBIND)
+            step, loads, deep = offset, [[entry] for entry in entries], False
         for index, load in enumerate(loads):
-            new = process.add([entry["path"] for entry in load], step + index, deep)
-            process.make_global([entry["path"] for entry in load if entry.get("global")], step + index)
-            if new and event["when"] != "fork":
+            new = process.add([entry.path for entry in load], step + index, deep)
+            process.make_global([entry.path for entry in load if entry.global_], step + index)
+            if new and event.when is not Occasion.FORK:
                 self._keep(life, process.clashes(new))
 
     def _crash(self, life: _Life, running: list[str]) -> None:
         loading: list[str] = []
-        for start in life.under_way[-1:]:
-            wanted, flags = self._events[start]["path"], self._events[start]["flags"]
+        for start, load in list(life.under_way.items())[-1:]:
             # The loader searches for a bare name, and the stack may show what it found.
-            path = next((path for path in running if os.path.basename(path).startswith(wanted)), wanted)
+            path = next((path for path in running if os.path.basename(path).startswith(load.path)), load.path)
             loading = life.process.would_load(path, life.library_path)
-            life.process.add(loading, start, bool(flags & os.RTLD_DEEPBIND))
+            life.process.add(loading, start, bool(load.flags & os.RTLD_DEEPBIND))
         self._keep(life, life.process.crashed(running, loading))
 
     def _keep(self, life: _Life, findings: Iterable[Finding]) -> None:
@@ -116,14 +126,14 @@ class Loads:
                 life.clashes[key] = self._place(life, finding)
 
     def _at_end(self, life: _Life, complaints: str) -> Iterator[_Placed]:
-        if life.under_way and not _is_alive(self._events[life.under_way[-1]]["pid"]):
+        if life.under_way and not _is_alive(life.under_way[max(life.under_way)].pid):
             self._crash(life, [])  # An abort leaves no event.
-        uncaught = bytes.fromhex(life.ending.get("uncaught", "")).decode()
-        for start, error in life.failures:
-            for finding in life.process.failed_load(self._events[start]["path"], life.library_path, error, uncaught):
+        uncaught = bytes.fromhex(life.ending.uncaught).decode()
+        for start, load, error in life.failures:
+            for finding in life.process.failed_load(load.path, life.library_path, error, uncaught):
                 yield start, self._blame(finding, start, "this load failed")
         findings = list(life.process.duplicates())
-        findings += life.process.missing_gpu_code(life.ending.get("gpus", []), f"{complaints}\n{uncaught}")
+        findings += life.process.missing_gpu_code(life.ending.gpus, f"{complaints}\n{uncaught}")
         yield from (self._place(life, finding) for finding in findings)
 
     def _named(self, life: _Life, finding: Finding) -> list[Library]:
@@ -133,14 +143,15 @@ class Loads:
     def _place(self, life: _Life, finding: Finding) -> _Placed:
         first, *_, last = self._named(life, finding) * 2
         earlier, start = (self._event_of(life.process.history.loaded_at[library]) for library in (first, last))
-        when = self._events[start].get("when")
-        placed = self._blame(finding, start, f"{last.name} was {'in use' if when == 'call' else 'loaded'} here")
-        if when == "exit":
+        event = self._events[start]
+        when = event.when if isinstance(event, Libraries) else Occasion.LOAD
+        placed = self._blame(finding, start, f"{last.name} was {'in use' if when is Occasion.CALL else 'loaded'} here")
+        if when is Occasion.EXIT:
             return start, dataclasses.replace(placed, culprit=None, callers=[], label=None)
-        if when in ("start", "fork", "before"):  # Noticed here, but loaded somewhere before.
+        if when in (Occasion.START, Occasion.FORK, Occasion.BEFORE_LOAD):  # Noticed here, but loaded somewhere before.
             return start, dataclasses.replace(placed, label=f"{last.name} was loaded before this")
-        frame = Scene(self._events[earlier]).culprit
-        if frame and frame != placed.culprit and self._events[earlier]["type"] == "load":
+        frame = Location(self._events[earlier]).culprit
+        if frame and frame != placed.culprit and isinstance(self._events[earlier], Load):
             placed.story = [Step("loaded", frame, f"{first.name} was loaded here")]
         return start, placed
 
@@ -148,9 +159,9 @@ class Loads:
         return max(offset for offset in self._events if offset <= step)
 
     def _blame(self, finding: Finding, offset: int, label: str) -> Finding:
-        details = {name: getattr(finding, name) for name in ("libraries", "symbol", "notes", "help")}
-        placed = Scene(self._events[offset]).finding(finding.kind, finding.message, label=label, **details)
-        return dataclasses.replace(placed, severity=finding.severity)
+        blamed = Finding(finding.kind, finding.severity, finding.message, label=label, help=finding.help)
+        blamed.libraries, blamed.symbol, blamed.notes = finding.libraries, finding.symbol, list(finding.notes)
+        return Location(self._events[offset]).place(blamed)
 
 
 def _is_alive(pid: int) -> bool:

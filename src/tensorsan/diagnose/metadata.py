@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from tensorsan.diagnose.scene import Scene
+from tensorsan.diagnose.context import Context, step
+from tensorsan.diagnose.wordings import wording
+from tensorsan.events import BadMetadata, Site
 from tensorsan.finding import Finding
 from tensorsan.geometry import View
 from tensorsan.grammar import article, counted
 
 
-def diagnose(scene: Scene) -> Finding:
-    event = scene.event
-    return misfit(
-        scene, scene.view, "returned" if event.get("result") else "wrote to" if event.get("written") else "read"
-    )
+@wording(BadMetadata)
+def bad_metadata(event: BadMetadata, context: Context) -> Finding:
+    return bad_view(context, event.view, event.written, event.result, event.resized)
 
 
-def misfit(scene: Scene, view: View, verb: str) -> Finding:
+def bad_view(
+    context: Context, view: View, writes: bool, is_result: bool = False, resized: Site | None = None
+) -> Finding:
     tensor = article(f"{view} tensor")
     advice = "check the sizes, strides and offset that native code sets, and any status code that it ignores"
     if min(view.sizes, default=0) < 0:
@@ -30,13 +32,14 @@ def misfit(scene: Scene, view: View, verb: str) -> Finding:
     else:
         needed = counted(view.span.stop - view.base, "byte")
         problem = f"{tensor} that needs {needed} of a {view.storage_bytes:,}-byte storage"
-        if verb != "returned":
+        if not is_result:
             advice = "make the view again after its storage is resized, or `.clone()` it before"
-    return scene.finding(
-        "bad-metadata",
-        f"{scene.subject} {verb} {problem}",
-        label="returned by this call" if verb == "returned" else "used here",
-        tensor=view.info,
-        story=scene.step("resized", "its storage was resized here"),
+    verb = "returned" if is_result else "wrote to" if writes else "read"
+    return context.finding(
+        f"{context.subject} {verb} {problem}",
+        kind="bad-metadata",
+        label="returned by this call" if is_result else "used here",
+        view=view,
+        story=step("resized", resized, "its storage was resized here"),
         help=advice,
     )

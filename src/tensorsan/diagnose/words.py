@@ -1,11 +1,15 @@
-"""Phrases that the checks share."""
+"""Phrases that the wordings share."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensorsan.events import Operand
 from tensorsan.geometry import View
-from tensorsan.grammar import counted
+from tensorsan.grammar import article, counted
+from tensorsan.rules.reasons import Writer, writer_of
+
+SETTLE = "`tensorsan.check` on the function that takes the tensor settles it"
 
 
 def index(position: Sequence[int]) -> str:
@@ -23,6 +27,11 @@ def layout(view: View) -> str:
     return "channels-last" if len(view.sizes) >= 4 and view.steps[1] == 1 < view.sizes[1] else "transposed"
 
 
+def laid_out(view: View) -> str:
+    """Such as "a transposed float32[3, 4]"."""
+    return f"{article(layout(view))} {view}"
+
+
 def outside(offset: int, size: int) -> str:
     """Where a byte is that lies outside `size` bytes."""
     if offset < 0:
@@ -32,3 +41,14 @@ def outside(offset: int, size: int) -> str:
 
 def argument(position: int) -> str:
     return "self" if position < 0 else f"argument {position + 1}"
+
+
+def operand(given: Operand) -> str:
+    return "bound earlier" if given.bound else argument(given.position)
+
+
+def writer(name: str | None) -> str:
+    """The earlier call that an event blames. A function pointer's name is known only while it runs."""
+    if name is None:
+        return "something"
+    return "native code" if writer_of(name) is Writer.POINTER else name

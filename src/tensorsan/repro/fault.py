@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from tensorsan import events
 from tensorsan.diagnose.diagnosis import Diagnosis, diagnose
-from tensorsan.diagnose.wild import NULL_PAGE
-from tensorsan.events import Event
 from tensorsan.finding import Finding
 from tensorsan.kinds import KINDS
+from tensorsan.rules.faults import NULL_PAGE
+from tensorsan.rules.reasons import Writer, writer_of
 
 # Faults of these kinds can be brought about by any bad size or index, so shrinking has to take care.
 ADDRESSING = [kind.name for kind in KINDS.values() if kind.follows_from_any_bad_size]
@@ -18,7 +19,7 @@ ADDRESSING = [kind.name for kind in KINDS.values() if kind.follows_from_any_bad_
 @dataclass(frozen=True)
 class Fault:
     finding: Finding
-    event: Event
+    event: events.Event
     then_raises: bool = False  # The script went on to raise an exception, as when torch refuses the call.
     earlier: frozenset[str] = frozenset()  # The kinds of the findings that were passed over for this one.
 
@@ -29,18 +30,47 @@ class Fault:
     @property
     def callee(self) -> str:
         """The operator or native function at fault; for a clash of libraries, the symbol."""
-        finding, writer = self.finding, self.event.get("writer", "")
+        finding, event = self.finding, self.event
         if finding.libraries:
             return finding.symbol or ""
-        return finding.operator or finding.function or ("" if "NumPy" in writer or self.event.get("unseen") else writer)
+        if name := finding.operator or finding.function:
+            return name
+        if isinstance(event, events.MutatedSaved) and event.writer and not event.unseen:
+            return "" if writer_of(event.writer) is Writer.NUMPY else event.writer
+        return ""
+
+    @property
+    def address(self) -> int:
+        """One in the storage that was hit, or 0."""
+        match self.event:
+            case events.Evidence(block=events.Allocation(data=data)):
+                return data
+            case (
+                events.BadMetadata(view=view)
+                | events.DanglingResult(view=view)
+                | events.StaleBorrow(view=view)
+                | events.MutatedSaved(view=view)
+                | events.Uninitialized(view=view)
+            ):
+                return view.data
+            case events.Fault(address=address) | events.OutsideView(address=address):
+                return address
+        return 0
+
+    @property
+    def is_in_backward(self) -> bool:
+        calls = self.event.calls if isinstance(self.event, events.Located) else []
+        return any(call.kind is events.CallKind.NODE for call in calls)
 
     @property
     def details(self) -> tuple[object, ...]:
         """What else has to stay while a script shrinks: the tensor's type, the side that is overrun, and the like."""
         tensor, access, event = self.finding.tensor, self.finding.access, self.event
         is_before = self.kind in ADDRESSING and bool(access and access.offset and access.offset < 0)
+        if self.kind == "wild-access" and isinstance(event, events.Fault):
+            return (event.bus, bool(event.truncated), event.address < NULL_PAGE)
         if self.kind == "wild-access":
-            return (bool(event.get("bus")), "truncated" in event, event.get("address", NULL_PAGE) < NULL_PAGE)
+            return (isinstance(event, events.CudaFault) and bool(event.truncated),)
         is_negative = bool(tensor and min(tensor.shape, default=0) < 0)
         return (tensor and tensor.dtype, is_before, is_negative, bool(tensor and not tensor.storage_bytes))
 
@@ -54,10 +84,10 @@ class Fault:
 Wanted = Callable[[Finding], bool]
 
 
-def first_fault(events: Iterable[Event], wanted: Wanted) -> Fault | None:
+def first_fault(recorded: Iterable[events.Event], wanted: Wanted) -> Fault | None:
     """Quick, because it leaves out the findings about libraries, which no one event holds."""
-    for event in events:
-        if event["count"] and (finding := diagnose(event)) and wanted(finding):
+    for event in recorded:
+        if event.count and (finding := diagnose(event)) and wanted(finding):
             return Fault(finding, event)
     return None
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from tensorsan import events
 from tensorsan.kinds import KINDS
 from tensorsan.libraries.installed import is_system
 from tensorsan.repro import origins
@@ -28,7 +29,8 @@ def suspects(tape: Tape, fault: Fault) -> list[Step]:
     running = [step for step in latest if step.state == "running"]
     at_line = [step for step in latest if culprit and step.site == (culprit.file, culprit.line)]
     found = list(dict.fromkeys([*running, *at_line, *latest[:1]]))
-    if "cause" in fault.event:  # The call that is blamed is over, and was the first on its line to get such values.
+    # A call that is blamed as the cause is over, and was the first on its line to get such values.
+    if isinstance(fault.event, events.Uninitialized) and fault.event.cause:
         found = list(
             dict.fromkeys([*sorted(at_line, key=lambda step: (not _gets_uninitialized(step), step.at)), *found])
         )
@@ -72,9 +74,9 @@ class _Planner:
         if self.fault.finding.libraries:
             yield from self._loads()
             return
-        if self.fault.event["type"] == "mutated-saved":
+        if isinstance(self.fault.event, events.MutatedSaved) and not self.fault.event.note:
             yield from self._save_and_change()
-        if self.fault.kind == "uninitialized-read" and "harm" in self.fault.event:
+        if isinstance(self.fault.event, events.Uninitialized) and self.fault.event.harm:
             yield from self._compute_and_read()
         yield from self._forward_and_backward()
         if not self.fault.callee:
@@ -101,9 +103,7 @@ class _Planner:
         return [tensor for tensor in step.inputs if self._is_hit(tensor)]
 
     def _is_hit(self, tensor: Tensor) -> bool:
-        event = self.fault.event
-        address = event.get("block", {}).get("data") or event.get("view", {}).get("data") or event.get("address", 0)
-        return bool(0 <= address - tensor.base < max(tensor.storage_bytes, 1))
+        return bool(0 <= self.fault.address - tensor.base < max(tensor.storage_bytes, 1))
 
     def _at(self, *roles: str) -> list[Step]:
         """The latest call of each function on the lines that have these roles in the finding's story."""
@@ -148,7 +148,7 @@ class _Planner:
 
     def _forward_and_backward(self) -> Iterator[list[Step]]:
         """For a fault in one of autograd's own nodes."""
-        if not any(call["kind"] == "node" for call in self.fault.event.get("calls", [])):
+        if not self.fault.is_in_backward:
             return
         if self.suspects and self.suspects[0].state == "running":
             return  # The node is Python code, whose calls are on the tape.
@@ -175,7 +175,7 @@ class _Planner:
 
     def _stale_uses(self) -> Iterator[list[Step]]:
         """For a fault in code that makes no watched call, such as NumPy's."""
-        writes = self.fault.event.get("write")
+        writes = isinstance(self.fault.event, (events.Fault, events.Overreach)) and self.fault.event.write
         for borrowed in self._borrowed("array"):
             yield [self._after("use", "{}[...] = 0" if writes else "print({}.sum())", borrowed)]
         for borrowed in self._borrowed("address"):

@@ -57,7 +57,7 @@ def record(request: Request, thorough: Collection[int] = ()) -> Recording:
             fault, status = _follow(Program(request.command, environment), log.path, folder, request.aim)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        tape = (load(folder, fault.event["pid"]) or load(folder, "empty")) if fault else None
+        tape = (load(folder, fault.event.pid) or load(folder, "empty")) if fault else None
     others = [] if fault else merge(Diagnosis(log.path).by_offset(is_final=True).values())
     return Recording(fault, tape or Tape(sys.executable, list(sys.path)), status, bool(read_log(log.path)[0]), others)
 
@@ -74,7 +74,7 @@ def _follow(program: Program, log: str, folder: str, aim: Aim) -> tuple[Fault | 
     # A process saves its tape if it has got as far as importing torch, and if the finding is one that it can see.
     saves = os.path.exists(tape_path(folder, "empty")) and not fault.finding.libraries
     deadline = time.monotonic() + (SAVE_SECONDS if saves else GRACE_SECONDS)
-    while status is None and time.monotonic() < deadline and not os.path.exists(tape_path(folder, fault.event["pid"])):
+    while status is None and time.monotonic() < deadline and not os.path.exists(tape_path(folder, fault.event.pid)):
         status = program.wait(POLL_SECONDS)
     # The rest of the program may be waiting for a worker that has stopped.
     program.signal_all(signal.SIGTERM)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.errors import EXIT_FINDINGS
+from tensorsan.events import Accepted
 from tensorsan.finding import Finding, Report, Unchecked, describe_failure
 from tensorsan.log import Log
 from tensorsan.options import OnError, Options
@@ -80,7 +81,7 @@ def supervise(
             gaps |= dict.fromkeys(_stragglers(program))
     report = diagnosis.report()
     report.unchecked += [*processes.unwatched, *gaps]
-    if all(event["type"] == "suppressions" for event in diagnosis.events.values()):
+    if all(isinstance(event, Accepted) for event in diagnosis.events.values()):
         why = "no Python 3.10 or later started with tensorsan's environment; -I, -E, -S and `env -i` all drop it"
         report.unchecked.append(Unchecked("the whole program", why))
     return Outcome(report, status, stopped)

@@ -41,7 +41,7 @@ class Session:
             while (log := Log()).path == lost.path:  # To the core, that path still means the old one.
                 continue
             for event in lost.events.values():
-                append_event(log.path, event["type"], **event)
+                append_event(log.path, event)
             self.diagnosis = Diagnosis(log.path)
             self.diagnosis.news()
             start.move_log(log.path)

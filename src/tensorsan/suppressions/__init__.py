@@ -6,6 +6,7 @@ import dataclasses
 import os
 from collections.abc import Iterable, Sequence
 
+from tensorsan.events import Accepted, AcceptedFinding
 from tensorsan.finding import Finding, Report, merge
 from tensorsan.log import read_log
 from tensorsan.suppressions.entry import Suppression
@@ -30,13 +31,13 @@ class Suppressions:
         """Tells the processes that will write to `log`. Returns whether there was anything to tell."""
         if not self.entries:
             return False
-        append_event(log, "suppressions", entries=self.entries)
+        append_event(log, Accepted(entries=[AcceptedFinding(*entry) for entry in self.entries]))
         return True
 
     @classmethod
     def published(cls, log: str) -> Suppressions:
-        events = (event for event in read_log(log)[0].values() if event["type"] == "suppressions")
-        return cls(Suppression(*entry) for event in events for entry in event["entries"])
+        events = (event for event in read_log(log)[0].values() if isinstance(event, Accepted))
+        return cls(Suppression(each.globs, each.source, each.number) for event in events for each in event.entries)
 
     def matches(self, finding: Finding) -> bool:
         matching = {index for index, entry in enumerate(self.entries) if entry.matches(finding)}

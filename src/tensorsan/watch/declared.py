@@ -9,16 +9,16 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from tensorsan.diagnose.dtypes import Declared
+from tensorsan.events import ElementType, Family
 from tensorsan.geometry import View
 from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 
-CTYPES_FAMILIES = {**dict.fromkeys("hHiIlLqQ", "int"), **dict.fromkeys("fdg", "float")}
+CTYPES_FAMILIES = {**dict.fromkeys("hHiIlLqQ", Family.INT), **dict.fromkeys("fdg", Family.FLOAT)}
 NUMPY_F_CONTIGUOUS = 2
 
 
-def declared_type(call: ForeignCall, argument: Argument) -> Declared | None:
+def declared_type(call: ForeignCall, argument: Argument) -> ElementType | None:
     """None for `void *`, `char *`, structs, and whatever else says nothing about the elements."""
     if call.route == "ctypes":
         return next(_ctypes_types(call, argument), None)
@@ -33,13 +33,13 @@ def asks_for_fortran_order(call: ForeignCall, argument: Argument) -> bool:
     return any((getattr(kind, "_flags_", None) or 0) & NUMPY_F_CONTIGUOUS for kind in declared)
 
 
-def lent_view(argument: Argument) -> View | None:
+def buffer_view(argument: Argument) -> View | None:
     """The array behind the result of cffi's `from_buffer`, which has no public way to ask for it."""
-    lenders = gc.get_referents(argument.object) if "FromBuf" in type(argument.object).__name__ else []
-    return next((View.of(found["view"]) for found in _core.arguments_in(lenders) if found["route"] == "array"), None)
+    referents = gc.get_referents(argument.object) if "FromBuf" in type(argument.object).__name__ else []
+    return next((View.of(found["view"]) for found in _core.arguments_in(referents) if found["route"] == "array"), None)
 
 
-def _onnxruntime_type(call: ForeignCall) -> Declared | None:
+def _onnxruntime_type(call: ForeignCall) -> ElementType | None:
     """Its IO binding takes an address together with a NumPy type."""
     numpy = sys.modules.get("numpy")
     if numpy is None or not call.args or not type(call.args[0]).__module__.startswith("onnxruntime"):
@@ -48,7 +48,7 @@ def _onnxruntime_type(call: ForeignCall) -> Declared | None:
         if isinstance(value, numpy.dtype) or (isinstance(value, type) and issubclass(value, numpy.generic)):
             dtype = numpy.dtype(value)
             if dtype.kind in "iuf" and dtype.itemsize > 1:
-                return Declared(dtype.name, "float" if dtype.kind == "f" else "int", dtype.itemsize)
+                return ElementType(dtype.name, Family.FLOAT if dtype.kind == "f" else Family.INT, dtype.itemsize)
     return None
 
 
@@ -63,24 +63,24 @@ def _ctypes_argtype(call: ForeignCall, argument: Argument) -> tuple[Any, ...]:
     return tuple((call.function.argtypes or ())[argument.position : argument.position + 1])
 
 
-def _ctypes_types(call: ForeignCall, argument: Argument) -> Iterator[Declared]:
+def _ctypes_types(call: ForeignCall, argument: Argument) -> Iterator[ElementType]:
     ctypes = sys.modules["_ctypes"]
-    holder = argument.object
-    candidates = [_ctypes_field(ctypes, holder, argument.word) if argument.word else type(holder)]
+    container = argument.object
+    candidates = [_ctypes_field(ctypes, container, argument.word) if argument.word else type(container)]
     for candidate in [*candidates, *_ctypes_argtype(call, argument)]:
         if isinstance(candidate, type) and issubclass(candidate, (ctypes._Pointer, ctypes.Array)):
             element = candidate._type_  # type: ignore[attr-defined]
             while issubclass(element, ctypes.Array):
                 element = element._type_
             if family := CTYPES_FAMILIES.get(getattr(element, "_type_", "")):
-                yield Declared(element.__name__, family, ctypes.sizeof(element))
+                yield ElementType(element.__name__, family, ctypes.sizeof(element))
 
 
-def _ctypes_field(ctypes: Any, holder: Any, word: int) -> type | None:
-    """The type of the pointer at `word`, which is inside `holder`."""
-    if not isinstance(holder, ctypes.Structure.__base__):
+def _ctypes_field(ctypes: Any, container: Any, word: int) -> type | None:
+    """The type of the pointer at `word`, which is inside `container`."""
+    if not isinstance(container, ctypes.Structure.__base__):
         return None
-    kind, offset = type(holder), word - ctypes.addressof(holder)
+    kind, offset = type(container), word - ctypes.addressof(container)
     while issubclass(kind, (ctypes.Array, ctypes.Structure)):
         if issubclass(kind, ctypes.Array):
             kind = kind._type_
@@ -92,7 +92,7 @@ def _ctypes_field(ctypes: Any, holder: Any, word: int) -> type | None:
     return kind
 
 
-def _cffi_types(call: ForeignCall, argument: Argument) -> Iterator[Declared]:
+def _cffi_types(call: ForeignCall, argument: Argument) -> Iterator[ElementType]:
     cffi = sys.modules["_cffi_backend"]
     if not isinstance(argument.object, cffi._CDataBase):
         return
@@ -113,5 +113,5 @@ def _cffi_types(call: ForeignCall, argument: Argument) -> Iterator[Declared]:
         if element is not None and element.kind == "primitive" and cffi.sizeof(element) > 1:
             if "omplex" in element.cname or "char" in element.cname:
                 continue
-            family = "float" if re.search("float|double", element.cname) else "int"
-            yield Declared(element.cname, family, cffi.sizeof(element))
+            family = Family.FLOAT if re.search("float|double", element.cname) else Family.INT
+            yield ElementType(element.cname, family, cffi.sizeof(element))

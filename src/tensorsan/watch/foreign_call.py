@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorsan.diagnose import words
+from tensorsan.events import Operand, Passing
 from tensorsan.geometry import View
 from tensorsan.watch import _core, nested
 from tensorsan.watch.torch import schemas
@@ -46,10 +46,15 @@ class Argument:
         return cls(**{**fields, "view": View.of(fields["view"])})
 
     @property
-    def name(self) -> str:
-        if self.held_with is not None:
-            return "bound earlier"
-        return words.argument(self.position)
+    def operand(self) -> Operand:
+        """As evidence shows it."""
+        return Operand(
+            position=self.position,
+            view=self.view,
+            route=Passing(self.route),
+            declared=self.declared,
+            bound=self.held_with is not None,
+        )
 
 
 @dataclass

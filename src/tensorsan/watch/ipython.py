@@ -8,13 +8,14 @@ import linecache
 import sys
 from typing import Any
 
+from tensorsan.events import Cell
 from tensorsan.watch import start
 from tensorsan.wire import append_event
 
 
 def _record(file: str, number: int) -> None:
     with contextlib.suppress(OSError):  # A kernel can outlive its run, and so its log.
-        append_event(start.log_path(), "cell", file=file, name=f"In[{number}]", lines=linecache.getlines(file))
+        append_event(start.log_path(), Cell(file=file, name=f"In[{number}]", lines=linecache.getlines(file)))
 
 
 def watch(compilerop: Any) -> None:

@@ -23,7 +23,7 @@ def watch_imports() -> None:
     handlers.describe_load_error = describe_load_error
     _core.notice_libraries("start")
     if variable := os.environ.get("LD_LIBRARY_PATH"):
-        _core.note("library-path", f'"{os.fsencode(variable[:MAX_TEXT]).hex()}"')
+        _core.note("library-path", f'{{"path": "{os.fsencode(variable[:MAX_TEXT]).hex()}"}}')
     _imp.create_dynamic = _core.around_load(_imp.create_dynamic)
     atexit.register(_record_ending)
 

@@ -137,6 +137,6 @@ def function_whose_repeats_are_long():
 @legal
 @unchecked("a repeat of the call took too long")
 def repeat_that_never_ends():
-    sandbox.Child.outcome.__defaults__ = (0.1,)  # Seconds.
+    sandbox.Sandbox.outcome.__defaults__ = (0.1,)  # Seconds.
     x = torch.zeros(9)
     lib.linger_in_copy(x.data_ptr(), os.getpid(), 10**9)

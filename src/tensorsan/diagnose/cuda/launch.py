@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from tensorsan.diagnose import symbols
-from tensorsan.diagnose.scene import Scene
-from tensorsan.events import Event
+from tensorsan.diagnose.context import Context
+from tensorsan.events import Evidence, Launch
 from tensorsan.finding import Finding
-from tensorsan.libraries.mangling import demangle
+from tensorsan.libraries.mangling import demangle, shorten
 
 
 def kernel_name(symbol: str) -> str:
-    return symbols.shorten(demangle(symbol)) if symbol.startswith("_Z") else symbol
+    return shorten(demangle(symbol)) if symbol.startswith("_Z") else symbol
 
 
-def subject(scene: Scene) -> str:
+def subject(event: Evidence, context: Context) -> str:
     """The kernel or copy, to start a sentence with."""
-    return kernel_name(scene.event["launch"]["name"]) if "launch" in scene.event else scene.subject
+    return kernel_name(event.launch.name) if event.launch else context.subject
 
 
 def stream_name(handle: int) -> str:
@@ -30,15 +30,14 @@ def _shape(sizes: list[int]) -> str:
     return str(sizes[0]) if len(sizes) == 1 else f"({', '.join(map(str, sizes))})"
 
 
-def describe(launch: Event) -> str:
-    shape = f"<<<{_shape(launch['grid'])}, {_shape(launch['block'])}>>>" if "grid" in launch else ""
-    return f"{kernel_name(launch['name'])}{shape} on cuda:{launch['device']}, in {stream_name(launch['stream'])}"
+def describe(launch: Launch) -> str:
+    shape = f"<<<{_shape(launch.grid)}, {_shape(launch.block)}>>>" if launch.grid else ""
+    return f"{kernel_name(launch.name)}{shape} on cuda:{launch.device}, in {stream_name(launch.stream)}"
 
 
-def add_launch(finding: Finding, event: Event) -> Finding:
+def add_launch(finding: Finding, launch: Launch) -> Finding:
     """Also for a finding that was worded as for the host."""
-    if launch := event.get("launch"):
-        finding.notes.insert(0, f"the launch was {describe(launch)}")
-        if not finding.native and "symbol" in launch["caller"] and "libffi" not in launch["caller"]["library"]:
-            finding.native = symbols.describe(launch["caller"], with_line=False)
+    finding.notes.insert(0, f"the launch was {describe(launch)}")
+    if not finding.native and launch.caller.symbol and "libffi" not in (launch.caller.library or ""):
+        finding.native = symbols.describe(launch.caller, with_line=False)
     return finding

@@ -2,49 +2,40 @@
 
 from __future__ import annotations
 
-import dataclasses
-
-from tensorsan.diagnose import bounds, lifetime, words
-from tensorsan.diagnose.claim import CALL, Claim
+from tensorsan.diagnose import allocations, bounds, lifetime, words
+from tensorsan.diagnose.context import Context, step
 from tensorsan.diagnose.cuda.launch import kernel_name, subject
-from tensorsan.diagnose.scene import Block, Scene, frame_of
-from tensorsan.finding import Access, Finding, Step
-from tensorsan.geometry import View
+from tensorsan.diagnose.wordings import wording
+from tensorsan.events import Allocation, CudaDamage, CudaFreed, CudaIndex, CudaOverrun, CudaStrides, Doubt, Inference
+from tensorsan.finding import Access, Finding
 from tensorsan.grammar import article, counted
 
 _INFERENCES = {
-    "rehearsal": "when the kernel ran on copies, changing only the bytes on that side gave another result",
-    "pattern": "an output holds the value that tensorsan had put beside the tensor, on that side",
+    Inference.REPLAY: "when the kernel ran on copies, changing only the bytes on that side gave another result",
+    Inference.PATTERN: "an output holds the value that tensorsan had put beside the tensor, on that side",
 }
-_UNSEEN = "work that tensorsan did not see"
 
 
-def _writer(scene: Scene) -> str:
-    if "unseen" not in scene.event:
-        return subject(scene)
-    return kernel_name(scene.event["kernel"]) if "kernel" in scene.event else _UNSEEN
+def _writer(event: CudaDamage, context: Context) -> str:
+    if not event.unseen:
+        return subject(event, context)
+    return kernel_name(event.kernel) if event.kernel else "work that tensorsan did not see"
 
 
-def _claimed(scene: Scene, claim: Claim, story: list[Step]) -> Finding:
-    named = {part: getattr(claim, part).replace(CALL, _writer(scene)) for part in ("message", "help")}
-    return _if_unseen(scene, scene.claimed(dataclasses.replace(claim, **named), story))
-
-
-def _if_unseen(scene: Scene, finding: Finding) -> Finding:
+def _if_unseen(event: CudaDamage, finding: Finding) -> Finding:
     """For damage that was there before the launch that noticed it."""
-    if "unseen" not in scene.event:
+    if not event.unseen:
         return finding
-    if "suspects" in scene.event:
+    if event.suspects:
         finding.label = "launched in this call"
-        finding.story += scene.step("last", "the last of them is launched here")
-        count = scene.event["suspects"]
+        finding.story += step("last", event.last, "the last of them is launched here")
         finding.notes.append(
-            f"it is the first of {count} launches that were given the tensor and could not be waited for"
+            f"it is the first of {event.suspects} launches that were given the tensor and could not be waited for"
         )
         finding.notes.append("any of them may be the writer")
         return finding
-    finding.story += scene.step("noticed", "the damage was there before this call")
-    if "kernel" in scene.event:
+    finding.story += step("noticed", event.noticed, "the damage was there before this call")
+    if event.kernel:
         finding.label = "launched in this call"
         finding.notes.append("this launch could not be waited for, and was the only such one to be given the tensor")
     else:
@@ -54,92 +45,77 @@ def _if_unseen(scene: Scene, finding: Finding) -> Finding:
     return finding
 
 
-def _made(scene: Scene, block: Block) -> str:
-    where = scene.line_of(frame_of(block.fields.get("made")))
-    return f"{block}, made{where}" if where else str(block)
+def _bystander(block: Allocation, context: Context) -> str:
+    where = context.line_of(block.made)
+    return allocations.name(block) + (f", made{where}" if where else "")
 
 
-def overrun(scene: Scene) -> Finding:
-    event, block = scene.event, Block(scene.event["block"])
-    itemsize = block.view.itemsize
-    start, end = (address - block.start for address in event["range"])
-    # A byte that was written may equal the red zone's.
-    start, end = start // itemsize * itemsize, -(-end // itemsize) * itemsize
-    if event.get("inferred"):
-        claim = bounds.overrun(block.view, str(block), -itemsize if start < 0 else start, False)
-        claim.message = f"{CALL} read {'before the start' if start < 0 else 'past the end'} of {block}"
-        claim.access = claim.access_offset = None
-        claim.notes.append(_INFERENCES[event["inferred"]])
-    elif event.get("far"):
-        claim = bounds.overrun(block.view, str(block), start, True)
-        claim.message = f"{CALL} wrote far {'before the start' if start < 0 else 'past the end'} of {block}"
-        claim.access = claim.access_offset = None
-        victim = _made(scene, Block(event["hit"])) if "hit" in event else "memory that no tensor was using"
-        claim.notes.append(f"the write landed in {victim}")
+@wording(CudaOverrun)
+def overrun(event: CudaOverrun, context: Context) -> Finding:
+    block, writer = event.block, _writer(event, context)
+    start, end = bounds.whole_elements(event.range[0] - block.data, event.range[1] - block.data, block.itemsize)
+    side = f"{'before the start' if start < 0 else 'past the end'} of {allocations.name(block)}"
+    spared = [f"without red zones, this would have hit {_bystander(event.spared, context)}"] if event.spared else []
+    if event.inferred:
+        offset = -block.itemsize if start < 0 else start
+        finding = bounds.overrun(context, writer, block, offset, False, notes=[_INFERENCES[event.inferred], *spared])
+        finding.message, finding.access = f"{writer} read {side}", None
+    elif event.far:
+        victim = _bystander(event.hit, context) if event.hit else "memory that no tensor was using"
+        finding = bounds.overrun(context, writer, block, start, True, notes=[f"the write landed in {victim}", *spared])
+        finding.message, finding.access = f"{writer} wrote far {side}", None
     else:
-        claim = bounds.overrun(block.view, str(block), start, bool(event["writes"]), end - start)
-    if "spared" in event:
-        claim.notes.append(f"without red zones, this would have hit {_made(scene, Block(event['spared']))}")
-    return _claimed(scene, claim, block.story("made", "exposed"))
+        finding = bounds.overrun(context, writer, block, start, event.writes, end - start, spared)
+    return _if_unseen(event, finding)
 
 
-def freed(scene: Scene) -> Finding:
-    event, block = scene.event, Block(scene.event["block"])
-    note, advice = lifetime.advice_for(block)
-    verb = (
-        "wrote to" if "written" in event else "was given the address of" if "launch" in event else "used the memory of"
-    )
-    if event.get("parameter", 0) < 0:
+@wording(CudaFreed)
+def freed(event: CudaFreed, context: Context) -> Finding:
+    note, advice = lifetime.advice_for(event.block)
+    verb = "wrote to" if event.written else "was given the address of" if event.launch else "used the memory of"
+    if event.parameter < 0:
         verb = "uses"
         note = "a graph keeps the addresses that it captured, but not their tensors"
         advice = "keep the tensor for as long as the graph is replayed, and `copy_` new values into it"
-    ending = f"{'moved' if block.was_moved else 'freed'}{scene.line_of(frame_of(block.fields.get('freed')))}"
-    finding = scene.finding(
-        "use-after-free",
-        f"{_writer(scene)} {verb} {block} that was {ending}",
-        label="in this call",
-        tensor=block.view.info,
-        story=block.story("made", "exposed", "freed"),
+    finding = context.finding(
+        f"{_writer(event, context)} {verb} {allocations.name_of_freed(event.block, context)}",
+        view=event.block.view,
+        story=allocations.whole_life(event.block),
         notes=[note],
         help=advice,
     )
-    return _if_unseen(scene, finding)
+    return _if_unseen(event, finding)
 
 
-def ignored_strides(scene: Scene) -> Finding:
-    view, name = scene.view, f"its {words.argument(scene.event['parameter'])}"
-    if scene.event["doubt"] == "offset":
-        message = f"{CALL} is given the storage of {article(view)} view ({name}), but not the view's offset"
+@wording(CudaStrides)
+def ignored_strides(event: CudaStrides, context: Context) -> Finding:
+    view, name = event.view, f"its {words.argument(event.parameter)}"
+    if event.doubt is Doubt.OFFSET:
+        given = f"the storage of {article(view)} view ({name}), but not the view's offset"
         meant, fix = "code that has the offset built in", "start at the view's `data_ptr()`"
     else:
-        message = f"{CALL} is given {article(words.layout(view))} {view} tensor ({name}), but not its strides"
+        given = f"{words.laid_out(view)} tensor ({name}), but not its strides"
         meant, fix = "code written for this layout", "pass `.contiguous()`"
-    settle = "`tensorsan.check` on the function that takes the tensor settles it"
-    advice = f"that is right for {meant}; otherwise {fix}; {settle}"
-    claim = Claim("strides-ignored", message, "in this call", advice, view, draws=True, is_note=True)
-    return _claimed(scene, claim, [])
+    advice = f"that is right for {meant}; otherwise {fix}; {words.SETTLE}"
+    return context.finding(f"{subject(event, context)} is given {given}", view=view, help=advice, draws=True)
 
 
-def bad_index(scene: Scene) -> Finding:
-    event, indices, indexed = scene.event, View.of(scene.event["indices"]), View.of(scene.event["indexed"])
+@wording(CudaIndex)
+def bad_index(event: CudaIndex, context: Context) -> Finding:
+    indices, rest = event.indices, event.position
     position: list[int] = []
-    rest = event["position"]
     for size in reversed(indices.sizes):
         rest, index = divmod(rest, size)
         position.insert(0, index)
-    element = f"{event.get('name', 'index')}{words.index(position) if position else ''}"
-    offset = indices.data - indices.base + sum(i * stride for i, stride in zip(position, indices.strides, strict=True))
-    tensor = article(f"{indexed} tensor")
-    extent = f"{tensor} has" if event["dim"] < 0 else f"dimension {event['dim']} of {tensor} has"
-    elements = counted(event["high"] + 1, "element")
-    finding = scene.finding(
-        "index-out-of-range",
-        f"{event['operator']} was given {element} = {event['value']}, but {extent} {elements}",
-        label="in this call",
-        tensor=indices.info,
-        access=Access(element, offset, indices.itemsize),
+    element = f"{event.name or 'index'}{words.index(position) if position else ''}"
+    tensor = f"{article(event.indexed)} tensor"
+    extent = f"{tensor} has" if event.dim < 0 else f"dimension {event.dim} of {tensor} has"
+    finding = context.finding(
+        f"{event.operator} was given {element} = {event.value}, but {extent} {counted(event.high + 1, 'element')}",
+        view=indices,
+        access=Access(element, indices.address_of(position) - indices.base, indices.itemsize),
         notes=["on a GPU this ends in a device-side assert, which shows at some later line"],
-        help=f"keep the indices between {event['low']} and {event['high']}",
+        help=f"keep the indices between {event.low} and {event.high}",
     )
-    finding.operator = event["operator"]
+    finding.operator = event.operator
     return finding

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+from tensorsan.diagnose import allocations
+from tensorsan.diagnose.context import Context, step
 from tensorsan.diagnose.cuda.launch import kernel_name, stream_name
-from tensorsan.diagnose.scene import Block, Scene, frame_of
-from tensorsan.events import Event
+from tensorsan.diagnose.wordings import wording
+from tensorsan.events import CudaFreedEarly, CudaRace, StreamUse
 from tensorsan.finding import Finding, Step
 
 
-def _name(use: Event) -> str:
-    return kernel_name(use["kernel"]) if "kernel" in use else str(use.get("by", "an operator"))
+def _name(use: StreamUse) -> str:
+    return kernel_name(use.kernel) if use.kernel else use.by or "an operator"
 
 
-def _step(use: Event) -> list[Step]:
-    frame = frame_of(use.get("site"))
-    label = f"{_name(use)} {'writes' if use['writes'] else 'uses'} it here, in {stream_name(use['stream'])}"
-    return [Step("used", frame, label)] if frame else []
+def _step(use: StreamUse) -> list[Step]:
+    label = f"{_name(use)} {'writes' if use.writes else 'uses'} it here, in {stream_name(use.stream)}"
+    return step("used", use.site, label)
 
 
-def race(scene: Scene) -> Finding:
-    earlier, later, block = scene.event["earlier"], scene.event["later"], Block(scene.event["block"])
-    kernel_is_later = "kernel" in later
+@wording(CudaRace)
+def race(event: CudaRace, context: Context) -> Finding:
+    earlier, later, block = event.earlier, event.later, event.block
+    kernel_is_later = later.kernel is not None
     kernel, other = (later, earlier) if kernel_is_later else (earlier, later)
     problem = "does not wait for" if kernel_is_later else "is not waited for by"
     order = (
@@ -29,32 +31,33 @@ def race(scene: Scene) -> Finding:
         else "the other stream `wait_stream` the kernel's"
     )
     advice = f"launch on `torch.cuda.current_stream()`, or have {order}"
-    if scene.is_note:
+    if event.note:
         legal = "they keep to different elements, only add atomically, or wait for a flag in memory"
         advice = f"that is right if {legal}; otherwise {advice}"
-    return scene.finding(
-        "wrong-stream",
-        f"{_name(kernel)} {'writes' if kernel['writes'] else 'uses'} {block} in {stream_name(kernel['stream'])}, "
-        f"and {problem} {_name(other)}{scene.line_of(frame_of(other.get('site')))}",
+    return context.finding(
+        f"{_name(kernel)} {'writes' if kernel.writes else 'uses'} {allocations.name(block)} "
+        f"in {stream_name(kernel.stream)}, and {problem} {_name(other)}{context.line_of(other.site)}",
         label="launched in this call",
-        tensor=block.view.info,
+        view=block.view,
         story=_step(other),
         notes=["no event or synchronisation orders the two streams, so either may come first"],
         help=advice,
     )
 
 
-def freed_early(scene: Scene) -> Finding:
-    event, use, block = scene.event, scene.event["use"], Block(scene.event["block"])
+@wording(CudaFreedEarly)
+def freed_early(event: CudaFreedEarly, context: Context) -> Finding:
+    use, block = event.use, event.block
     advice = "call `record_stream(side)` on the tensor, or `wait_stream(side)`, before its last reference goes"
-    if scene.is_note:
+    if event.note:
         advice = f"that is right if a flag in memory orders the streams; otherwise {advice}"
-    return scene.finding(
-        "use-after-free",
-        f"{block} was freed while {_name(use)} may still be using it in {stream_name(use['stream'])}",
+    return context.finding(
+        f"{allocations.name(block)} was freed while {_name(use)} may still be using it in {stream_name(use.stream)}",
         label="freed here",
-        tensor=block.view.info,
-        story=[*block.story("made"), *_step(use), *scene.step("reused", "its memory may be handed out again here")],
-        notes=[f"torch reuses memory at once in the stream that allocated it, here {stream_name(event['home'])}"],
+        view=block.view,
+        story=allocations.made(block)
+        + _step(use)
+        + step("reused", event.reused, "its memory may be handed out again here"),
+        notes=[f"torch reuses memory at once in the stream that allocated it, here {stream_name(event.home)}"],
         help=advice,
     )

@@ -127,7 +127,7 @@ class Recorder:
             if self.log_size != (size := os.stat(self.log).st_size):
                 self.log_size = size
                 events, self.log_read = read_log(self.log, self.log_read)
-                if first_fault((event for event in events.values() if event["pid"] == os.getpid()), self.aim):
+                if first_fault((event for event in events.values() if event.pid == os.getpid()), self.aim):
                     control.stop()
 
     def on_stop(self) -> None:

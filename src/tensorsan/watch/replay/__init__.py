@@ -1,1 +1,4 @@
-"""Repeats a foreign call in sandboxed copies of the process, to see what the one real call cannot show."""
+"""Replays a foreign call in sandboxes, to see what the one real call cannot show.
+
+`strides`, `edges` and `uninitialized` are the experiments, and `schedule` decides which calls get them.
+"""

@@ -14,7 +14,7 @@ from tensorsan.geometry import View
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import memory, results
 from tensorsan.watch.replay.results import Values
-from tensorsan.watch.replay.sandbox import Child
+from tensorsan.watch.replay.sandbox import Sandbox
 
 MAX_DIMENSIONS = 4
 
@@ -25,7 +25,7 @@ def follows_strides(call: ForeignCall, argument: Argument) -> bool | None:
     dimensions = [d for d, size in enumerate(view.sizes) if size > 1]
     if len(dimensions) > MAX_DIMENSIONS or min(view.strides) < 0:
         return None
-    if not hasattr(sys.modules["torch"], view.dtype) or (baseline := _attempt(call, None)) is None:
+    if not hasattr(sys.modules["torch"], view.dtype) or (baseline := _outcome(call, None)) is None:
         return None
     real = _Slices(call, argument, view, dimensions, baseline)
     if real.has_failed:
@@ -59,7 +59,7 @@ class _Slices:
         own = _place_of(call, argument, baseline)
         is_written = baseline[own] != Values.of(argument.view)
         for dimension in dimensions:
-            one, others = (_attempt(call, (layout, dimension, inverts)) for inverts in (False, True))
+            one, others = (_outcome(call, (layout, dimension, inverts)) for inverts in (False, True))
             if one is None or others is None or not len(baseline) == len(one) == len(others):
                 self.has_failed = True
                 return
@@ -96,12 +96,12 @@ def _changed(before: Values, after: Values) -> Any:
     return (a != b).view(*before.shape, -1).any(-1)
 
 
-def _attempt(call: ForeignCall, change: tuple[View, int, bool] | None) -> list[Any] | None:
-    outcome: list[Any] | None = Child(functools.partial(_repeat, call, change)).outcome().value
+def _outcome(call: ForeignCall, change: tuple[View, int, bool] | None) -> list[Any] | None:
+    outcome: list[Any] | None = Sandbox(functools.partial(_replay, call, change)).outcome().value
     return outcome
 
 
-def _repeat(call: ForeignCall, change: tuple[View, int, bool] | None) -> list[Any]:
+def _replay(call: ForeignCall, change: tuple[View, int, bool] | None) -> list[Any]:
     if change:
         _disturb(*change)
     result = call.function(*call.args, **call.kwargs)

@@ -1,6 +1,6 @@
 """Finds accesses just outside a storage, which reach no guard page.
 
-The call is repeated twice, with each storage moved so that its first, and then its last, byte touches unmapped memory.
+The call is replayed twice, with each storage moved so that its first, and then its last, byte touches unmapped memory.
 """
 
 from __future__ import annotations
@@ -11,21 +11,20 @@ import mmap
 import sys
 from typing import Any
 
-from tensorsan.diagnose import bounds, symbols
-from tensorsan.diagnose.claim import Claim
-from tensorsan.events import Event
+from tensorsan.events import Fault, NearMiss, Operand
+from tensorsan.rules.faults import responsible_place
 from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import memory, results
-from tensorsan.watch.replay.sandbox import Child, Outcome, tell
+from tensorsan.watch.replay.sandbox import Outcome, Sandbox, tell_placed
 
 # Anything further out reaches a real guard page, or is not about this storage.
 REACH = 1 << 16
 PADDING = 64
-CANARY = 0xA5
+REDZONE_PATTERN = 0xA5
 
 
-def examine(call: ForeignCall) -> Claim | None:
+def experiment(call: ForeignCall) -> NearMiss | None:
     storages = _movable_storages(call)
     if any(argument.view.storage not in storages and not argument.generation for argument in call.arguments):
         _skip(call, "it is given memory that has no guard pages, and that cannot be moved up against one")
@@ -34,19 +33,19 @@ def examine(call: ForeignCall) -> Claim | None:
     keep = [argument.view.storage for argument in call.arguments]
     sides = (True, False) if call.may_allocate or any(map(_has_room_after, storages)) else (True,)
     with contextlib.ExitStack() as cleanup:
-        children = []
+        sandboxes = []
         for at_start in sides:  # Side by side, since the call may be long.
-            children.append(Child(functools.partial(_repeat, call, storages, at_start), keep))
-            cleanup.callback(children[-1].discard)
+            sandboxes.append(Sandbox(functools.partial(_replay, call, storages, at_start), keep))
+            cleanup.callback(sandboxes[-1].discard)
         outcomes = []
-        for child in children:
-            outcomes.append(outcome := child.outcome())
-            if outcome.fault and (claim := _of_own_tensor(outcome.fault)):
-                return claim
+        for sandbox in sandboxes:
+            outcomes.append(outcome := sandbox.outcome())
+            if outcome.fault and (found := _of_own_tensor(outcome.fault)):
+                return found
             if outcome.fault and (missed := _missed_storage(storages, outcome)):
-                claim = _of_argument(call, *missed, outcome.fault)
-                return claim and _unless_misled(call, storages, missed[0], claim)
-    if outcomes[0].failure and outcomes[0].told is None:
+                found = _of_argument(call, *missed, outcome.fault)
+                return found and _unless_misled(call, storages, missed[0], found)
+    if outcomes[0].failure and outcomes[0].placed is None:
         _skip(call, "a copy of the process lacks its arguments' memory")
     elif outcomes[-1].failure and not outcomes[0].failure:
         _skip(call, "it fails on data that is not aligned")
@@ -60,70 +59,75 @@ def _skip(call: ForeignCall, why: str) -> None:
 def _missed_storage(storages: dict[range, list[Argument]], outcome: Outcome) -> tuple[Argument, int] | None:
     """The argument that the fault was next to, and the offset from its storage's start."""
     assert outcome.fault
-    for (storage, arguments), start in zip(storages.items(), outcome.told or [], strict=False):
-        offset = outcome.fault["address"] - start
+    for (storage, arguments), start in zip(storages.items(), outcome.placed or [], strict=False):
+        offset = outcome.fault.address - start
         if -REACH <= offset < 0 or len(storage) <= offset < len(storage) + REACH:
             return arguments[0], offset
     return None
 
 
-def _of_argument(call: ForeignCall, argument: Argument, offset: int, fault: Event) -> Claim | None:
+def _of_argument(call: ForeignCall, argument: Argument, offset: int, fault: Fault) -> NearMiss | None:
     storage = argument.view.storage
     block = _core.block_at(storage.start)
     if block and storage.start + offset >= block[1]:
         return None  # The real call is about to reach a guard page, and will have more to tell.
     # In the arena, the real call shows its own writes, and an unaligned copy might mislead it into one.
-    if fault.get("write") and not fault.get("foreseen") and argument.generation:
+    if fault.write and not fault.foreseen and argument.generation:
         return None
-    is_vector = fault.get("whole_vectors") and 0 <= offset - len(storage) < 2 * PADDING
+    is_vector = fault.whole_vectors and 0 <= offset - len(storage) < 2 * PADDING
     if is_vector and not (block and _depends_on(call, range(storage.stop, block[1]))):
         _core.unchecked(
             "some reads just past a tensor's end", "BLAS and similar kernels read whole vectors there by design"
         )
         return None
-    return bounds.near_miss(argument.view, argument.name, offset, fault)
+    return _near_miss(fault, offset, len(storage), argument.operand)
 
 
 def _unless_misled(
-    call: ForeignCall, storages: dict[range, list[Argument]], argument: Argument, claim: Claim
-) -> Claim | None:
+    call: ForeignCall, storages: dict[range, list[Argument]], argument: Argument, found: NearMiss
+) -> NearMiss | None:
     """The callee may have another pointer into a storage, such as to its end, that was not moved along with it.
 
     Its loop then runs on however much room there is, unlike one that is a little too long.
     """
     keep = [each.view.storage for each in call.arguments]
-    if not Child(functools.partial(_repeat, call, storages, True, REACH), keep).outcome().fault:
-        return claim
+    if not Sandbox(functools.partial(_replay, call, storages, True, REACH), keep).outcome().fault:
+        return found
     # A long overrun of a block reaches its guard page in the real call.
-    if not argument.generation and Child(functools.partial(_repeat, call, {}, True), keep).outcome().fault:
-        return claim
+    if not argument.generation and Sandbox(functools.partial(_replay, call, {}, True), keep).outcome().fault:
+        return found
     _skip(call, "it goes far astray when its arguments are moved")
     return None
 
 
 def _depends_on(call: ForeignCall, padding: range) -> bool:
-    def repeat(byte: int) -> list[Any]:
+    def replay(byte: int) -> list[Any]:
         call.unbox()
         memory.raw(padding).fill_(byte)
         return results.with_arguments(call.function(*call.args, **call.kwargs), call)
 
     keep = [argument.view.storage for argument in call.arguments]
-    first, again, other = (Child(functools.partial(repeat, byte), keep).value() for byte in (0, 0, 0x46))
+    first, again, other = (Sandbox(functools.partial(replay, byte), keep).value() for byte in (0, 0, 0x46))
     return bool(first == again != other)
 
 
-def _of_own_tensor(fault: Event) -> Claim | None:
+def _of_own_tensor(fault: Fault) -> NearMiss | None:
     """A small over-read of a tensor that the call made. The real call shows the rest better."""
-    block = fault.get("block", {})
-    if not block.get("live") or _core.block_at(block["data"]) or (fault.get("write") and not fault.get("foreseen")):
+    block = fault.block
+    if not block or not block.live or _core.block_at(block.data) or (fault.write and not fault.foreseen):
         return None
-    offset, code = fault["address"] - block["data"], symbols.culprit(fault["native"])
-    # torch's own kernels may count on the padding that they usually have.
-    if not -PADDING <= offset < block["size"] + -block["size"] % PADDING or "/torch/lib/" in (
-        (code and code.library) or ""
-    ):
+    offset, place = fault.address - block.data, responsible_place(fault.native)
+    if place and "/torch/lib/" in (
+        place.library or ""
+    ):  # torch's kernels may count on the padding that they usually have.
         return None
-    return bounds.near_miss_of_own(block["size"], offset, fault)
+    is_near = -PADDING <= offset < block.size + -block.size % PADDING
+    return _near_miss(fault, offset, block.size) if is_near else None
+
+
+def _near_miss(fault: Fault, offset: int, size: int, operand: Operand | None = None) -> NearMiss:
+    kind = "out-of-bounds-write" if fault.write else "out-of-bounds-read"
+    return NearMiss(kind=kind, offset=offset, size=size, operand=operand, native=fault.native)
 
 
 def _has_room_after(storage: range) -> bool:
@@ -152,31 +156,29 @@ def _fills_its_buffer(array: Any, span: range) -> bool:
     numpy, whole = sys.modules["numpy"], array
     while isinstance(whole.base, numpy.ndarray):
         whole = whole.base
-    lender = whole.base
-    while isinstance(lender, memoryview):
-        lender = lender.obj
+    owner = whole.base
+    while isinstance(owner, memoryview):
+        owner = owner.obj
     # The header that np.memmap skips is no part of the array.
-    if lender is not None and not isinstance(whole, numpy.memmap):
-        if not isinstance(lender, (mmap.mmap, bytes, bytearray)):
+    if owner is not None and not isinstance(whole, numpy.memmap):
+        if not isinstance(owner, (mmap.mmap, bytes, bytearray)):
             return False
-        return len(lender) == len(span)
+        return len(owner) == len(span)
     return bool(whole.flags.forc and whole.nbytes == len(span))
 
 
-def _place_with_room(storage: range, room: int, filler: int) -> int:
-    image = sys.modules["torch"].full(
-        (len(storage) + 2 * room,), filler, dtype=sys.modules["torch"].uint8, device="cpu"
-    )
+def _place_with_room(storage: range, room: int, byte: int) -> int:
+    image = sys.modules["torch"].full((len(storage) + 2 * room,), byte, dtype=sys.modules["torch"].uint8, device="cpu")
     image[room:-room] = memory.raw(storage)
     return _core.sandbox_place(image.data_ptr(), image.data_ptr() + len(image), True) + room
 
 
-def _repeat(call: ForeignCall, storages: dict[range, list[Argument]], at_start: bool, room: int = 0) -> None:
+def _replay(call: ForeignCall, storages: dict[range, list[Argument]], at_start: bool, room: int = 0) -> None:
     call.unbox()
     numbers, words, placed = {}, {}, []
     for storage, arguments in storages.items():
         if room:
-            placed.append(_place_with_room(storage, room, CANARY if arguments[0].generation else 0))
+            placed.append(_place_with_room(storage, room, REDZONE_PATTERN if arguments[0].generation else 0))
         else:
             placed.append(_core.sandbox_place(storage.start, storage.stop, at_start))
         shift = placed[-1] - storage.start
@@ -191,6 +193,6 @@ def _repeat(call: ForeignCall, storages: dict[range, list[Argument]], at_start: 
             start + word - storage.start for storage, start in zip(storages, placed, strict=True) if word in storage
         ]
         memory.write_word(moved[0] if moved else word, value)
-    tell(placed)
+    tell_placed(placed)
     _core.sandbox_allocate(at_start, not at_start, 0)
     call.function(*memory.substitute(call.args, numbers), **memory.substitute(call.kwargs, numbers))

@@ -8,9 +8,7 @@ import sys
 from typing import Any
 
 from tensorsan.geometry import View, dense_strides
-from tensorsan.watch import _core
-
-MAX_DEPTH = 5
+from tensorsan.watch import _core, nested
 
 
 def raw(span: range) -> Any:
@@ -29,8 +27,8 @@ def element_bytes(view: View, image: Any = None, origin: int = 0) -> Any:
     return source.as_strided((*view.sizes, view.itemsize), (*map(abs, view.strides), 1), offset)
 
 
-def without_repeats(view: View) -> View:
-    """The same bytes, with each dimension that a zero stride repeats cut to one element."""
+def without_broadcast(view: View) -> View:
+    """The same bytes, with each dimension that has a zero stride cut to one element."""
     sizes = tuple(size if stride else 1 for size, stride in zip(view.sizes, view.strides, strict=True))
     return dataclasses.replace(view, sizes=sizes)
 
@@ -55,12 +53,6 @@ def write_word(word: int, value: int) -> None:
     _core.memory(word, 8)[:] = struct.pack("<Q", value)
 
 
-def substitute(value: Any, replacements: dict[int, Any], depth: int = 0) -> Any:
+def substitute(value: Any, replacements: dict[int, Any]) -> Any:
     """`value` with the objects whose ids are given replaced, also inside lists, tuples and dicts."""
-    if id(value) in replacements or depth > MAX_DEPTH:
-        return replacements.get(id(value), value)
-    if type(value) in (list, tuple):
-        return type(value)(substitute(item, replacements, depth + 1) for item in value)
-    if type(value) is dict:
-        return {key: substitute(item, replacements, depth + 1) for key, item in value.items()}
-    return value
+    return nested.map_leaves(lambda leaf: replacements.get(id(leaf), leaf), value)

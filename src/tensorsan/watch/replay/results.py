@@ -1,14 +1,15 @@
-"""What a repeated call produced, and whether two repeats agree."""
+"""What a replay has produced, and whether two replays agree."""
 
 from __future__ import annotations
 
+import itertools
 import math
 import sys
 from dataclasses import dataclass, field
 from typing import Any
 
 from tensorsan.geometry import View
-from tensorsan.watch import _core
+from tensorsan.watch import _core, nested
 from tensorsan.watch.foreign_call import ForeignCall
 from tensorsan.watch.replay import memory
 
@@ -35,15 +36,21 @@ def with_arguments(result: Any, call: ForeignCall) -> list[Any]:
     return [*flatten(result), *(Values.of(argument.view) for argument in call.arguments)]
 
 
-def flatten(result: Any, depth: int = 0) -> list[Values | float | int]:
+def flatten(result: Any) -> list[Values | float | int]:
     """The tensors, arrays and numbers in a result. Anything else may rightly depend on a layout."""
-    if isinstance(result, (int, float)):
-        return [result]
-    if isinstance(result, (list, tuple, dict)):
-        items = list(result.values() if isinstance(result, dict) else result)[:MAX_ITEMS]
-        return [leaf for item in items if depth < MAX_DEPTH for leaf in flatten(item, depth + 1)]
-    found = _core.arguments_in(result)[:1]
-    return [Values.of(View.of(item["view"])) for item in found if item["route"] != "address" and not item["broken"]]
+    flat: list[Values | float | int] = []
+    for _, leaf in nested.leaves(result, _first_items, MAX_DEPTH):
+        if isinstance(leaf, (int, float)):
+            flat.append(leaf)
+        elif nested.items(leaf) is None:
+            found = [item for item in _core.arguments_in(leaf)[:1] if item["route"] != "address" and not item["broken"]]
+            flat += [Values.of(View.of(item["view"])) for item in found]
+    return flat
+
+
+def _first_items(value: Any) -> nested.Items | None:
+    items = nested.items(value)
+    return None if items is None else itertools.islice(items, MAX_ITEMS)
 
 
 def agree(first: Any, second: Any) -> bool:

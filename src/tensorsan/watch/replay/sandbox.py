@@ -1,36 +1,57 @@
-"""Runs a function in a confined copy of this process. See native/sandbox.h."""
+"""Runs a function in a sandbox: a confined fork of this process. See native/sandbox.h."""
 
 from __future__ import annotations
 
 import gc
-import json
 import os
 import pickle
 import signal
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
-from tensorsan.events import Event
+from tensorsan.events import Fault, Placed
 from tensorsan.watch import _core
-from tensorsan.wire import parse_event
+from tensorsan.wire import line_of, parse_event
 
 # Processor time in user mode, which the machine's load does not change.
 HANG_SECONDS = 10.0
-REACHES_OUTSIDE = "the call reaches outside the process, as to a file or with a signal, so it cannot be repeated"
 RESULT_MARK = b"\0result\0"
-# For each way in which the core ends a copy: the reason, and whether another try may go better.
-OBSTACLES = {
-    "unavailable": ("this system does not allow a sandbox (seccomp)", False),
-    "stuck": ("the call waits for something, such as a thread, that a copy of the process lacks", True),
-    "refused": (REACHES_OUTSIDE, False),
-    "slow": ("a repeat of the call took too long", False),
-    "killed": ("the copy of the process was killed, as happens when memory runs out", False),
-    "interrupted": ("the program was interrupted during a repeat", True),
+
+
+class Obstacle(Enum):
+    """What keeps a sandbox from giving an outcome. The core reports the first six by their values."""
+
+    UNAVAILABLE = "unavailable"
+    STUCK = "stuck"
+    REFUSED = "refused"
+    SLOW = "slow"
+    KILLED = "killed"
+    INTERRUPTED = "interrupted"
+    NO_FORK = "no fork"
+    FAILED = "failed"
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether another try may go better."""
+        return self in (Obstacle.STUCK, Obstacle.INTERRUPTED, Obstacle.NO_FORK)
+
+
+# As `unchecked` lists them.
+_REASONS = {
+    Obstacle.UNAVAILABLE: "this system does not allow a sandbox (seccomp)",
+    Obstacle.STUCK: "the call waits for something, such as a thread, that a copy of the process lacks",
+    Obstacle.REFUSED: "the call reaches outside the process, as to a file or with a signal, so it cannot be repeated",
+    Obstacle.SLOW: "a repeat of the call took too long",
+    Obstacle.KILLED: "the copy of the process was killed, as happens when memory runs out",
+    Obstacle.INTERRUPTED: "the program was interrupted during a repeat",
+    Obstacle.NO_FORK: "the process could not be copied: {}",
+    Obstacle.FAILED: "the call could not be repeated: {}",
 }
 
-seconds_used = 0.0  # By all copies so far.
+seconds_used = 0.0  # By all sandboxes so far.
 _output = -1
 
 
@@ -40,29 +61,29 @@ class Outcome:
 
     value: Any = None
     failure: str | None = None
-    fault: Event | None = None
-    told: Any = None
+    fault: Fault | None = None
+    placed: list[int] | None = None  # As given to `tell_placed` before a failure.
 
 
 class Inconclusive(Exception):
-    """The call could not be repeated faithfully. `why` is for `unchecked`."""
+    """The call could not be replayed faithfully. `why` is for `unchecked`."""
 
-    def __init__(self, why: str, may_pass: bool = False) -> None:
-        super().__init__(why, may_pass)
-        self.why, self.may_pass = why, may_pass
+    def __init__(self, obstacle: Obstacle, detail: str | None = None) -> None:
+        super().__init__(obstacle, detail)
+        self.obstacle, self.why = obstacle, _REASONS[obstacle].format(detail)
 
 
-class Child:
+class Sandbox:
     """Starts at once. Either `outcome`, `value` or `discard` has to follow.
 
-    Without `work`, the copy returns from here as well, with `is_inside` set, and runs on until it calls `finish`.
+    Without `work`, the sandbox returns from here as well, with `is_inside` set, and runs on until it calls `finish`.
     """
 
     def __init__(self, work: Callable[[], Any] | None, keep: Sequence[range] = ()) -> None:
         try:
             self._pid, self._pipe = _core.sandbox_fork([(span.start, span.stop) for span in keep])
         except OSError as error:
-            raise Inconclusive(f"the process could not be copied: {error.strerror}", may_pass=True) from None
+            raise Inconclusive(Obstacle.NO_FORK, error.strerror) from None
         self.is_inside = self._pid == 0
         if self.is_inside:
             gc.disable()  # The program's finalizers must not run here.
@@ -72,7 +93,7 @@ class Child:
                 self.finish(work)
 
     def finish(self, work: Callable[[], Any]) -> None:
-        """Ends the copy, with the outcome of `work`."""
+        """Ends the sandbox, with the outcome of `work`."""
         _serve(work, self._pipe)
 
     def discard(self) -> None:
@@ -87,38 +108,39 @@ class Child:
         return output, status, obstacle
 
     def outcome(self, max_seconds: float = HANG_SECONDS) -> Outcome:
-        """Waits for the child, unless it hangs."""
+        """Waits for the sandbox, unless it hangs."""
         output, status, obstacle = self._collect(max_seconds)
         events, mark, result = bytes(output).partition(RESULT_MARK)
         if obstacle:
-            raise Inconclusive(*OBSTACLES[obstacle])
+            raise Inconclusive(Obstacle(obstacle))
         if mark and status == 0:
-            outcome: Outcome | Inconclusive = pickle.loads(result)
-            if isinstance(outcome, Inconclusive):
-                raise outcome
-            return outcome
-        last = {event["type"]: event for event in map(parse_event, events.splitlines()) if event}
-        if last.get("fault", {}).get("by_sandbox"):
-            raise Inconclusive(REACHES_OUTSIDE)
+            served: Outcome | Inconclusive = pickle.loads(result)
+            if isinstance(served, Inconclusive):
+                raise served
+            return served
+        outcome = Outcome()
+        for event in map(parse_event, events.splitlines()):
+            if isinstance(event, Fault):
+                outcome.fault = event
+            elif isinstance(event, Placed):
+                outcome.placed = event.starts
+        if outcome.fault and outcome.fault.by_sandbox:
+            raise Inconclusive(Obstacle.REFUSED)
         ending = signal.Signals(-status).name if -status in signal.valid_signals() else f"exit code {status}"
-        return Outcome(
-            None,
-            "it faulted" if "fault" in last else f"it ended with {ending}",
-            last.get("fault"),
-            last.get("told", {}).get("value"),
-        )
+        outcome.failure = "it faulted" if outcome.fault else f"it ended with {ending}"
+        return outcome
 
     def value(self, max_seconds: float = HANG_SECONDS) -> Any:
         """For work that is tensorsan's own, and so is not expected to fail."""
         outcome = self.outcome(max_seconds)
         if outcome.failure:
-            raise Inconclusive(f"the call could not be repeated: {outcome.failure}")
+            raise Inconclusive(Obstacle.FAILED, outcome.failure)
         return outcome.value
 
 
-def tell(value: object) -> None:
-    """From the child: something that the parent needs to know if the child then faults."""
-    os.write(_output, json.dumps({"count": 1, "type": "told", "value": value}).encode() + b"\n")
+def tell_placed(starts: list[int]) -> None:
+    """From a sandbox. A fault leaves no result, so the parent learns beforehand where the storages have gone."""
+    os.write(_output, line_of(Placed(starts=starts)))
 
 
 def _serve(work: Callable[[], Any], output: int) -> None:

@@ -1,6 +1,6 @@
-"""Decides which calls are repeated, keeps their number in bounds, and says what was skipped.
+"""Decides which calls are replayed, keeps their number in bounds, and says what was skipped.
 
-The budget counts repeats and bytes, so that a program gets the same ones on any machine.
+The budget counts replayed calls and bytes, so that a program gets the same ones on any machine.
 """
 
 from __future__ import annotations
@@ -10,31 +10,31 @@ import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from tensorsan.diagnose.claim import Claim
-from tensorsan.watch import _core, claims, start
+from tensorsan.events import Evidence
+from tensorsan.watch import _core, evidence, start
 from tensorsan.watch.foreign_call import ForeignCall
-from tensorsan.watch.replay import edges, sandbox, strides, unwritten
-from tensorsan.watch.replay.sandbox import HANG_SECONDS, Inconclusive
+from tensorsan.watch.replay import edges, sandbox, strides, uninitialized
+from tensorsan.watch.replay.sandbox import Inconclusive, Obstacle
 from tensorsan.watch.torch import schemas
 
-# How many repeats a process may have made for one more to begin.
-FIRST_REPEATS = 64
+# How many calls a process may have replayed for one more to be taken on.
+FIRST_REPLAYS = 64
 # Odd layouts are rarer, and more often wrong, so they may go on for longer.
-LAYOUT_REPEATS = 128
+LAYOUT_REPLAYS = 128
 # So that the functions which come first do not use up the budget for all the others.
-NEWCOMER_REPEATS = 512
+NEWCOMER_REPLAYS = 512
 # A DataLoader starts several workers in each epoch, so each gets only a part of the first two.
 WORKER_PART = 1 / 8
-CALLS_PER_REPEAT = 1000  # So many native calls earn one more.
-BYTES_PER_REPEAT = 16 << 20  # So many bytes of arguments count as one more.
-MAX_REPEATS = 64  # Of one function, with plain layouts.
+CALLS_PER_REPLAY = 1000  # So many native calls earn one more.
+BYTES_PER_REPLAY = 16 << 20  # So many bytes of arguments count as one more.
+MAX_REPLAYS = 64  # Of one function, with plain layouts.
 MAX_BYTES = 256 << 20
 MAX_SETBACKS = 2
 MAX_POSTPONEMENTS = 256
 # Nothing that can be counted tells how long a call is, so long calls need a guard. These are seconds of processor
-# time in user mode. The repeats of a short call take a few thousandths, and so never meet it.
+# time in user mode. The replays of a short call take a few thousandths, and so never meet it.
 LONG_SECONDS = 0.25
-ALL_LONG_SECONDS = 5.0  # Then a function that had a long repeat gets no more,
+ALL_LONG_SECONDS = 5.0  # Then a function that had a long replay gets no more,
 STALL_SECONDS = 60.0  # and then no function gets any.
 
 
@@ -42,7 +42,7 @@ STALL_SECONDS = 60.0  # and then no function gets any.
 class _History:
     """Of one function."""
 
-    repeats: Counter[bool] = field(default_factory=Counter)  # By whether its layouts were odd.
+    replays: Counter[bool] = field(default_factory=Counter)  # By whether its layouts were odd.
     is_long: bool = False
     setbacks: int = 0
     postponements: int = 0
@@ -55,7 +55,7 @@ _histories: defaultdict[tuple[str, str, int], _History] = defaultdict(_History)
 
 
 def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
-    """Records what the repeats find."""
+    """Records what the experiments find."""
     global _spent, _long_seconds
     call.arguments = [argument for argument in call.arguments if argument.view.numel]
     # An operator that is written in Python has its native calls checked one by one.
@@ -72,43 +72,43 @@ def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
         return _postpone(call, past, "other threads were inside native code, so the process could not be copied safely")
     if call.route == "numba" and not _is_compiled(call):
         return _postpone(call, past, "numba had yet to compile it")
-    past.repeats[has_layouts] += 1
-    _spent += 1 + size // BYTES_PER_REPEAT
+    past.replays[has_layouts] += 1
+    _spent += 1 + size // BYTES_PER_REPLAY
     seconds_before = sandbox.seconds_used
     _core.pause_alarm(True)
     try:
-        claim = _examine_patiently(call, has_layouts, past)
-    except Inconclusive as obstacle:
+        found = _experiment_patiently(call, has_layouts, past)
+    except Inconclusive as error:
         past.setbacks += 1
-        if obstacle.may_pass and past.setbacks < MAX_SETBACKS:
-            return _postpone(call, past, obstacle.why)
-        past.given_up = obstacle.why
-        return _skip(call, obstacle.why)
+        if error.obstacle.may_pass and past.setbacks < MAX_SETBACKS:
+            return _postpone(call, past, error.why)
+        past.given_up = error.why
+        return _skip(call, error.why)
     finally:
         _core.pause_alarm(False)
         if (seconds := sandbox.seconds_used - seconds_before) > LONG_SECONDS:
             past.is_long = True
             _long_seconds += seconds
-    if claim:
-        claims.record(claim.about(call.title) if call.title else claim)
+    if found:
+        found.title = call.title
+        evidence.record(found)
     return None
 
 
-def _examine_patiently(call: ForeignCall, has_layouts: bool, past: _History) -> Claim | None:
-    """A stalled machine can make a copy seem stuck once, and this may be the line's only call."""
+def _experiment_patiently(call: ForeignCall, has_layouts: bool, past: _History) -> Evidence | None:
+    """A stalled machine can make a sandbox seem stuck once, and this may be the line's only call."""
     try:
-        return _examine(call, has_layouts)
-    except Inconclusive as obstacle:
-        if past.setbacks or obstacle.why != sandbox.OBSTACLES["stuck"][0]:
+        return _experiment(call, has_layouts)
+    except Inconclusive as error:
+        if past.setbacks or error.obstacle is not Obstacle.STUCK:
             raise
-    return _examine(call, has_layouts)
+    return _experiment(call, has_layouts)
 
 
-def _examine(call: ForeignCall, has_layouts: bool) -> Claim | None:
-    of_layout = strides.examine(call, HANG_SECONDS) if has_layouts else None
-    if of_layout and not of_layout.is_note:
-        return of_layout
-    return edges.examine(call) or (unwritten.examine(call) if unwritten.applies_to(call) else None) or of_layout
+def _experiment(call: ForeignCall, has_layouts: bool) -> Evidence | None:
+    if has_layouts and (proof := strides.experiment(call)):
+        return proof
+    return edges.experiment(call) or (uninitialized.experiment(call) if uninitialized.applies_to(call) else None)
 
 
 def _skip(call: ForeignCall, why: str) -> None:
@@ -134,12 +134,12 @@ def _obstacle(incomplete: bool, size: int) -> str | None:
 def _shortage(past: _History, has_layouts: bool, all_calls: int) -> str | None:
     if start.options().unbudgeted:
         return None
-    if not has_layouts and past.repeats[False] >= MAX_REPEATS:
-        return f"it had been repeated {MAX_REPEATS} times"
-    is_newcomer = not past.repeats[has_layouts]
+    if not has_layouts and past.replays[False] >= MAX_REPLAYS:
+        return f"it had been repeated {MAX_REPLAYS} times"
+    is_newcomer = not past.replays[has_layouts]
     part = WORKER_PART if sys.modules["torch"].utils.data.get_worker_info() else 1
-    allowed = NEWCOMER_REPEATS if is_newcomer else part * (LAYOUT_REPEATS if has_layouts else FIRST_REPEATS)
-    if _spent >= allowed + all_calls // CALLS_PER_REPEAT:
+    allowed = NEWCOMER_REPLAYS if is_newcomer else part * (LAYOUT_REPLAYS if has_layouts else FIRST_REPLAYS)
+    if _spent >= allowed + all_calls // CALLS_PER_REPLAY:
         return f"the budget for repeating calls {'was used up' if is_newcomer else 'ran out after its first calls'}"
     if _long_seconds > (ALL_LONG_SECONDS if past.is_long and not is_newcomer else STALL_SECONDS):
         return "earlier repeats took too long"
@@ -147,7 +147,7 @@ def _shortage(past: _History, has_layouts: bool, all_calls: int) -> str | None:
 
 
 def _is_compiled(call: ForeignCall) -> bool:
-    """numba compiles inside the first call. Doing that here, once, saves each copy from doing it again."""
+    """numba compiles inside the first call. Doing that here, once, saves each sandbox from doing it again."""
     dispatcher = call.function
     if not dispatcher.overloads and not call.kwargs and len(call.args) == dispatcher.py_func.__code__.co_argcount:
         with contextlib.suppress(Exception):  # The real call raises it again.

@@ -7,19 +7,19 @@ import sys
 import threading
 from collections.abc import Callable
 
-from tensorsan.diagnose import outside_view, strides
-from tensorsan.diagnose.claim import Claim
-from tensorsan.watch import claims, declared
+from tensorsan.events import Evidence, LayoutDependence, OperandsEvent
+from tensorsan.rules import outside_view, strides
+from tensorsan.watch import declared, evidence
 from tensorsan.watch.foreign_call import Argument, ForeignCall
-from tensorsan.watch.replay import axes, results, trials
+from tensorsan.watch.replay import axes, results, variants
 from tensorsan.watch.replay.results import Values
-from tensorsan.watch.replay.sandbox import Child, Outcome
-from tensorsan.watch.replay.trials import Trial
+from tensorsan.watch.replay.sandbox import Outcome, Sandbox
+from tensorsan.watch.replay.variants import Replay
 
 MAX_SUSPECTS = 6
 
-# For each thread whose current call has been examined: whether it has a workspace or a halo around its arguments.
-_examined: dict[int, bool] = {}
+# For each thread whose current call has had this experiment: whether it has a workspace or a halo around its arguments.
+_workspaces: dict[int, bool] = {}
 
 
 def applies_to(call: ForeignCall) -> bool:
@@ -31,31 +31,32 @@ def applies_to(call: ForeignCall) -> bool:
     )
 
 
-def examine(call: ForeignCall, max_seconds: float) -> Claim | None:
+def experiment(call: ForeignCall) -> Evidence | None:
     """Returns what is proved. Notes are recorded here, since they are no reason to skip the other checks."""
     keep = [argument.view.storage for argument in call.arguments]
-    found: list[Claim]
-    found, has_workspace = Child(functools.partial(_examine_in_sandbox, call), keep).value(max_seconds)
+    found: list[Evidence]
+    found, has_workspace = Sandbox(functools.partial(_experiment_in_sandbox, call), keep).value()
     if not call.title:  # The core does not see such a call, and so will not ask.
-        _examined[threading.get_ident()] = has_workspace
-    proved = next((claim for claim in found if not claim.is_note), None)
+        _workspaces[threading.get_ident()] = has_workspace
+    proved = next((each for each in found if not each.note), None)
     if found and not proved:
-        claims.record(found[0].about(call.title) if call.title else found[0])
+        found[0].title = call.title
+        evidence.record(found[0])
     return proved
 
 
 def found_workspace() -> bool | None:
-    """None if the call was not repeated. The core asks this once after each inspection."""
-    return _examined.pop(threading.get_ident(), None)
+    """None if the call was not replayed. The core asks this once after each inspection."""
+    return _workspaces.pop(threading.get_ident(), None)
 
 
-def _examine_in_sandbox(call: ForeignCall) -> tuple[list[Claim], bool]:
-    examination = _Examination(call)
-    return examination.verdict(), examination.has_workspace
+def _experiment_in_sandbox(call: ForeignCall) -> tuple[list[Evidence], bool]:
+    run = _Experiment(call)
+    return run.verdict(), run.has_workspace
 
 
-class _Examination:
-    """Runs in the sandbox, and starts a further copy for each trial."""
+class _Experiment:
+    """Runs in the sandbox, and starts a further one for each replay."""
 
     def __init__(self, call: ForeignCall) -> None:
         call.unbox()
@@ -63,62 +64,66 @@ class _Examination:
         self.has_workspace = False
         self.integers = call.integers()
         self.before = [Values.of(argument.view) for argument in call.arguments]
-        self.baseline = self.attempt(trials.run)
+        self.baseline = self.replay(variants.run)
 
-    def attempt(self, trial: Callable[..., Trial], *args: object) -> Outcome:
-        return Child(functools.partial(trial, self.call, *args)).outcome()
+    def replay(self, variant: Callable[..., Replay], *args: object) -> Outcome:
+        return Sandbox(functools.partial(variant, self.call, *args)).outcome()
 
     def differs(self, outcome: Outcome) -> bool:
         if outcome.failure or self.baseline.failure:
             return bool(outcome.fault) != bool(self.baseline.fault) and not (outcome.failure and self.baseline.failure)
         return not self.baseline.value.agrees_with(outcome.value, self.before)
 
-    def verdict(self) -> list[Claim]:
-        if self.baseline.failure and not self.baseline.fault:  # It refuses these arguments, as is its right.
+    def verdict(self) -> list[Evidence]:
+        if self.baseline.failure and not self.baseline.fault:  # A call may refuse its arguments by raising.
             return []
         stray = self.judge_stray_write()
-        if stray and not stray.is_note:
+        if stray and not stray.note:
             return [stray]
         # A kernel that reads or writes around a view has nothing there in a contiguous copy.
         reads_gaps, found = self.try_gaps()
         if not reads_gaps and (self.baseline.failure or not self.baseline.value.outside):
             found = self.try_dense()
-        return [claim for claim in (stray, found) if claim]
+        return [each for each in (stray, found) if each]
 
-    def judge_stray_write(self) -> Claim | None:
+    def dependence(self, argument: Argument, reads_gaps: bool = False, note: bool = False) -> LayoutDependence:
+        is_bare = self.call.is_bare(argument)
+        return LayoutDependence(operand=argument.operand, reads_gaps=reads_gaps, is_bare=is_bare, note=note)
+
+    def judge_stray_write(self) -> Evidence | None:
         if self.baseline.failure or not (damage := self.baseline.value.outside):
             return None
         nearest = min(self.call.arguments, key=lambda a: outside_view.distance(a.view, damage.start, a.read_only))
         is_attributed = not nearest.was_handed
-        if trials.can_move(self.call, nearest.view.storage):
-            moved = self.attempt(trials.with_moved_storage, nearest.view.storage)
+        if variants.can_move(self.call, nearest.view.storage):
+            moved = self.replay(variants.with_moved_storage, nearest.view.storage)
             self.has_workspace = not moved.failure and not moved.value.outside
             if self.has_workspace:  # It has its own way to those bytes.
                 return None
             is_attributed |= not moved.failure
-        marked = self.attempt(trials.with_other_margins, nearest.view)
+        marked = self.replay(variants.with_other_margins, nearest.view)
         if not marked.failure and (wider := marked.value.outside) and outside_view.is_halo(nearest.view, wider):
             damage, self.has_workspace = wider, True  # The core may see only one side change.
-        return outside_view.claim(nearest.view, nearest.name, damage, nearest.declared, is_attributed)
+        return outside_view.judge(nearest.operand, damage, is_attributed)
 
-    def try_gaps(self) -> tuple[bool, Claim | None]:
+    def try_gaps(self) -> tuple[bool, Evidence | None]:
         """Whether the result depends on bytes between a view's elements, and what to say about that."""
         suspects = [argument for argument in self.call.arguments if not argument.view.is_dense]
-        if not suspects or self.baseline.failure or not self.differs(self.attempt(trials.with_other_gaps, suspects)):
+        if not suspects or self.baseline.failure or not self.differs(self.replay(variants.with_other_gaps, suspects)):
             return False, None
-        if self.differs(self.attempt(trials.run)):  # It reads the clock, or the like.
+        if self.differs(self.replay(variants.run)):  # It reads the clock, or the like.
             return False, None
-        guilty = self.narrow(trials.with_other_gaps, suspects)
+        guilty = self.narrow(variants.with_other_gaps, suspects)
         view = guilty.view
         # A stencil may look beyond the view's edge. Only a kernel that follows the strides gets to the last element.
         if len(view.span) > view.numel * view.itemsize and self.matters(guilty, view.span[-view.itemsize :]):
-            return True, strides.suspicion(view, guilty.name, reads_gaps=True) if guilty.declared else None
+            return True, self.dependence(guilty, reads_gaps=True, note=True) if guilty.declared else None
         if guilty.declared or any(self.stops_at(guilty, taken.span.stop) for taken in strides.misreadings(view)):
-            return True, strides.claim(view, guilty.name, self.call.is_bare(guilty), reads_gaps=True)
-        return True, strides.suspicion(view, guilty.name, reads_gaps=True)
+            return True, self.dependence(guilty, reads_gaps=True)
+        return True, self.dependence(guilty, reads_gaps=True, note=True)
 
     def matters(self, argument: Argument, span: range) -> bool:
-        changes = (self.attempt(trials.with_other_bytes, argument, span, sign) for sign in (1, -1))
+        changes = (self.replay(variants.with_other_bytes, argument, span, sign) for sign in (1, -1))
         return bool(span) and any(map(self.differs, changes))
 
     def stops_at(self, argument: Argument, end: int) -> bool:
@@ -135,36 +140,36 @@ class _Examination:
         stop = argument.view.storage.stop
         return range(start, stop - (stop - start) % argument.view.itemsize)
 
-    def try_dense(self) -> Claim | None:
+    def try_dense(self) -> Evidence | None:
         suspects = [argument for argument in self.call.arguments if self.can_be_made_dense(argument)]
         if not suspects or self.writes_through_alias(suspects):
             return None
-        dense = self.attempt(trials.with_dense, suspects)
+        dense = self.replay(variants.with_dense, suspects)
         if not dense.failure and not self.differs(dense):
             return None
-        if not self.baseline.failure and (self.baseline.value.drew_random or self.differs(self.attempt(trials.twice))):
+        if not self.baseline.failure and (self.baseline.value.drew_random or self.differs(self.replay(variants.twice))):
             return None
         follows = {argument: self.follows_strides(argument) for argument in suspects}
         unaware = [argument for argument in suspects if not follows[argument]]
         if unaware and unaware != suspects:
-            dense = self.attempt(trials.with_dense, unaware)
+            dense = self.replay(variants.with_dense, unaware)
         if not unaware or dense.failure or not self.differs(dense):
             return None
-        guilty = self.narrow(trials.with_dense, sorted(unaware, key=lambda argument: follows[argument] is None))
+        guilty = self.narrow(variants.with_dense, sorted(unaware, key=lambda argument: follows[argument] is None))
         if lost := self.find_lost_write(unaware, dense.value):
             return lost
         if not self.baseline.failure and not self.depends_on_values(guilty):
             return None
         if follows[guilty] is None and strides.is_permuted(guilty.view):
             # A kernel that is written for one argument's layout may well be written for the others'.
-            is_specialised = any(follows[a] and self.differs(self.attempt(trials.with_dense, [a])) for a in suspects)
+            is_specialised = any(follows[a] and self.differs(self.replay(variants.with_dense, [a])) for a in suspects)
             if is_specialised and not self.call.gets_layout(guilty):
                 return None
             if is_specialised or self.may_be_meant(guilty):
-                return strides.suspicion(guilty.view, guilty.name, reads_gaps=False)
-        return strides.claim(guilty.view, guilty.name, self.call.is_bare(guilty), reads_gaps=False)
+                return self.dependence(guilty, note=True)
+        return self.dependence(guilty)
 
-    def find_lost_write(self, suspects: list[Argument], dense: Trial) -> Claim | None:
+    def find_lost_write(self, suspects: list[Argument], dense: Replay) -> Evidence | None:
         if self.baseline.failure or any(self.baseline.value.arguments):
             return None
         returned = self.baseline.value.returned
@@ -172,7 +177,7 @@ class _Examination:
             if argument in suspects and written:
                 # A call that returns the same result either way may want no more than scratch space.
                 is_scratch = bool(returned) and results.agree(returned, dense.returned)
-                return strides.lost_write(argument.view, argument.name, is_scratch)
+                return OperandsEvent(kind="lost-write", operands=[argument.operand], note=is_scratch)
         return None
 
     def can_be_made_dense(self, argument: Argument) -> bool:
@@ -223,10 +228,10 @@ class _Examination:
         """A function that only returns a stride or an address does not."""
         if any(self.baseline.value.arguments):
             return True
-        others = (self.attempt(trials.with_other_values, argument, byte) for byte in (0, 0x3F))
+        others = (self.replay(variants.with_other_values, argument, byte) for byte in (0, 0x3F))
         return any(other.failure or other.value.returned != self.baseline.value.returned for other in others)
 
-    def narrow(self, trial: Callable[..., Trial], suspects: list[Argument]) -> Argument:
+    def narrow(self, variant: Callable[..., Replay], suspects: list[Argument]) -> Argument:
         """The first suspect that makes a difference by itself."""
-        alone = (s for s in suspects[:MAX_SUSPECTS] if len(suspects) == 1 or self.differs(self.attempt(trial, [s])))
+        alone = (s for s in suspects[:MAX_SUSPECTS] if len(suspects) == 1 or self.differs(self.replay(variant, [s])))
         return next(alone, suspects[0])

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from tensorsan.diagnose.operator_rules import RULES
 from tensorsan.geometry import View
-from tensorsan.watch import _core, claims
+from tensorsan.rules.operators import RULES
+from tensorsan.watch import _core, evidence
 from tensorsan.watch.torch import dependence_facts
 from tensorsan.watch.torch import operator_facts as facts
 
@@ -92,15 +92,23 @@ def _use(name: str, argument: Any, composite: bool) -> int:
     return _core.USE_UPDATE if writes else _core.USE_READ
 
 
+class _LiveMemory:
+    def first_outside(self, view: View, low: int, high: int) -> int | None:
+        return _core.first_outside(view.data, view.itemsize, view.sizes, view.strides, low, high) or None
+
+    def integer(self, address: int, itemsize: int) -> int:
+        return int.from_bytes(_core.memory(address, itemsize), "little", signed=True)
+
+
 def on_operator(name: str, overload: str, values: list[Any]) -> bool:
     """Returns whether the operator's rule found anything."""
     names = [argument.name for argument in find_schema(name, overload).arguments]
     if not _rule_applies(name, sys.modules["torch"]):
         return False
-    claim = RULES[name].check(name, dict(zip(names, _with_views(values), strict=False)), claims.LiveMemory())
-    if claim:
-        claims.record(claim)
-    return claim is not None
+    found = RULES[name].check(name, dict(zip(names, _with_views(values), strict=False)), _LiveMemory())
+    if found:
+        evidence.record(found)
+    return found is not None
 
 
 def _rule_applies(name: str, torch: Any) -> bool:

@@ -10,14 +10,14 @@ from typing import Any
 from tensorsan.geometry import View
 from tensorsan.watch import _core
 from tensorsan.watch.replay import memory
-from tensorsan.watch.replay.sandbox import Child, Inconclusive
+from tensorsan.watch.replay.sandbox import Inconclusive, Obstacle, Sandbox
 
 UNKNOWN, UNAFFECTED, AFFECTED, SKIPPED, WITH_SAVED, WITH_CHANGED = range(6)  # StepVerdict
-FIRST_TRIALS = 8  # For each kind of step, line that saves and line that changes. Then ever more rarely.
+FIRST_EXPERIMENTS = 8  # For each kind of step, line that saves and line that changes. Then ever more rarely.
 
 _changes: Counter[int] = Counter()
 _verdicts: dict[int, int] = {}
-_copy: Child | None = None  # Set in a copy.
+_sandbox: Sandbox | None = None  # Set in a sandbox.
 
 
 def on_saved_changed(key: int, start: int, end: int, others_busy: bool) -> int:
@@ -25,7 +25,7 @@ def on_saved_changed(key: int, start: int, end: int, others_busy: bool) -> int:
     count, last = _changes[key], _verdicts.get(key, UNKNOWN)
     if last == AFFECTED:
         return AFFECTED
-    if count > FIRST_TRIALS and count & (count - 1):
+    if count > FIRST_EXPERIMENTS and count & (count - 1):
         if last == UNKNOWN:
             return UNKNOWN
         _core.unchecked("some changes to tensors that autograd saved", "earlier ones like them affected no gradient")
@@ -41,13 +41,13 @@ def on_saved_changed(key: int, start: int, end: int, others_busy: bool) -> int:
 
 def _compare(span: range) -> int:
     results = []
-    # The third copy shows that the step gives the same result each time.
+    # The third replay shows that the step gives the same result each time.
     for values in (WITH_SAVED, WITH_CHANGED, WITH_SAVED):
-        child = Child(None, [span])
-        if child.is_inside:
-            _finish_with_step(child)
+        sandbox = Sandbox(None, [span])
+        if sandbox.is_inside:
+            _finish_with_step(sandbox)
             return values
-        outcome = child.outcome()
+        outcome = sandbox.outcome()
         results.append(outcome.failure or outcome.value)
         if outcome.failure and values == WITH_SAVED:
             return UNKNOWN
@@ -56,26 +56,26 @@ def _compare(span: range) -> int:
     return AFFECTED if results[0] == results[2] else UNKNOWN
 
 
-def _finish_with_step(child: Child) -> None:
-    global _copy
-    _copy = child
+def _finish_with_step(sandbox: Sandbox) -> None:
+    global _sandbox
+    _sandbox = sandbox
     torch = sys.modules["torch"]
     try:
         node = torch._C._current_autograd_node()
-        node.register_hook(lambda gradients, _: child.finish(lambda: _digest(gradients)))
+        node.register_hook(lambda gradients, _: sandbox.finish(lambda: _digest(gradients)))
         # An old torch calls no hook that is added while its step runs.
-        torch.autograd.Variable._execution_engine.queue_callback(lambda: child.finish(_give_up))
+        torch.autograd.Variable._execution_engine.queue_callback(lambda: sandbox.finish(_give_up))
     except Exception:
-        child.finish(_give_up)
+        sandbox.finish(_give_up)
 
 
 def on_step_raised() -> None:
-    assert _copy
-    _copy.finish(lambda: "raised")
+    assert _sandbox
+    _sandbox.finish(lambda: "raised")
 
 
 def _give_up() -> None:
-    raise Inconclusive("the step's gradients could not be read")
+    raise Inconclusive(Obstacle.FAILED, "the step's gradients could not be read")
 
 
 def _digest(gradients: tuple[Any, ...]) -> tuple[int, list[bytes]]:
@@ -84,7 +84,7 @@ def _digest(gradients: tuple[Any, ...]) -> tuple[int, list[bytes]]:
     try:
         return written, [_contents(part) for gradient in gradients for part in _parts(gradient)]
     except Exception:
-        raise Inconclusive("the step's gradients could not be read") from None
+        raise Inconclusive(Obstacle.FAILED, "the step's gradients could not be read") from None
 
 
 def _parts(gradient: Any) -> list[Any]:

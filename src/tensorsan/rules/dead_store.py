@@ -3,32 +3,26 @@
 from __future__ import annotations
 
 import ast
-import linecache
-import os
-
-from tensorsan.finding import Frame
 
 
-def is_never_read(made: Frame, written: Frame) -> bool:
-    """Whether `made` assigns a variable whose every other mention is the target of a write, one of them `written`."""
-    if made.file != written.file or not os.path.isfile(made.file):  # A notebook's variable may be read in any cell.
-        return False
+def is_never_read(source: str, made: int, written: int) -> bool:
+    """Whether line `made` assigns a variable whose every other mention is the target of a write, one at `written`."""
     try:
-        scope: ast.AST = ast.parse("".join(linecache.getlines(made.file)))
+        scope: ast.AST = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
         return False
     for node in ast.walk(scope):  # Outer functions come first.
-        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)) and _spans(node, made.line):
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)) and _spans(node, made):
             scope = node
     nodes = list(ast.walk(scope))
-    targets = [t for node in nodes if isinstance(node, ast.Assign) and _spans(node, made.line) for t in node.targets]
+    targets = [t for node in nodes if isinstance(node, ast.Assign) and _spans(node, made) for t in node.targets]
     if len(targets) != 1 or not isinstance(variable := targets[0], ast.Name):
         return False
     if any(isinstance(node, (ast.Global, ast.Nonlocal)) and variable.id in node.names for node in nodes):
         return False
     mentions = {node for node in nodes if isinstance(node, ast.Name) and node.id == variable.id} - {variable}
     writes = {_written_name(node): node for node in nodes if isinstance(node, ast.stmt)}
-    return mentions <= writes.keys() and any(_spans(writes[name], written.line) for name in mentions)
+    return mentions <= writes.keys() and any(_spans(writes[name], written) for name in mentions)
 
 
 def _written_name(statement: ast.stmt) -> ast.expr | None:

@@ -1,4 +1,4 @@
-"""One repeat of a call, on its own arguments or on changed ones. Each runs in a process of its own."""
+"""The replays of the experiment on strides: on the call's own arguments, or on changed ones. Each needs a sandbox."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorsan.diagnose import strides
 from tensorsan.geometry import View
+from tensorsan.rules import strides
 from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import memory, results
@@ -20,20 +20,20 @@ DIRECT_ROUTES = ("ctypes", "cffi", "extension")  # The others have Python code o
 
 
 @dataclass
-class Trial:
+class Replay:
     returned: list[Any]
     arguments: list[Values | None]  # What each holds afterwards, or None if it has not changed.
     outside: range | None  # Bytes that changed in a storage but in no view.
     drew_random: bool
 
-    def agrees_with(self, other: Trial, before: list[Values]) -> bool:
-        def after(trial: Trial) -> list[Values]:
-            return [now or then for now, then in zip(trial.arguments, before, strict=True)]
+    def agrees_with(self, other: Replay, before: list[Values]) -> bool:
+        def after(replay: Replay) -> list[Values]:
+            return [now or then for now, then in zip(replay.arguments, before, strict=True)]
 
         return results.agree(self.returned, other.returned) and results.agree(after(self), after(other))
 
 
-def run(call: ForeignCall, views: Sequence[View] | None = None, replacements: dict[int, Any] | None = None) -> Trial:
+def run(call: ForeignCall, views: Sequence[View] | None = None, replacements: dict[int, Any] | None = None) -> Replay:
     """`views` says where each argument's elements are now, if that has changed."""
     torch = sys.modules["torch"]
     views = views or [argument.view for argument in call.arguments]
@@ -50,7 +50,7 @@ def run(call: ForeignCall, views: Sequence[View] | None = None, replacements: di
     outputs = [View.of(found["view"]) for found in _core.arguments_in([result, args, kwargs]) if not found["broken"]]
     damage = (_changed_outside(storage, image, [*views, *outputs]) for storage, image in images.items())
     outside = None if calls_back else next(filter(None, damage), None)  # Python code may write wherever it likes.
-    return Trial(results.flatten(result), changed, outside, not torch.equal(random_state, torch.get_rng_state()))
+    return Replay(results.flatten(result), changed, outside, not torch.equal(random_state, torch.get_rng_state()))
 
 
 def _call(call: ForeignCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, bool]:
@@ -66,12 +66,12 @@ def _changed_outside(storage: range, image: Any, views: Sequence[View]) -> range
     differs = image != memory.raw(storage)
     for view in views:
         if view.numel and view.span.start in storage and view.span.stop <= storage.stop:
-            memory.element_bytes(memory.without_repeats(view), differs, storage.start).fill_(False)
+            memory.element_bytes(memory.without_broadcast(view), differs, storage.start).fill_(False)
     places = differs.nonzero()
     return range(storage.start + int(places[0]), storage.start + int(places[-1]) + 1) if len(places) else None
 
 
-def twice(call: ForeignCall) -> Trial:
+def twice(call: ForeignCall) -> Replay:
     """The second of two calls on the same data: another result than the first's means state or chance."""
     images = {argument.view.storage: memory.raw(argument.view.storage).clone() for argument in call.arguments}
     run(call)
@@ -80,14 +80,14 @@ def twice(call: ForeignCall) -> Trial:
     return run(call)
 
 
-def with_other_values(call: ForeignCall, argument: Argument, byte: int) -> Trial:
+def with_other_values(call: ForeignCall, argument: Argument, byte: int) -> Replay:
     memory.raw(argument.view.storage).fill_(byte)
     return run(call)
 
 
-def with_other_bytes(call: ForeignCall, argument: Argument, span: range, sign: int) -> Trial:
+def with_other_bytes(call: ForeignCall, argument: Argument, span: range, sign: int) -> Replay:
     """Changes whatever lies there, except the elements of the other arguments."""
-    others = [memory.without_repeats(other.view) for other in call.arguments if other.view != argument.view]
+    others = [memory.without_broadcast(other.view) for other in call.arguments if other.view != argument.view]
     kept = [memory.element_bytes(view).clone() for view in others]
     _disturb(span, argument.view, sign)
     for view, elements in zip(others, kept, strict=True):
@@ -95,7 +95,7 @@ def with_other_bytes(call: ForeignCall, argument: Argument, span: range, sign: i
     return run(call)
 
 
-def with_other_margins(call: ForeignCall, view: View) -> Trial:
+def with_other_margins(call: ForeignCall, view: View) -> Replay:
     """Changes the element on each side of a view, so that a write of the value that was there shows too."""
     for start in (view.span.start - view.itemsize, view.span.stop):
         if start in view.storage and start + view.itemsize <= view.storage.stop:
@@ -115,7 +115,7 @@ def can_move(call: ForeignCall, storage: range) -> bool:
     return all(argument.view.storage == storage and is_movable(argument) for argument in inside)
 
 
-def with_moved_storage(call: ForeignCall, storage: range) -> Trial:
+def with_moved_storage(call: ForeignCall, storage: range) -> Replay:
     """What is written through an argument moves along. What is written through anything kept earlier does not."""
     shift = _core.sandbox_place(storage.start, storage.stop, True) - storage.start
     views, replacements, words = [argument.view for argument in call.arguments], {}, set()
@@ -135,9 +135,9 @@ def with_moved_storage(call: ForeignCall, storage: range) -> Trial:
     return run(call, views, replacements)
 
 
-def with_other_gaps(call: ForeignCall, suspects: Sequence[Argument]) -> Trial:
+def with_other_gaps(call: ForeignCall, suspects: Sequence[Argument]) -> Replay:
     """Changes the bytes that are in no view, but that a kernel would read if it ignored these views' strides."""
-    views = [memory.without_repeats(argument.view) for argument in call.arguments]
+    views = [memory.without_broadcast(argument.view) for argument in call.arguments]
     kept = [memory.element_bytes(view).clone() for view in views]
     for view in (suspect.view for suspect in suspects):
         block = _core.block_at(view.base)
@@ -160,7 +160,7 @@ def _disturb(span: range, view: View, sign: int = 1) -> None:
         flat[:: view.itemsize] ^= 1
 
 
-def with_dense(call: ForeignCall, suspects: Sequence[Argument]) -> Trial:
+def with_dense(call: ForeignCall, suspects: Sequence[Argument]) -> Replay:
     """Gives the same values in row-major order, from the start of a storage."""
     moved: dict[View, View] = {}
     replacements: dict[int, Any] = {}

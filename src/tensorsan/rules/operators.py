@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tensorsan.diagnose import dense_kernels, indices
-from tensorsan.diagnose.claim import Claim, Memory
+from tensorsan.events import Evidence
+from tensorsan.rules import dense_kernels, indices
+from tensorsan.rules.indices import Arguments, Memory
 
 
 class Rule(NamedTuple):
-    # Takes the operator's name, and its arguments by name: views, numbers, lists of them, or None for the rest.
-    check: Callable[[str, dict[str, Any], Memory], Claim | None]
+    check: Callable[[str, Arguments, Memory], Evidence | None]  # It takes the operator's name first.
     layouts_only: bool = False  # It reads no data, so a layout that has passed need not be seen again.
 
 

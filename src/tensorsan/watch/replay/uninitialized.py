@@ -1,4 +1,4 @@
-"""Finds out whether a call's result depends on unwritten memory in a way that leaves no NaN, as a comparison does."""
+"""Finds out whether a call's result depends on uninitialized memory without becoming NaN, as a comparison does."""
 
 from __future__ import annotations
 
@@ -9,17 +9,16 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tensorsan.diagnose import uninitialized
-from tensorsan.diagnose.claim import Claim
+from tensorsan.events import OperandsEvent
 from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import results
 from tensorsan.watch.replay.results import Values
-from tensorsan.watch.replay.sandbox import HANG_SECONDS, Child
+from tensorsan.watch.replay.sandbox import Sandbox
 
 MAX_SUSPECTS = 6
-# The bytes of 8192.0, which is exact in each of these.
-FILLERS = {"float64": bytes(6) + b"\xc0\x40", "float32": b"\0\0\0\x46", "bfloat16": b"\0\x46", "float16": b"\0\x70"}
+# Replays put 8192.0 and -8192.0, which are exact in each of these dtypes, into the uninitialized elements.
+TEST_VALUES = {"float64": bytes(6) + b"\xc0\x40", "float32": b"\0\0\0\x46", "bfloat16": b"\0\x46", "float16": b"\0\x70"}
 SIGN = 0x80
 OWN = -1  # In place of an argument's index: the tensors that the call makes.
 
@@ -31,22 +30,22 @@ def applies_to(call: ForeignCall) -> bool:
 
 
 def _is_suspect(argument: Argument) -> bool:
-    block = _core.block_at(argument.view.base) if argument.view.dtype in FILLERS and argument.from_torch else None
+    block = _core.block_at(argument.view.base) if argument.view.dtype in TEST_VALUES and argument.from_torch else None
     return block is not None and block[2]
 
 
-def examine(call: ForeignCall, max_seconds: float = HANG_SECONDS) -> Claim | None:
-    """Tells the core which outputs depend on an argument's unwritten elements, so that it can follow them.
+def experiment(call: ForeignCall) -> OperandsEvent | None:
+    """Tells the core which outputs depend on an argument's uninitialized elements, so that it can follow them.
 
-    Returns a claim if it is a tensor that the call makes itself.
+    Returns evidence if those elements are in a tensor that the call makes itself.
     """
     keep = [argument.view.storage for argument in call.arguments]
-    found = Child(functools.partial(_find_guilty, call), keep).value(max_seconds)
+    found = Sandbox(functools.partial(_find_guilty, call), keep).value()
     if found is None:
         return None
     suspect, outputs = found
     if suspect == OWN:
-        return uninitialized.of_own_tensor()
+        return OperandsEvent(kind="uninitialized-read", operands=[])
     for output in outputs:
         _core.expect_dependence(call.arguments[suspect].view.data, *output)
     return None
@@ -58,16 +57,16 @@ def _find_guilty(call: ForeignCall) -> tuple[int, list[Output]] | None:
     suspects = [index for index, argument in enumerate(call.arguments) if _is_suspect(argument)]
     suspects += [OWN] * call.may_allocate
 
-    def attempt(negative: Sequence[int]) -> Any:
-        return Child(functools.partial(_repeat, call, suspects, negative)).outcome().value
+    def replay(negative: Sequence[int]) -> Any:
+        return Sandbox(functools.partial(_replay, call, suspects, negative)).outcome().value
 
-    baseline = attempt([])
-    if not _differ(baseline, attempt(suspects)):
+    baseline = replay([])
+    if not _differ(baseline, replay(suspects)):
         return None
     for suspect in suspects[:MAX_SUSPECTS]:
-        other = attempt([suspect])
+        other = replay([suspect])
         # A kernel that reads the clock, or whose threads race, differs from itself.
-        if _differ(baseline, other) and attempt([]) == baseline and attempt([suspect]) == other:
+        if _differ(baseline, other) and replay([]) == baseline and replay([suspect]) == other:
             return suspect, list(_dependent_outputs(call, baseline, other))
     return None
 
@@ -75,7 +74,7 @@ def _find_guilty(call: ForeignCall) -> tuple[int, list[Output]] | None:
 def _dependent_outputs(call: ForeignCall, first: list[Any], second: list[Any]) -> Iterator[Output]:
     returned = len(first) - len(call.arguments)
     for place, (a, b) in enumerate(zip(first, second, strict=False)):
-        a, b = _without_fillers(a, b)
+        a, b = _without_test_values(a, b)
         if len(first) == len(second) and results.agree(a, b):
             continue
         if len(first) != len(second) or not isinstance(a, Values) or a.shape != getattr(b, "shape", None):
@@ -92,14 +91,14 @@ def _differing_elements(first: Values, second: Values) -> bytes:
     return bytes((a != b).view(math.prod(first.shape), -1).any(1).tolist())
 
 
-def _repeat(call: ForeignCall, suspects: Sequence[int], negative: Sequence[int]) -> list[Any]:
+def _replay(call: ForeignCall, suspects: Sequence[int], negative: Sequence[int]) -> list[Any]:
     for suspect in [*negative, *suspects]:
         sign = SIGN * (suspect in negative)
         if suspect == OWN:
-            _core.sandbox_allocate(False, False, FILLERS["float32"][-1] | sign)
+            _core.sandbox_allocate(False, False, TEST_VALUES["float32"][-1] | sign)
         else:
             view = call.arguments[suspect].view
-            _core.sandbox_refill(view.base, FILLERS[view.dtype][:-1] + bytes([FILLERS[view.dtype][-1] | sign]))
+            _core.sandbox_refill(view.base, TEST_VALUES[view.dtype][:-1] + bytes([TEST_VALUES[view.dtype][-1] | sign]))
     result = call.function(*call.args, **call.kwargs)
     _core.sandbox_allocate(False, False, 0)
     return results.with_arguments(result, call)
@@ -110,11 +109,11 @@ def _differ(first: list[Any] | None, second: list[Any] | None) -> bool:
         return False
     if len(first) != len(second):
         return True
-    return not all(results.agree(*_without_fillers(a, b)) for a, b in zip(first, second, strict=True))
+    return not all(results.agree(*_without_test_values(a, b)) for a, b in zip(first, second, strict=True))
 
 
-def _without_fillers(first: Any, second: Any) -> tuple[Any, Any]:
-    """A filler that was left alone, copied or converted differs only in its sign, which is no dependence."""
+def _without_test_values(first: Any, second: Any) -> tuple[Any, Any]:
+    """A test value that was left alone, copied or converted differs only in its sign, which is no dependence."""
     if first == second or not isinstance(first, Values) or not isinstance(second, Values):
         return first, second
     if len(first.data) != len(second.data):
@@ -122,6 +121,6 @@ def _without_fillers(first: Any, second: Any) -> tuple[Any, Any]:
     torch = sys.modules["torch"]
     data = bytearray(first.data), bytearray(second.data)
     a, b = (torch.frombuffer(each, dtype=torch.uint8) for each in data)
-    is_filler = (a < SIGN) & (b == a | SIGN)
-    a[is_filler] = b[is_filler] = 0
+    is_test_value = (a < SIGN) & (b == a | SIGN)
+    a[is_test_value] = b[is_test_value] = 0
     return dataclasses.replace(first, data=bytes(data[0])), dataclasses.replace(second, data=bytes(data[1]))

@@ -1,0 +1,14 @@
+"""Records the evidence that the checks in Python have found."""
+
+from __future__ import annotations
+
+import json
+
+from tensorsan import wire
+from tensorsan.events import Evidence
+from tensorsan.watch import _core
+
+
+def record(evidence: Evidence) -> None:
+    """The core adds the running line and calls. An error may end the process here."""
+    _core.emit(wire.type_of(evidence), json.dumps(wire.encode(evidence)), evidence.severity == "error")
