@@ -117,9 +117,8 @@ def _of_own_tensor(fault: Fault) -> NearMiss | None:
     if not block or not block.live or _core.block_at(block.data) or (fault.write and not fault.foreseen):
         return None
     offset, place = fault.address - block.data, responsible_place(fault.native)
-    if place and "/torch/lib/" in (
-        place.library or ""
-    ):  # torch's kernels may count on the padding that they usually have.
+    # torch's own kernels may count on the padding that they usually have.
+    if place and "/torch/lib/" in (place.library or ""):
         return None
     is_near = -PADDING <= offset < block.size + -block.size % PADDING
     return _near_miss(fault, offset, block.size) if is_near else None

@@ -1,20 +1,16 @@
-"""The pure rules that part a proof from a note, on made-up views and sources."""
+"""The rules about layouts and about writes outside a view, on made-up views."""
 
 import itertools
 import random
-import textwrap
 
 import pytest
+from support.made_up import BASE, view
 
-from tensorsan.diagnose import dead_store, outside_view, strides
-from tensorsan.finding import Frame
-from tensorsan.geometry import View, dense_strides
+from tensorsan.events import Operand
+from tensorsan.geometry import dense_strides
+from tensorsan.rules import outside_view, strides
 
-BASE, ITEM = 1 << 20, 4
-
-
-def view(sizes, steps, offset=0):
-    return View(BASE + offset * ITEM, BASE, 1 << 16, "float32", ITEM, sizes, tuple(step * ITEM for step in steps))
+ITEM = 4
 
 
 def addresses(of):
@@ -65,7 +61,8 @@ def test_a_dense_write_is_proof_and_a_write_past_the_span_is_not():
 )
 def test_severity_of_a_stray_write(sizes, steps, elements, is_declared, is_attributed, severity):
     damage = range(*(BASE + element * ITEM for element in elements))
-    found = outside_view.claim(view(sizes, steps, 10), "x", damage, is_declared, is_attributed)
+    operand = Operand(position=0, view=view(sizes, steps, 10), declared=is_declared)
+    found = outside_view.judge(operand, damage, is_attributed)
     assert (found and found.severity) == severity
 
 
@@ -83,20 +80,44 @@ def test_squares(sizes, steps, is_square):
 
 
 @pytest.mark.parametrize(
-    ("rest", "is_never_read"),
+    ("sizes", "steps", "taken_for"),
     [
-        ("y[0] = 0", True),
-        ("y += 1\ny[1:].mul_(2).add_(1)", True),
-        ("y[0] = 0\nif debug:\n    print(y)", False),
-        ("y[0] = 0\nreturn lambda: y", False),
-        ("z = y.zero_()", False),
-        ("kept.append(y.zero_())", False),
-        ("z[0] = y[0] = 0", False),
-        ("y[0] = 0\nglobal y", False),
-        ("y.zero_().sum()", False),
+        ((3, 4), (4, 1), []),
+        ((3, 4), (1, 3), []),
+        ((3, 4), (8, 1), [(4, 1)]),
+        ((3, 4), (8, 2), [(4, 1), (8, 1)]),
+        ((3, 4), (0, 1), [(4, 1)]),
     ],
 )
-def test_dead_stores(tmp_path, rest, is_never_read):
-    source = tmp_path / "program.py"
-    source.write_text("def f(x):\n    y = x[mask]\n" + textwrap.indent(rest, "    ") + "\nprint(y)\n")
-    assert dead_store.is_never_read(Frame(str(source), 2), Frame(str(source), 3)) == is_never_read
+def test_misreadings(sizes, steps, taken_for):
+    assert [taken.steps for taken in strides.misreadings(view(sizes, steps))] == taken_for
+
+
+@pytest.mark.parametrize(
+    ("steps", "offset", "integers", "is_listed", "may_be_told"),
+    [
+        ((1, 3), 0, [3, 4, 1, 3], True, True),
+        ((1, 3), 0, [4, 12], True, True),
+        ((1, 3), 0, [3, 4], False, True),
+        ((1, 3), 0, [5], False, False),
+        ((4, 1), 6, [6], False, True),
+        ((4, 1), 6, [24], False, True),
+        ((4, 1), 6, [3], False, False),
+        ((4, 1), 0, [0], False, False),
+    ],
+)
+def test_what_a_calls_integers_tell(steps, offset, integers, is_listed, may_be_told):
+    given = view((3, 4), steps, offset)
+    assert (strides.lists_strides(given, integers), strides.may_be_told(given, integers)) == (is_listed, may_be_told)
+
+
+def test_a_stray_write_is_charged_to_a_writable_view_that_ends_before_it():
+    address = BASE + 20 * ITEM
+    likeliest_first = [
+        (view((8,), (1,), 10), False),
+        (view((8,), (1,), 22), False),
+        (view((8,), (1,), 12), True),
+        (view((8,), (1,), base=2 * BASE), False),
+    ]
+    distances = [outside_view.distance(each, address, read_only) for each, read_only in likeliest_first]
+    assert distances == sorted(set(distances))

@@ -1,0 +1,40 @@
+"""The reasons that are derived from the names which the core records."""
+
+import pytest
+from support.made_up import view
+
+from tensorsan.events import Allocation, StaleBorrow
+from tensorsan.rules import reasons
+from tensorsan.rules.reasons import Copying, Escape, Owner, Release, Writer
+
+
+def block(**fields):
+    return Allocation(data=0, size=1, **fields)
+
+
+@pytest.mark.parametrize(
+    ("derive", "given", "reason"),
+    [
+        (reasons.escape_of, block(exposed_by="numpy()"), Escape.NUMPY),
+        (reasons.escape_of, block(exposed_by="_to_dlpack()"), Escape.DLPACK),
+        (reasons.escape_of, block(exposed_by="const_data_ptr()"), Escape.DATA_PTR),
+        (reasons.escape_of, block(exposed_by=".ctypes"), Escape.DATA_PTR),
+        (reasons.escape_of, block(exposed_by="address()"), Escape.METHOD),
+        (reasons.escape_of, block(exposed_by="my::scale"), Escape.CALL),
+        (reasons.release_of, block(freed_by="aten::resize_"), Release.MOVED),
+        (reasons.release_of, block(freed_by="aten::set_"), Release.MOVED),
+        (reasons.release_of, block(freed_by="my::reset_"), Release.DROPPED),
+        (reasons.copying_of, block(made_by="aten::index"), Copying.SUBSCRIPT),
+        (reasons.copying_of, block(made_by="aten::gather"), Copying.SELECTION),
+        (reasons.copying_of, block(made_by="aten::reshape"), Copying.CONVERSION),
+        (reasons.writer_of, "aten::add_", Writer.ATEN),
+        (reasons.writer_of, "my::scale_", Writer.OPERATOR),
+        (reasons.writer_of, "an assignment through NumPy", Writer.NUMPY),
+        (reasons.writer_of, "cffi", Writer.POINTER),
+        (reasons.writer_of, "scale", Writer.FUNCTION),
+        (reasons.owner_of, StaleBorrow(view=view((1,)), memory="stack"), Owner.STACK),
+        (reasons.owner_of, StaleBorrow(view=view((1,)), memory="bytearray"), Owner.BUFFER),
+    ],
+)
+def test_reasons(derive, given, reason):
+    assert derive(given) is reason
