@@ -80,7 +80,7 @@ def _places(text: str) -> dict[str, list[int]]:
     """The numbers of the file's lines that hold one string each, by the string."""
     places = defaultdict(list)
     for number, line in enumerate(text.split("\n"), 1):
-        if string := _STRING.fullmatch(line):
+        if string := _STRING.fullmatch(line.rstrip()):
             with contextlib.suppress(ValueError):
                 places[json.loads(string[1])].append(number)
     return places
