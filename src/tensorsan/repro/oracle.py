@@ -7,17 +7,18 @@ import dataclasses
 import glob
 import json
 import os
-import resource
-import signal
 import subprocess
+import tempfile
 import time
 
-from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.log import Log, read_log
-from tensorsan.options import ENVIRONMENT_VARIABLE, OnError, Options, encode
+from tensorsan.options import ENVIRONMENT_VARIABLE, OnError, Options
 from tensorsan.repro.fault import Fault, Wanted, first_fault, first_of_any_kind
 from tensorsan.repro.render import Script
-from tensorsan.runner.command import START_FOLDER
+from tensorsan.runner.command import START_FOLDER, program_environment
+from tensorsan.runner.process import Detached
+from tensorsan.runner.stopping import StopCondition
+from tensorsan.runner.supervise import supervise
 
 SCRIPT_NAME = "repro.py"
 # For one script: at first, and at least once it is known how long a good one takes.
@@ -30,8 +31,10 @@ def _holds_packages(folder: str) -> bool:
     return os.path.isabs(folder) and any(glob.glob(sign, root_dir=folder) for sign in signs)
 
 
-def _no_core_dump() -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+def _search_path(*first: str) -> dict[str, str]:
+    """The project's own folders are left off it."""
+    packages = filter(_holds_packages, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return {"PYTHONPATH": os.pathsep.join([*first, *packages])}
 
 
 class Oracle:
@@ -44,15 +47,6 @@ class Oracle:
         self._server: subprocess.Popen[str] | None = None
         self._known: dict[str, Fault | None] = {}
         self._verified: dict[str, Fault | None] = {}
-
-    def _environment(self, log: Log | None, on_error: OnError = OnError.STOP) -> dict[str, str]:
-        """The project's own folders are left off the search path."""
-        environment = {k: v for k, v in os.environ.items() if k not in (ENVIRONMENT_VARIABLE, "PYTHONPATH")}
-        search_path = list(filter(_holds_packages, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
-        if log:
-            environment[ENVIRONMENT_VARIABLE] = encode(log.path, self.options.replace(on_error=on_error))
-            search_path.insert(0, START_FOLDER)
-        return {**environment, "PYTHONPATH": os.pathsep.join(search_path)}
 
     def _prepare(self, script: Script) -> None:
         with open(self.path, "w", encoding="utf-8") as file:
@@ -74,13 +68,14 @@ class Oracle:
     def _ask(self, request: dict[str, object]) -> str:
         """The exit status."""
         if self._server is None:
+            options = self.options.replace(on_error=OnError.GO_ON)
             self._server = subprocess.Popen(
                 [self.python, "-m", "tensorsan.repro.capture.fork_server"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 cwd=self.folder,
-                env=self._environment(self._log, OnError.GO_ON),
+                env=program_environment(self._log.path, options) | _search_path(START_FOLDER),
                 text=True,
                 start_new_session=True,  # Ctrl-C is for this process to handle.
             )
@@ -101,33 +96,21 @@ class Oracle:
     def fresh(self, script: Script) -> Fault | None:
         """As `tensorsan run` would."""
         if script.text not in self._verified:
-            log = Log()
+            self._prepare(script)
             self.runs += 1
-            self._run(script, log)
-            self._verified[script.text] = first_of_any_kind(Diagnosis(log.path), self.wanted, is_final=True)
+            command, stop = [self.python, SCRIPT_NAME], StopCondition(FIRST_SECONDS + self.seconds)
+            variables = _search_path(START_FOLDER)
+            outcome = supervise(command, self.options, stop, variables=variables, detached_in=self.folder)
+            self._verified[script.text] = first_of_any_kind(outcome.diagnosis, self.wanted, is_final=True)
         return self._verified[script.text]
 
     def plain(self, script: Script) -> tuple[int | None, str]:
         """Without tensorsan: the exit status, or None if it does not end, and its standard error."""
-        return self._run(script, None)
-
-    def _run(self, script: Script, log: Log | None) -> tuple[int | None, str]:
         self._prepare(script)
-        with subprocess.Popen(
-            [self.python, SCRIPT_NAME],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            cwd=self.folder,
-            env=self._environment(log),
-            start_new_session=True,
-            preexec_fn=_no_core_dump,
-        ) as process:
-            try:
-                errors = process.communicate(timeout=FIRST_SECONDS + self.seconds)[1]
-            except subprocess.TimeoutExpired:
-                return None, ""
-            finally:
-                if process.returncode is None:
-                    os.killpg(process.pid, signal.SIGKILL)
-        return process.returncode, errors.decode(errors="replace")
+        environment = os.environ | _search_path()
+        environment.pop(ENVIRONMENT_VARIABLE, None)
+        with tempfile.TemporaryFile() as errors:
+            with contextlib.closing(Detached([self.python, SCRIPT_NAME], environment, self.folder, errors)) as program:
+                status = program.wait(FIRST_SECONDS + self.seconds)
+            errors.seek(0)
+            return status, errors.read().decode(errors="replace")

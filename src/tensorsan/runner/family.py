@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from tensorsan import options
@@ -64,6 +64,11 @@ class Family:
         if command := _command(pid):
             self.unwatched.append(Unchecked(f"the process `{command}`", why))
         return True
+
+
+def mark_of(environment: Mapping[str, str]) -> bytes:
+    """The variable that a run's processes, and no others, are started with."""
+    return os.fsencode(f"{options.ENVIRONMENT_VARIABLE}={environment[options.ENVIRONMENT_VARIABLE]}")
 
 
 def marked(mark: bytes) -> list[int]:

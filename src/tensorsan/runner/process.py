@@ -1,4 +1,4 @@
-"""Starts the program so that it cannot tell that it has a parent: same terminal, same signals, same ending."""
+"""Starts a program, waits for it, and signals it."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ import select
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
-from typing import NoReturn
+from typing import IO, NoReturn
 
-from tensorsan import options
 from tensorsan.errors import UsageError
 from tensorsan.runner import family
 
@@ -23,6 +22,10 @@ WITNESS_SECONDS = 0.1
 
 def _die_with_parent() -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _no_core_dump() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
 class _Witness:
@@ -50,10 +53,13 @@ class _Witness:
 
 
 class Program:
-    """From its start on, this process takes the forwarded signals only in `wait`, so none can cut a report short."""
+    """It cannot tell that it has a parent: same terminal, same signals, same ending.
+
+    From its start on, this process takes the forwarded signals only in `wait`, so none can cut a report short.
+    """
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
-        self.mark = os.fsencode(f"{options.ENVIRONMENT_VARIABLE}={environment[options.ENVIRONMENT_VARIABLE]}")
+        self._mark = family.mark_of(environment)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*FORWARDED, signal.SIGCHLD})
         self._witness = _Witness()
 
@@ -81,14 +87,46 @@ class Program:
     def signal_all(self, number: int) -> None:
         """Signals the program and every process that it started, wherever they have been moved since."""
         self._process.send_signal(number)
-        for pid in set(family.marked(self.mark)) - {self.pid}:
+        for pid in set(family.marked(self._mark)) - {self.pid}:
             with contextlib.suppress(OSError):
                 os.kill(pid, number)
 
 
+class Detached:
+    """A program in a session of its own, so it is silent and Ctrl-C is for this process. Closing it kills it."""
+
+    def __init__(
+        self, command: Sequence[str], environment: Mapping[str, str], folder: str, errors: IO[bytes] | None = None
+    ) -> None:
+        self._process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=errors or subprocess.DEVNULL,
+            cwd=folder,
+            env=environment,
+            start_new_session=True,
+            preexec_fn=_no_core_dump,
+        )
+        self.pid = self._process.pid
+
+    def wait(self, seconds: float) -> int | None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+        return self._process.returncode
+
+    def signal_all(self, number: int) -> None:
+        with contextlib.suppress(OSError):
+            os.killpg(self.pid, number)
+
+    def close(self) -> None:
+        self.signal_all(signal.SIGKILL)
+        self._process.wait()
+
+
 def die_by(number: int) -> NoReturn:
     """Ends this process as a signal ended the program."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The program's core dump is the one that matters.
+    _no_core_dump()  # The program's core dump is the one that matters.
     with contextlib.suppress(OSError, ValueError):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})

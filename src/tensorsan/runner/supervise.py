@@ -1,4 +1,4 @@
-"""Runs a program under watch, and follows its log until it ends."""
+"""Runs a program under watch, and follows its log until it ends or a condition stops it."""
 
 from __future__ import annotations
 
@@ -6,46 +6,57 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.errors import EXIT_FINDINGS
 from tensorsan.events import Accepted
-from tensorsan.finding import Finding, Report, Unchecked, describe_failure
+from tensorsan.finding import Report, Unchecked, describe_failure
 from tensorsan.log import Log
-from tensorsan.options import OnError, Options
+from tensorsan.options import Options
 from tensorsan.runner import family
 from tensorsan.runner.command import program_environment
-from tensorsan.runner.process import Program
+from tensorsan.runner.process import Detached, Program
+from tensorsan.runner.stopping import StopCondition
 from tensorsan.suppressions import Suppressions
 
 POLL_SECONDS = 0.2
-# A parent may wait for ever for a child that an error has stopped. This long, it may notice by itself.
-GRACE_SECONDS = 10.0
 # Helpers such as multiprocessing's resource tracker end just after the program.
 STRAGGLER_SECONDS = 1.5
 
 
 @dataclass
 class Outcome:
-    report: Report
+    diagnosis: Diagnosis
+    report: Report  # Not yet suppressed.
     status: int  # The exit code, or minus the signal.
-    stopped: bool  # By an error.
+    stopped: bool  # By an error, or by the condition.
+    was_watched: bool
 
 
 def supervise(
     command: Sequence[str],
     options: Options,
-    on_finding: Callable[[Finding], bool],
+    stop: StopCondition,
+    *,
     suppressions: Suppressions | None = None,
+    variables: Mapping[str, str] | None = None,
+    detached_in: str | None = None,
 ) -> Outcome:
-    """`on_finding` gets each finding as it comes, and returns whether it counts. The report is not yet suppressed."""
+    """The program runs in the place of this process, or else `detached_in` a folder."""
     log = Log()
     options = options.replace(suppressing=(suppressions or Suppressions()).publish(log.path))
-    diagnosis = Diagnosis(log.path)
-    program = Program(command, program_environment(log.path, options))
-    processes = family.Family(program.pid, log.path)
+    environment = {**program_environment(log.path, options), **(variables or {})}
+    diagnosis, mark = Diagnosis(log.path), family.mark_of(environment)
+    if detached_in is None:
+        return _follow(Program(command, environment), diagnosis, stop, mark)
+    with contextlib.closing(Detached(command, environment, detached_in)) as program:
+        return _follow(program, diagnosis, stop, mark)
+
+
+def _follow(program: Program | Detached, diagnosis: Diagnosis, stop: StopCondition, mark: bytes) -> Outcome:
+    processes = family.Family(program.pid, diagnosis.path)
     gaps: dict[Unchecked, None] = {}
 
     @contextlib.contextmanager
@@ -56,39 +67,39 @@ def supervise(
         except Exception as error:
             gaps[Unchecked(what, describe_failure(error))] = None
 
-    size, status, deadline, was_ended = 0, None, None, False
+    size, status, kill_at = 0, None, None
     while status is None:
         status = program.wait(POLL_SECONDS)
         with guarded("findings while the program ran"):
-            if size != (size := os.stat(log.path).st_size):
-                errors = [
-                    finding for finding in diagnosis.news() if on_finding(finding) and finding.severity == "error"
-                ]
-                if errors and options.on_error == OnError.STOP and not diagnosis.program_handles_errors():
-                    deadline = deadline or time.monotonic() + GRACE_SECONDS
+            if size != (size := os.stat(diagnosis.path).st_size) or status is not None:
+                stop.read(diagnosis, has_ended=status is not None)
         if status is None:
             with guarded("whether every process was watched"):
                 processes.inspect(diagnosis.started)
-        if status is None and deadline and time.monotonic() > deadline:
-            program.signal_all(signal.SIGKILL if was_ended else signal.SIGTERM)
-            deadline, was_ended = time.monotonic() + GRACE_SECONDS, True
+            if kill_at is None and stop.is_met():
+                program.signal_all(signal.SIGTERM)
+                kill_at = time.monotonic() + stop.grace_seconds
+            elif kill_at is not None and time.monotonic() > kill_at:
+                program.signal_all(signal.SIGKILL)
 
-    stopped = was_ended or (status == EXIT_FINDINGS and any(f.severity == "error" for f in diagnosis.report().findings))
+    ended_at_error = status == EXIT_FINDINGS and any(f.severity == "error" for f in diagnosis.report().findings)
+    stopped = ended_at_error or stop.is_met()
     if stopped:  # It had no chance to end its own workers.
         program.signal_all(signal.SIGTERM)
     else:
         with guarded("whether processes were left running"):
-            gaps |= dict.fromkeys(_stragglers(program))
+            gaps |= dict.fromkeys(_stragglers(mark))
     report = diagnosis.report()
     report.unchecked += [*processes.unwatched, *gaps]
-    if all(isinstance(event, Accepted) for event in diagnosis.events.values()):
+    was_watched = not all(isinstance(event, Accepted) for event in diagnosis.events.values())
+    if not was_watched:
         why = "no Python 3.10 or later started with tensorsan's environment; -I, -E, -S and `env -i` all drop it"
         report.unchecked.append(Unchecked("the whole program", why))
-    return Outcome(report, status, stopped)
+    return Outcome(diagnosis, report, status, stopped, was_watched)
 
 
-def _stragglers(program: Program) -> list[Unchecked]:
+def _stragglers(mark: bytes) -> list[Unchecked]:
     deadline = time.monotonic() + STRAGGLER_SECONDS
-    while (running := family.left_behind(program.mark)) and time.monotonic() < deadline:
+    while (running := family.left_behind(mark)) and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS / 10)
     return running

@@ -10,7 +10,7 @@ import sys
 
 from tensorsan.cli.arguments import add_output_arguments, add_program_arguments, open_output
 from tensorsan.finding import Finding
-from tensorsan.options import USER_OPTIONS, Options
+from tensorsan.options import USER_OPTIONS, OnError, Options
 from tensorsan.runner.requirements import require_core
 
 EXAMPLE = "tensorsan run --json report.json train.py --epochs 3"
@@ -26,10 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     require_core()
-    from tensorsan.runner import command, process, supervise
+    from tensorsan.runner import command, process, stopping, supervise
 
     words = command.program_command(args.program, args.module)
     output = open_output(args, [*args.program, *(args.module or ()), "/dev/stdin"])
+    options = Options().with_choices(vars(args))
     shown: dict[tuple[object, ...], Finding] = {}
 
     def on_finding(finding: Finding) -> bool:
@@ -37,9 +38,9 @@ def run(args: argparse.Namespace) -> int:
         if counts and (finding.identity not in shown or finding.outranks(shown[finding.identity])):
             output.show(finding, sys.stderr)
             shown[finding.identity] = finding
-        return counts
+        return counts and options.on_error == OnError.STOP
 
-    outcome = supervise.supervise(words, Options().with_choices(vars(args)), on_finding, output.suppressions)
+    outcome = supervise.supervise(words, options, stopping.AfterError(on_finding), suppressions=output.suppressions)
     report = output.suppressions.apply(outcome.report)
     ending = "the program was stopped" if outcome.stopped else ""
     if outcome.stopped and not any(finding.severity == "error" for finding in report.findings):
