@@ -79,7 +79,7 @@ class Region:
         return count + (left > 0)
 
     @property
-    def repeats(self) -> bool:
+    def overlaps_itself(self) -> bool:
         """Whether two indices name the same memory."""
         if self.empty:
             return False

@@ -1,4 +1,4 @@
-"""Which calls are repeated depends on counts, and each one that is skipped is listed."""
+"""Which calls are replayed depends on counts, and each one that is skipped is listed."""
 
 from support.programs import plain, sanitized, write
 

@@ -36,10 +36,10 @@ def test_meets(a, b):
 
 @quick
 @given(regions(), st.integers(-50, 200))
-def test_bounds_counts_and_repeats(region, limit):
+def test_bounds_counts_and_overlap(region, limit):
     places = covered(region)
     assert region.empty == (not places)
-    assert region.repeats == (len(set(places)) < len(places))
+    assert region.overlaps_itself == (len(set(places)) < len(places))
     if places:
         assert (region.low, region.high) == (min(places), max(places) + 1)
         assert region.bytes_below(limit) in (None, sum(place < limit for place in set(places)))

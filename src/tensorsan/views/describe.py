@@ -25,7 +25,7 @@ def traits(info: TensorInfo) -> list[str]:
         found.append("reversed")
     if any(step > 1 for step, _ in region.terms):
         found.append("with gaps")
-    if region.repeats:
+    if region.overlaps_itself:
         found.append("repeats elements")
     found = found or ["contiguous"]
     if region.low < 0 or region.high > info.storage_bytes:

@@ -50,7 +50,7 @@ def _check(tensor: torch.Tensor, is_output: bool) -> None:
     region = Region.of(described)
     if tensor.is_meta or (not region.empty and region.high > described.storage_bytes):
         raise ValueError(f"pointers() got a {described} tensor that has no memory behind it")
-    if is_output and region.repeats:
+    if is_output and region.overlaps_itself:
         raise ValueError(
             f"pointers() cannot write to a {described} tensor with strides {described.strides}: "
             "some of its elements share memory, as after expand(). Pass a clone() as `out`."

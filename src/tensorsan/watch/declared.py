@@ -9,10 +9,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from tensorsan.events import ElementType, Family
+from tensorsan.events import ElementType, Family, Passing
 from tensorsan.geometry import View
-from tensorsan.watch import _core
-from tensorsan.watch.foreign_call import Argument, ForeignCall
+from tensorsan.watch.foreign_call import Argument, ForeignCall, Route, arguments_in
 
 CTYPES_FAMILIES = {**dict.fromkeys("hHiIlLqQ", Family.INT), **dict.fromkeys("fdg", Family.FLOAT)}
 NUMPY_F_CONTIGUOUS = 2
@@ -20,23 +19,23 @@ NUMPY_F_CONTIGUOUS = 2
 
 def declared_type(call: ForeignCall, argument: Argument) -> ElementType | None:
     """None for `void *`, `char *`, structs, and whatever else says nothing about the elements."""
-    if call.route == "ctypes":
+    if call.route is Route.CTYPES:
         return next(_ctypes_types(call, argument), None)
-    if call.route == "cffi":
+    if call.route is Route.CFFI:
         return next(_cffi_types(call, argument), None)
-    return _onnxruntime_type(call) if argument.route == "address" else None
+    return _onnxruntime_type(call) if argument.passing is Passing.ADDRESS else None
 
 
 def asks_for_fortran_order(call: ForeignCall, argument: Argument) -> bool:
     """As `numpy.ctypeslib.ndpointer(flags="F")` does."""
-    declared = _ctypes_argtype(call, argument) if call.route == "ctypes" else ()
+    declared = _ctypes_argtype(call, argument) if call.route is Route.CTYPES else ()
     return any((getattr(kind, "_flags_", None) or 0) & NUMPY_F_CONTIGUOUS for kind in declared)
 
 
 def buffer_view(argument: Argument) -> View | None:
     """The array behind the result of cffi's `from_buffer`, which has no public way to ask for it."""
     referents = gc.get_referents(argument.object) if "FromBuf" in type(argument.object).__name__ else []
-    return next((View.of(found["view"]) for found in _core.arguments_in(referents) if found["route"] == "array"), None)
+    return next((found.view for found in arguments_in(referents) if found.passing is Passing.ARRAY), None)
 
 
 def _onnxruntime_type(call: ForeignCall) -> ElementType | None:

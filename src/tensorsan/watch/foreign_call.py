@@ -6,6 +6,7 @@ import itertools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
 
 from tensorsan.events import Operand, Passing
@@ -13,8 +14,20 @@ from tensorsan.geometry import View
 from tensorsan.watch import _core, nested
 from tensorsan.watch.torch import schemas
 
+
+class Route(Enum):
+    """How Python calls foreign code."""
+
+    EXTENSION = "extension"
+    OPERATOR = "operator"
+    CTYPES = "ctypes"
+    CFFI = "cffi"
+    NUMBA = "numba"
+    INTERPRETER = "interpreter"  # Triton's.
+
+
 # On these routes the callee gets only an address, even where Python passed a tensor or an array.
-BARE_ROUTES = ("ctypes", "cffi", "interpreter")
+BARE_ROUTES = (Route.CTYPES, Route.CFFI, Route.INTERPRETER)
 SHAPE_VECTOR = 16
 MAX_DEPTH = 4  # C structures may point at one another, so their walk ends earlier than that of plain containers.
 MAX_ITEMS = 256
@@ -25,7 +38,7 @@ class Argument:
     """See native/arguments.h."""
 
     view: View
-    route: str
+    passing: Passing
     position: int
     vague: bool
     read_only: bool
@@ -43,7 +56,8 @@ class Argument:
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Argument:
-        return cls(**{**fields, "view": View.of(fields["view"])})
+        plain = {key: value for key, value in fields.items() if key not in ("view", "route")}
+        return cls(view=View.of(fields["view"]), passing=Passing(fields["route"]), **plain)
 
     @property
     def operand(self) -> Operand:
@@ -51,15 +65,20 @@ class Argument:
         return Operand(
             position=self.position,
             view=self.view,
-            route=Passing(self.route),
+            route=self.passing,
             declared=self.declared,
             bound=self.held_with is not None,
         )
 
 
+def arguments_in(value: object) -> list[Argument]:
+    """The tensors, arrays and addresses that a foreign call would be seen to get in `value`."""
+    return [Argument.of(fields) for fields in _core.arguments_in(value)]
+
+
 @dataclass
 class ForeignCall:
-    route: str
+    route: Route
     arguments: list[Argument]
     function: Any = None
     args: tuple[Any, ...] = ()
@@ -70,9 +89,9 @@ class ForeignCall:
     title: str | None = None
 
     @classmethod
-    def of(cls, route: str, origin: tuple[Any, ...], arguments: list[dict[str, Any]]) -> ForeignCall:
+    def of(cls, route: Route, origin: tuple[Any, ...], arguments: list[dict[str, Any]]) -> ForeignCall:
         parsed = [Argument.of(fields) for fields in arguments]
-        if route == "operator":
+        if route is Route.OPERATOR:
             name, overload, values, address = origin
             return cls(route, parsed, args=tuple(values), operator=(name, overload, address))
         return cls(route, parsed, *origin)
@@ -83,19 +102,20 @@ class ForeignCall:
             return self.title
         if self.operator:
             return self.operator[0]
-        return str(getattr(getattr(self.function, "fn", self.function), "__name__", f"a {self.route} function"))
+        return str(getattr(getattr(self.function, "fn", self.function), "__name__", f"a {self.route.value} function"))
 
     @property
     def may_allocate(self) -> bool:
         """Whether it is likely to make tensors of its own."""
-        return self.route in ("extension", "operator") and any(a.route == "tensor" for a in self.arguments)
+        gets_tensors = any(argument.passing is Passing.TENSOR for argument in self.arguments)
+        return gets_tensors and self.route in (Route.EXTENSION, Route.OPERATOR)
 
     def is_bare(self, argument: Argument) -> bool:
-        return argument.route == "address" or self.route in BARE_ROUTES
+        return argument.passing is Passing.ADDRESS or self.route in BARE_ROUTES
 
     def gets_layout(self, argument: Argument) -> bool:
         """Whether this very call is given the tensor or array, with its sizes and strides."""
-        return argument.route != "address" and self.route not in ("ctypes", "cffi")
+        return argument.passing is not Passing.ADDRESS and self.route not in (Route.CTYPES, Route.CFFI)
 
     def has_options(self) -> bool:
         """Whether it is given anything besides memory and floats, such as a flag or an object with settings."""
@@ -125,7 +145,7 @@ class ForeignCall:
         self.function = getattr(getattr(getattr(sys.modules["torch"].ops, namespace), short), overload or "default")
         self.args = tuple(value for p, value in zip(parameters, values, strict=True) if not p.kwarg_only)
         self.kwargs = {p.name: value for p, value in zip(parameters, values, strict=True) if p.kwarg_only}
-        objects = {View.of(found["view"]): found["object"] for found in _core.arguments_in(values)}
+        objects = {found.view: found.object for found in arguments_in(values)}
         for argument in self.arguments:
             argument.object = objects.get(argument.view)
 

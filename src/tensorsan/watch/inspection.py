@@ -5,11 +5,12 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+from tensorsan.events import Passing
 from tensorsan.geometry import View
 from tensorsan.rules import dtypes
 from tensorsan.watch import _core, evidence
 from tensorsan.watch.declared import buffer_view, declared_type
-from tensorsan.watch.foreign_call import Argument, ForeignCall
+from tensorsan.watch.foreign_call import Argument, ForeignCall, Route
 from tensorsan.watch.replay import schedule
 
 MAX_OBJECTS = 64
@@ -23,7 +24,7 @@ _bound: dict[int, dict[View, Argument]] = {}
 def on_foreign_call(
     route: str, origin: tuple[Any, ...], arguments: list[dict[str, Any]], incomplete: bool, others_busy: bool
 ) -> None:
-    call = ForeignCall.of(route, origin, arguments)
+    call = ForeignCall.of(Route(route), origin, arguments)
     for argument in call.arguments:
         view = buffer_view(argument) if argument.vague else argument.view
         declared = view and declared_type(call, argument)
@@ -34,7 +35,7 @@ def on_foreign_call(
     call.arguments = [argument for argument in call.arguments if not argument.on_device]
     if any(argument.broken for argument in call.arguments):
         return
-    if route == "extension":
+    if call.route is Route.EXTENSION:
         _track_bound(call)
     schedule.consider(call, incomplete, others_busy)
 
@@ -42,7 +43,9 @@ def on_foreign_call(
 def _track_bound(call: ForeignCall) -> None:
     """A call with operands may bind them to its object. A call without any is given what was bound before."""
     objects = [getattr(call.function, "__self__", None), *call.args, *call.kwargs.values()]
-    given = [a for a in call.arguments if a.route in ("address", "tensor") and a.generation and not a.vague]
+    given = [
+        a for a in call.arguments if a.passing in (Passing.ADDRESS, Passing.TENSOR) and a.generation and not a.vague
+    ]
     for bound in [_bound[id(value)] for value in objects if id(value) in _bound and not given]:
         if len(bound) <= MAX_BOUND:  # With some left out, a write to one of those would seem to be outside every view.
             call.arguments += [argument for argument in bound.values() if _is_alive(argument)]

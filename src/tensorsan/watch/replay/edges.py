@@ -11,7 +11,7 @@ import mmap
 import sys
 from typing import Any
 
-from tensorsan.events import Fault, NearMiss, Operand
+from tensorsan.events import Fault, NearMiss, Operand, Passing
 from tensorsan.rules.faults import responsible_place
 from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
@@ -34,7 +34,7 @@ def experiment(call: ForeignCall) -> NearMiss | None:
     sides = (True, False) if call.may_allocate or any(map(_has_room_after, storages)) else (True,)
     with contextlib.ExitStack() as cleanup:
         sandboxes = []
-        for at_start in sides:  # Side by side, since the call may be long.
+        for at_start in sides:  # The call may be long, so both sandboxes run at once.
             sandboxes.append(Sandbox(functools.partial(_replay, call, storages, at_start), keep))
             cleanup.callback(sandboxes[-1].discard)
         outcomes = []
@@ -71,7 +71,7 @@ def _of_argument(call: ForeignCall, argument: Argument, offset: int, fault: Faul
     block = _core.block_at(storage.start)
     if block and storage.start + offset >= block[1]:
         return None  # The real call is about to reach a guard page, and will have more to tell.
-    # In the arena, the real call shows its own writes, and an unaligned copy might mislead it into one.
+    # In the arena, the real call shows its own writes, and moving a storage to an unaligned address might cause one.
     if fault.write and not fault.foreseen and argument.generation:
         return None
     is_vector = fault.whole_vectors and 0 <= offset - len(storage) < 2 * PADDING
@@ -144,7 +144,9 @@ def _movable_storages(call: ForeignCall) -> dict[range, list[Argument]]:
         overlapped = any(
             other != storage and other.start < storage.stop and storage.start < other.stop for other in storages
         )
-        is_known = all(a.generation or a.route != "array" or _fills_its_buffer(a.object, storage) for a in arguments)
+        is_known = all(
+            a.generation or a.passing is not Passing.ARRAY or _fills_its_buffer(a.object, storage) for a in arguments
+        )
         return not overlapped and is_known and all(a.word or type(a.object) is int for a in arguments)
 
     return {storage: arguments for storage, arguments in storages.items() if is_movable(storage, arguments)}

@@ -8,9 +8,10 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
+from tensorsan.events import Passing
 from tensorsan.geometry import View
-from tensorsan.watch import _core, nested
-from tensorsan.watch.foreign_call import ForeignCall
+from tensorsan.watch import nested
+from tensorsan.watch.foreign_call import ForeignCall, arguments_in
 from tensorsan.watch.replay import memory
 
 MAX_DEPTH = 4
@@ -42,9 +43,9 @@ def flatten(result: Any) -> list[Values | float | int]:
     for _, leaf in nested.leaves(result, _first_items, MAX_DEPTH):
         if isinstance(leaf, (int, float)):
             flat.append(leaf)
-        elif nested.items(leaf) is None:
-            found = [item for item in _core.arguments_in(leaf)[:1] if item["route"] != "address" and not item["broken"]]
-            flat += [Values.of(View.of(item["view"])) for item in found]
+        elif nested.items(leaf) is None:  # A container is a leaf only where it lies too deep.
+            found = arguments_in(leaf)[:1]
+            flat += [Values.of(each.view) for each in found if each.passing is not Passing.ADDRESS and not each.broken]
     return flat
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from tensorsan.events import Evidence
 from tensorsan.watch import _core, evidence, start
-from tensorsan.watch.foreign_call import ForeignCall
+from tensorsan.watch.foreign_call import ForeignCall, Route
 from tensorsan.watch.replay import edges, sandbox, strides, uninitialized
 from tensorsan.watch.replay.sandbox import Inconclusive, Obstacle
 from tensorsan.watch.torch import schemas
@@ -21,7 +21,7 @@ from tensorsan.watch.torch import schemas
 FIRST_REPLAYS = 64
 # Odd layouts are rarer, and more often wrong, so they may go on for longer.
 LAYOUT_REPLAYS = 128
-# So that the functions which come first do not use up the budget for all the others.
+# The functions that come first could use up the budget, so a function's first call has a larger one.
 NEWCOMER_REPLAYS = 512
 # A DataLoader starts several workers in each epoch, so each gets only a part of the first two.
 WORKER_PART = 1 / 8
@@ -70,7 +70,7 @@ def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
         return _skip(call, reason)
     if others_busy:
         return _postpone(call, past, "other threads were inside native code, so the process could not be copied safely")
-    if call.route == "numba" and not _is_compiled(call):
+    if call.route is Route.NUMBA and not _is_compiled(call):
         return _postpone(call, past, "numba had yet to compile it")
     past.replays[has_layouts] += 1
     _spent += 1 + size // BYTES_PER_REPLAY

@@ -8,15 +8,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tensorsan.events import Passing
 from tensorsan.geometry import View
 from tensorsan.rules import strides
 from tensorsan.watch import _core
-from tensorsan.watch.foreign_call import Argument, ForeignCall
+from tensorsan.watch.foreign_call import Argument, ForeignCall, Route, arguments_in
 from tensorsan.watch.replay import memory, results
 from tensorsan.watch.replay.results import Values
 
 PADDING = 4096
-DIRECT_ROUTES = ("ctypes", "cffi", "extension")  # The others have Python code of their own.
+DIRECT_ROUTES = (Route.CTYPES, Route.CFFI, Route.EXTENSION)  # The others have Python code of their own.
 
 
 @dataclass
@@ -47,9 +48,9 @@ def run(call: ForeignCall, views: Sequence[View] | None = None, replacements: di
 
     after = [Values.of(view) for view in views]
     changed = [now if now != then else None for now, then in zip(after, before, strict=True)]
-    outputs = [View.of(found["view"]) for found in _core.arguments_in([result, args, kwargs]) if not found["broken"]]
+    outputs = [found.view for found in arguments_in([result, args, kwargs]) if not found.broken]
     damage = (_changed_outside(storage, image, [*views, *outputs]) for storage, image in images.items())
-    outside = None if calls_back else next(filter(None, damage), None)  # Python code may write wherever it likes.
+    outside = None if calls_back else next(filter(None, damage), None)  # Python code may rightly write anywhere.
     return Replay(results.flatten(result), changed, outside, not torch.equal(random_state, torch.get_rng_state()))
 
 
@@ -107,7 +108,7 @@ def can_move(call: ForeignCall, storage: range) -> bool:
     """Whether every address that the call has of this storage can be changed."""
 
     def is_movable(argument: Argument) -> bool:
-        if argument.route == "tensor":
+        if argument.passing is Passing.TENSOR:
             return argument.object is not None and hasattr(sys.modules["torch"], argument.view.dtype)
         return bool(argument.word) or type(argument.object) is int
 
@@ -124,7 +125,7 @@ def with_moved_storage(call: ForeignCall, storage: range) -> Replay:
         if view.storage != storage:
             continue
         views[index] = dataclasses.replace(view, data=view.data + shift, base=view.base + shift)
-        if argument.route == "tensor":  # A new one, because a tensor that was kept shares its storage object.
+        if argument.passing is Passing.TENSOR:  # A new one, because a tensor that was kept shares its storage object.
             replacements[id(argument.object)] = _like(argument, views[index])
         elif argument.word:  # A table of pointers may itself have moved.
             words.add(argument.word + shift if argument.word in storage else argument.word)
@@ -188,12 +189,12 @@ def _dense_copy(view: View) -> View:
 def _like(argument: Argument, view: View) -> Any:
     torch = sys.modules["torch"]
     buffer = _core.memory(view.base, view.storage_bytes)
-    if argument.route == "array":
+    if argument.passing is Passing.ARRAY:
         return sys.modules["numpy"].ndarray(view.sizes, argument.object.dtype, buffer)
     elements = view.storage_bytes // view.itemsize
     flat = torch.frombuffer(buffer, dtype=getattr(torch, view.dtype), count=elements)
     tensor = flat.as_strided(view.sizes, view.steps, view.info.offset)
-    if argument.route == "dlpack":
+    if argument.passing is Passing.DLPACK:
         return torch.utils.dlpack.to_dlpack(tensor)
     original = argument.object
     tensor = torch._neg_view(tensor) if original.is_neg() else tensor

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Iterable
 from typing import Any
 
-from tensorsan.watch import _core, handlers
-from tensorsan.watch.foreign_call import Argument, ForeignCall
+from tensorsan.watch import handlers
+from tensorsan.watch.foreign_call import ForeignCall, Route, arguments_in
 from tensorsan.watch.replay import schedule
 
 PREFIX = "torch::autograd::CppNode<"
@@ -45,10 +46,10 @@ def _is_strided(tensor: Any) -> bool:
 def on_backward_step(gradients: tuple[Any, ...], others_busy: bool) -> None:
     node = sys.modules["torch"]._C._current_autograd_node()
     arguments = [
-        Argument.of({**fields, "position": position})
+        dataclasses.replace(argument, position=position)
         for position, gradient in enumerate(gradients)
-        for fields in _core.arguments_in(gradient)
+        for argument in arguments_in(gradient)
     ]
     if node is not None and not any(argument.broken for argument in arguments):
         title = f"the backward of {node.name().removeprefix(PREFIX).removesuffix('>').rpartition('::')[2]}"
-        schedule.consider(ForeignCall("extension", arguments, node, gradients, title=title), False, others_busy)
+        schedule.consider(ForeignCall(Route.EXTENSION, arguments, node, gradients, title=title), False, others_busy)

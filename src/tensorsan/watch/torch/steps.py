@@ -5,55 +5,67 @@ from __future__ import annotations
 import hashlib
 import sys
 from collections import Counter
+from enum import IntEnum
 from typing import Any
 
-from tensorsan.geometry import View
 from tensorsan.watch import _core
+from tensorsan.watch.foreign_call import arguments_in
 from tensorsan.watch.replay import memory
 from tensorsan.watch.replay.sandbox import Inconclusive, Obstacle, Sandbox
 
-UNKNOWN, UNAFFECTED, AFFECTED, SKIPPED, WITH_SAVED, WITH_CHANGED = range(6)  # StepVerdict
 FIRST_EXPERIMENTS = 8  # For each kind of step, line that saves and line that changes. Then ever more rarely.
 
+
+class Verdict(IntEnum):
+    """As the core's StepVerdict. The last two tell a sandbox on which values to run the step."""
+
+    UNKNOWN = 0
+    UNAFFECTED = 1
+    AFFECTED = 2
+    SKIPPED = 3
+    WITH_SAVED = 4
+    WITH_CHANGED = 5
+
+
 _changes: Counter[int] = Counter()
-_verdicts: dict[int, int] = {}
+_verdicts: dict[int, Verdict] = {}
 _sandbox: Sandbox | None = None  # Set in a sandbox.
 
 
-def on_saved_changed(key: int, start: int, end: int, others_busy: bool) -> int:
+def on_saved_changed(key: int, start: int, end: int, others_busy: bool) -> Verdict:
     _changes[key] += 1
-    count, last = _changes[key], _verdicts.get(key, UNKNOWN)
-    if last == AFFECTED:
-        return AFFECTED
+    count, last = _changes[key], _verdicts.get(key, Verdict.UNKNOWN)
+    if last == Verdict.AFFECTED:
+        return Verdict.AFFECTED
     if count > FIRST_EXPERIMENTS and count & (count - 1):
-        if last == UNKNOWN:
-            return UNKNOWN
+        if last == Verdict.UNKNOWN:
+            return Verdict.UNKNOWN
         _core.unchecked("some changes to tensors that autograd saved", "earlier ones like them affected no gradient")
-        return SKIPPED
+        return Verdict.SKIPPED
     if others_busy or sys.modules["torch"].cuda.is_initialized():
-        return UNKNOWN
+        return Verdict.UNKNOWN
     try:
         _verdicts[key] = _compare(range(start, end))
     except Inconclusive:
-        _verdicts[key] = UNKNOWN
+        _verdicts[key] = Verdict.UNKNOWN
     return _verdicts[key]
 
 
-def _compare(span: range) -> int:
+def _compare(span: range) -> Verdict:
     results = []
     # The third replay shows that the step gives the same result each time.
-    for values in (WITH_SAVED, WITH_CHANGED, WITH_SAVED):
+    for values in (Verdict.WITH_SAVED, Verdict.WITH_CHANGED, Verdict.WITH_SAVED):
         sandbox = Sandbox(None, [span])
         if sandbox.is_inside:
             _finish_with_step(sandbox)
             return values
         outcome = sandbox.outcome()
         results.append(outcome.failure or outcome.value)
-        if outcome.failure and values == WITH_SAVED:
-            return UNKNOWN
+        if outcome.failure and values == Verdict.WITH_SAVED:
+            return Verdict.UNKNOWN
         if len(results) == 2 and results[0] == results[1]:
-            return UNAFFECTED
-    return AFFECTED if results[0] == results[2] else UNKNOWN
+            return Verdict.UNAFFECTED
+    return Verdict.AFFECTED if results[0] == results[2] else Verdict.UNKNOWN
 
 
 def _finish_with_step(sandbox: Sandbox) -> None:
@@ -63,7 +75,7 @@ def _finish_with_step(sandbox: Sandbox) -> None:
     try:
         node = torch._C._current_autograd_node()
         node.register_hook(lambda gradients, _: sandbox.finish(lambda: _digest(gradients)))
-        # An old torch calls no hook that is added while its step runs.
+        # An old torch calls no hook that is added while its step runs, so the sandbox also ends with the pass.
         torch.autograd.Variable._execution_engine.queue_callback(lambda: sandbox.finish(_give_up))
     except Exception:
         sandbox.finish(_give_up)
@@ -96,5 +108,5 @@ def _parts(gradient: Any) -> list[Any]:
 def _contents(tensor: Any) -> bytes:
     if tensor.is_floating_point() or tensor.is_complex():
         tensor = tensor.detach() + 0  # The sign of a zero is no difference.
-    [argument] = _core.arguments_in(tensor)
-    return hashlib.sha256(memory.contents(View.of(argument["view"]))).digest()
+    [argument] = arguments_in(tensor)
+    return hashlib.sha256(memory.contents(argument.view)).digest()
