@@ -24,9 +24,10 @@ START_HOOK = 'import os; "TENSORSAN_RUN" in os.environ and __import__("tensorsan
 
 core = Extension(
     "tensorsan.watch._core",
-    sources=sorted(str(path) for path in NATIVE.glob("*.c")),
-    depends=sorted(str(path) for path in NATIVE.glob("*.h")),
+    sources=sorted(str(path) for path in NATIVE.rglob("*.c")),
+    depends=sorted(str(path) for path in NATIVE.rglob("*.h")),
     define_macros=[("_GNU_SOURCE", "1")],
+    include_dirs=[str(NATIVE)],
     libraries=["dl", "pthread"],
     # torch's exceptions unwind through the hooks.
     extra_compile_args=[
@@ -43,8 +44,9 @@ core = Extension(
 # Needs neither CUDA nor torch to build. Without a C++ compiler it is left out, and reports say so.
 cuda = Extension(
     "tensorsan.watch.cuda._backend",
-    sources=sorted(str(path) for path in NATIVE.glob("cuda/*.cpp")),
-    depends=sorted(str(path) for path in NATIVE.glob("**/*.h")),
+    sources=sorted(str(path) for path in NATIVE.rglob("*.cpp")),
+    depends=sorted(str(path) for path in NATIVE.rglob("*.h")),
+    include_dirs=[str(NATIVE)],
     libraries=["dl", "pthread"],
     extra_compile_args=[
         "-std=gnu++17",

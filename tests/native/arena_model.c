@@ -1,5 +1,5 @@
 /* Threads allocate, pack, damage and free at random, and check each other's blocks. The model: live allocations keep
- * their bytes, are found by any address in them, and are fenced unless they are packed; damage is reported exactly; and
+ * their bytes, are found by any address in them, and are guarded unless they are packed; damage is reported exactly; and
  * quarantined memory cannot be read. */
 #include <fcntl.h>
 #include <pthread.h>
@@ -58,9 +58,9 @@ static Allocation make(uint64_t *seed, char fill) {
     EXPECT(made.data && arena_holds(made.data) && !arena_find(made.data));
   } else {
     Block *block = made.block = arena_allocate(request);
-    EXPECT(block && block->size == request.size && !block->life.exposed_by);
+    EXPECT(block && block->size == request.size && !block->allocation.escape);
     made.data = block->data;
-    block->life.exposed_by = "the last owner";
+    block->allocation.escape = "the last owner";
     if (below(seed, 4) == 0) {
       arena_zero(block);
       EXPECT(is_filled(made.data, made.size, 0));
@@ -75,22 +75,22 @@ static Block *examine(uint64_t *seed, Allocation made, char fill, const int ends
   EXPECT(is_filled(made.data, made.size, fill));
   Block *block = made.block ? made.block : arena_adopt(made.data + below(seed, made.size));
   EXPECT(block && block->data == made.data && block->size == made.size);
-  EXPECT(made.block || (block->life.made_by == birth.made_by && block->life.from_numpy && !block->life.exposed_by));
+  EXPECT(made.block || (block->allocation.made.call == birth.made_by && block->reach.from_numpy && !block->allocation.escape));
   EXPECT(arena_find_live(block->data + below(seed, block->size)) == block);
   EXPECT((size_t)(block->data - block->body.start) < page_size + 64);
   EXPECT(made.block || (block->data - block->body.start >= 32 && block->body.end - block_span(block).end >= 32));
-  if (block->fence != FENCE_NONE)
+  if (block->guard != GUARD_NONE)
     EXPECT(!is_readable(block->body.end, ends) && !is_readable(block->body.start - 1, ends));
-  size_t reach = below(seed, 2) ? CANARY_NEAR : CANARY_ALL;
-  char *hit = below(seed, 2) ? block->data - 1 - below(seed, LESSER(reach, page_size))
+  size_t reach = below(seed, 2) ? REDZONE_NEAR : REDZONE_ALL;
+  char *hit = below(seed, 2) ? block->data - 1 - below(seed, MIN(reach, page_size))
                              : block->data + block->size + below(seed, 64);
   if (span_holds(block->body, hit)) {
     *hit = 0;
     Span damage = arena_take_damage(block, reach);
     EXPECT(damage.start == hit && damage.end == hit + 1);
   }
-  EXPECT(!arena_take_damage(block, CANARY_ALL).start);
-  block->life.exposed_by = "the last owner";
+  EXPECT(!arena_take_damage(block, REDZONE_ALL).start);
+  block->allocation.escape = "the last owner";
   return block;
 }
 
@@ -114,21 +114,21 @@ static void check_quarantine(const int ends[2]) {
   arena_free(freed, true);
   Block *next = allocate(100);
   EXPECT(!block_if_live(stale));
-  if (freed->fence != FENCE_NONE) EXPECT(next != freed && !is_readable(address, ends) && arena_find(address) == freed);
+  if (freed->guard != GUARD_NONE) EXPECT(next != freed && !is_readable(address, ends) && arena_find(address) == freed);
 }
 
 static void check_open_guards(const int ends[2]) {
   Block *blocks[100];
   for (size_t i = 0; i < COUNT(blocks); i++) {
     Block *block = blocks[i] = allocate(256);
-    if (block->fence == FENCE_NONE) continue;
+    if (block->guard == GUARD_NONE) continue;
     EXPECT(arena_open_guard(block, block->body.end + 5) && arena_open_guard(block, block->body.end));
     EXPECT(is_readable(block->body.end, ends) && !is_writable(block->body.end) && is_writable(block->data));
   }
   for (size_t i = COUNT(blocks); i--;) {
     if (i == COUNT(blocks) - 10) arena_close_guards();
     if (i > COUNT(blocks) - 10) arena_free(blocks[i], false);
-    EXPECT(blocks[i]->fence == FENCE_NONE || !is_readable(blocks[i]->body.end, ends));
+    EXPECT(blocks[i]->guard == GUARD_NONE || !is_readable(blocks[i]->body.end, ends));
     if (i <= COUNT(blocks) - 10) arena_free(blocks[i], false);
   }
 }
@@ -160,7 +160,7 @@ static void *check_what_is_shown(void *unused) {
     BlockRef ref = shown;
     unlock(&shown_lock);
     Block copy;
-    EXPECT(!arena_take_damage_if_live(ref, CANARY_ALL, &copy).start);
+    EXPECT(!arena_take_damage_if_live(ref, REDZONE_ALL, &copy).start);
     sched_yield();
   }
   return unused;
@@ -193,14 +193,14 @@ static void check_mappings_come_back(void) {
   arena_give_back_mappings();
   EXPECT(!arena_takes_many_mappings() && pages_count_mappings() < before + COUNT(blocks) / 10);
   for (size_t i = 0; i < COUNT(blocks); i++) {
-    EXPECT(is_filled(blocks[i]->data, blocks[i]->size, (char)i) && !arena_take_damage(blocks[i], CANARY_ALL).start);
+    EXPECT(is_filled(blocks[i]->data, blocks[i]->size, (char)i) && !arena_take_damage(blocks[i], REDZONE_ALL).start);
     arena_free(blocks[i], true);
   }
 }
 
 static void run(Setup setup) {
   ArenaLimits limits = arena_default_limits();
-  page_size = GREATER(page_size, setup.page_size);
+  page_size = MAX(page_size, setup.page_size);
   limits.hole_slots = setup.hole_slots;
   limits.markers &= setup.markers;
   limits.quarantine_bytes = 100 * page_size;

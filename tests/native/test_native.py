@@ -9,8 +9,8 @@ import pytest
 HERE = Path(__file__).parent
 NATIVE = HERE.parents[1] / "src/tensorsan/native"
 PROGRAMS = {
-    "arena": ["arena.c", "canaries.c", "cells.c", "guards.c", "packing.c", "pages.c"],
-    "view": ["view.c", "pattern.c"],
+    "arena": ["memory/*.c", "base/pages.c", "base/process.c"],
+    "view": ["base/view.c", "base/pattern.c"],
 }
 FLAGS = ["-std=gnu11", "-O1", "-g", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-fno-strict-aliasing", "-pthread"]
 
@@ -19,7 +19,7 @@ FLAGS = ["-std=gnu11", "-O1", "-g", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werro
     ("program", "sanitizer"), [("arena", "address,undefined"), ("arena", "thread"), ("view", "address,undefined")]
 )
 def test_against_a_model(tmp_path, program, sanitizer):
-    sources = [HERE / f"{program}_model.c", *(NATIVE / name for name in PROGRAMS[program])]
+    sources = [HERE / f"{program}_model.c", *(path for name in PROGRAMS[program] for path in NATIVE.glob(name))]
     sanitize = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
     subprocess.run(["cc", *FLAGS, *sanitize, f"-I{NATIVE}", *sources, "-o", tmp_path / program], check=True)
     # Older sanitizer runtimes cannot cope with today's address randomisation.

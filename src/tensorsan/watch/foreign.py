@@ -37,4 +37,4 @@ def watch_triton(module: Any) -> None:
     import os
 
     _core.add_runtime_path(os.fsencode(os.path.dirname(os.path.dirname(module.__file__)) + os.sep))
-    _wrap_call(module.GridExecutor, "interpreted", "Triton's interpreter")
+    _wrap_call(module.GridExecutor, "interpreter", "Triton's interpreter")

@@ -189,7 +189,8 @@ DataPtr allocate_untracked(void* self, size_t size) {
 
 DataPtr allocate_with_zones(void* self, size_t size, size_t zone) {
   const size_t outer_bytes = zone ? round_up(size, kRounding) + 2 * zone : size;
-  asked_bytes = size, charged_bytes = 0;
+  asked_bytes = size;
+  charged_bytes = 0;
   DataPtr result = native.allocate(self, outer_bytes);
   asked_bytes = 0;
   if (!result.data || result.context != result.data || result.device.type != kDeviceTypeCuda ||

@@ -30,8 +30,8 @@ thread_local int last_device = DEVICE_HOST;  // Of an operator.
 
 struct Tensors {
   const DeviceCall& call;
-  const DeviceTensor* begin() const { return call.tensors; }
-  const DeviceTensor* end() const { return call.tensors + call.tensor_count; }
+  const Operand* begin() const { return call.operands; }
+  const Operand* end() const { return call.operands + call.operand_count; }
 };
 
 void note_what_is_not_watched(int device) {
@@ -41,34 +41,33 @@ void note_what_is_not_watched(int device) {
 }
 
 // A tensor made by from_blob may outlive its block, or claim more than the block has.
-bool check_storage(const Block& block, const DeviceTensor& tensor) {
+bool check_storage(const Block& block, const Operand& tensor) {
   const Range range = range_of(tensor.view);
   if (block.live() && block.data.covers(range)) return true;
   report(Severity::kError, block.live() ? "cuda-overrun" : "cuda-freed", nullptr, [&](Fields& f) {
-    f.block("block", &block)
-        .range("range", {block.data.end, range.end})
-        .number("writes", tensor.role >= ROLE_OVERWRITE);
+    f.block("block", &block).range("range", {block.data.end, range.end}).number("writes", use_writes(tensor.use));
   });
   return false;
 }
 
-void follow_unwritten(Block& block, const DeviceTensor& tensor, Handle stream, const Site* site) {
-  const DeviceRole role = tensor.role;
-  if (role == ROLE_READ || role == ROLE_UPDATE || role == ROLE_ACCUMULATE)
-    check_written(block, tensor.view, stream, site, role == ROLE_ACCUMULATE);
-  if (role == ROLE_MOVE) copying_unwritten = block.unwritten_from;
-  if (role == ROLE_OVERWRITE && view_is_solid(&tensor.view) && range_of(tensor.view).covers(block.data))
+void follow_unwritten(const DeviceCall& call, Block& block, const Operand& tensor, Handle stream) {
+  const Use use = tensor.use;
+  const bool is_added_to = use == USE_ACCUMULATE && call.adds;
+  if (use == USE_READ || use == USE_UPDATE || is_added_to)
+    check_written(block, tensor.view, stream, call.site, is_added_to);
+  if (use == USE_MOVE || use == USE_SELECT) copying_unwritten = block.unwritten_from;
+  if (use == USE_OVERWRITE && view_is_solid(&tensor.view) && range_of(tensor.view).covers(block.data))
     block.unwritten_from = nullptr;
 }
 
-void use_tensor(const DeviceCall& call, const DeviceTensor& tensor, Handle handle) {
+void use_tensor(const DeviceCall& call, const Operand& tensor, Handle handle) {
   Order::Stream& stream = stream_of(tensor.device, handle);
   const BlockPtr block = block_at(address_of(tensor.view.base));
   if (!block || !check_storage(*block, tensor)) return;
-  const bool writes = tensor.role >= ROLE_OVERWRITE;
+  const bool writes = use_writes(tensor.use);
   order_after_fill(*block, stream);
   if (writes) Scope::allow_write(block.get(), tensor.view);
-  if (!state.captures && tensor.role != ROLE_OPAQUE)
+  if (!state.captures && tensor.use != USE_UNKNOWN)
     check_use(*block,
               {state.order.submit(stream),
                range_of(tensor.view),
@@ -77,8 +76,8 @@ void use_tensor(const DeviceCall& call, const DeviceTensor& tensor, Handle handl
                {call.site, call.name},
                nullptr},
               nullptr);
-  if (block->unwritten_from && call.converts && tensor.role == ROLE_MOVE) converted = {block, tensor.view, handle};
-  if (block->unwritten_from) follow_unwritten(*block, tensor, handle, call.site);
+  if (block->unwritten_from && call.converts && tensor.use == USE_MOVE) converted = {block, tensor.view, handle};
+  if (block->unwritten_from) follow_unwritten(call, *block, tensor, handle);
 }
 
 // Such as a collective, which waits for its peers.
@@ -96,8 +95,10 @@ void operator_start(const DeviceCall* call) {
   converted.block.reset();
   int device = DEVICE_HOST;
   Handle stream = nullptr;
-  for (const DeviceTensor& tensor : Tensors{*call}) {
-    if (tensor.device == DEVICE_HOST || tensor.role == ROLE_METADATA || !view_numel(&tensor.view)) continue;
+  for (const Operand& tensor : Tensors{*call}) {
+    if (tensor.device == DEVICE_HOST || tensor.use == USE_METADATA || tensor.condition == OPERAND_MISFIT ||
+        !view_numel(&tensor.view))
+      continue;
     if (device == DEVICE_HOST) report_ignored_failures();
     if (tensor.device != device) stream = current_stream(last_device = device = tensor.device);
     const StateLock lock;
@@ -109,7 +110,7 @@ void operator_start(const DeviceCall* call) {
   check_indices(*call);
 }
 
-void carry_unwritten(const DeviceCall& call, const DeviceTensor& result) {
+void carry_unwritten(const DeviceCall& call, const Operand& result) {
   const BlockPtr source = std::exchange(converted.block, {}).lock();
   const View& view = result.view;
   if (!source || source->device != result.device || view.dtype == converted.view.dtype || view.dtype->itemsize == 1 ||
@@ -119,7 +120,7 @@ void carry_unwritten(const DeviceCall& call, const DeviceTensor& result) {
   fill_unwritten_run(view, run, converted.stream, result.device);
 }
 
-void note_result(const DeviceCall& call, const DeviceTensor& tensor) {
+void note_result(const DeviceCall& call, const Operand& tensor) {
   const StateLock lock;
   Block* block = block_at(address_of(tensor.view.base)).get();
   if (!block || !block->live()) return;
@@ -137,10 +138,12 @@ void note_result(const DeviceCall& call, const DeviceTensor& tensor) {
 }
 
 void operator_end(const DeviceCall* call) {
-  for (const DeviceTensor& tensor : Tensors{*call}) {
-    if (tensor.device != DEVICE_HOST)
-      last_device = tensor.device, note_result(*call, tensor);
-    else if (copying_unwritten)
+  for (const Operand& tensor : Tensors{*call}) {
+    if (tensor.condition == OPERAND_MISFIT) continue;
+    if (tensor.device != DEVICE_HOST) {
+      last_device = tensor.device;
+      note_result(*call, tensor);
+    } else if (copying_unwritten)
       core->mark_unwritten_on_host(&tensor.view, kUnwritten, copying_unwritten);
   }
   copying_unwritten = nullptr;
@@ -166,12 +169,12 @@ void foreign_end(const void* key, const DeviceOutcome* outcome) {
   }
 }
 
-void exposed(const View* view, const Site* site, const char* how) {
+void escaped(const View* view, Escape, ::Place place) {
   const StateLock lock;
   const BlockPtr block = block_at(address_of(view->base));
   if (!block || !block->live()) return;
   wait_for_fill(*block);
-  expose(block, view->dtype && block->data.covers(range_of(*view)) ? *view : View{}, {site, how});
+  expose(block, view->dtype && block->data.covers(range_of(*view)) ? *view : View{}, {place.site, place.call});
   if (!view->dtype) block->exposures_forgotten = true;  // The address stands for all of the storage.
 }
 
@@ -208,7 +211,7 @@ void set_mark(const void* storage, DeviceMark mark) {
 
 const DeviceBackend backend = {
     operator_start,     operator_end, note_activity, foreign_start, foreign_prepare, foreign_end,
-    foreign_is_watched, has_failures, is_unwinding,  exposed,       digest,          wait,
+    foreign_is_watched, has_failures, is_unwinding,  escaped,       digest,          wait,
     take_unwritten,     mark_of,      set_mark};
 
 void finish() {

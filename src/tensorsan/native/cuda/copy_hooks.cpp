@@ -33,8 +33,11 @@ class Transfer {
 
   Transfer& add(Side to, Side from, Size3 size) {
     if (!size.x || !size.y || !size.z) return *this;
-    add_side(to, size, true), add_side(from, size, false);
-    return to_ = to.start, from_ = from.start, *this;
+    add_side(to, size, true);
+    add_side(from, size, false);
+    to_ = to.start;
+    from_ = from.start;
+    return *this;
   }
 
   // Calls the function with these arguments. What it waits for is as in CUDA's "API synchronization behavior".

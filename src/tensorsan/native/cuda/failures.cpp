@@ -93,7 +93,10 @@ void judge_failures_of_call(const DeviceOutcome& outcome) {
     failure.in_call = false;
     if (outcome.raised || (outcome.signals_failure && !outcome.discarded)) return true;
     const bool status_dropped = outcome.discarded && outcome.status == failure.status;
-    if (failure.is_hidden && !status_dropped) return give_up(), true;
+    if (failure.is_hidden && !status_dropped) {
+      give_up();
+      return true;
+    }
     if (failure.fetched) return !status_dropped || report_failure(failure, nullptr);
     return !failure.launch.through_runtime &&
            report_failure(failure, nullptr);  // Otherwise a later call may still ask.

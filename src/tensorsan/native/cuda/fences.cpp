@@ -67,7 +67,8 @@ void recycle(Pool& pool) {
     for (const Order::Stream* stream : piece.streams)
       if (idle_since(*stream) < piece.at && query_stream(*stream)) return false;
     pool.spare.emplace(piece.memory.bytes(), piece.memory.start);
-    return pool.retired_bytes -= piece.memory.bytes(), true;
+    pool.retired_bytes -= piece.memory.bytes();
+    return true;
   };
   pool.retired.erase(std::remove_if(pool.retired.begin(), pool.retired.end(), make_spare), pool.retired.end());
 }
@@ -113,7 +114,7 @@ size_t fence_gap(int device) {
 void fenced_free(const Block& block) {
   Retired piece = {block.fenced, ++state.clock, {block.recorded.begin(), block.recorded.end()}};
   piece.streams.insert(block.stream);
-  for (const Use& use : block.uses) piece.streams.insert(use.moment.stream);
+  for (const Access& use : block.uses) piece.streams.insert(use.moment.stream);
   Pool& pool = immortal<Pools>()[block.device];
   pool.retired.push_back(piece);
   pool.retired_bytes += block.fenced.bytes();

@@ -24,7 +24,8 @@ Status begin_capture(const Call& call, Handle stream, Opaque a, Opaque b, Opaque
 
 Status end_capture(const Call& call, Handle stream, Handle* graph) {
   const Status status = call.original(stream, graph);
-  return capture_ended(status || !graph ? nullptr : *graph), status;
+  capture_ended(status || !graph ? nullptr : *graph);
+  return status;
 }
 
 Status instantiate(const Call& call, Handle* executable, Handle graph, Opaque a, Opaque b, Opaque c) {
@@ -40,14 +41,21 @@ Status update_executable(const Call& call, Handle executable, Handle graph, Opaq
 }
 
 Status change_executable(const Call& call, Handle executable, Opaque a, Opaque b, Opaque c, Opaque d, Opaque e) {
-  return give_up(), graph_destroyed(executable), call.original(executable, a, b, c, d, e);
+  give_up();
+  graph_destroyed(executable);
+  return call.original(executable, a, b, c, d, e);
 }
 
 Status change_node(const Call& call, Handle node, Opaque a, Opaque b, Opaque c, Opaque d) {
-  return give_up(), graph_node_changed(), call.original(node, a, b, c, d);
+  give_up();
+  graph_node_changed();
+  return call.original(node, a, b, c, d);
 }
 
-Status destroy_graph(const Call& call, Handle graph) { return graph_destroyed(graph), call.original(graph); }
+Status destroy_graph(const Call& call, Handle graph) {
+  graph_destroyed(graph);
+  return call.original(graph);
+}
 
 Status launch_graph(const Call& call, Handle executable, Handle stream) {
   if (core->asleep()) return call.original(executable, stream);

@@ -22,7 +22,10 @@ void capture_begins() {
 void capture_ended(Handle graph) {
   const StateLock lock;
   auto& graphs = immortal<Graphs>();
-  if (graph && !graphs.mixed) graphs[graph] = graphs.capturing, graphs.editable.insert(graph);
+  if (graph && !graphs.mixed) {
+    graphs[graph] = graphs.capturing;
+    graphs.editable.insert(graph);
+  }
   graphs.capturing.clear();
   if (state.captures) --state.captures;
   state.order.finished_everything();  // The order was not followed meanwhile.

@@ -86,7 +86,8 @@ void start_check(const Check& check, int64_t ignored, bool on_host) {
   if (on_host) {
     kernels::Word claimed = 0;
     kernels::BadIndex bad = {};
-    job.claimed = &claimed, job.result = &bad;
+    job.claimed = &claimed;
+    job.result = &bad;
     kernels::check_indices(job, 0, 1);
     if (claimed) report_index(check, bad);
     return;
@@ -94,7 +95,8 @@ void start_check(const Check& check, int64_t ignored, bool on_host) {
   const Tools* tools = tools_for(check.device);
   if (!tools) return;
   auto& checks = immortal<Checks>();
-  job.ticket = ++checks.tickets, job.claimed = reinterpret_cast<kernels::Word*>(tools->claimed),
+  job.ticket = ++checks.tickets;
+  job.claimed = reinterpret_cast<kernels::Word*>(tools->claimed);
   job.result = tools->bad_index;
   checks[job.ticket % kChecksKept] = check;
   verdicts[check.device] = tools->bad_index;
@@ -110,15 +112,18 @@ void start_check(const Check& check, int64_t ignored, bool on_host) {
 
 void check_indices(const DeviceCall& call) {
   const Rule* rule = rule_for(call.name);
-  const DeviceTensor *first = call.tensors, *end = first + call.tensor_count;
+  const Operand *first = call.operands, *end = first + call.operand_count;
   if (!rule || first == end || first->position || first->device == DEVICE_HOST || state.context_lost) return;
   if (state.captures || (OnDevice(first->device), is_capturing(current_stream(first->device))))
     return unchecked("indices inside CUDA graphs", "nothing may be added to a graph while it is captured");
   const View& indexed = first->view;
   // With an empty result torch launches nothing, and so accepts any index.
-  if (std::any_of(first, end, [](const DeviceTensor& tensor) { return !view_numel(&tensor.view); })) return;
+  if (std::any_of(first, end, [](const Operand& tensor) {
+        return tensor.condition == OPERAND_MISFIT || !view_numel(&tensor.view);
+      }))
+    return;
   int masked_dims = 0;
-  for (const DeviceTensor* tensor = first; tensor < end; ++tensor) {
+  for (const Operand* tensor = first; tensor < end; ++tensor) {
     const View& indices = tensor->view;
     if (tensor->position != rule->indices) continue;
     if (!indices.dtype->is_index) masked_dims += indices.ndim - 1;

@@ -89,8 +89,11 @@ int replace_in_cffi_functions(PyObject* object, void* context) {
   auto& types = *static_cast<FunctionTypes*>(context);
   if (Py_TYPE(object) == types.cffi) replace(reinterpret_cast<void**>(object + 1) + 1);  // After the header and a type.
   if ((PyDict_CheckExact(object) || PyTuple_CheckExact(object)) && !PyObject_GC_IsTracked(object) &&
-      types.depth < kDeepest)
-    ++types.depth, Py_TYPE(object)->tp_traverse(object, replace_in_cffi_functions, context), --types.depth;
+      types.depth < kDeepest) {
+    ++types.depth;
+    Py_TYPE(object)->tp_traverse(object, replace_in_cffi_functions, context);
+    --types.depth;
+  }
   return 0;
 }
 

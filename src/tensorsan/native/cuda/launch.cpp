@@ -32,8 +32,8 @@ void check_order(const Launch& launch, Order::Stream& stream) {
                         : pointer.view   ? range_of(*pointer.view)
                                          : Range{pointer.address, pointer.address + 1};
     const bool solid = pointer.bytes || !pointer.view || view_is_solid(&*pointer.view);
-    const Use use = {moment,          range,        solid, pointer.writes, place, launch.name, pointer.bytes != 0,
-                     pointer.changed, pointer.grain};
+    const Access use = {moment,          range,        solid, pointer.writes, place, launch.name, pointer.bytes != 0,
+                        pointer.changed, pointer.grain};
     check_use(*pointer.block, use, &launch);
   }
 }
@@ -74,7 +74,10 @@ class Inspection {
   void prepare() {
     Batch batch(launch_.device);
     zones_.prepare(batch);
-    if (is_idle_) overreads_.prepare(batch), writes_.prepare(batch);
+    if (is_idle_) {
+      overreads_.prepare(batch);
+      writes_.prepare(batch);
+    }
     if (!(prepared_ = batch.run())) return;
     zones_.take_baseline(batch, scope_.called_at());
     overreads_.take_baseline(batch);
@@ -119,11 +122,17 @@ Status inspect(Launch& launch, Order::Stream& stream, Scope& scope, uint64_t idl
   const Status status = perform();
   note_launch_status(launch, status);
   const StateLock lock;
-  if (!status) note_queued(stream), note_open_ended_work();
+  if (!status) {
+    note_queued(stream);
+    note_open_ended_work();
+  }
   const Status outcome = status ? status : wait_for_stream(stream);
   if (is_sticky(outcome)) report_fault(outcome, launch);
   if (status || is_sticky(outcome)) return status;
-  if (outcome) skip("they did not end in time, and may have been waiting for later work"), note_suspect(launch);
+  if (outcome) {
+    skip("they did not end in time, and may have been waiting for later work");
+    note_suspect(launch);
+  }
   const bool is_harmless = !outcome && inspection.check_effects(solitude);
   check_order(launch, stream);
   if (core->light()) return status;
@@ -142,7 +151,10 @@ Status pass_through(Launch& launch, const char* why, const std::function<Status(
     if (state.captures && is_captured) note_captured(launch);
     for (const Pointer& pointer : launch.pointers)
       if (pointer.is_live()) note_reached(*pointer.block, stream_of(launch.device, launch.stream));
-    if (!is_captured) skip(state.captures ? "a graph was being captured" : why), note_suspect(launch);
+    if (!is_captured) {
+      skip(state.captures ? "a graph was being captured" : why);
+      note_suspect(launch);
+    }
   }
   const Status status = perform_unchecked(launch, perform);
   note_launch_status(launch, status);
@@ -192,12 +204,16 @@ Status watch_launch(Launch& launch, const std::function<Status()>& perform) {
     if ((runs_at_once = state.may_wait() && idle_since(*stream) >= before)) find_pointers(launch);
     if (const Scope* call = Scope::innermost_call()) scope = call->share();
   }
-  if (!runs_at_once)
-    return turn.end(), pass_through(launch, "earlier work in their stream did not end in time", perform);
+  if (!runs_at_once) {
+    turn.end();
+    return pass_through(launch, "earlier work in their stream did not end in time", perform);
+  }
   if (scope) return inspect(launch, *stream, *scope, idle_at, solitude, perform);
   scope = Scope::open(nullptr, nullptr);
   const Status status = inspect(launch, *stream, *scope, idle_at, solitude, perform);
-  return scope->finish(), scope->close(), status;
+  scope->finish();
+  scope->close();
+  return status;
 }
 
 }  // namespace tensorsan

@@ -64,7 +64,8 @@ struct Launch {
   template <class T>
   T value_at(size_t offset) const {
     T value;
-    return memcpy(&value, &packed[offset], sizeof value), value;
+    memcpy(&value, &packed[offset], sizeof value);
+    return value;
   }
 };
 

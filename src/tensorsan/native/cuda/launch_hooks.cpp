@@ -20,8 +20,12 @@ Handle function_of_handle(Handle handle) {
   Handle function;
   const bool is_kernel = !driver.cuKernelGetFunction(&function, handle);
   const StateLock lock;
-  if (is_kernel) return immortal<Functions>().erase(handle), function;
-  return immortal<Functions>().insert(handle), handle;
+  if (is_kernel) {
+    immortal<Functions>().erase(handle);
+    return function;
+  }
+  immortal<Functions>().insert(handle);
+  return handle;
 }
 
 // The runtime takes the address of a __global__ function or a cudaKernel_t.
@@ -51,7 +55,8 @@ Status watch_generated_launch(Launch& launch, const std::function<Status()>& per
   const Status status = watch_launch(launch, perform);
   const DeviceOutcome outcome = {
       .raised = status != kSuccess, .discarded = false, .signals_failure = false, .status = 0};
-  return backend.foreign_end(&call, &outcome), status;
+  backend.foreign_end(&call, &outcome);
+  return status;
 }
 
 template <class Size>
@@ -64,7 +69,9 @@ Status launch_kernel(const Call& call, const LaunchConfig<Size>& config, Handle 
     if (!status) unchecked("some kernel launches", "their thread had no CUDA context");
     return status;
   }
-  launch.grid = config.grid, launch.block = config.block, launch.shared_bytes = config.shared;
+  launch.grid = config.grid;
+  launch.block = config.block;
+  launch.shared_bytes = config.shared;
   launch.ordinary = !strstr(call.original.name, "Cooperative") && !config.attribute_count;
   if (current_device() < 0) driver.cuCtxSetCurrent(primary_context(launch.device));  // As the runtime is about to.
   read_kernel(launch, launch.through_runtime ? function_of_symbol(kernel) : function_of_handle(kernel), values, extra);
@@ -114,7 +121,8 @@ Status unread_work(const Call& call, Opaque a, Opaque b, Opaque c, Opaque d, Opa
 
 Status fetch_error(const Call& call) {
   const Status status = call.original();
-  return note_error_fetched(status), status;
+  note_error_fetched(status);
+  return status;
 }
 
 Status touch_device_variable(const Call& call, Opaque a, Opaque b, Opaque c, Opaque d) {

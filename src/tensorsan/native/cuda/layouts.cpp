@@ -25,7 +25,10 @@ bool is_due(const Launch& launch) {
     layout = kernels::scramble(layout + (pointer.view ? view_layout_hash(&*pointer.view) : 0));
   auto& tried = immortal<Tried>()[{launch.name, Scope::responsible_place().site}];
   if (std::count(tried.begin(), tried.end(), layout)) return false;
-  if (tried.size() < kLayoutsTried) return tried.push_back(layout), true;
+  if (tried.size() < kLayoutsTried) {
+    tried.push_back(layout);
+    return true;
+  }
   unchecked("later layouts of some kernels", "only a kernel's first eight at each line are looked at");
   return false;
 }
@@ -47,8 +50,10 @@ NumberLists number_lists(const Launch& launch, const Scope& scope) {
       continue;
     int32_t words[kSmallTable / 4];
     if (!download(launch.device, words, block->data.start, block->data.bytes())) continue;
-    for (size_t i = 0; i < block->data.bytes() / 4; i += dtype->itemsize / 4)
-      wide.push_back(words[i]), narrow.push_back(words[i]);
+    for (size_t i = 0; i < block->data.bytes() / 4; i += dtype->itemsize / 4) {
+      wide.push_back(words[i]);
+      narrow.push_back(words[i]);
+    }
   }
   // The call's own numbers count too, since Triton compiles some into the kernel. The launch's shape is no stride.
   std::vector<int64_t> of_call = scope.numbers();

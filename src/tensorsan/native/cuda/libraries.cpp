@@ -44,7 +44,8 @@ Image find_image(Predicate is_it) {
     auto& [is_it, found] = *static_cast<decltype(search)*>(context);
     return is_it(*library) && (found = describe(*library), true);
   };
-  return dl_iterate_phdr(look, &search), search.second;
+  dl_iterate_phdr(look, &search);
+  return search.second;
 }
 
 // AOTInductor's models have this entry, and the C++ wrapper's modules have this name.
@@ -74,7 +75,10 @@ void find_runtime() {
   if (!file_starts_with(runtime.path, {"libcudart"}))
     runtime.path = image_at(core->symbol("libc10_cuda.so", "cudaGetDevice")).path;
 #define LOAD(name) runtime.name = reinterpret_cast<decltype(runtime.name)>(core->symbol(runtime.path.c_str(), #name))
-  LOAD(cudaGetDevice), LOAD(cudaGetFuncBySymbol), LOAD(cudaRuntimeGetVersion), LOAD(cudaGetErrorString);
+  LOAD(cudaGetDevice);
+  LOAD(cudaGetFuncBySymbol);
+  LOAD(cudaRuntimeGetVersion);
+  LOAD(cudaGetErrorString);
 }
 
 Image image_named(const char* path) {

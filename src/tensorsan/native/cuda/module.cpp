@@ -56,8 +56,10 @@ PyObject* set_usage(PyObject*, PyObject* args) {
   long long current, peak;
   if (!PyArg_ParseTuple(args, "iLL", &device, &current, &peak)) return nullptr;
   if (current) note_older_allocations();
-  if (device >= 0 && device < kMaxDevices)
-    overhead_of(device).total_with_overhead = current, overhead_of(device).peak = peak;
+  if (device >= 0 && device < kMaxDevices) {
+    overhead_of(device).total_with_overhead = current;
+    overhead_of(device).peak = peak;
+  }
   Py_RETURN_NONE;
 }
 

@@ -51,7 +51,10 @@ void Order::record(const void* event, Stream& stream) {
 }
 
 bool Order::wait(Stream& stream, const void* event) {
-  if (const auto found = events_.find(event); found != events_.end()) return join(stream.clock, found->second), true;
+  if (const auto found = events_.find(event); found != events_.end()) {
+    join(stream.clock, found->second);
+    return true;
+  }
   // It was recorded where we could not see it, so it may stand for any earlier work.
   for (const Stream& other : streams_) join(stream.clock, other.clock);
   return false;

@@ -56,13 +56,17 @@ Status stream_wait(const Call& call, Handle stream, Handle event, unsigned flags
 }
 
 Status stream_wait_for_value(const Call& call, Handle stream, void* a, void* b, void* c) {
-  return queued(call, call.original(stream, a, b, c), stream,
-                [](Order::Stream& own) { state.order.wait(own, nullptr), note_open_ended_work(); });
+  return queued(call, call.original(stream, a, b, c), stream, [](Order::Stream& own) {
+    state.order.wait(own, nullptr);
+    note_open_ended_work();
+  });
 }
 
 Status host_function(const Call& call, Handle stream, void* function, void* data, void* flags) {
-  return queued(call, call.original(stream, function, data, flags), stream,
-                [](Order::Stream& own) { state.order.finished(own), note_open_ended_work(); });
+  return queued(call, call.original(stream, function, data, flags), stream, [](Order::Stream& own) {
+    state.order.finished(own);
+    note_open_ended_work();
+  });
 }
 
 Status stream_done(const Call& call, Handle stream) {

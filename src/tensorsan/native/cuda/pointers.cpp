@@ -102,7 +102,8 @@ void read_kernel(Launch& launch, Handle function, void** values, void** extra) {
     launch.function = function;
     if (read_parameters(launch, values, extra)) return;
   }
-  launch.parameters.clear(), launch.packed.clear();
+  launch.parameters.clear();
+  launch.packed.clear();
   unchecked("the arguments of some kernel launches", "the driver did not describe them as they were given");
 }
 

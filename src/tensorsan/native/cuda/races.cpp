@@ -16,8 +16,8 @@ struct EarlyFrees : std::deque<BlockPtr> {};
 size_t common_bytes(Range a, Range b) { return Range{std::max(a.start, b.start), std::min(a.end, b.end)}.bytes(); }
 
 // Two strided views may interleave without sharing a byte, so they count only if they start alike.
-bool may_touch_same_bytes(const Use& a, const Use& b) {
-  const auto holds_start = [](const Use& solid, const Use& other) {
+bool may_touch_same_bytes(const Access& a, const Access& b) {
+  const auto holds_start = [](const Access& solid, const Access& other) {
     return solid.solid && solid.range.holds(other.range.start);
   };
   // Kernels that write side by side seem to share the piece in which they meet.
@@ -28,9 +28,9 @@ bool may_touch_same_bytes(const Use& a, const Use& b) {
 }
 
 // A kernel may be told by its numbers or its data to keep to a part of its tensor.
-bool must_touch_same_bytes(const Use& a, const Use& b) {
+bool must_touch_same_bytes(const Access& a, const Access& b) {
   if (a.is_exact && b.is_exact) return true;
-  const auto is_reached_by = [](const Use& kernel, const Use& other) {
+  const auto is_reached_by = [](const Access& kernel, const Access& other) {
     if (kernel.is_exact) return false;
     const bool is_same_view = kernel.range.covers(other.range) && other.range.covers(kernel.range);
     if (other.is_exact && (other.solid ? other.range.covers(kernel.range) : is_same_view)) return true;
@@ -45,8 +45,8 @@ bool must_touch_same_bytes(const Use& a, const Use& b) {
 }
 
 // The first use of a freed block that could conflict with one that the stream is given now.
-const Use* unordered_use(const Block& freed, Order::Stream& stream, bool writes = true) {
-  for (const Use& use : freed.uses)
+const Access* unordered_use(const Block& freed, Order::Stream& stream, bool writes = true) {
+  for (const Access& use : freed.uses)
     if ((writes || use.writes) && !state.order.precedes(use.moment, stream)) return &use;
   return nullptr;
 }
@@ -61,14 +61,14 @@ void drop_ordered(Blocks& blocks) {
 
 }  // namespace
 
-void check_use(Block& block, const Use& use, const Launch* launch) {
+void check_use(Block& block, const Access& use, const Launch* launch) {
   const StateLock lock;
   Order::Stream& stream = const_cast<Order::Stream&>(*use.moment.stream);
   check_reuse(block, stream, use.writes);
   if (state.order_is_partial) return note_use(block, use);
-  const Use* rival = nullptr;
+  const Access* rival = nullptr;
   bool is_proof = false;
-  for (const Use& earlier : block.uses) {
+  for (const Access& earlier : block.uses) {
     // Races between torch's own operators are left to torch's stream sanitizer.
     if (!(earlier.kernel || use.kernel) || !(earlier.writes || use.writes)) continue;
     if (!may_touch_same_bytes(earlier, use) || state.order.precedes(earlier.moment, stream)) continue;
@@ -91,7 +91,7 @@ bool note_free(const BlockPtr& block) {
   block->replaces.clear();
   if (state.captures || state.order_is_partial) return false;
   // torch holds the block back until the recorded streams get this far, and so until all that they have waited for.
-  const auto is_covered = [&](const Use& use) {
+  const auto is_covered = [&](const Access& use) {
     return use.moment.stream->device != block->device || state.order.precedes_any(use.moment, block->recorded);
   };
   block->uses.erase(std::remove_if(block->uses.begin(), block->uses.end(), is_covered), block->uses.end());
@@ -116,9 +116,9 @@ void check_reuse(Block& fresh, Order::Stream& stream, bool writes) {
   if (state.captures) return;
   drop_ordered(fresh.replaces);
   for (const BlockPtr& freed : std::vector(fresh.replaces)) {
-    const Use* found = unordered_use(*freed, stream, writes);
+    const Access* found = unordered_use(*freed, stream, writes);
     if (!found) continue;
-    const Use use = *found;
+    const Access use = *found;
     freed->uses.clear();
     const bool is_proof = !may_be_signalled(use.moment, stream);
     const char* type = is_proof ? "cuda-freed-early" : "cuda-freed-early:note";

@@ -6,7 +6,7 @@
 namespace tensorsan {
 
 // Checks a use against the earlier ones of its block, and adds it to them. `launch` is null for an operator.
-void check_use(Block& block, const Use& use, const Launch* launch);
+void check_use(Block& block, const Access& use, const Launch* launch);
 
 // Remembers a block that is freed while another stream may be using it, and returns whether it is such a block.
 bool note_free(const BlockPtr& block);

@@ -29,7 +29,8 @@ double float_at(const char* at, const DType& dtype) {
   if (dtype.float_size == 2) bits <<= 16;
   double wide;
   float narrow;
-  memcpy(&wide, &bits, sizeof wide), memcpy(&narrow, &bits, sizeof narrow);
+  memcpy(&wide, &bits, sizeof wide);
+  memcpy(&narrow, &bits, sizeof narrow);
   return dtype.float_size == 8 ? wide : narrow;
 }
 

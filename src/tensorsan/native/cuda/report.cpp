@@ -4,14 +4,27 @@
 
 namespace tensorsan {
 
-Fields& Fields::text(const char* key, const char* value) { return core->json_text(key, value), *this; }
-Fields& Fields::number(const char* key, int64_t value) { return core->json_number(key, value), *this; }
-Fields& Fields::site(const char* key, const Site* value) { return core->event_site(key, value), *this; }
-Fields& Fields::view(const char* key, const View& value) { return core->event_view(key, &value), *this; }
+Fields& Fields::text(const char* key, const char* value) {
+  core->json_text(key, value);
+  return *this;
+}
+Fields& Fields::number(const char* key, int64_t value) {
+  core->json_number(key, value);
+  return *this;
+}
+Fields& Fields::site(const char* key, const Site* value) {
+  core->event_site(key, value);
+  return *this;
+}
+Fields& Fields::view(const char* key, const View& value) {
+  core->event_view(key, &value);
+  return *this;
+}
 
 Fields& Fields::range(const char* key, Range value) {
   const int64_t limits[] = {static_cast<int64_t>(value.start), static_cast<int64_t>(value.end)};
-  return core->json_numbers(key, limits, 2), *this;
+  core->json_numbers(key, limits, 2);
+  return *this;
 }
 
 // In the form of the core's blocks, with the device added.
@@ -27,16 +40,18 @@ Fields& Fields::block(const char* key, const Block* value) {
   site("made", value->made.site).text("made_by", value->made.by);
   site("exposed", value->exposed.site).text("exposed_by", value->exposed.by);
   site("freed", value->freed.site).text("freed_by", value->freed.by);
-  return core->json_close('}'), *this;
+  core->json_close('}');
+  return *this;
 }
 
 Fields& Fields::stream(const char* key, const Order::Stream& value) { return number(key, address_of(value.handle)); }
 
-Fields& Fields::use(const char* key, const Use& value) {
+Fields& Fields::use(const char* key, const Access& value) {
   core->json_open(key, '{');
   site("site", value.place.site).text("by", value.place.by).text("kernel", value.kernel);
   stream("stream", *value.moment.stream).number("writes", value.writes);
-  return core->json_close('}'), *this;
+  core->json_close('}');
+  return *this;
 }
 
 Fields& Fields::launch(const Launch* value) {
@@ -51,7 +66,8 @@ Fields& Fields::launch(const Launch* value) {
     number("shared_bytes", value->shared_bytes);
   }
   core->event_code("caller", value->caller);
-  return core->json_close('}'), *this;
+  core->json_close('}');
+  return *this;
 }
 
 void report(Severity severity, const char* type, const Site* culprit, const std::function<void(Fields&)>& describe) {

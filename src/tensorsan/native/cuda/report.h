@@ -14,7 +14,7 @@ struct Fields {
   Fields& view(const char* key, const View& value);
   Fields& range(const char* key, Range value);
   Fields& block(const char* key, const Block* value);
-  Fields& use(const char* key, const Use& value);
+  Fields& use(const char* key, const Access& value);
   Fields& stream(const char* key, const Order::Stream& value);
   Fields& launch(const Launch* value);
 };

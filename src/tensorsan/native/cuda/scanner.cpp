@@ -50,7 +50,8 @@ Status run_alone(int device, const std::function<Status(const Tools&)>& submit) 
     status = poll(scanner.patience.deadline(), [&] { return driver.cuStreamQuery(scanner.tools.stream); });
     scanner.is_taken = false;
     if (status != kNotReady) return submitted ? submitted : status;
-    scanner.is_overdue = true, scanner.patience.missed();
+    scanner.is_overdue = true;
+    scanner.patience.missed();
   }
   unchecked("the contents of some CUDA memory", "tensorsan's own kernels were held up by other work");
   return kNotReady;

@@ -44,7 +44,10 @@ void describe_argument(Fields& fields, const Handed& handed, bool is_declared = 
 
 }  // namespace
 
-void note_activity() { ++activity, ++own_activity; }
+void note_activity() {
+  ++activity;
+  ++own_activity;
+}
 void note_unchecked_activity() { ++activity; }
 
 void note_foreign_activity() {
@@ -64,7 +67,10 @@ void expose(const BlockPtr& block, const View& view, Place place) {
   auto& known = block->exposures;
   known.erase(std::remove_if(known.begin(), known.end(), [&](const Exposure& e) { return view_equal(&e.view, &view); }),
               known.end());
-  if (known.size() == kExposuresKept) known.erase(known.begin()), block->exposures_forgotten = true;
+  if (known.size() == kExposuresKept) {
+    known.erase(known.begin());
+    block->exposures_forgotten = true;
+  }
   known.push_back({view, ++state.clock});
 }
 
@@ -77,20 +83,27 @@ Scope::Scope(const void* key, const DeviceCall* call)
   if (!call) return;
   immortal<OpenCalls>().push_back(this);
   ++state.open_calls;
-  is_generated_ = call->is_generated, is_incomplete_ = call->is_incomplete;
-  numbers_.assign(call->numbers, call->numbers + call->number_count);
+  is_generated_ = call->is_generated;
+  is_incomplete_ = call->is_incomplete;
   const auto fresh = std::move(exposed_for_next_call);
-  for (const bool with_view : {true, false}) {
-    for (const DeviceTensor* tensor = call->tensors; tensor < call->tensors + call->tensor_count; ++tensor) {
-      const BlockPtr block = block_at(address_of(tensor->view.data));
-      if (!block || !block->live() || with_view != !!tensor->view.dtype) continue;
-      if (!with_view)
-        add_unknown(block);
-      else if (block->data.covers(range_of(tensor->view)))
-        add({block, tensor->view, tensor->position, tensor->name, tensor->role == ROLE_READ, tensor->is_address});
-      if (!tensor->is_address) expose(block, tensor->view, place_);
-    }
+  std::vector<BlockPtr> of_unknown_views;
+  for (const Operand* operand = call->operands; operand < call->operands + call->operand_count; ++operand) {
+    const BlockPtr block = block_at(address_of(operand->view.data));
+    if (!block || !block->live() || operand->condition == OPERAND_MISFIT) continue;
+    const bool is_address = operand->form == FORM_ADDRESS;
+    if (operand->is_inferred)
+      of_unknown_views.push_back(block);
+    else if (block->data.covers(range_of(operand->view)))
+      add({block, operand->view, operand->position, operand->name, operand_is_read_only(operand), is_address});
+    if (!is_address) expose(block, operand->view, place_);
   }
+  for (const int64_t* number = call->numbers; number < call->numbers + call->number_count; ++number) {
+    if (*number <= UINT32_MAX)
+      numbers_.push_back(*number);
+    else if (const BlockPtr block = block_at(*number); block && block->live())
+      of_unknown_views.push_back(block);
+  }
+  for (const BlockPtr& block : of_unknown_views) add_unknown(block);
   exposed_for_next_call.clear();
   // Their addresses may travel in a way that we cannot read, to a launch that we cannot see.
   for (const auto& weak : fresh)
@@ -272,7 +285,7 @@ void Scope::watch(int device, uint64_t idle_at) {
     if (is_new) zones->second.take_baseline(batch, 0);
     for (size_t i = old_frozen; i < frozen_.size(); ++i) frozen_[i].digest = batch[frozen_[i].digest].sum;
   }
-  for (const View& view : added) core->saved_seal(&view);
+  for (const View& view : added) core->saved_take_baselines(&view);
 }
 
 void Scope::start() {
@@ -290,7 +303,8 @@ void Scope::start() {
       const StateLock lock;
       --state.open_calls;  // This one has queued nothing yet.
       const uint64_t answer = wait_for_device(device, own);
-      return ++state.open_calls, answer;
+      ++state.open_calls;
+      return answer;
     }();
     if (state.may_wait()) watch(device, idle_at);
   }
@@ -324,7 +338,11 @@ void Scope::check_windows(int device) {
     const Range found = batch.found(job), span = range_of(handed_[window->handed].view);
     const size_t distance =
         found.start < span.start ? 2 * Range{found.end, span.start}.bytes() + 1 : Range{span.end, found.start}.bytes();
-    if (found.bytes() && distance < least) nearest = &handed_[window->handed], damage = found, least = distance;
+    if (found.bytes() && distance < least) {
+      nearest = &handed_[window->handed];
+      damage = found;
+      least = distance;
+    }
   }
   if (!nearest) return;
   for (const auto& [window, job] : comparisons)

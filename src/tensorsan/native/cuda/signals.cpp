@@ -46,7 +46,7 @@ void note_signals(const Launch& launch, Order::Stream& stream) {
     if (!pointer.block && pointer.route != Pointer::kSlot) note_foreign_memory(pointer.address, stream);
     if (!may_be_flags(pointer)) continue;
     const bool may_set = pointer.writes || !pointer.grain;
-    for (const Use& earlier : pointer.block->uses) {
+    for (const Access& earlier : pointer.block->uses) {
       if (state.order.precedes(earlier.moment, stream)) continue;
       if (earlier.is_exact ? earlier.writes && only_waits : earlier.writes || !earlier.grain)
         state.order.signal(*earlier.moment.stream);

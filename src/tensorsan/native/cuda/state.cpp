@@ -43,9 +43,9 @@ const BlockPtr& block_at(Address address) {
   return block->outer.holds(address) ? block : none;
 }
 
-void note_use(Block& block, const Use& use) {
+void note_use(Block& block, const Access& use) {
   // Whatever races with the earlier use also races with this one.
-  const auto superseded = [&](const Use& earlier) {
+  const auto superseded = [&](const Access& earlier) {
     return earlier.moment.stream == use.moment.stream && earlier.writes <= use.writes &&
            use.range.covers(earlier.range) && (use.solid || use.range.start == earlier.range.start) &&
            !earlier.kernel >= !use.kernel && use.is_exact >= earlier.is_exact;

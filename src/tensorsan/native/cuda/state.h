@@ -26,7 +26,7 @@ struct Place {
 };
 
 // An operator or a launch that was given part of a block.
-struct Use {
+struct Access {
   Order::Moment moment;
   Range range;
   bool solid;  // It covers all of `range`.
@@ -82,7 +82,7 @@ struct Block {
   View whole = {};                        // The first view that was all of it, if `dtype` is set.
   std::vector<Exposure> exposures;
   bool exposures_forgotten = false;
-  std::vector<Use> uses;
+  std::vector<Access> uses;
   std::vector<Order::Stream*> recorded;  // By record_stream.
   std::vector<BlockPtr>
       replaces;  // Freed blocks that were still in use when it was made, and whose place it could have.
@@ -146,7 +146,7 @@ class Unlocked {
 
 // The block that has the address in its data or its red zones. Needs the lock, like the next one.
 const BlockPtr& block_at(Address address);
-void note_use(Block& block, const Use& use);
+void note_use(Block& block, const Access& use);
 
 Place current_place();
 // Copies text that must last as long as the process.

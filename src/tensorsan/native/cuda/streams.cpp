@@ -48,7 +48,10 @@ Status query(Queue& queue) {
   const Status status = ask(queue);
   // It may have been waiting for any of the work so far.
   if (!status && queue.is_stalled) state.order.signal_everything();
-  if (!status) queue.idle_at = state.clock, queue.is_stalled = false;
+  if (!status) {
+    queue.idle_at = state.clock;
+    queue.is_stalled = false;
+  }
   return status;
 }
 
@@ -58,7 +61,10 @@ Status wait_for(Queue& queue, Patience& patience) {
                             : patience.is_full() && all_work_will_end() ? kLongDeadline
                                                                         : patience.deadline();
   const Status status = poll(deadline, [&] { return query(queue); });
-  if (status == kNotReady && !is_hopeless) queue.is_stalled = true, patience.missed();
+  if (status == kNotReady && !is_hopeless) {
+    queue.is_stalled = true;
+    patience.missed();
+  }
   return status;
 }
 
@@ -68,7 +74,8 @@ void retire_finished(int device) {
   const auto retire = [](Queue* queue) {
     if (!queue->is_destroyed || query(*queue)) return false;
     queue->tail.reset();
-    return state.order.retire(*queue->stream), true;
+    state.order.retire(*queue->stream);
+    return true;
   };
   queues.erase(std::remove_if(queues.begin(), queues.end(), retire), queues.end());
 }
@@ -125,7 +132,8 @@ void note_destroyed(Handle handle) {
   if (!stream) return;
   state.order.forget(handle);
   Queue& queue = queue_of(*stream);
-  queue.is_destroyed = true, queue.is_permanent = queue.is_opaque = false;
+  queue.is_destroyed = true;
+  queue.is_permanent = queue.is_opaque = false;
   const OnDevice context(stream->device);
   retire_finished(stream->device);
 }

@@ -43,8 +43,10 @@ bool tells_strides(std::vector<int64_t> numbers, const View& view) {
   };
   bool has_sizes = true;
   int64_t count = 1;
-  for (int dim = 0; dim < view.ndim; ++dim)
-    has_sizes &= take_out(view.sizes[dim]) || view.sizes[dim] == 1, count *= view.sizes[dim];
+  for (int dim = 0; dim < view.ndim; ++dim) {
+    has_sizes &= take_out(view.sizes[dim]) || view.sizes[dim] == 1;
+    count *= view.sizes[dim];
+  }
   if (!has_sizes) take_out(count);
   const auto is_given = [&](int64_t stride) {
     return std::count(numbers.begin(), numbers.end(), stride) ||

@@ -36,7 +36,8 @@ Handle handle_of(const TorchStream& stream) {
   // An external stream's id is its handle.
   if (!handle || address_of(handle) == static_cast<Address>(stream.id)) return handle;
   const StateLock lock;
-  return note_permanent(stream.device.index, handle), handle;
+  note_permanent(stream.device.index, handle);
+  return handle;
 }
 
 Handle current_stream(int device) { return handle_of(get_current_stream(static_cast<int8_t>(device))); }
@@ -47,7 +48,8 @@ const Order::Stream* follow_current_stream(int device) {
   const StateLock lock;
   if (is_destroyed(handle)) return nullptr;
   const Order::Stream& stream = stream_of(device, handle);
-  return note_queued(stream), &stream;
+  note_queued(stream);
+  return &stream;
 }
 
 }  // namespace tensorsan

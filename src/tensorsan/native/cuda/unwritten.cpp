@@ -13,7 +13,7 @@ namespace {
 constexpr uint64_t kFirstScans = 8;
 constexpr size_t kSmallView = 1 << 16;
 
-thread_local std::optional<DeviceUnwritten> last_found;
+thread_local std::optional<DeviceUninitialized> last_found;
 
 struct Scans : std::map<std::tuple<const Site*, const Site*, const Site*>, uint64_t> {};
 // Lines whose `empty` tensors have their address taken, which waits for the pattern anyway.
@@ -25,7 +25,8 @@ void skip(const char* why) { core->unchecked("some uses of unwritten CUDA memory
 bool is_wait_due(const Site* origin, const Site* writer, const Site* reader) {
   const uint64_t count = ++immortal<Scans>()[{origin, writer, reader}];
   if (count <= kFirstScans || !(count & (count - 1))) return true;
-  return skip("each search waits, so a line gets 8 and then ever fewer"), false;
+  skip("each search waits, so a line gets 8 and then ever fewer");
+  return false;
 }
 
 bool has_caught_up(const Order::Stream& stream) {
@@ -99,7 +100,8 @@ void fill_unwritten(Block& block, const Site* origin) {
     return;
   fill->record(stream.handle);
   note_queued(stream);
-  block.unwritten_from = origin, block.filled = fill;
+  block.unwritten_from = origin;
+  block.filled = fill;
 }
 
 void order_after_fill(Block& block, Order::Stream& stream) {
@@ -120,7 +122,7 @@ void wait_for_fill(Block& block) {
   if (!poll(kLongDeadline, [&] { return fill->query(); })) block.filled.reset();
 }
 
-bool take_unwritten(DeviceUnwritten* taken) {
+bool take_unwritten(DeviceUninitialized* taken) {
   if (!last_found) return false;
   *taken = *std::exchange(last_found, std::nullopt);
   return true;

@@ -31,6 +31,6 @@ void note_filled_by_call(int device, const std::vector<BlockPtr>& blocks, const 
 void spread_unwritten(const Launch& launch);
 
 // The core follows the results from here, and reports them if they do harm.
-bool take_unwritten(DeviceUnwritten* taken);
+bool take_unwritten(DeviceUninitialized* taken);
 
 }  // namespace tensorsan

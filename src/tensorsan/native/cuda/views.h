@@ -2,7 +2,7 @@
 #pragma once
 
 extern "C" {
-#include "../device_api.h"
+#include "call/device_api.h"
 }
 #include "scanner.h"
 

@@ -10,7 +10,8 @@ void order_all_work() {
 Status between_all_work(const std::function<Status()>& perform) {
   order_all_work();
   const Status status = perform();
-  return order_all_work(), status;
+  order_all_work();
+  return status;
 }
 
 Status orders_all_work(const Call& call, Opaque a, Opaque b, Opaque c, Opaque d) {
@@ -21,7 +22,10 @@ Status orders_all_work(const Call& call, Opaque a, Opaque b, Opaque c, Opaque d)
 
 Status events_done(const Call& call, float* milliseconds, Handle start, Handle end) {
   const Status status = call.original(milliseconds, start, end);
-  if (const StateLock lock; !status) state.order.finished_event(start), state.order.finished_event(end);
+  if (const StateLock lock; !status) {
+    state.order.finished_event(start);
+    state.order.finished_event(end);
+  }
   return status;
 }
 

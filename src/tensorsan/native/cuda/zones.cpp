@@ -83,8 +83,13 @@ const Block* neighbour_without_zones(const Block& block, Range damage) {
   walk_from(block, upwards, [&](const BlockPtr& next) {
     if (distance_between(previous->outer, next->outer)) return false;
     const size_t size = round_up(next->data.bytes(), 512);
-    if (distance < size) return hit = next->live() ? next.get() : nullptr, false;
-    return distance -= size, previous = next.get(), true;
+    if (distance < size) {
+      hit = next->live() ? next.get() : nullptr;
+      return false;
+    }
+    distance -= size;
+    previous = next.get();
+    return true;
   });
   return hit;
 }
@@ -135,7 +140,8 @@ void Zones::add_surroundings() {
       size_t count = 0;
       walk_from(*argument, upwards, [&](const BlockPtr& next) {
         if (++count > kNeighbours || distance_between(argument->outer, next->outer) > kNeighbourhood) return false;
-        return add(next, false), true;
+        add(next, false);
+        return true;
       });
     }
   }
@@ -220,7 +226,10 @@ const Block* Zones::nearest_argument(Range damage, size_t& distance) const {
   for (const BlockPtr& argument : arguments_) {
     // Running past the end is the more common fault, so distance before the start counts double.
     const size_t away = distance_between(argument->data, damage) * (damage.start < argument->data.start ? 2 : 1);
-    if (!nearest || away < distance) nearest = argument.get(), distance = away;
+    if (!nearest || away < distance) {
+      nearest = argument.get();
+      distance = away;
+    }
   }
   return nearest;
 }
@@ -240,8 +249,10 @@ bool Zones::report_damage(const Batch& batch, const Launch* launch, bool alone) 
     damage.source = nearest_argument(damage.range, damage.distance);
     // Damage that touches a block's own data comes from that block, however the work reached it.
     if (patch.kind == Patch::kZone && !distance_between(patch.block->data, damage.range) && patch.block->exposed.by &&
-        damage.distance)
-      damage.source = patch.block.get(), damage.distance = 1;
+        damage.distance) {
+      damage.source = patch.block.get();
+      damage.distance = 1;
+    }
     patch.forget_paint();
     found.push_back(damage);
   }
@@ -256,8 +267,10 @@ bool Zones::report_damage(const Batch& batch, const Launch* launch, bool alone) 
   const Block* damaged = first.patch->block.get();
   // A launch that could not be waited for may have been running beside this one.
   const bool is_launchs_own = launch && std::count(arguments_.begin(), arguments_.end(), first.patch->block);
-  if (!alone && !damaged->suspects.empty() && !is_launchs_own)
-    return report_unseen(*first.patch, first.range, false), true;
+  if (!alone && !damaged->suspects.empty() && !is_launchs_own) {
+    report_unseen(*first.patch, first.range, false);
+    return true;
+  }
   if (first.patch->kind == Patch::kFreed) {
     report(Severity::kError, "cuda-freed", nullptr,
            [&](Fields& f) { f.block("block", damaged).range("written", first.range).launch(launch); });

@@ -1,0 +1,20 @@
+#include "base/process.h"
+
+Options options;
+bool is_sandboxed, is_asleep;
+void (*unchecked_sink)(const char *what, const char *why);
+
+static ForkHandler *fork_handlers;
+
+void unchecked(const char *what, const char *why) {
+  if (unchecked_sink && !is_sandboxed) unchecked_sink(what, why);
+}
+
+void fork_add_handler(ForkHandler *handler) {
+  handler->next = fork_handlers;
+  fork_handlers = handler;
+}
+
+void fork_run_handlers(void) {
+  for (const ForkHandler *handler = fork_handlers; handler; handler = handler->next) handler->run();
+}

@@ -1,0 +1,47 @@
+/* What the user has asked for, and what state the process is in. */
+#pragma once
+
+#include "base/base.h"
+
+typedef enum {
+  ON_ERROR_STOP,  /* End the process. */
+  ON_ERROR_GO_ON, /* Carry on wherever that is safe. */
+  ON_ERROR_ASK,   /* Carry on until the call returns, then let Python decide. */
+} OnError;
+
+/* The part of options.py's record that the core obeys. */
+typedef struct {
+  bool light;
+  bool exact;
+  OnError on_error;
+} Options;
+
+extern Options options;
+/* This process is a forked child that replays one call and is then thrown away. */
+extern bool is_sandboxed;
+/* Hooks cannot be taken out again. So after `tensorsan.check` on a GPU they stay, but guard nothing. */
+extern bool is_asleep;
+
+/* Counts one skipped check. Each `what` and `why` becomes one line of the report, with its count, however the process
+ * ends. After the first time it takes no lock and makes no system call. */
+void unchecked(const char *what, const char *why);
+/* The log lies in a later layer, and puts its own function here. */
+extern void (*unchecked_sink)(const char *what, const char *why);
+
+typedef struct ForkHandler {
+  void (*run)(void);
+  struct ForkHandler *next;
+} ForkHandler;
+
+void fork_add_handler(ForkHandler *handler);
+/* A child has only the thread that forked. This resets what the others may have been holding. */
+void fork_run_handlers(void);
+
+/* Starts the body of a function that runs in each forked child, sandboxes included. One to a file. */
+#define AFTER_FORK                                   \
+  static void after_fork(void);                      \
+  AT_LOAD static void add_fork_handler(void) {       \
+    static ForkHandler handler = {after_fork, NULL}; \
+    fork_add_handler(&handler);                      \
+  }                                                  \
+  static void after_fork(void)

@@ -1,0 +1,74 @@
+#include <Python.h>
+
+#include "call/as_python.h"
+
+#include "call/foreign.h"
+#include "call/operands.h"
+#include "memory/arena.h"
+
+#define ADDRESS(pointer) ((unsigned long long)(uintptr_t)(pointer))
+
+static PyObject *numbers_as_python(const int64_t *numbers, int count) {
+  PyObject *tuple = PyTuple_New(count);
+  for (int i = 0; tuple && i < count; i++) PyTuple_SET_ITEM(tuple, i, PyLong_FromLongLong(numbers[i]));
+  return tuple;
+}
+
+static PyObject *view_as_python(const View *view) {
+  return Py_BuildValue("{sKsKsnsssIsNsN}", "data", ADDRESS(view->data), "base", ADDRESS(view->base), "storage_bytes",
+                       (Py_ssize_t)view->storage_bytes, "dtype", view->dtype->name, "itemsize", view->dtype->itemsize,
+                       "sizes", numbers_as_python(view->sizes, view->ndim), "strides",
+                       numbers_as_python(view->strides, view->ndim));
+}
+static PyObject *value_as_python(const Value *value) {
+  View view;
+  if (value->tag == torch_layout.tag_list) return values_as_python(value_items(value));
+  if (value->tag == torch_layout.tag_int) return PyLong_FromLongLong(value->integer);
+  if (value->tag == torch_layout.tag_double) return PyFloat_FromDouble(value->real);
+  if (value->tag == torch_layout.tag_bool) return PyBool_FromLong(value->truth);
+  if (value_is_tensor(value) && tensor_read(value->pointer, &view) && view_fits(&view)) return view_as_python(&view);
+  Py_RETURN_NONE;
+}
+
+PyObject *values_as_python(Values values) {
+  PyObject *list = PyList_New(0);
+  for (const Value *value = values.start; list && value < values.end; value++) {
+    PyObject *item = value_as_python(value);
+    if (!item || PyList_Append(list, item)) Py_CLEAR(list);
+    Py_XDECREF(item);
+  }
+  return list;
+}
+
+static PyObject *operand_as_python(const Operand *operand) {
+  const Block *block = operand->block.block;
+  bool is_on_device = !operand_is_on_host(operand);
+  // clang-format off
+  return Py_BuildValue("{sNsNsssisNsNsNsKsKsOsKsNsNsN}",
+      "on_device", PyBool_FromLong(is_on_device),
+      "view", view_as_python(&operand->view),
+      "route", form_name(operand->form),
+      "position", operand->position,
+      "vague", PyBool_FromLong(operand->is_whole_block),
+      "read_only", PyBool_FromLong(operand_is_read_only(operand)),
+      "broken", PyBool_FromLong(is_on_device || operand_is_broken(operand)),
+      "address", ADDRESS(operand->address),
+      "word", ADDRESS(operand->word),
+      "object", operand->object ? operand->object : Py_None,
+      "generation", (unsigned long long)operand->block.id,
+      "from_torch", PyBool_FromLong(block ? block->reach.seen_by_torch : operand->form != FORM_ARRAY),
+      "declared", PyBool_FromLong(operand->has_extent),
+      "was_handed", PyBool_FromLong(span_bytes(operand->given_earlier) > 0));
+  // clang-format on
+}
+
+PyObject *operands_as_python(const Operands *list) {
+  PyObject *items = PyList_New(0);
+  FOR_OPERANDS (operand, list) {
+    if (!items || !foreign_inspects(operand)) continue;
+    PyObject *item = operand_as_python(operand);
+    if (!item || PyList_Append(items, item)) Py_CLEAR(items);
+    Py_XDECREF(item);
+  }
+  return items;
+}

@@ -1,0 +1,3 @@
+#include "call/device.h"
+
+const DeviceBackend *backend;

@@ -1,0 +1,123 @@
+/* What the core and a device back end, which is an extension of its own, offer each other. Valid as C and as C++. */
+#pragma once
+
+#include "call/operand.h"
+
+typedef struct {
+  const char *name;
+  const Site *site;
+  bool is_generated;     /* The code that makes the call was written by a compiler. */
+  bool is_incomplete;    /* It has more arguments than fit. */
+  bool is_empty, is_own; /* It returns unwritten memory, and the program or an extension asked for that. */
+  bool converts;         /* It copies, perhaps into another dtype. */
+  bool adds;             /* It adds to the elements that it picks from a USE_ACCUMULATE operand. */
+  const Operand *operands;
+  int operand_count;
+  const int64_t *numbers; /* An operator's by position. A foreign call's in any order, and perhaps addresses. */
+  int number_count;
+} DeviceCall;
+
+typedef struct {
+  bool raised, discarded;
+  bool signals_failure; /* The result is a number other than 0, or False. */
+  int64_t status;
+} DeviceOutcome;
+
+/* Unwritten elements that the running operator or launch computes with. */
+typedef struct {
+  View view;
+  int device;
+  const char *first;
+  size_t count; /* 0 if that is not known. */
+  const Site *origin, *partly_written;
+  const void *output; /* A storage that a launch wrote, whose contents seem to depend on them. */
+} DeviceUninitialized;
+
+/* What the core knows of the bad values in a storage. The back end only keeps it. See device_flow.h. */
+typedef struct {
+  const Site *origin;
+  const struct Cause *cause;
+  uint64_t epoch;
+  uint8_t extent;
+  bool is_finite; /* They have been integers or truth values, so multiplying by 0 removes them. */
+} DeviceMark;
+
+/* None of these needs the GIL. */
+typedef struct {
+  /* For torch's own operators that have a tensor on a device. */
+  void (*operator_start)(const DeviceCall *inputs);
+  void (*operator_end)(const DeviceCall *outputs);
+  void (*unknown_operator)(void); /* In place of those two, if its arguments cannot be read. */
+  /* For every call into foreign code. `key` tells its end from another's. */
+  bool (*foreign_start)(const void *key, const DeviceCall *inputs); /* Returns whether `foreign_prepare` must follow. */
+  void (*foreign_prepare)(void);
+  void (*foreign_end)(const void *key, const DeviceOutcome *outcome);
+  bool (*foreign_is_watched)(void); /* Whether `foreign_end` will wait for the device. */
+  bool (*has_open_failure)(void);   /* Whether it needs the outcome. */
+  bool (*is_unwinding)(void);       /* Whether a C++ exception is under way. */
+  void (*escaped)(const View *view, Escape how, Place place);
+  /* Only for a device that is idle. 0 if it cannot be done. */
+  uint64_t (*digest)(const View *view);
+  bool (*wait)(int device); /* With a deadline. Returns whether it is idle now. */
+  /* What the calling thread's last step has found, once. */
+  bool (*take_unwritten)(DeviceUninitialized *found);
+  DeviceMark (*mark_of)(const void *storage);
+  void (*set_mark)(const void *storage, DeviceMark mark);
+} DeviceBackend;
+
+typedef struct {
+  bool (*exact)(void), (*light)(void), (*asleep)(void), (*sandboxed)(void);
+  bool (*stops_at_error)(void);
+
+  void *(*symbol)(const char *library, const char *symbol);
+  /* Returns whether any library that is loaded now imports it. */
+  bool (*patch)(const char *symbol, void *replacement, void **original, bool (*wanted)(const char *library));
+  /* The same for many at once. */
+  void (*add_patch)(const char *symbol, void *replacement, void **original, bool (*wanted)(const char *library));
+  void (*apply_patches)(void (*visitor)(const char *library, const char *undecided));
+  /* As in patch.h. */
+  void (*patch_follow)(void *handle);
+  bool (*patch_word)(void **word, void *value);
+  void *(*patch_binding)(const char *library, const char *symbol);
+
+  void *(*python_thread)(void); /* NULL on a thread without Python frames. */
+  bool (*others_busy)(void *thread);
+  const Site *(*current_site)(const char **call);
+  bool (*in_foreign_call)(void);
+  bool (*in_call)(void);         /* Of any kind. */
+  bool (*in_torch_kernel)(void); /* In an operator that torch itself implements with Triton or the like. */
+
+  /* As in events.h and json.h. `thread` may be NULL. */
+  bool (*event_begin)(void *thread, const char *type, const Site *culprit);
+  void (*event_end)(void);
+  void (*verdict)(void *thread, bool is_error);
+  void (*unchecked)(const char *what, const char *why);
+  void (*event_site)(const char *key, const Site *site);
+  void (*event_view)(const char *key, const View *view);
+  void (*event_code)(const char *key, const void *address);
+  void (*json_open)(const char *key, char bracket);
+  void (*json_close)(char bracket);
+  void (*json_text)(const char *key, const char *text);
+  void (*json_number)(const char *key, int64_t value);
+  void (*json_numbers)(const char *key, const int64_t *values, int count);
+
+  /* Whether the address is in a host tensor or array whose address got out. */
+  bool (*is_exposed_on_host)(const void *address);
+  void (*event_host_block)(const char *key, const void *address);
+  /* Passes the mark "nothing wrote this" on to a host tensor that was copied from a device. */
+  void (*mark_unwritten_on_host)(const View *view, uint32_t pattern, const Site *origin);
+
+  /* The program has let go of a block on a device. Call it with no lock held. */
+  void (*freed)(const void *address);
+
+  /* As in view.h. */
+  int64_t (*view_numel)(const View *view);
+  Span (*view_span)(const View *view);
+  bool (*view_is_contiguous)(const View *view), (*view_is_solid)(const View *view);
+  bool (*view_equal)(const View *a, const View *b);
+  uint64_t (*view_layout_hash)(const View *view);
+
+  /* As in saved.h. */
+  bool (*saved_take_baselines)(const View *view);
+  void (*saved_recheck)(const View *view, const Site *site, const char *writer);
+} DeviceCore;

@@ -1,0 +1,65 @@
+/* What is known about a call into foreign code, besides its operands. */
+#pragma once
+
+#include "call/operand.h"
+#include "context/threads.h"
+
+#define MAX_NUMBERS 128
+
+/* The ways in which Python calls foreign code. */
+typedef enum {
+  ROUTE_EXTENSION,
+  ROUTE_OPERATOR,
+  ROUTE_CTYPES,
+  ROUTE_CFFI,
+  ROUTE_NUMBA,
+  ROUTE_INTERPRETER,
+  ROUTES
+} Route;
+
+typedef struct {
+  const char *name;
+  bool passes_only_addresses; /* The callee gets neither the sizes nor the strides of an array. */
+  bool runs_python;           /* Its body is Python, yet it counts as one native call. */
+} RouteFacts;
+
+extern const RouteFacts routes[ROUTES];
+
+/* The integers among a call's arguments that are not known to be addresses. */
+typedef struct {
+  int count;
+  uint64_t holders; /* Not 0 if an argument is a native object that was given an address earlier. */
+  int64_t items[MAX_NUMBERS];
+} Numbers;
+
+static inline void numbers_add(Numbers *numbers, int64_t number) {
+  if (numbers->count < MAX_NUMBERS) numbers->items[numbers->count++] = number;
+}
+
+typedef struct {
+  Route route;
+  uint64_t key;   /* Its function, line and kinds of layout. */
+  bool inspected; /* Python has had a look at it, so the costly checks run in full. */
+  bool replayed;  /* A replay has looked for writes outside its views. */
+  bool disturbed; /* It changed a tensor's layout, or called Python code that may write. */
+  bool raised, returned_nothing;
+  double returned_float;
+  /* Returns what Python needs to replay the call. `source` is the Invocation, or the operator's Values. */
+  PyObject *(*as_python)(const Call *call, const void *source);
+  const void *source;
+  Numbers numbers;
+} ForeignCall;
+
+/* For a call of CALL_FOREIGN. The first readies it for the caller to fill in. */
+ForeignCall *foreign_open(Call *call, Route route);
+ForeignCall *foreign_of(const Call *call);
+
+/* Python looks at host memory, and at the dtypes behind addresses on a device. */
+static inline bool foreign_inspects(const Operand *operand) {
+  return operand_is_on_host(operand) || operand->form == FORM_ADDRESS;
+}
+
+/* The bytes of a readable operand that are compared across the call: all of them only if it was inspected. */
+Span foreign_compared_span(const Call *call, const Operand *operand);
+/* Python code in `frame` may write to memory. If a foreign call has called it back, that is not the call's doing. */
+void foreign_note_callback(Thread *thread, Frame frame);

@@ -1,0 +1,59 @@
+/* A tensor, an array or an address that a call gets or returns, on any device. Valid as C and as C++. */
+#pragma once
+
+#include "memory/allocation.h"
+
+#define ARGUMENT_USES(USE)                                                            \
+  USE(USE_METADATA)   /* Its data is not touched. */                                  \
+  USE(USE_UNKNOWN)    /* Its data may be read, in a way that is checked elsewhere. */ \
+  USE(USE_READ)       /* Every element is computed with. */                           \
+  USE(USE_SELECT)     /* Some elements are computed with. */                          \
+  USE(USE_MOVE)       /* Elements are only copied. */                                 \
+  USE(USE_OVERWRITE)  /* Every element is written and none is read. */                \
+  USE(USE_PATCH)      /* Some elements are written. */                                \
+  USE(USE_ACCUMULATE) /* Some elements are computed with and written. */              \
+  USE(USE_UPDATE)     /* Every element is computed with and written. */
+
+#define DECLARE_USE(name) name,
+typedef enum { ARGUMENT_USES(DECLARE_USE) } Use;
+
+static inline bool use_writes(Use use) { return use >= USE_OVERWRITE; }
+
+/* How it is passed. */
+typedef enum { FORM_TENSOR, FORM_ARRAY, FORM_DLPACK, FORM_ADDRESS } Form;
+
+/* Only the memory of a sound operand may be touched. */
+typedef enum {
+  OPERAND_SOUND,
+  OPERAND_MISFIT,      /* Its sizes, strides or offset do not fit its storage. */
+  OPERAND_OVERREACHES, /* Its storage borrows from a block, and claims more than the block has. */
+  OPERAND_DANGLES,     /* Its storage is in a block that has been freed. */
+} Condition;
+
+typedef struct Operand {
+  View view;
+  int device;
+  Use use; /* USE_UNKNOWN where there is no schema. */
+  Form form;
+  Condition condition;
+  int position, item; /* Which argument, and which item of a list. A result's position is -1. */
+  const char *name;   /* In the schema, or NULL. */
+  BlockRef block;     /* Empty outside the arena. */
+  bool may_write;
+  bool is_raced; /* See writers.h. */
+
+  const struct TensorImpl *tensor; /* Valid only while the pipeline is at the call's start, or its end for a result. */
+  const void *storage;             /* Its c10::StorageImpl, only to compare. */
+
+  /* For foreign calls. */
+  bool has_extent;     /* Its sizes came with it, here or to the operator that makes this call. An address has none. */
+  bool is_inferred;    /* It is an address, and the view is the one that was most likely meant. */
+  bool is_whole_block; /* It is an address, and which part of its block was meant is not known. */
+  Span given_earlier;  /* The part of its storage that native code may know of already. */
+  char *address;       /* What was passed. */
+  void **word;         /* Where that address is stored, so that a sandbox can move the data. */
+  PyObject *object;    /* Borrowed, and valid only before the call. */
+} Operand;
+
+static inline bool operand_is_on_host(const Operand *operand) { return operand->device == DEVICE_HOST; }
+static inline bool operand_is_read_only(const Operand *operand) { return operand->use == USE_READ; }

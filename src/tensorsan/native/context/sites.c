@@ -1,0 +1,293 @@
+#define Py_BUILD_CORE_MODULE 1 /* Frames can only be walked without the GIL through the interpreter's own headers. */
+#include <Python.h>
+
+#include "context/sites.h"
+
+#include <frameobject.h>
+#include <opcode.h>
+
+#include "base/pages.h"
+#include "base/process.h"
+
+#if PY_VERSION_HEX >= 0x030E0000
+#include <internal/pycore_interpframe.h>
+#elif PY_VERSION_HEX >= 0x030B0000
+#include <internal/pycore_frame.h>
+#endif
+
+#if PY_VERSION_HEX < 0x030B0000
+typedef PyFrameObject RawFrame;
+#define TOP_FRAME(state) ((state)->frame)
+#define PREVIOUS(frame) ((frame)->f_back)
+#define INSTRUCTION(frame) ((frame)->f_lasti)
+#else
+typedef _PyInterpreterFrame RawFrame;
+#define PREVIOUS(frame) ((frame)->previous)
+#define INSTRUCTION(frame) _PyInterpreterFrame_LASTI(frame)
+#endif
+
+#if PY_VERSION_HEX >= 0x030D0000
+#define TOP_FRAME(state) ((state)->current_frame)
+#define CODE(frame) _PyFrame_GetCode(frame)
+#define FINALIZING() Py_IsFinalizing()
+#else
+#define CODE(frame) ((frame)->f_code)
+#define FINALIZING() _Py_IsFinalizing()
+#endif
+
+#ifndef TOP_FRAME
+#define TOP_FRAME(state) ((state)->cframe->current_frame)
+#endif
+
+#if PY_VERSION_HEX >= 0x030C0000
+#define IS_SHIM(frame) ((frame)->owner > FRAME_OWNED_BY_FRAME_OBJECT)
+#else
+#define IS_SHIM(frame) false
+#endif
+
+#define FILE_BUCKETS 1024
+#define TABLE_SIZE 32768
+#define MEMORY_LIMIT (64 * MIB)
+#define LONGEST_TEXT 4096
+#define COMPILED_FRAMES 8
+
+struct Code {
+  const Code *next; /* With the same hash. */
+  /* A code object may die and another take its address, so more than the address has to match. */
+  const void *object, *file_object, *name_object, *line_table;
+  int first_line;
+  Owner owner;
+  bool generated;
+  const char *file, *function;
+};
+
+typedef struct Path {
+  const struct Path *next;
+  bool generated;
+  size_t length;
+  char text[];
+} Path;
+
+static Lock sites_lock;
+static const Code *_Atomic codes[TABLE_SIZE];
+static const Site *_Atomic sites[TABLE_SIZE];
+static const Path *folders, *files[FILE_BUCKETS];
+static bool is_full;
+
+/* Not malloc, because a signal handler comes here too. Needs the lock. */
+static void *keep(size_t bytes) {
+  static char *next, *end;
+  static size_t total;
+  bytes = round_up(bytes, sizeof(void *));
+  if ((size_t)(end - next) < bytes) {
+    char *chunk = total < MEMORY_LIMIT ? pages_table(MIB) : NULL;
+    if ((is_full = !chunk)) return NULL;
+    next = chunk;
+    end = chunk + MIB;
+    total += MIB;
+  }
+  return (next += bytes) - bytes;
+}
+
+bool sites_are_full(void) { return is_full; }
+
+static const Path *find_path(const Path *path, const char *text) {
+  while (path && strcmp(path->text, text)) path = path->next;
+  return path;
+}
+
+static void add_path(const char *text, bool generated) {
+  size_t length = strlen(text);
+  if (!length || length > LONGEST_TEXT) return;
+  const Path **list = text[length - 1] == '/' ? &folders : &files[mix_text(0, text) % FILE_BUCKETS];
+  lock(&sites_lock);
+  Path *path = find_path(*list, text) ? NULL : keep(sizeof *path + length + 1);
+  if (path) {
+    *path = (Path){*list, generated, length};
+    memcpy(path->text, text, length);
+    *list = path;
+  }
+  unlock(&sites_lock);
+}
+
+void sites_add_runtime(const char *path) { add_path(path, false); }
+void sites_add_generated(const char *path) { add_path(path, true); }
+
+static bool is_typed_in(const char *file) {
+  static const char *const names[] = {"<string>", "<stdin>", "<ipython-input", "<python-input", "<console>"};
+  for (size_t i = 0; i < COUNT(names); i++)
+    if (starts_with(file, names[i])) return true;
+  return false;
+}
+
+/* Needs the lock. */
+static void find_owner(Code *code) {
+  const char *file = code->file, *installed = strstr(file, "/site-packages/");
+  if (!installed) installed = strstr(file, "/dist-packages/");
+  const Path *known = find_path(files[mix_text(0, file) % FILE_BUCKETS], file);
+  for (const Path *folder = folders; folder; folder = folder->next) {
+    /* Packages may be installed below the standard library's folder. */
+    bool holds = starts_with(file, folder->text) && (!installed || file + folder->length > installed + 1);
+    if (holds && (!known || folder->length > known->length)) known = folder;
+  }
+  code->generated = known && known->generated;
+  code->owner = known || (*file == '<' && !is_typed_in(file)) ? OWNER_RUNTIME : installed ? OWNER_PACKAGE : OWNER_USER;
+}
+
+static size_t encode(Py_UCS4 c, char *out) {
+  if (c < 0x80 || (c >= 0xDC80 && c <= 0xDCFF)) {
+    *out = (char)c;
+    return 1;
+  } /* The latter stand for raw bytes. */
+  size_t length = c < 0x800 ? 2 : c < 0x10000 ? 3 : 4;
+  for (size_t i = length - 1; i; i--, c >>= 6) out[i] = (char)(0x80 | (c & 0x3F));
+  *out = (char)((0xF00 >> length) | c);
+  return length;
+}
+
+static const char *keep_text(PyObject *text) {
+  static char buffer[LONGEST_TEXT + 4];
+  size_t length = 0;
+  for (Py_ssize_t i = 0; i < PyUnicode_GET_LENGTH(text) && length < LONGEST_TEXT; i++)
+    length += encode(PyUnicode_READ_CHAR(text, i), buffer + length);
+  char *kept = keep(length + 1);
+  return kept ? memcpy(kept, buffer, length) : NULL;
+}
+
+static const Code *code_of(Frame frame);
+
+/* Inductor builds its launchers with exec(), which gives them the same file name as `python -c` gives a program. */
+static bool is_launcher(Frame frame) {
+  Frame caller = frame_caller(frame);
+  if (!caller || PyUnicode_CompareWithASCIIString(CODE((RawFrame *)frame)->co_filename, "<string>") ||
+      !PyUnicode_CompareWithASCIIString(CODE((RawFrame *)caller)->co_filename, "<string>"))
+    return false;
+  const Code *calling = code_of(caller);
+  return calling && calling->generated;
+}
+
+static const Code *code_of(Frame frame) {
+  const PyCodeObject *object = CODE((RawFrame *)frame);
+  const Code *_Atomic *bucket = &codes[mix_pointer(mix_pointer(0, object), object->co_linetable) % TABLE_SIZE];
+  for (const Code *code = *bucket; code; code = code->next)
+    if (code->object == object && code->file_object == object->co_filename && code->name_object == object->co_name &&
+        code->line_table == object->co_linetable && code->first_line == object->co_firstlineno)
+      return code;
+  bool launches = is_launcher(frame);
+  lock(&sites_lock);
+  const char *file = keep_text(object->co_filename), *function = keep_text(object->co_name);
+  Code *code = file && function ? keep(sizeof *code) : NULL;
+  if (code) {
+    *code = (Code){.next = *bucket,
+                   .object = object,
+                   .file_object = object->co_filename,
+                   .name_object = object->co_name,
+                   .line_table = object->co_linetable,
+                   .first_line = object->co_firstlineno,
+                   .file = file,
+                   .function = function};
+    find_owner(code);
+    if (launches) {
+      code->owner = OWNER_RUNTIME;
+      code->generated = true;
+    }
+    *bucket = code;
+  }
+  unlock(&sites_lock);
+  return code;
+}
+
+static const Site *site_in(const Code *code, RawFrame *frame) {
+  int instruction = INSTRUCTION(frame);
+  const Site *_Atomic *bucket = &sites[mix(mix_pointer(0, code), (uint64_t)instruction) % TABLE_SIZE];
+  for (const Site *site = *bucket; site; site = site->next)
+    if (site->code == code && site->instruction == instruction) return site;
+  Site found = {NULL, code, code->file, code->function, instruction, 0, 0, -1, -1, code->owner};
+#if PY_VERSION_HEX >= 0x030B0000
+  PyCode_Addr2Location(CODE(frame), instruction * 2, &found.line, &found.column, &found.end_line, &found.end_column);
+#else
+  found.end_line = found.line = PyCode_Addr2Line(CODE(frame), instruction * 2);
+#endif
+  if (found.line <= 0) found.end_line = found.line = code->first_line;
+  lock(&sites_lock);
+  Site *site = keep(sizeof *site);
+  if (site) {
+    found.next = *bucket;
+    *site = found;
+    *bucket = site;
+  }
+  unlock(&sites_lock);
+  return site;
+}
+
+static const void *hidden_code;
+
+void sites_hide(PyObject *code) { hidden_code = Py_NewRef(code); }
+
+static Frame skip_shims(RawFrame *frame) {
+  while (frame && (IS_SHIM(frame) || (const void *)CODE(frame) == hidden_code)) frame = PREVIOUS(frame);
+  return frame;
+}
+
+PyThreadState *python_thread_state(void) { return PyGILState_GetThisThreadState(); }
+
+bool python_has_other_threads(void) {
+  const PyThreadState *own = python_thread_state();
+  return !own || own->prev || own->next;
+}
+
+/* At shutdown the interpreter frees the states of threads that are still running. */
+Frame frame_of(PyThreadState *state) { return state && !FINALIZING() ? skip_shims(TOP_FRAME(state)) : NULL; }
+Frame frame_current(void) { return FINALIZING() ? NULL : frame_of(PyGILState_GetThisThreadState()); }
+Frame frame_caller(Frame frame) { return frame ? skip_shims(PREVIOUS((RawFrame *)frame)) : NULL; }
+
+const Site *site_at(Frame frame) {
+  const Code *code = frame ? code_of(frame) : NULL;
+  return code ? site_in(code, (RawFrame *)frame) : NULL;
+}
+
+bool site_is_in_compiled_code(Frame frame) {
+  for (int depth = 0; frame && depth < COMPILED_FRAMES; frame = frame_caller(frame), depth++) {
+    const Code *code = code_of(frame);
+    if (code && code->generated) return true;
+    if (code && code->owner == OWNER_USER) return false;
+  }
+  return false;
+}
+
+const Site *site_of_user(Frame innermost) {
+  const Code *best = NULL;
+  Frame best_frame = NULL;
+  for (Frame frame = innermost; frame && !(best && best->owner == OWNER_USER); frame = frame_caller(frame)) {
+    const Code *code = code_of(frame);
+    if (code && (!best || code->owner > best->owner)) {
+      best = code;
+      best_frame = frame;
+    }
+  }
+  return best ? site_in(best, (RawFrame *)best_frame) : NULL;
+}
+
+bool site_discards_result(void) {
+  RawFrame *frame = (RawFrame *)frame_current();
+  PyObject *bytes = frame ? PyObject_GetAttrString((PyObject *)CODE(frame), "co_code") : NULL;
+  if (!bytes) {
+    PyErr_Clear();
+    return false;
+  }
+  const unsigned char *opcodes = (const unsigned char *)PyBytes_AS_STRING(bytes);
+  Py_ssize_t next = INSTRUCTION(frame) * 2, end = PyBytes_GET_SIZE(bytes);
+#if PY_VERSION_HEX >= 0x030B0000 && PY_VERSION_HEX < 0x030C0000
+  if (opcodes[next] == PRECALL) /* A specialised PRECALL makes the call itself. */
+    while (next < end && opcodes[next] != CALL) next += 2;
+#endif
+  do next += 2;
+  while (next < end && opcodes[next] == 0); /* Inline caches. */
+  bool discards = next < end && opcodes[next] == POP_TOP;
+  Py_DECREF(bytes);
+  return discards;
+}
+
+void sites_unlock(void) { unlock(&sites_lock); }
+
+AFTER_FORK { sites_unlock(); }

@@ -1,0 +1,12 @@
+/* Questions to torch that need neither Python nor the GIL. Each answers false if this torch does not export it. */
+#pragma once
+
+#include "context/tensors.h"
+
+void torch_state_init(void);
+/* Whether a C++ exception is on its way out of the running call. */
+bool torch_is_raising(void);
+/* In deterministic mode `empty` has documented values. */
+bool torch_fills_empty(void);
+/* Whether a write to the tensor now is one that an optimizer makes: it requires a gradient, and none is recorded. */
+bool torch_is_updating_parameter(const TensorImpl *tensor);

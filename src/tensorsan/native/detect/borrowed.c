@@ -1,0 +1,217 @@
+#include "detect/borrowed.h"
+
+#include "base/json.h"
+#include "base/process.h"
+#include "context/callback.h"
+#include "detect/detector.h"
+#include "log/events.h"
+#include "log/verdict.h"
+#include "os/heap.h"
+
+#define QUARANTINE_BYTES (64 * MIB)
+#define LARGEST_PUT_OFF (16 * MIB)
+
+typedef struct {
+  const void *data;
+  const Site *site;
+} Borrowed;
+
+typedef struct {
+  Span span;
+  void (*release)(void *);
+  const Site *borrowed, *freed;
+} Quarantined;
+
+typedef struct {
+  const void *storage, *data;
+  PyObject *owner; /* The storage keeps it alive for as long as it has `data`. */
+  const Site *site;
+} Lender;
+
+/* The last frees of a foreign call. */
+typedef struct {
+  unsigned count;
+  Freed items[32];
+} PutOff;
+
+CALL_STATE(PutOff, put_off_by)
+
+/* Nothing tells us when a tensor stops borrowing, so in each row the newest pushes out the oldest. */
+static Borrowed borrowed[1024][4];
+static Lender lenders[4096];
+
+static Lock quarantine_lock;
+static Quarantined quarantine[32];
+static unsigned oldest;
+static atomic_uint quarantined_count;
+static size_t quarantined_bytes;
+
+#define SLOT(table, pointer) (&(table)[mix_pointer(0, pointer) % COUNT(table)])
+
+AFTER_FORK { unlock(&quarantine_lock); }
+
+static Borrowed *find_borrowed(const void *data) {
+  Borrowed *row = *SLOT(borrowed, data);
+  for (size_t i = 0; i < COUNT(*borrowed); i++)
+    if (row[i].data == data) return &row[i];
+  return NULL;
+}
+
+void borrowed_note(const void *data, const Site *site) {
+  Borrowed *row = *SLOT(borrowed, data), *replaced = find_borrowed(data);
+  for (size_t i = 0; !replaced; i++)
+    if (!row[i].data || i + 1 == COUNT(*borrowed)) replaced = &row[i];
+  for (; replaced > row; replaced--) *replaced = replaced[-1];
+  *row = (Borrowed){data, site};
+}
+
+void borrowed_note_lender(const void *storage, PyObject *owner, const Site *site) {
+  Lender *lender = SLOT(lenders, storage);
+  if (owner && lender->storage && lender->storage != storage)
+    unchecked("some tensors from frombuffer", "too many were alive to follow each one's buffer");
+  if (owner) *lender = (Lender){storage, *storage_data(storage), owner, site};
+  if (!owner && lender->storage == storage) lender->storage = NULL;
+}
+
+static bool has_room_for(Span span) {
+  return quarantined_count < COUNT(quarantine) && quarantined_bytes + span_bytes(span) <= QUARANTINE_BYTES;
+}
+
+/* Keeps malloc from handing the memory out again, so that whatever still points at it is surely stale. */
+static void hold(Quarantined memory) {
+  lock(&quarantine_lock);
+  while (quarantined_count && !has_room_for(memory.span)) {
+    Quarantined leaving = quarantine[oldest++ % COUNT(quarantine)];
+    quarantined_count--;
+    quarantined_bytes -= span_bytes(leaving.span);
+    unlock(&quarantine_lock); /* One allocator may be built on another, whose `free` is hooked. */
+    leaving.release(leaving.span.start);
+    lock(&quarantine_lock);
+  }
+  quarantine[(oldest + quarantined_count++) % COUNT(quarantine)] = memory;
+  quarantined_bytes += span_bytes(memory.span);
+  unlock(&quarantine_lock);
+}
+
+bool borrowed_quarantine(Freed freed, size_t header) {
+  char *pointer = freed.pointer;
+  for (char *data = pointer; data <= pointer + header; data += sizeof(void *)) {
+    Borrowed *known = find_borrowed(data);
+    if (!known || !span_holds(heap_span(pointer), data)) continue;
+    known->data = NULL;
+    if (span_bytes(heap_span(pointer)) > QUARANTINE_BYTES) return false; /* malloc unmaps it, so its use faults. */
+    hold((Quarantined){heap_span(pointer), freed.release, known->site, site_current()});
+    return true;
+  }
+  return false;
+}
+
+void borrowed_free_after_call(Freed freed) {
+  Thread *thread = thread_if_known();
+  const Call *call = thread ? call_top(thread) : NULL;
+  if (call && call->kind == CALL_FOREIGN && span_bytes(heap_span(freed.pointer)) <= LARGEST_PUT_OFF) {
+    PutOff *put_off = put_off_by(call);
+    Freed *slot = &put_off->items[put_off->count++ % COUNT(put_off->items)], pushed_out = *slot;
+    *slot = freed;
+    freed = pushed_out;
+  }
+  if (freed.pointer) freed.release(freed.pointer);
+}
+
+static void report(const View *view, const char *memory, const Site *borrowed_at, const Site *freed_at,
+                   bool is_result) {
+  if (event_begin("borrowed", NULL)) {
+    event_view("view", view);
+    json_text("memory", memory);
+    json_flag("result", is_result);
+    event_site("borrowed", borrowed_at);
+    event_site("freed", freed_at);
+    event_end();
+  }
+  verdict_error();
+}
+
+static void check_lender(const Operand *operand) {
+  const Lender *lender = SLOT(lenders, operand->storage);
+  if (lender->storage != operand->storage || lender->data != operand->view.base) return;
+  Span now, used = view_span(&operand->view);
+  const char *type;
+  if (!callback_find_buffer(thread_current(), lender->owner, &now, &type)) return;
+  if (used.start < now.start || used.end > now.end) report(&operand->view, type, lender->site, NULL, false);
+}
+
+static void check_quarantine(const View *view) {
+  if (!quarantined_count || view_numel(view) <= 0) return;
+  Quarantined found = {0};
+  lock(&quarantine_lock);
+  for (unsigned i = 0; i < quarantined_count; i++) {
+    const Quarantined *memory = &quarantine[(oldest + i) % COUNT(quarantine)];
+    if (span_holds(memory->span, view->data)) found = *memory;
+  }
+  unlock(&quarantine_lock);
+  if (found.span.start) report(view, "heap", found.borrowed, found.freed, false);
+}
+
+void borrowed_check(const Operand *operand) {
+  if (operand->block.block || operand->condition == OPERAND_MISFIT || view_numel(&operand->view) <= 0) return;
+  check_lender(operand);
+  check_quarantine(&operand->view);
+}
+
+static void before_operator(Thread *thread UNUSED, Call *call, Values inputs UNUSED) {
+  FOR_HOST_OPERANDS (operand, &call->inputs)
+    if (operand->use > USE_UNKNOWN) borrowed_check(operand);
+}
+
+static void before_replays(Thread *thread UNUSED, Call *call) {
+  FOR_HOST_OPERANDS (operand, &call->inputs)
+    if (!operand->block.block) check_quarantine(&operand->view);
+}
+
+/* Whatever lies below a frame of ours, or of the dispatcher that called us, is no caller's. A call's key is in one. */
+static bool is_on_dead_stack(const char *address, const Call *call) {
+  const char *here = __builtin_frame_address(0), *key = call->key;
+  if ((size_t)(here + 64 * KIB - address) > 8 * MIB) return false; /* Asking for the stack is slow. */
+  pthread_attr_t attributes;
+  if (pthread_getattr_np(pthread_self(), &attributes)) return false;
+  void *low;
+  size_t size;
+  pthread_attr_getstack(&attributes, &low, &size);
+  pthread_attr_destroy(&attributes);
+  Span stack = {low, (char *)low + size};
+  /* A coroutine runs on a stack whose bounds we do not know. */
+  if (!span_holds(stack, here) || !span_holds(stack, address)) return false;
+  return address < here || (span_holds(stack, key) && address < key);
+}
+
+static void check_result(Call *call, const View *view, Freed *first, Freed *end) {
+  const Site *site = call_site(call);
+  for (Freed *freed = first; freed < end; freed++) {
+    if (!freed->pointer || !span_holds(heap_span(freed->pointer), view->data)) continue;
+    hold((Quarantined){heap_span(freed->pointer), freed->release, site, site});
+    freed->pointer = NULL;
+    report(view, "heap", NULL, NULL, true);
+    return;
+  }
+  if (is_on_dead_stack(view->data, call))
+    report(view, "stack", NULL, NULL, true);
+  else
+    borrowed_note(view->base, site);
+}
+
+static void after_foreign(Thread *thread UNUSED, Call *call) {
+  PutOff *put_off = put_off_by(call);
+  Freed *end = put_off->items + MIN(put_off->count, COUNT(put_off->items));
+  put_off->count = 0;
+  FOR_HOST_OPERANDS (result, &call->outputs) {
+    bool borrows = result->form == FORM_TENSOR && !result->block.block && result->condition == OPERAND_SOUND;
+    if (borrows && view_numel(&result->view)) check_result(call, &result->view, put_off->items, end);
+  }
+  for (Freed *freed = put_off->items; freed < end; freed++) {
+    if (freed->pointer) freed->release(freed->pointer);
+    freed->pointer = NULL;
+  }
+}
+
+DETECTOR(.order = ORDER_ERRORS + 2, .in_light_mode = true, .before_operator = before_operator,
+         .before_replays = before_replays, .after_foreign = after_foreign);

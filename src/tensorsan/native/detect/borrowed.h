@@ -1,0 +1,25 @@
+/* use-after-free on memory that a tensor only borrows: malloc's, a C stack, or a Python object's buffer. */
+#pragma once
+
+#include "call/operand.h"
+#include "context/sites.h"
+
+typedef struct {
+  void *pointer;
+  void (*release)(void *); /* The `free` or `delete` that it was given to. */
+} Freed;
+
+/* A tensor now borrows this memory, so its `free` is worth noticing. */
+void borrowed_note(const void *data, const Site *site);
+/* torch.frombuffer does not lock the buffer, so its owner may move it. `owner` is NULL to forget. Needs the GIL. */
+void borrowed_note_lender(const void *storage, PyObject *owner, const Site *site);
+
+/* Takes over memory that is being freed, if a tensor borrows it. The data may follow a header of up to `header` bytes.
+ */
+bool borrowed_quarantine(Freed freed, size_t header);
+/* Frees memory when the running foreign call ends, or now if there is none. So a result that points into it can be told
+ * from one that points into newer memory at the same address. */
+void borrowed_free_after_call(Freed freed);
+
+/* Records an error if an operand outside the arena points at memory that has gone. */
+void borrowed_check(const Operand *operand);

@@ -1,0 +1,61 @@
+/* A detector is a file that fills in the hooks that it needs, and keeps its own state (see base/state.h).
+ *
+ *     DETECTOR(.order = ORDER_WARNINGS, .before_operator = check);
+ *
+ * The pipeline calls the hooks. None can count on the GIL, and no detector includes Python.h. */
+#pragma once
+
+#include "call/operands.h"
+#include "memory/arena.h"
+
+/* Detectors run from the lowest order to the highest. An error ends the process, so the surest evidence comes first. */
+enum { ORDER_ERRORS = 100, ORDER_WARNINGS = 200, ORDER_LAST = 300 };
+
+typedef enum { READ_BY_PYTHON, READ_BY_TORCH } Reader;
+
+typedef struct Detector {
+  int order;
+  bool in_light_mode; /* Light mode sees no operators, and only these detectors see its foreign calls. */
+
+  /* Around one of torch's own operators. This is the hot path. For `outputs`, see `operator_outputs`. */
+  void (*before_operator)(Thread *thread, Call *call, Values inputs);
+  void (*after_operator)(Thread *thread, Call *call, Values outputs);
+  /* After that, for each result that has memory on the host which the operator allocated. */
+  void (*on_new_result)(Thread *thread, Call *call, const Operand *result);
+
+  /* Around a foreign call. Python may replay it between the first two. */
+  void (*before_replays)(Thread *thread, Call *call);
+  void (*before_foreign)(Thread *thread, Call *call);
+  void (*after_foreign)(Thread *thread, Call *call);
+
+  /* An address gets out other than to a foreign call. */
+  void (*on_escape)(Thread *thread, Block *block, const View *view, Escape how);
+  /* Something that is no operator may read the block. */
+  void (*on_read)(Thread *thread, Block *block, const View *view, Reader reader);
+  /* `thread` and `call` may be NULL. */
+  void (*on_free)(Thread *thread, const Call *call, Block *block);
+  void (*on_device_free)(const void *storage);
+  /* For each block that is alive as the program ends. Daemon threads may still be using it. */
+  void (*at_exit)(BlockRef block);
+
+  struct Detector *next;
+} Detector;
+
+extern Detector *detectors;
+void detector_add(Detector *detector);
+
+#define DETECTOR(...)                                                      \
+  static Detector this_detector;                                           \
+  AT_LOAD static void add_detector(void) { detector_add(&this_detector); } \
+  static Detector this_detector = {__VA_ARGS__}
+
+/* Calls a hook of each detector that has it. */
+#define DETECT(hook, ...)                                         \
+  for (const Detector *each = detectors; each; each = each->next) \
+    if (each->hook) each->hook(__VA_ARGS__)
+
+/* An operator's results. Most hooks do not need them, so they are listed only when one asks. */
+static inline Operands *operator_outputs(Call *call, Values outputs) {
+  if (!call->outputs.count) operands_list_outputs(call, outputs);
+  return &call->outputs;
+}

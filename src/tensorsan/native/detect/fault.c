@@ -1,0 +1,288 @@
+#include "detect/fault.h"
+
+#include <errno.h>
+#include <execinfo.h>
+#include <sys/syscall.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "base/json.h"
+#include "base/process.h"
+#include "call/addresses.h"
+#include "call/escapes.h"
+#include "call/operands.h"
+#include "call/operators.h"
+#include "detect/lookahead.h"
+#include "detect/parking.h"
+#include "log/events.h"
+#include "log/verdict.h"
+#include "os/code.h"
+#include "os/confine.h"
+#include "os/signals.h"
+
+#define NATIVE_FRAMES 24
+#define HANDLER_FRAMES 40 /* Ours and a crash reporter's, which lie on top of those. */
+#define MAX_SUSPECTS 24   /* Of a call's operands, and again of the blocks that it made. */
+#define VECTOR_BYTES 64
+
+typedef struct {
+  char *address, *instruction;
+  Access access;
+  bool foreseen; /* It is a write that a read leads up to. */
+  const uint64_t *registers;
+  int register_count;
+} Fault;
+
+/* The thread that is recording a fault. The others wait their turn. */
+static _Atomic pid_t recording;
+
+static pid_t own_id(void) { return (pid_t)syscall(SYS_gettid); }
+
+/* gVisor and QEMU do not say whether it was a write. */
+static Fault read_fault(const siginfo_t *info, const ucontext_t *context) {
+  const mcontext_t *machine = &context->uc_mcontext;
+  Fault fault = {.address = info->si_addr, .access = ACCESS_UNKNOWN};
+#if defined(__x86_64__)
+  if (machine->gregs[REG_TRAPNO])
+    fault.access = machine->gregs[REG_TRAPNO] == 14 && machine->gregs[REG_ERR] & 2 ? ACCESS_WRITE : ACCESS_READ;
+  fault.instruction = (char *)machine->gregs[REG_RIP];
+  fault.registers = (const uint64_t *)machine->gregs;
+  fault.register_count = REG_RSP;
+#else
+  /* The syndrome register is in one of the records after the general registers. Bit 6 of a data abort is "write". */
+  for (const uint32_t *record = (const uint32_t *)machine->__reserved; record[0] && record[1]; record += record[1] / 4)
+    if (record[0] == 0x45535201)
+      fault.access = (record[2] >> 27) == 0x12 && record[2] & 0x40 ? ACCESS_WRITE : ACCESS_READ;
+  fault.instruction = (char *)machine->pc;
+  fault.registers = (const uint64_t *)machine->regs;
+  fault.register_count = 31;
+#endif
+  return fault;
+}
+
+static bool call_involves(const Call *call, const Block *block) {
+  for (int i = 0; i < call->inputs.count; i++)
+    if (block && call->inputs.items[i].block.block == block) return true;
+  return block && block->allocation.made_in == call->serial;
+}
+
+/* A worker of OpenMP or of another pool has no Python frames: it works for a thread that waits in a call. */
+static Thread *owner_of(const Block *block) {
+  if (frame_current()) return thread_current();
+  Thread *best = NULL;
+  uint64_t best_score = 0;
+  for (Thread *thread = threads_first(); thread; thread = thread->next) {
+    if (!thread->in_use || !thread->python || (!thread->depth && !options.light)) continue;
+    uint64_t score = thread->active_at + 1;
+    if (thread->depth) score |= (uint64_t)1 << (call_involves(call_top(thread), block) ? 63 : 62);
+    if (score > best_score) {
+      best = thread;
+      best_score = score;
+    }
+  }
+  return best ? best : thread_if_known();
+}
+
+/* These kernels load a whole last vector and ignore the surplus, and their users cannot help it. */
+static bool reads_whole_vectors(const Fault *fault, Thread *owner) {
+  static const char *const libraries[] = {"openblas", "libblis", "libmkl", "libdnnl", "libarm_compute", "XNNPACK"};
+  static const char *const functions[] = {"mkl_", "xnn_", "pytorch_q8", "nnp_"};
+  static const char *const operators[] = {"quantized::", "prepacked::", "onednn::", "mkldnn", "_nnpack"};
+  static char *_Atomic known[64]; /* A kernel does it in every call, and finding its name is slow. */
+  char *_Atomic *slot = &known[mix_pointer(0, fault->instruction) % COUNT(known)];
+  if (*slot && *slot == fault->instruction) return true;
+  const Call *call = owner ? call_top(owner) : NULL;
+  for (size_t i = 0; i < COUNT(operators); i++)
+    if (call && call->kind == CALL_OPERATOR && strstr(call->name, operators[i])) return true;
+  CodePlace place = code_find(fault->instruction);
+  bool does = false;
+  for (size_t i = 0; i < COUNT(libraries); i++) does |= place.library && strstr(place.library, libraries[i]);
+  for (size_t i = 0; i < COUNT(functions); i++) does |= place.symbol && starts_with(place.symbol, functions[i]);
+  if (does) *slot = fault->instruction;
+  return does;
+}
+
+/* Opens the guard page for reading until the call ends, if this is such a read. */
+static bool allow_vector_overread(const Fault *fault, Block *block, Thread *owner) {
+  if (fault->access == ACCESS_WRITE || !block || block->status != BLOCK_LIVE) return false;
+  if ((size_t)(fault->address - block->data - (ptrdiff_t)block->size) >= 2 * VECTOR_BYTES) return false;
+  if (fault->access == ACCESS_UNKNOWN) { /* A write faults again in the same call, although the page is open. */
+    static _Atomic uint64_t last;
+    uint64_t this = mix(mix_pointer(mix_pointer(block->allocation.id, fault->address), fault->instruction),
+                        owner ? owner->calls : 0);
+    if (atomic_exchange(&last, this) == this) return false;
+  }
+  if (!reads_whole_vectors(fault, owner) || !arena_open_guard(block, fault->address)) return false;
+  unchecked("some reads just past a tensor's end", "BLAS and similar kernels read whole vectors there by design");
+  return true;
+}
+
+static void write_native_stack(const Fault *fault) {
+  json_open("native", '[');
+  event_code(NULL, fault->instruction);
+  void *frames[HANDLER_FRAMES + NATIVE_FRAMES];
+  /* The unwinder reads the instruction, which a jump to a bad address does not have. */
+  int count = fault->instruction == fault->address ? 0 : backtrace(frames, COUNT(frames)), first = 0;
+  while (first < count && frames[first] != fault->instruction) first++;
+  for (int i = first + 1; i < MIN(count, first + NATIVE_FRAMES); i++) event_code(NULL, (char *)frames[i] - 1);
+  json_close(']');
+}
+
+static void write_suspect(const Fault *fault, const Block *block, bool written) {
+  if (!block) return;
+  bool in_register = false;
+  for (int i = 0; i < fault->register_count; i++)
+    in_register |= fault->registers[i] - (uintptr_t)block->data <= block->size;
+  json_open(NULL, '{');
+  event_block("block", block);
+  json_flag("written", written);
+  json_flag("in_register", in_register);
+  json_close('}');
+}
+
+/* The blocks that the access may have been meant for. */
+static void write_suspects(const Fault *fault, Thread *owner) {
+  Call *call = owner ? call_top(owner) : NULL;
+  json_open("suspects", '[');
+  for (int i = 0, written = 0; call && i < call->inputs.count && written < MAX_SUSPECTS; i++) {
+    const Operand *operand = &call->inputs.items[i];
+    if (!operand->block.block || (operand->use == USE_METADATA && !(call->op->flags & OPERATOR_GROWS))) continue;
+    write_suspect(fault, block_if_live(operand->block), operand->may_write);
+    written++;
+  }
+  const Block *block;
+  for (size_t i = 0, written = 0; call && written < MAX_SUSPECTS && (block = arena_block(i)); i++)
+    if (block->status == BLOCK_LIVE && block->allocation.made_in == call->serial) {
+      write_suspect(fault, block, true);
+      written++;
+    }
+  for (int i = 0; owner && (!call || call->kind == CALL_FOREIGN) && i < RECENT_ESCAPES; i++)
+    write_suspect(fault, block_if_live(escape_recent(owner, i)), false);
+  json_close(']');
+  if (owner && escape_misfit(owner)) event_view("misfit", escape_misfit(owner));
+  if (call && operands_first_outside(call)) event_view("outsider", &operands_first_outside(call)->view);
+  if (!call || call->kind != CALL_FOREIGN) return;
+  json_open("arguments", '[');
+  FOR_HOST_OPERANDS (operand, &call->inputs) event_operand(NULL, operand);
+  json_close(']');
+}
+
+static void record(const Fault *fault, const siginfo_t *info, Block *block, Thread *owner) {
+  bool write = fault->access == ACCESS_WRITE;
+  uint64_t variant = write + 2 * (block ? 1 + (block->status == BLOCK_LIVE) : 0);
+  if (!event_begin_for(owner, "fault", variant, NULL)) return;
+  json_address("address", fault->address);
+  json_flag("write", write);
+  json_flag("read_or_write", fault->access == ACCESS_UNKNOWN);
+  json_flag("foreseen", fault->foreseen);
+  json_flag("bus", info->si_signo == SIGBUS);
+  json_flag("no_address", info->si_code == SI_KERNEL);
+  json_flag("protected", info->si_signo == SIGSEGV && info->si_code == SEGV_ACCERR);
+  json_flag("worker", owner != thread_if_known());
+  json_flag("by_sandbox", confine_was_shared(fault->address));
+  json_flag("whole_vectors", is_sandboxed && !write && reads_whole_vectors(fault, owner));
+  event_block("block", block);
+  write_suspects(fault, owner);
+  const Site *escaped = NULL;
+  const View *truncated = block ? NULL : address_find_truncated(fault->address, &escaped);
+  if (truncated) {
+    json_open("truncated", '{');
+    event_view("view", truncated);
+    event_site("exposed", escaped);
+    json_close('}');
+  }
+  write_native_stack(fault);
+  event_end();
+}
+
+/* Finds out what the system has not told, and whether a read leads to a write. The sandbox that does so returns too. */
+static void look_ahead(Fault *fault, const Block *block, const Thread *owner, ucontext_t *context) {
+  bool is_overread = block ? block->status == BLOCK_LIVE : is_sandboxed;
+  if (fault->access == ACCESS_WRITE || (fault->access == ACCESS_READ && !is_overread)) return;
+  Sighting seen = lookahead_find_write(fault->address, fault->instruction, owner, &context->uc_sigmask);
+  if (seen.has_begun && fault->access == ACCESS_UNKNOWN) fault->access = seen.is_first ? ACCESS_WRITE : ACCESS_READ;
+  if (seen.written && !seen.is_first && is_overread && (is_sandboxed || arena_find(seen.written))) {
+    fault->address = seen.written;
+    fault->access = ACCESS_WRITE;
+    fault->foreseen = true;
+  }
+}
+
+static void begin_recording(void) {
+  for (pid_t nobody = 0; !atomic_compare_exchange_strong(&recording, &nobody, own_id()); nobody = 0) {
+    if (verdict_is_stopping()) verdict_stop(NULL);
+    sched_yield();
+  }
+}
+
+/* Returns the Python thread that it was recorded for. */
+static Thread *record_for_owner(const Fault *fault, const siginfo_t *info, Thread *owner) {
+  bool is_other = owner && owner != thread_if_known();
+  if (is_other && !parking_hold(owner)) owner = thread_if_known();
+  record(fault, info, arena_find(fault->address), owner);
+  if (is_other) parking_release();
+  return owner;
+}
+
+/* The program's handler is ending the process, so the fault that it was given is a finding after all. */
+static void stop_if_in_handler(void) {
+  const Passing *passing = signals_unfinished();
+  if (!passing || passing->info->si_code <= 0 || is_asleep || verdict_is_stopping()) return;
+  pthread_sigmask(SIG_SETMASK, &((ucontext_t *)passing->context)->uc_sigmask, NULL);
+  Fault fault = read_fault(passing->info, passing->context);
+  Thread *owner = owner_of(arena_find(fault.address));
+  if (!passing->is_recorded) {
+    begin_recording();
+    owner = record_for_owner(&fault, passing->info, owner);
+  }
+  verdict_stop(owner);
+}
+
+static void judge(Fault fault, siginfo_t *info, ucontext_t *context, bool may_pass_on) {
+  Block *block = arena_find(fault.address);
+  Thread *owner = owner_of(block);
+  if (allow_vector_overread(&fault, block, owner)) return;
+  /* The program may have protected a live block's own pages. */
+  may_pass_on &= !is_sandboxed && (!block || (block->status == BLOCK_LIVE && span_holds(block->body, fault.address)));
+  /* A virtual machine faults on purpose. Its handler may leave by a long jump, so nothing is recorded beforehand. A
+   * crash reporter ends the process, or takes itself off so that the fault comes again. */
+  if (may_pass_on && signals_may_recover(info->si_signo) && signals_pass_on((Passing){info, context, false})) return;
+
+  begin_recording();
+  Fault worst = fault;
+  bool has_address = info->si_signo == SIGSEGV && info->si_code != SI_KERNEL;
+  if (has_address) look_ahead(&worst, block, owner, context);
+  if (lookahead_is_child()) return;
+  fault.access = worst.foreseen ? ACCESS_READ : worst.access;
+  if (!worst.foreseen && fault.access == ACCESS_READ && allow_vector_overread(&fault, block, owner))
+    return (void)(recording = 0);
+  owner = record_for_owner(&worst, info, owner);
+  arena_close_guards();
+  if (has_address && verdict_resume(owner, fault.address)) return (void)(recording = 0);
+  if (may_pass_on) signals_pass_on((Passing){info, context, true}); /* faulthandler has a traceback to print. */
+  verdict_stop(owner);
+}
+
+static void on_signal(int number, siginfo_t *info, void *context) {
+  int saved_errno = errno;
+  Fault fault = read_fault(info, context);
+  bool was_sent = info->si_code <= 0;
+  if (parking_is_request(info)) {
+    parking_wait();
+  } else if (lookahead_is_child()) {
+    lookahead_on_fault(fault.address, fault.instruction, fault.access);
+  } else {
+    stop_if_in_handler();
+    if (verdict_is_stopping() || recording == own_id() || (!was_sent && event_is_open())) verdict_stop(NULL);
+    bool is_in_handler = signals_unfinished();
+    if (!was_sent && !is_asleep)
+      judge(fault, info, context, !is_in_handler);
+    else if (is_in_handler || !signals_pass_on((Passing){info, context, false}))
+      signals_default(number);
+  }
+  errno = saved_errno;
+}
+
+AFTER_FORK { recording = 0; }
+
+void fault_install(void) { signals_install(on_signal, stop_if_in_handler); }

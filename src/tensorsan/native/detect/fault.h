@@ -1,0 +1,4 @@
+/* Turns a hardware fault into an event: who touched what, in which call, near which blocks. */
+#pragma once
+
+void fault_install(void);

@@ -1,0 +1,115 @@
+/* undeclared-mutation: a call changes an operand that its schema calls read-only, or a tensor that autograd has saved.
+ */
+#include "base/json.h"
+#include "base/process.h"
+#include "call/device.h"
+#include "call/foreign.h"
+#include "call/writers.h"
+#include "detect/detector.h"
+#include "detect/mutation/saved.h"
+#include "log/events.h"
+#include "log/verdict.h"
+
+typedef struct {
+  /* Of a foreign call's read-only operands. */
+  bool has_digest[MAX_FOREIGN_OPERANDS];
+  uint64_t digests[MAX_FOREIGN_OPERANDS];
+} ReadOnly;
+
+/* What an operator writes behind the back of a version counter, as through `.data`. */
+typedef struct {
+  bool is_on_host;
+  const Operand *on_device;
+} HiddenWrites;
+
+CALL_STATE(ReadOnly, read_only_of)
+CALL_STATE(HiddenWrites, hidden_writes_of)
+
+static void before_operator(Thread *thread UNUSED, Call *call, Values inputs UNUSED) {
+  HiddenWrites *hidden = hidden_writes_of(call);
+  *hidden = (HiddenWrites){0};
+  FOR_OPERANDS (operand, &call->inputs) {
+    if (!use_writes(operand->use) || operand->condition != OPERAND_SOUND) continue;
+    if (operand->block.block) hidden->is_on_host |= saved_take_hidden_baselines(operand->tensor, &operand->view);
+    /* On a device this costs two waits, which such a write is rare enough to be worth. */
+    if (operand_is_on_host(operand) || hidden->on_device || !saved_is_hidden_from(operand->tensor, &operand->view))
+      continue;
+    if (!backend->wait(operand->device)) continue;
+    saved_take_hidden_baselines(operand->tensor, &operand->view);
+    hidden->on_device = operand;
+  }
+}
+
+static void after_operator(Thread *thread UNUSED, Call *call, Values outputs UNUSED) {
+  const HiddenWrites *hidden = hidden_writes_of(call);
+  if (hidden->on_device && backend->wait(hidden->on_device->device))
+    saved_recheck(&hidden->on_device->view, call_site(call), call->name);
+  if (!hidden->is_on_host) return;
+  FOR_OPERANDS (operand, &call->inputs) {
+    const Block *block = operand->may_write ? block_if_live(operand->block) : NULL;
+    if (!block) continue;
+    View whole = view_of_bytes(block->data, block->size);
+    saved_recheck(&whole, call_site(call), call->name);
+  }
+}
+
+static void before_foreign(Thread *thread UNUSED, Call *call) {
+  ReadOnly *read_only = read_only_of(call);
+  for (int i = 0; i < call->inputs.count; i++) {
+    const Operand *operand = &call->inputs.items[i];
+    bool is_readable = operand_is_readable(operand);
+    if (is_readable) saved_take_baselines(&operand->view);
+    read_only->has_digest[i] = is_readable && operand_is_read_only(operand);
+    if (!read_only->has_digest[i]) continue;
+    Span compared = foreign_compared_span(call, operand);
+    read_only->digests[i] = view_hash(&operand->view, compared);
+    if (compared.end < view_span(&operand->view).end)
+      unchecked("undeclared-mutation far inside large arguments",
+                "past its first 256 KiB, an argument is compared only in a sample of the calls");
+  }
+}
+
+static bool is_changed_undeclared(const Call *call, int index) {
+  const ReadOnly *read_only = read_only_of(call);
+  const Operand *operand = &call->inputs.items[index];
+  if (!read_only->has_digest[index]) return false;
+  if (view_hash(&operand->view, foreign_compared_span(call, operand)) == read_only->digests[index]) return false;
+  /* A change may have come through another operand that is declared as written. */
+  FOR_OPERANDS (other, &call->inputs)
+    if (other->may_write && spans_meet(view_span(&other->view), view_span(&operand->view))) return false;
+  return true;
+}
+
+static void report(const Operand *operand, Writers writers) {
+  if (writers == WRITERS_SEEN)
+    return unchecked("undeclared-mutation of some arguments", "another thread was writing to the same storage");
+  if (event_begin(writers == WRITERS_NONE ? "mutated-argument" : "mutated-argument:note", NULL)) {
+    event_operand("argument", operand);
+    json_text("name", operand->name);
+    event_block("block", operand->block.block);
+    event_end();
+  }
+  verdict_warning();
+}
+
+static void after_foreign(Thread *thread UNUSED, Call *call) {
+  for (int i = 0; i < call->inputs.count; i++) {
+    const Operand *operand = &call->inputs.items[i];
+    if (!operand_is_readable(operand)) continue;
+    if (is_changed_undeclared(call, i)) {
+      Writers writers = writers_of(operand);
+      report(operand, writers);
+      if (writers == WRITERS_NONE) continue; /* It is proved, so backward need not name it again. */
+    }
+    saved_recheck(&operand->view, call_site(call), call->name);
+  }
+}
+
+/* NumPy gives no notice before it writes. */
+static void on_escape(Thread *thread UNUSED, Block *block UNUSED, const View *view, Escape how) {
+  if (how != ESCAPE_ADDRESS && saved_take_baselines(view)) saved_shared_with_numpy = true;
+}
+
+DETECTOR(.order = ORDER_WARNINGS + 1, .before_operator = before_operator, .after_operator = after_operator,
+         .before_foreign = before_foreign, .after_foreign = after_foreign, .on_escape = on_escape,
+         .on_device_free = saved_forget);

@@ -1,0 +1,202 @@
+#include "detect/mutation/saved.h"
+
+#include "base/json.h"
+#include "call/device.h"
+#include "call/operators.h"
+#include "context/forward.h"
+#include "detect/mutation/step.h"
+#include "log/budget.h"
+#include "log/events.h"
+#include "log/verdict.h"
+
+#define LONGEST_SEARCH 2048 /* Of the saves in one storage, for one write. */
+/* Looking after each call only tells which call made a change, so for a large tensor it is done only so often. */
+#define LARGE_BYTES (4 * MIB)
+
+atomic_bool saved_shared_with_numpy;
+
+/* For each saved tensor above LARGE_BYTES. */
+static const Budget large_rechecks = {.first = 16};
+
+/* The next save that has bytes in the span of `view`. Needs the lock. */
+static Save *next_overlapping(const View *view, Save *save, int *steps) {
+  while ((save = saves_next(view->base, save))) {
+    if (++*steps > LONGEST_SEARCH) {
+      unchecked("changes to some tensors that autograd saved", "too many of them share one storage");
+      return NULL;
+    }
+    /* A larger storage at this address was an earlier one. */
+    if (save->view.storage_bytes <= view->storage_bytes &&
+        span_bytes(span_common(view_span(&save->view), view_span(view))))
+      break;
+  }
+  return save;
+}
+
+static void take_baseline(Save *save) {
+  if (save->has_baseline) return;
+  if (save->device == DEVICE_HOST)
+    saves_take_baseline(save);
+  else
+    save->baseline.hash = backend->digest(&save->view);
+  save->has_baseline = save->device == DEVICE_HOST || save->baseline.hash;
+}
+
+static bool differs(const Save *save, Span window) {
+  if (save->device == DEVICE_HOST) return baseline_differs(&save->baseline, &save->view, window);
+  uint64_t digest = backend->digest(&save->view);
+  return digest && digest != save->baseline.hash;
+}
+
+static bool take_baselines_unless_counted_by(const View *view, const void *counter) {
+  step_note_write(view);
+  if (!saves_any(view->base)) return false;
+  bool any = false;
+  lock(&saves_lock);
+  int steps = 0;
+  for (Save *save = NULL; (save = next_overlapping(view, save, &steps));)
+    if (save->counter != counter) {
+      take_baseline(save);
+      any = true;
+    }
+  unlock(&saves_lock);
+  return any;
+}
+
+bool saved_take_baselines(const View *view) { return take_baselines_unless_counted_by(view, view); }
+bool saved_take_hidden_baselines(const TensorImpl *tensor, const View *view) {
+  return take_baselines_unless_counted_by(view, tensor_counter(tensor));
+}
+
+bool saved_is_hidden_from(const TensorImpl *tensor, const View *view) {
+  if (!saves_any(view->base)) return false;
+  bool any = false;
+  lock(&saves_lock);
+  int steps = 0;
+  for (Save *save = NULL; (save = next_overlapping(view, save, &steps));)
+    any |= save->counter != tensor_counter(tensor) && !save->changed_at;
+  unlock(&saves_lock);
+  return any;
+}
+
+void saved_forget(const void *storage) {
+  if (!saves_any(storage)) return;
+  lock(&saves_lock);
+  for (Save *save; (save = saves_next(storage, NULL));) saves_remove(save);
+  unlock(&saves_lock);
+}
+
+static bool is_worth_a_look(Save *save, const View *view) {
+  if (!save->has_baseline || save->changed_at) return false;
+  if (save->device != DEVICE_HOST) return true; /* There, a change that is not seen now never is. */
+  Span span = view_span(&save->view);
+  if (save->baseline.copy && view_is_solid(&save->view)) span = span_common(span, view_span(view));
+  return span_bytes(span) <= LARGE_BYTES || budget_allows(&large_rechecks, ++save->rechecks);
+}
+
+void saved_recheck(const View *view, const Site *site, const char *writer) {
+  if (!saves_any(view->base)) return;
+  lock(&saves_lock);
+  int steps = 0;
+  for (Save *save = NULL; (save = next_overlapping(view, save, &steps));)
+    if (is_worth_a_look(save, view) && differs(save, view_span(view))) {
+      save->changed_at = site;
+      save->changed_by = writer;
+    }
+  unlock(&saves_lock);
+}
+
+/* Whether one record can stand for both saves, as for a weight in a loop. */
+static bool is_same_save(const Save *earlier, const Save *now) {
+  if (earlier->thread != now->thread || earlier->counter != now->counter || !view_equal(&earlier->view, &now->view))
+    return false;
+  return !earlier->has_baseline ||
+         (earlier->device == DEVICE_HOST && !earlier->changed_at && !differs(earlier, view_span(&now->view)));
+}
+
+void saved_note(Thread *thread, const Operand *saved, uint64_t sequence) {
+  const TensorImpl *tensor = saved->tensor;
+  const View view = saved->view;
+  Block *block = saved->block.block;
+  Frame frame = frame_current();
+  Call *call = call_running(thread, frame);
+  if ((call && call->op && call->op->flags & OPERATOR_CHANGES_SAVED) || saved->condition == OPERAND_DANGLES) return;
+  Save now = {.view = view,
+              .device = saved->device,
+              .block = block_ref(block),
+              .counter = tensor_counter(tensor),
+              .version = tensor_version(tensor),
+              .thread = thread,
+              .first_sequence = sequence,
+              .saved_at = call ? call_site(call) : site_of_user(frame)};
+
+  lock(&saves_lock);
+  Save *save;
+  /* Once the version has moved, autograd raises its own error. */
+  while ((save = saves_next(view.base, NULL)) && save->counter == now.counter && save->version != now.version)
+    saves_remove(save);
+  if (!save || !is_same_save(save, &now)) save = saves_add(&now);
+  save->last_sequence = now.first_sequence;
+  if (block && block->reach.shared_with_numpy) {
+    take_baseline(save);
+    saved_shared_with_numpy = true;
+  } /* NumPy gives no notice. */
+  unlock(&saves_lock);
+}
+
+/* A change that nobody was seen to make can only have come through an address that is out. */
+static const Site *culprit_of(const Save *save) {
+  const Block *block = save->block.block;
+  if (save->changed_at || !block) return save->changed_at;
+  return block->allocation.escaped.site ? block->allocation.escaped.site : block->reach.lent_at;
+}
+
+static void report(const Save *save, const Call *node, bool is_proved) {
+  const Site *forward = save->first_sequence == save->last_sequence ? NULL : forward_site(node->sequence);
+  if (event_begin(is_proved ? "mutated-saved" : "mutated-saved:note", culprit_of(save))) {
+    event_view("view", &save->view);
+    json_text("writer", save->changed_by);
+    if (save->device != DEVICE_HOST) json_number("device", save->device);
+    json_flag("unseen", !save->changed_at);
+    event_site("saved", forward ? forward : save->saved_at);
+    event_block("block", save->block.block);
+    event_end();
+  }
+  verdict_warning();
+}
+
+/* A node's save is the first one after the node got its number. Needs the lock. */
+static Save *find_own(const Call *node, const TensorImpl *tensor, const View *view) {
+  Save *own = NULL;
+  for (Save *save = NULL; (save = saves_next(view->base, save));) {
+    bool is_later = save->last_sequence > (uint64_t)node->sequence;
+    if (!is_later && own && save->thread == own->thread) break;
+    if (is_later && save->counter == tensor_counter(tensor) && view_equal(&save->view, view)) own = save;
+  }
+  return own;
+}
+
+/* A device may be busy now. There, only the changes that a call was seen to make count. */
+static bool has_changed(const Save *save, const TensorImpl *tensor) {
+  if (!save->has_baseline || save->version != tensor_version(tensor)) return false;
+  return save->device == DEVICE_HOST ? differs(save, view_span(&save->view)) : save->changed_at != NULL;
+}
+
+void saved_unpack(Thread *thread, const Call *node, const TensorImpl *tensor, bool keeps_graph) {
+  View view;
+  int device;
+  if (tensor_read_anywhere(tensor, &view, &device) != TENSOR_PLAIN || !saves_any(view.base) || !view_fits(&view))
+    return;
+  lock(&saves_lock);
+  Save *own = find_own(node, tensor, &view);
+  uint64_t id = own ? own->id : 0;
+  if (own && has_changed(own, tensor) && culprit_of(own)) {
+    Save changed = *own;
+    unlock(&saves_lock);
+    StepVerdict verdict = step_judge(thread, node, own, &changed, culprit_of(&changed));
+    if (verdict == STEP_AFFECTED || verdict == STEP_UNKNOWN) report(&changed, node, verdict == STEP_AFFECTED);
+    lock(&saves_lock);
+  }
+  if (own && own->id == id && own->first_sequence <= (uint64_t)node->sequence + 1 && !keeps_graph) saves_remove(own);
+  unlock(&saves_lock);
+}

@@ -1,0 +1,9 @@
+/* Decides which freed blocks are worth protecting, which costs two system calls and a trip through cold memory. */
+#pragma once
+
+#include "memory/arena.h"
+
+/* The program's allocations are the measure of its work, and pay for protection. */
+void quarantine_note_allocation(size_t size);
+/* For a block whose address got out, and that is being freed. */
+bool quarantine_wants(const Block *block);

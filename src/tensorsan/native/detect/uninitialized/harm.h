@@ -1,0 +1,33 @@
+/* Decides whether bad values do harm where they are now, and reports those that do. See causes.h. */
+#pragma once
+
+#include "detect/uninitialized/fill.h"
+
+typedef enum {
+  HARM_READ_OUT,  /* It becomes one number in Python. */
+  HARM_EXPORTED,  /* It becomes a list or an array, of which the program may use only a part. */
+  HARM_FORMATTED, /* It is turned into text. */
+  HARM_PRINTED,
+  HARM_SAVED,
+  HARM_BACKWARD,
+  HARM_PARAMETER,
+  HARM_INDEX,
+  HARM_SIZE,   /* It decides the size of a result. */
+  HARM_RAISED, /* An operator refused it. */
+  HARMS,
+} Harm;
+
+/* Python code whose reads are no use of the values. */
+typedef enum { FILE_FORMATS, FILE_VALIDATES, FILE_SAVES, FILE_ROLES } FileRole;
+
+/* `path` may be a folder's, with a slash at its end. */
+void harm_know_file(FileRole role, const char *path);
+/* Whether the runtime's code that is running now was called from a file with that role, or is in one. */
+bool harm_is_under(FileRole role);
+
+/* `block` is NULL outside the arena. */
+void harm_check(Thread *thread, Harm harm, Block *block, const View *view);
+/* The same for values that are known to be bad. `view` is where they were before the running call. */
+void harm_judge(Thread *thread, Harm harm, Mark mark, Extent extent, const Block *block, const View *view);
+/* For a program that says that its results are used: reports the first computation, unless some harm was reported. */
+void harm_assume(void);

@@ -1,0 +1,225 @@
+#include <Python.h>
+
+#include "intercept/loads.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <unistd.h>
+
+#include "base/json.h"
+#include "base/process.h"
+#include "context/callback.h"
+#include "log/events.h"
+#include "log/verdict.h"
+#include "os/patch.h"
+#include "os/signals.h"
+
+#define PROBES 8
+#define LIBRARIES_PER_EVENT 64
+
+typedef struct {
+  char *name, *path;
+  const void *dynamic;
+  /* A few of its own symbols. It is in the global scope if a search of that scope finds one of them. */
+  struct {
+    char *name;
+    uintptr_t address;
+  } probes[PROBES];
+  bool global, recorded;
+} Loaded;
+
+static Loaded *loaded;
+static size_t loaded_count;
+static unsigned long long additions_seen;
+static uint64_t serial;
+static pid_t recorded_by;
+static bool unjudged;
+
+static void choose_probes(Loaded *library, uintptr_t base, const ElfW(Dyn) * dynamic) {
+  uintptr_t symbols_at = 0, names_at = 0, gnu_at = 0, sysv_at = 0;
+  for (; dynamic->d_tag; dynamic++) {
+    /* glibc has added the base; musl has not. */
+    uintptr_t address = dynamic->d_un.d_ptr + (dynamic->d_un.d_ptr < base ? base : 0);
+    if (dynamic->d_tag == DT_SYMTAB) symbols_at = address;
+    if (dynamic->d_tag == DT_STRTAB) names_at = address;
+    if (dynamic->d_tag == DT_GNU_HASH) gnu_at = address;
+    if (dynamic->d_tag == DT_HASH) sysv_at = address;
+  }
+  if (!symbols_at || !names_at || !(gnu_at || sysv_at)) return;
+  const uint32_t *table = (const uint32_t *)(gnu_at ? gnu_at : sysv_at);
+  uint32_t first = gnu_at ? table[1] : 1, end = gnu_at ? 0 : table[1];
+  if (gnu_at) { /* The last chain ends at the last symbol. */
+    const uint32_t *buckets = table + 4 + 2 * table[2], *chains = buckets + table[0];
+    for (uint32_t bucket = table[0]; bucket && !end; bucket--) end = buckets[bucket - 1];
+    while (end && !(chains[end++ - first] & 1)) continue;
+  }
+  for (uint32_t index = first, found = 0; index < end && found < PROBES; index++) {
+    const ElfW(Sym) *symbol = (const ElfW(Sym) *)symbols_at + index;
+    int type = ELF64_ST_TYPE(symbol->st_info), binding = ELF64_ST_BIND(symbol->st_info);
+    bool is_plain = (type == STT_FUNC || type == STT_OBJECT) && (binding == STB_GLOBAL || binding == STB_WEAK);
+    if (!is_plain || symbol->st_shndx == SHN_UNDEF || symbol->st_shndx == SHN_ABS) continue;
+    library->probes[found].name = strdup((const char *)names_at + symbol->st_name);
+    library->probes[found++].address = base + symbol->st_value;
+  }
+}
+
+static int add_library(struct dl_phdr_info *info, size_t size, void *additions) {
+  (void)size;
+  if ((*(unsigned long long *)additions = info->dlpi_adds) == additions_seen) return 1;
+  const ElfW(Dyn) *dynamic = NULL;
+  for (int i = 0; i < info->dlpi_phnum; i++)
+    if (info->dlpi_phdr[i].p_type == PT_DYNAMIC) dynamic = (void *)(info->dlpi_addr + info->dlpi_phdr[i].p_vaddr);
+  if (!dynamic || dynamic == _DYNAMIC || !strchr(info->dlpi_name, '/')) return 0; /* Ours, the program, the vDSO. */
+  for (size_t i = 0; i < loaded_count; i++)
+    if (loaded[i].dynamic == dynamic && !strcmp(loaded[i].name, info->dlpi_name)) return 0;
+  Loaded *grown = realloc(loaded, (loaded_count + 1) * sizeof *loaded);
+  if (!grown) return 1;
+  loaded = grown;
+  Loaded *library = &loaded[loaded_count];
+  *library = (Loaded){.name = strdup(info->dlpi_name), .path = realpath(info->dlpi_name, NULL), .dynamic = dynamic};
+  if (library->name) {
+    loaded_count++;
+    choose_probes(library, info->dlpi_addr, dynamic);
+  }
+  return 0;
+}
+
+static bool is_global(const Loaded *library) {
+  /* RTLD_DEFAULT searches the same scope, but would keep what it finds from ever being unloaded. */
+  static void *program;
+  if (!program) program = dlopen(NULL, RTLD_LAZY);
+  for (int i = 0; i < PROBES && library->probes[i].name; i++) {
+    void *found = dlsym(program, library->probes[i].name);
+    if (!found) {
+      dlerror();
+      return false;
+    }
+    if ((uintptr_t)found == library->probes[i].address) return true;
+  }
+  return false;
+}
+
+/* Writes the libraries that the log does not yet have as they are. Returns whether it wrote an event. */
+static bool write_libraries(const char *when) {
+  bool wrote = false;
+  for (size_t at = 0;; wrote = true) {
+    while (at < loaded_count && loaded[at].recorded) at++;
+    if (at == loaded_count || !event_begin_for(thread_if_known(), "libraries", ++serial, NULL)) return wrote;
+    json_text("when", when);
+    json_open("libraries", '[');
+    for (int written = 0; at < loaded_count && written < LIBRARIES_PER_EVENT; at++) {
+      if (loaded[at].recorded) continue;
+      json_open(NULL, '{');
+      json_text("path", loaded[at].path ? loaded[at].path : loaded[at].name);
+      json_flag("global", loaded[at].global);
+      json_close('}');
+      loaded[at].recorded = true;
+      written++;
+    }
+    json_close(']');
+    event_end();
+  }
+}
+
+/* RTLD_GLOBAL also promotes libraries that were loaded before, so `promotes` looks at those again. */
+static void record_libraries(const char *when, bool promotes) {
+  unsigned long long additions = 0;
+  size_t known = loaded_count;
+  dl_iterate_phdr(add_library, &additions);
+  additions_seen = additions;
+  if (known == loaded_count && !promotes) return;
+  if (recorded_by != getpid()) { /* A forked child's part of the log must stand alone. */
+    size_t all = loaded_count;
+    for (size_t i = 0; i < known; i++) loaded[i].recorded = false;
+    loaded_count = known;
+    write_libraries("fork");
+    loaded_count = all;
+    recorded_by = getpid();
+  }
+  for (size_t i = promotes ? 0 : known; i < loaded_count; i++)
+    if (!loaded[i].global && is_global(&loaded[i])) {
+      loaded[i].global = true;
+      loaded[i].recorded = false;
+    }
+  unjudged |= write_libraries(when);
+}
+
+void loads_notice(const char *when) {
+  if (is_sandboxed) return;
+  int saved_errno = errno;
+  record_libraries(when, false);
+  /* Under `enable()` the process judges its own log: once for a run of imports, and not for each library. */
+  if (unjudged && !strcmp(when, "call") && thread_current()) {
+    unjudged = false;
+    thread_current()->has_news = true;
+    verdict_warning();
+  }
+  errno = saved_errno;
+}
+
+static void write_end(const char *path, bool failed) {
+  PyObject *type, *value, *traceback, *message = NULL;
+  PyErr_Fetch(&type, &value, &traceback);
+  if (failed) {
+    PyErr_NormalizeException(&type, &value, &traceback);
+    message = callback("describe_load_error", "(O)", value);
+  }
+  if (event_begin_for(thread_if_known(), "load-ended", ++serial, NULL)) {
+    json_text("path", path);
+    json_text("error", message ? PyBytes_AS_STRING(message) : NULL);
+    event_end();
+  }
+  Py_XDECREF(message);
+  PyErr_Restore(type, value, traceback);
+}
+
+static PyObject *call_load(PyObject *function, PyObject *args, PyObject *kwargs) {
+  const char *path;
+  int flags;
+  PyObject *described = is_sandboxed ? NULL : callback("describe_load", "(O)", args);
+  if (!described || described == Py_None || !PyArg_ParseTuple(described, "yi", &path, &flags)) {
+    Py_XDECREF(described);
+    PyErr_Clear();
+    return PyObject_Call(function, args, kwargs);
+  }
+  record_libraries("before", false);
+  /* The record comes first, because the process may not survive the library's initializers. */
+  bool is_new = event_begin_for(thread_if_known(), "load", mix_text((uint64_t)flags, path), NULL);
+  if (is_new) {
+    json_text("path", path);
+    json_number("flags", flags);
+    event_end();
+  }
+  PyObject *result = PyObject_Call(function, args, kwargs);
+  int saved_errno = errno;
+  if (result && patch_refresh()) signals_reclaim(); /* Its first call may install a fault handler. */
+  record_libraries("load", is_new && flags & RTLD_GLOBAL);
+  if (is_new) write_end(path, !result);
+  errno = saved_errno;
+  Py_DECREF(described);
+  return result;
+}
+
+PyObject *loads_around(PyObject *function) {
+  static PyMethodDef definition = {"load", (PyCFunction)(void (*)(void))call_load, METH_VARARGS | METH_KEYWORDS, NULL};
+  return PyCFunction_New(&definition, function);
+}
+
+PyObject *loads_gpus(void) {
+  enum { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
+  int (*get_count)(int *) = patch_symbol("libcuda.so.1", "cuDeviceGetCount");
+  int (*get_device)(int *, int) = patch_symbol("libcuda.so.1", "cuDeviceGet");
+  int (*get_attribute)(int *, int, int) = patch_symbol("libcuda.so.1", "cuDeviceGetAttribute");
+  PyObject *gpus = PyList_New(0);
+  int count, device, major, minor;
+  if (!gpus || !get_count || !get_device || !get_attribute || get_count(&count)) return gpus;
+  for (int ordinal = 0; ordinal < count; ordinal++) {
+    if (get_device(&device, ordinal) || get_attribute(&major, CAPABILITY_MAJOR, device) ||
+        get_attribute(&minor, CAPABILITY_MINOR, device))
+      continue;
+    PyObject *architecture = PyLong_FromLong(10 * major + minor);
+    if (!architecture || PyList_Append(gpus, architecture)) PyErr_Clear();
+    Py_XDECREF(architecture);
+  }
+  return gpus;
+}

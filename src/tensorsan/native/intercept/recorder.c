@@ -1,0 +1,43 @@
+#include <Python.h>
+
+#include "intercept/recorder.h"
+
+#include <unistd.h>
+
+#include "base/process.h"
+#include "context/callback.h"
+#include "log/verdict.h"
+
+#define SAVE_SECONDS 60
+
+bool recorder_on;
+
+PyObject *recorder_call(Invocation *invocation) {
+  Thread *thread = invocation->thread;
+  const char *route = is_sandboxed ? NULL : invocation->wrapper->hook->recorded_as;
+  if (!route) return invocation->wrapper->hook->run(invocation);
+
+  thread->muted++;
+  PyObject *step = callback("on_call", "ssN", route, invocation_name(invocation), invocation_as_python(invocation));
+  thread->muted--;
+  PyObject *result = invocation->wrapper->hook->run(invocation);
+  thread->muted++;
+  if (step && step != Py_None) Py_XDECREF(callback("on_return", "OOi", step, result ? result : Py_None, !result));
+  Py_XDECREF(step);
+  thread->muted--;
+  return result;
+}
+
+static void save_record(void) {
+  Thread *thread = thread_current();
+  if (!thread) return;
+  alarm(SAVE_SECONDS);
+  thread->muted++;
+  Py_XDECREF(callback("on_stop", "()"));
+  alarm(1);
+}
+
+void recorder_start(void) {
+  recorder_on = true;
+  verdict_before_exit = save_record;
+}

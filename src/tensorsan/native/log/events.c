@@ -1,0 +1,404 @@
+#include "log/events.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/json.h"
+#include "base/process.h"
+#include "context/forward.h"
+#include "log/logfile.h"
+#include "os/code.h"
+
+#define COUNT_AT 9
+#define COUNT_WIDTH 12
+#define RECORD_START "{\"count\":           1"
+#define TIMES_BLANKS "               "
+#define MAX_FRAMES 40
+
+typedef struct {
+  uint64_t key, count, call;
+  off_t offset; /* -1 if it is not in the log. */
+} Seen;
+
+/* A reason for skipping checks. */
+typedef struct {
+  _Atomic uint64_t key, *_Atomic times;
+} Gap;
+
+static _Atomic pid_t writer; /* The thread that holds the event lock. */
+static int pipe_descriptor = -1;
+static Seen seen[4096], current;
+static size_t seen_count;
+static bool is_open, is_finding, dropped_one;
+static off_t last_finding = -1;
+/* Findings for which there was no log, until there is a new one. */
+static char unsent[64 * KIB];
+static size_t unsent_bytes;
+static Gap gaps[2048];
+static size_t gap_count;
+
+static pid_t own_thread(void) { return (pid_t)syscall(SYS_gettid); }
+
+/* False if this thread has the lock already: a fault or a signal has interrupted it. */
+static bool take_lock(void) {
+  pid_t own = own_thread();
+  for (pid_t holder = 0; !atomic_compare_exchange_strong(&writer, &holder, own); holder = 0) {
+    if (holder == own) return false;
+    sched_yield();
+  }
+  return true;
+}
+
+static void release_lock(void) { writer = 0; }
+
+static void forget_all(void) {
+  if (seen_count) memset(seen, 0, sizeof seen);
+  seen_count = 0;
+}
+
+void events_open(const char *path) {
+  if (!take_lock()) return;
+  logfile_choose(path);
+  forget_all();
+  for (size_t i = 0; gap_count && i < COUNT(gaps); i++) gaps[i].key = 0;
+  gap_count = 0;
+  last_finding = -1;
+  if (unsent_bytes && logfile_append(&(struct iovec){unsent, unsent_bytes}, 1) >= 0) unsent_bytes = 0;
+  release_lock();
+}
+
+void events_redirect(int descriptor) { pipe_descriptor = descriptor; }
+
+void events_close_pipe(void) {
+  if (pipe_descriptor >= 0) close(pipe_descriptor);
+}
+
+AFTER_FORK {
+  release_lock();
+  forget_all(); /* The counts in the log are the parent's to keep. */
+  is_open = false;
+  last_finding = -1;
+  unsent_bytes = 0;
+}
+
+void events_forget(void) {
+  if (take_lock()) {
+    forget_all();
+    release_lock();
+  }
+}
+
+bool events_are_unread(void) { return last_finding >= 0 && !logfile_has_reader(); }
+
+static void keep_unsent(const struct iovec parts[2]) {
+  static const char sorry[] = "tensorsan: its log is out of reach, so here is the bare record of a finding:\n";
+  if (write(STDERR_FILENO, sorry, sizeof sorry - 1) > 0) (void)!writev(STDERR_FILENO, parts, 2);
+  if (unsent_bytes + parts[0].iov_len + parts[1].iov_len > sizeof unsent) return;
+  for (int i = 0; i < 2; unsent_bytes += parts[i++].iov_len)
+    memcpy(unsent + unsent_bytes, parts[i].iov_base, parts[i].iov_len);
+}
+
+/* Writes the record as far as it has got. Returns its offset in the log, or -1. */
+static off_t append(bool is_whole) {
+  struct iovec parts[2];
+  json_finish(is_whole, parts);
+  if (is_sandboxed) {
+    (void)!writev(pipe_descriptor, parts, COUNT(parts));
+    return -1;
+  }
+  off_t offset = logfile_append(parts, COUNT(parts));
+  if (is_finding) last_finding = offset;
+  if (is_finding && offset < 0) keep_unsent(parts);
+  return offset;
+}
+
+static void store_count(const Seen *event) {
+  if (event->offset < 0 || is_sandboxed) return;
+  char digits[COUNT_WIDTH];
+  memset(digits, ' ', sizeof digits);
+  uint64_t rest = event->count;
+  for (int at = COUNT_WIDTH - 1; at >= 0 && (rest || at == COUNT_WIDTH - 1); at--, rest /= 10)
+    digits[at] = (char)('0' + rest % 10);
+  int saved_errno = errno;
+  logfile_overwrite(event->offset + COUNT_AT, digits, sizeof digits);
+  errno = saved_errno;
+}
+
+/* The key's entry, or the free one where it would go. */
+static Seen *find_seen(uint64_t key) {
+  size_t at = key / 2 % COUNT(seen);
+  while (seen[at].key && seen[at].key != key) at = (at + 1) % COUNT(seen);
+  return &seen[at];
+}
+
+/* The calling thread was interrupted in the middle of a record, and may never get back to it. */
+static void save_unfinished(void) {
+  if (is_open && current.offset < 0) current.offset = append(false);
+}
+
+/* Takes the lock and starts the record, unless it is a repeat. */
+static bool begin(const char *type, uint64_t key, uint64_t call) {
+  if (!take_lock()) {
+    save_unfinished();
+    dropped_one = true;
+    return false;
+  }
+  Seen *known = key ? find_seen(key) : NULL;
+  if (known && known->key) {
+    if (!call || call != known->call) {
+      known->count++;
+      store_count(known);
+    } /* A call counts once. */
+    known->call = call;
+    release_lock();
+    return false;
+  }
+  current = (Seen){key, 1, call, -1};
+  json_start(RECORD_START);
+  json_text("type", type);
+  json_number("pid", getpid());
+  is_open = true;
+  is_finding = key && !starts_with(type, "load") && strcmp(type, "libraries");
+  return true;
+}
+
+void event_end(void) {
+  int saved_errno = errno;
+  is_open = false;
+  Seen unfinished = {.offset = current.offset};
+  current.offset = append(true);
+  store_count(&unfinished);
+  if (current.key) {
+    /* A repeat of what is forgotten gets a record of its own, and the reader adds them up. */
+    if (seen_count == COUNT(seen) * 3 / 4) forget_all();
+    *find_seen(current.key) = current;
+    seen_count++;
+  }
+  bool dropped = dropped_one;
+  dropped_one = false;
+  release_lock();
+  if (dropped) unchecked("some faults", "they happened while their thread was recording another");
+  errno = saved_errno;
+}
+
+bool event_is_open(void) { return writer == own_thread(); }
+
+void events_before_stop(void) {
+  if (event_is_open()) save_unfinished();
+}
+
+void events_print_last(void) {
+  static const char heading[] = "tensorsan: could not start Python to describe this finding:\n";
+  if (last_finding < 0 || write(STDERR_FILENO, heading, sizeof heading - 1) < 0) return;
+  char text[512], *end = NULL;
+  ssize_t length;
+  for (off_t at = last_finding; !end && (length = pread(logfile_descriptor(), text, sizeof text, at)) > 0;
+       at += length) {
+    end = memchr(text, '\n', (size_t)length);
+    if (write(STDERR_FILENO, text, end ? (size_t)(end + 1 - text) : (size_t)length) < 0) return;
+  }
+}
+
+/* MPI's come before Slurm's, which the ranks of an mpirun inherit from the batch script. report/files.py has the same.
+ */
+static const char *rank(void) {
+  static const char *const names[] = {"RANK",     "OMPI_COMM_WORLD_RANK", "PMIX_RANK",
+                                      "PMI_RANK", "MV2_COMM_WORLD_RANK",  "SLURM_PROCID"};
+  for (size_t i = 0; i < COUNT(names); i++) {
+    const char *value = getenv(names[i]);
+    if (value && *value && !value[strspn(value, "0123456789")]) return value;
+  }
+  return NULL;
+}
+
+/* An operator whose derivative is registered from Python reaches its kernel through a few frames of torch's. */
+static bool is_redispatched(Thread *thread, const Call *call, Frame innermost) {
+  const Site *site = call == call_top(thread) && call->op && innermost ? site_at(innermost) : NULL;
+  return site && site->owner != OWNER_USER && !strcmp(site->function, "redispatch");
+}
+
+static void write_calls(Thread *thread, Frame innermost) {
+  static const char *const kinds[] = {"operator", "foreign", "quiet", "node"};
+  json_open("calls", '[');
+  for (int depth = 0; depth < thread->depth; depth++) {
+    const Call *call = &thread->stack[depth];
+    json_open(NULL, '{');
+    json_text("kind", kinds[call->kind]);
+    json_text("name", call->name);
+    json_flag("dispatched", call->op);
+    json_flag("running", call->frame == innermost || call->interpreted || is_redispatched(thread, call, innermost));
+    if (call->code) event_code("code", call->code);
+    if (call->kind == CALL_NODE) event_site("forward", forward_site(call->sequence));
+    json_close('}');
+  }
+  json_close(']');
+}
+
+static void write_stack(Frame innermost, Owner owner) {
+  json_open("stack", '[');
+  int written = 0;
+  for (Frame frame = innermost; frame && written < MAX_FRAMES; frame = frame_caller(frame)) {
+    const Site *site = site_at(frame);
+    if (site && site->owner >= owner) {
+      event_site(NULL, site);
+      written++;
+    }
+  }
+  json_close(']');
+}
+
+/* One line, such as `model(x)`, can reach many functions, and a suppression may name just one of them. */
+static uint64_t hash_callees(const Thread *thread, const Call *call) {
+  uint64_t hash = 0;
+  for (const Call *outer = thread->stack; outer <= call; outer++)
+    if (outer == call || outer->frame == call->frame)
+      hash = mix_pointer(mix_text(hash, outer->name ? outer->name : ""), outer->code);
+  return hash;
+}
+
+bool event_begin_for(Thread *thread, const char *type, uint64_t variant, const Site *culprit) {
+  if (event_is_open()) return begin(type, 0, 0); /* It refuses. Reading the frames may be what faulted. */
+  Frame innermost = !thread || thread == thread_if_known() ? frame_current() : frame_of(thread->python);
+  const Site *here = site_of_user(innermost), *deepest = site_at(innermost);
+  const Call *call = thread ? call_running(thread, innermost) : NULL;
+  if (call && !culprit) variant = mix(hash_callees(thread, call), variant);
+  uint64_t key = mix(mix_text(site_hash(culprit ? culprit : here), type), variant) | 1;
+  bool is_new = begin(type, key, call && !culprit ? call->serial : 0);
+  if (thread) thread->has_news = is_new;
+  if (!is_new) return false;
+  json_text("rank", rank());
+  event_site("culprit", culprit);
+  write_stack(innermost, here ? here->owner : OWNER_RUNTIME);
+  if (deepest != here) event_site("deepest", deepest);
+  if (thread) write_calls(thread, innermost);
+  return true;
+}
+
+bool event_begin(const char *type, const Site *culprit) { return event_begin_for(thread_if_known(), type, 0, culprit); }
+
+void event_site(const char *key, const Site *site) {
+  if (!site) return;
+  json_open(key, '{');
+  json_text("file", site->file);
+  json_text("function", site->function);
+  json_numbers("position", (int64_t[]){site->line, site->column, site->end_line, site->end_column}, 4);
+  json_flag("user", site->owner == OWNER_USER);
+  json_close('}');
+}
+
+void event_view(const char *key, const View *view) {
+  json_open(key, '{');
+  json_address("data", view->data);
+  json_address("base", view->base);
+  json_number("storage_bytes", (int64_t)view->storage_bytes);
+  json_text("dtype", view->dtype->name);
+  json_number("itemsize", view->dtype->itemsize);
+  json_numbers("sizes", view->sizes, view->ndim);
+  json_numbers("strides", view->strides, view->ndim);
+  json_close('}');
+}
+
+void event_allocation(const char *key, Span data, const Allocation *allocation, bool is_live, bool from_numpy) {
+  json_open(key, '{');
+  json_address("data", data.start);
+  json_number("size", (int64_t)span_bytes(data));
+  json_flag("live", is_live);
+  json_flag("numpy", from_numpy);
+  if (allocation->dtype) {
+    json_text("dtype", allocation->dtype->name);
+    json_number("itemsize", allocation->dtype->itemsize);
+    json_numbers("shape", allocation->shape, allocation->ndim);
+  }
+  event_site("made", allocation->made.site);
+  json_text("made_by", allocation->made.call);
+  event_site("exposed", allocation->escaped.site);
+  json_text("exposed_by", allocation->escaped.call);
+  event_site("freed", allocation->freed.site);
+  json_text("freed_by", allocation->freed.call);
+  json_close('}');
+}
+
+void event_block(const char *key, const Block *block) {
+  if (block)
+    event_allocation(key, block_span(block), &block->allocation, block->status == BLOCK_LIVE, block->reach.from_numpy);
+}
+
+void event_code(const char *key, const void *address) {
+  CodePlace place = code_find(address);
+  json_open(key, '{');
+  if (place.library) {
+    json_text("library", place.library);
+    json_address("offset", (const void *)place.offset);
+    json_text("symbol", place.symbol);
+  }
+  json_close('}');
+}
+
+static void count_up(_Atomic uint64_t *times) {
+  uint64_t before = *times, after;
+  do {
+    char digits[sizeof before];
+    memcpy(digits, &before, sizeof digits);
+    int at = sizeof digits - 1;
+    while (at >= 0 && digits[at] == '9') digits[at--] = '0';
+    if (at < 0) return;
+    digits[at] = digits[at] == ' ' ? '1' : (char)(digits[at] + 1);
+    memcpy(&after, digits, sizeof after);
+  } while (!atomic_compare_exchange_weak(times, &before, after));
+}
+
+static uint64_t mix_words(uint64_t hash, const char *text) {
+  size_t length = strlen(text);
+  for (uint64_t word; length >= sizeof word; text += sizeof word, length -= sizeof word) {
+    memcpy(&word, text, sizeof word);
+    hash = mix(hash, word);
+  }
+  return mix_text(hash, text);
+}
+
+static Gap *find_gap(uint64_t key) {
+  size_t at = key / 2 % COUNT(gaps);
+  while (gaps[at].key && gaps[at].key != key) at = (at + 1) % COUNT(gaps);
+  return &gaps[at];
+}
+
+/* Its count is an aligned word among the blanks of "times", which stays mapped from the log. */
+static void record_gap(Gap *gap, const char *what, const char *why) {
+  json_text("what", what);
+  json_text("why", why);
+  json_text("times", TIMES_BLANKS);
+  size_t blanks = json_length() - strlen(TIMES_BLANKS "\"");
+  off_t start = append(true), word = (off_t)round_up((size_t)start + blanks, sizeof(uint64_t));
+  gap->times = start < 0 || !json_fits() ? NULL : logfile_map(word, (void *)gap->times);
+}
+
+static void count_gap(const char *what, const char *why) {
+  uint64_t key = mix_words(mix_words(0, what), why) | 1;
+  Gap *gap = find_gap(key);
+  if (gap->key != key) {
+    static const char others[] = "other checks";
+    if (gap_count >= COUNT(gaps) / 2 && what != others) return count_gap(others, "too many reasons to list");
+    int saved_errno = errno;
+    if (!begin("unchecked", 0, 0)) return;
+    is_open = false;
+    if (!(gap = find_gap(key))->key) {
+      record_gap(gap, what, why);
+      gap_count++;
+      gap->key = key;
+    }
+    release_lock();
+    errno = saved_errno;
+  }
+  _Atomic uint64_t *times = gap->times;
+  if (times) count_up(times);
+}
+
+AT_LOAD static void take_unchecked(void) { unchecked_sink = count_gap; }
+
+void event_plain(const char *type, const char *fields) {
+  if (is_sandboxed || !begin(type, 0, 0)) return;
+  json_raw("details", fields);
+  event_end();
+}

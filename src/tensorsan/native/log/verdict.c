@@ -1,0 +1,228 @@
+#include <Python.h>
+
+#include "log/verdict.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/pages.h"
+#include "base/process.h"
+#include "context/callback.h"
+#include "log/events.h"
+#include "log/logfile.h"
+
+#define FLUSH_SECONDS 3
+#define MAX_VARIABLES 1024 /* They go on a signal handler's stack. */
+#define DESCRIPTORS_FREED 32
+
+typedef struct {
+  char *page;
+  Block *block; /* NULL outside every slot. */
+} OpenPage;
+
+void (*verdict_before_exit)(void);
+
+static _Atomic pid_t stopping_thread;
+static char **reporter;
+static pid_t to_be_replaced;
+static int last_streams[3];
+static Lock open_lock;
+static OpenPage open_pages[16384];
+static size_t open_count;
+
+static void say_unread_findings(void);
+
+void verdict_set_reporter(char **command, const int streams[3]) {
+  static bool speaks_at_exit;
+  if (!speaks_at_exit) speaks_at_exit = !atexit(say_unread_findings);
+  reporter = command && *command ? command : NULL;
+  to_be_replaced = streams[STDERR_FILENO] < 0 ? 0 : getpid();
+  memcpy(last_streams, streams, sizeof last_streams);
+}
+
+bool verdict_is_stopping(void) { return stopping_thread; }
+
+AFTER_FORK {
+  unlock(&open_lock);
+  stopping_thread = 0;
+}
+
+static void exit_now(int signal_number) {
+  (void)signal_number;
+  _exit(EXIT_FINDINGS);
+}
+
+/* What the program printed must not be lost in its buffers. The record is safe by now, so this may try Python even
+ * from a signal handler: if it hangs or faults, the process ends all the same. */
+static void flush_and_exit(int signal_number) {
+  if (frame_current()) {
+    PyGILState_Ensure();
+    PyErr_Clear();
+    for (const char *const *name = (const char *const[]){"stdout", "stderr", NULL}; *name; name++)
+      if (PySys_GetObject(*name) && !PyObject_CallMethod(PySys_GetObject(*name), "flush", NULL)) PyErr_Clear();
+    if (verdict_before_exit) verdict_before_exit();
+  }
+  fflush(stdout);
+  exit_now(signal_number);
+}
+
+/* The command gets the log as its standard input, and `occasion` as its last argument. It is not watched itself. */
+static bool run_reporter(char *occasion) {
+  size_t word_count = 0, variable_count = 0, kept = 0;
+  while (reporter[word_count]) word_count++;
+  while (environ && environ[variable_count]) variable_count++;
+  char *words[word_count + 2], *variables[MIN(variable_count, MAX_VARIABLES) + 1];
+  memcpy(words, reporter, word_count * sizeof *words);
+  words[word_count] = occasion;
+  words[word_count + 1] = NULL;
+  for (size_t i = 0; i < variable_count && kept < MAX_VARIABLES; i++)
+    if (!starts_with(environ[i], "TENSORSAN_RUN=")) variables[kept++] = environ[i];
+  variables[kept] = NULL;
+
+  int log = logfile_descriptor(), status = 0;
+  if (log < 0) return false;
+  /* fork() would run handlers and take locks, and a copy of a large process is refused where overcommit is off. */
+  pid_t child = vfork();
+  if (!child) {
+    dup2(log, STDIN_FILENO);
+    /* The program may have used up its descriptors, and Python needs some to start. */
+    for (int descriptor = STDERR_FILENO + 1; descriptor < DESCRIPTORS_FREED; descriptor++) close(descriptor);
+    execve(words[0], words, variables);
+    _exit(127);
+  }
+  while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  return child > 0 && !status;
+}
+
+static void say(char *occasion) {
+  if (!run_reporter(occasion)) events_print_last();
+}
+
+static void say_reporter(void) {
+  if (to_be_replaced == getpid()) {
+    for (int i = 0; i < 3; i++) dup2(last_streams[i], i);
+    execv(reporter[0], reporter);
+  }
+  if (to_be_replaced || (last_streams[0] == REPORTER_IF_UNREAD && !events_are_unread())) return;
+  if (frame_current() && PyGILState_Check()) PyEval_SaveThread(); /* In Jupyter, a Python thread carries the output. */
+  say(last_streams[0] == REPORTER_IF_UNREAD ? "stopped-unread" : "stopped");
+}
+
+static void say_unread_findings(void) {
+  if (reporter && last_streams[0] == REPORTER_IF_UNREAD && !is_sandboxed && events_are_unread()) say("unread");
+}
+
+void verdict_stop(Thread *owner) {
+  pid_t own = (pid_t)syscall(SYS_gettid), first = 0;
+  events_before_stop();
+  if (!atomic_compare_exchange_strong(&stopping_thread, &first, own))
+    while (first != own) pause();
+  if (first || is_sandboxed) exit_now(0);
+  if (reporter) say_reporter();
+
+  sigset_t timer;
+  sigemptyset(&timer);
+  sigaddset(&timer, SIGALRM);
+  pthread_sigmask(SIG_UNBLOCK, &timer, NULL);
+  signal(SIGALRM, exit_now);
+  alarm(FLUSH_SECONDS);
+  if (owner && owner->id != own) { /* It may be holding the GIL while it waits for this worker. */
+    signal(SIGUSR2, flush_and_exit);
+    syscall(SYS_tgkill, getpid(), owner->id, SIGUSR2);
+    for (;;) pause();
+  }
+  flush_and_exit(0);
+  __builtin_unreachable();
+}
+
+static int settle_from_main_thread(void *unused) {
+  (void)unused;
+  Thread *thread = thread_if_known();
+  if (thread && thread->pending && !thread->muted) verdict_settle_soon(thread);
+  return 0;
+}
+
+static void mark_pending(Thread *thread) {
+  if (!thread || thread->pending) return;
+  thread->pending = true;
+  /* Outside a watched call there is no end of a call to wait for. The lock that this takes is safe in the fault
+   * handler: Python holds it only around its own queue, where nothing faults. */
+  if (!thread->depth && Py_IsInitialized()) Py_AddPendingCall(settle_from_main_thread, NULL);
+}
+
+void verdict_warning(void) {
+  Thread *thread = thread_current();
+  if (options.on_error == ON_ERROR_ASK && thread && thread->has_news) mark_pending(thread);
+}
+
+void verdict_error(void) {
+  if (options.on_error == ON_ERROR_STOP) verdict_stop(NULL);
+  if (options.on_error == ON_ERROR_ASK) mark_pending(thread_current());
+}
+
+static bool is_held_freed(const Block *block, const char *page) {
+  return block->status == BLOCK_QUARANTINED && !block->zeroed && span_holds(block->body, page);
+}
+
+static bool open_page(char *page) {
+  Block *block = arena_find(page);
+  const OpenPage *last = open_count ? &open_pages[open_count - 1] : NULL;
+  for (size_t back = 1; back <= MIN(open_count, 64); back++)
+    if (open_pages[open_count - back].page == page) return true; /* Another worker got here first. */
+  /* A loop that has run through a whole guard is about to reach the next block's data. */
+  bool runs_on = last && last->block != block && (last->page + page_size == page || last->page == page + page_size);
+  if (open_count == COUNT(open_pages) || runs_on) return false;
+  bool opened = !block                       ? pages_map(page, page_size)
+                : is_held_freed(block, page) ? pages_unprotect(block->guard, page, page_size)
+                                             : pages_open(block->guard, page, page_size);
+  if (opened) open_pages[open_count++] = (OpenPage){page, block};
+  return opened;
+}
+
+bool verdict_resume(Thread *owner, char *address) {
+  if (options.on_error == ON_ERROR_STOP || (uintptr_t)address < 64 * KIB) return false;
+  lock(&open_lock);
+  bool opened = open_page(page_start(address));
+  unlock(&open_lock);
+  if (opened) mark_pending(owner ? owner : thread_current());
+  return opened;
+}
+
+static void close_pages(void) {
+  if (!open_count) return;
+  lock(&open_lock);
+  arena_pause(); /* Keeps the blocks from changing state meanwhile. */
+  while (open_count) {
+    OpenPage open = open_pages[--open_count];
+    if (!open.block)
+      munmap(open.page, page_size);
+    else if (is_held_freed(open.block, open.page))
+      pages_protect(open.block->guard, open.page, page_size);
+    else if (!span_holds(open.block->body, open.page) || open.block->status == BLOCK_QUARANTINED)
+      pages_close(open.block->guard, open.page, page_size);
+  }
+  arena_resume();
+  unlock(&open_lock);
+}
+
+PyObject *verdict_settle(Thread *thread) {
+  thread->pending = false;
+  close_pages();
+  if (options.on_error != ON_ERROR_ASK) return NULL;
+  thread->muted++;
+  PyObject *exception = callback("on_recorded", "()");
+  thread->muted--;
+  if (exception == Py_None) Py_CLEAR(exception);
+  return exception;
+}
+
+void verdict_settle_soon(Thread *thread) {
+  Gil gil;
+  if (!callback_enter(thread, &gil)) return close_pages();
+  PyObject *exception = verdict_settle(thread);
+  if (exception) callback_raise_soon(exception);
+  callback_leave(thread, gil);
+}

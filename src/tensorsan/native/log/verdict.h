@@ -1,0 +1,27 @@
+/* What happens to the program once something has been recorded. */
+#pragma once
+
+#include "context/threads.h"
+
+/* Each follows an event. An error ends the process here under ON_ERROR_STOP. */
+void verdict_error(void);
+void verdict_warning(void);
+/* Ends the process in any mode. `owner` is the Python thread that the caller works for, if it is another. */
+_Noreturn void verdict_stop(Thread *owner);
+bool verdict_is_stopping(void);
+/* If set, it runs with the GIL just before the process ends. */
+extern void (*verdict_before_exit)(void);
+/* A command that prints the log when the process cannot go on and no `tensorsan run` is above it. Given descriptors for
+ * its standard streams, it replaces this process, and is not for forked children. Otherwise they are -1, or this,
+ * to run it at a stop or at exit only if the run that was to print the findings has ended. */
+#define REPORTER_IF_UNREAD (-2)
+void verdict_set_reporter(char **command, const int streams[3]);
+
+/* Makes a faulting page accessible until the running call ends. False if going on would not be safe. */
+bool verdict_resume(Thread *owner, char *address);
+
+/* At the end of a call: closes those pages and lets Python react. Returns an exception to raise, or NULL.
+ * Needs the GIL, and is only worth calling if `thread->pending`. */
+PyObject *verdict_settle(Thread *thread);
+/* The same from any state, where an exception cannot be returned. */
+void verdict_settle_soon(Thread *thread);

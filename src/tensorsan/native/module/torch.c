@@ -1,0 +1,90 @@
+/* Taking hold of torch and NumPy. */
+#include <Python.h>
+
+#include "call/device.h"
+#include "detect/borrowed.h"
+#include "detect/mutation/step.h"
+#include "intercept/allocators.h"
+#include "intercept/autograd.h"
+#include "intercept/frees.h"
+#include "intercept/observer.h"
+#include "module/bindings.h"
+#include "pipeline/device_calls.h"
+
+FUNCTION(take_torch_allocator) {
+  frees_watch_extensions();
+  return PyBool_FromLong(allocators_take_torch());
+}
+
+FUNCTION(take_numpy_allocator) {
+  PyObject *table;
+  PARSE("O!", &PyCapsule_Type, &table);
+  return PyBool_FromLong(allocators_take_numpy(table));
+}
+
+FUNCTION(set_torch_layout) {
+  PyObject *type, *fields, *dtypes, *value;
+  PARSE("O!O!O!", &PyType_Type, &type, &PyDict_Type, &fields, &PyList_Type, &dtypes);
+#define READ(name) \
+  if ((value = PyDict_GetItemString(fields, #name))) torch_layout.name = PyLong_AsUnsignedLongLong(value);
+  TORCH_LAYOUT(READ)
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(dtypes); i++) {
+    const char *name;
+    unsigned index, itemsize;
+    if (!PyArg_ParseTuple(PyList_GET_ITEM(dtypes, i), "IsI", &index, &name, &itemsize)) return NULL;
+    if (index < COUNT(torch_layout.dtypes)) torch_layout.dtypes[index] = dtype_named(name, itemsize);
+  }
+  if (PyErr_Occurred()) return NULL;
+  if (!tensors_bind()) return PyErr_Format(PyExc_LookupError, "the dispatcher's state");
+  torch_layout.tensor_type = Py_NewRef(type);
+  Py_RETURN_NONE;
+}
+
+FUNCTION(observe) {
+  int mode;
+  PARSE("i", &mode);
+  return PyBool_FromLong(observer_set_mode((ObserverMode)mode));
+}
+
+FUNCTION(watch_saved_tensors) { return PyBool_FromLong(autograd_watch()); }
+
+FUNCTION(hash_step_writes) { return PyLong_FromUnsignedLongLong(step_hash_writes()); }
+
+FUNCTION(note_lender) {
+  Address storage;
+  PyObject *owner;
+  PARSE("KO", &storage, &owner);
+  /* A memoryview keeps its memory in place. Once it is released, it cannot tell whether the memory is still there. */
+  bool is_followed = owner != Py_None && !PyMemoryView_Check(owner);
+  borrowed_note_lender((void *)storage, is_followed ? owner : NULL, site_current());
+  Py_RETURN_NONE;
+}
+
+FUNCTION(add_generated_path) {
+  const char *path;
+  PARSE("y", &path);
+  sites_add_generated(path);
+  Py_RETURN_NONE;
+}
+
+FUNCTION(sites_are_full) { return PyBool_FromLong(sites_are_full()); }
+
+FUNCTION(device_core) { return device_core_capsule(); }
+
+FUNCTION(attach_device) {
+  PyObject *capsule;
+  Address required, allowed, offset;
+  PARSE("OKKK", &capsule, &required, &allowed, &offset);
+  backend = PyCapsule_GetPointer(capsule, "tensorsan.DeviceBackend");
+  if (!backend) return NULL;
+  torch_layout.tensor_device = offset;
+  torch_layout.device_keys_allowed = allowed;
+  torch_layout.device_keys_required = required;
+  Py_RETURN_NONE;
+}
+
+PyMethodDef torch_functions[] = {
+    ENTRY(take_torch_allocator), ENTRY(take_numpy_allocator), ENTRY(set_torch_layout), ENTRY(observe),
+    ENTRY(watch_saved_tensors),  ENTRY(hash_step_writes),     ENTRY(note_lender),      ENTRY(add_generated_path),
+    ENTRY(sites_are_full),       ENTRY(device_core),          ENTRY(attach_device),    {0},
+};

@@ -1,0 +1,44 @@
+/* What Python tells the code that follows bad values. */
+#include <Python.h>
+
+#include "detect/uninitialized/foreign_flow.h"
+#include "detect/uninitialized/harm.h"
+#include "intercept/numpy_flow.h"
+#include "module/bindings.h"
+
+FUNCTION(know_file) {
+  int role;
+  PyObject *path;
+  PARSE("iO&", &role, PyUnicode_FSConverter, &path);
+  if (role >= 0 && role < FILE_ROLES) harm_know_file((FileRole)role, PyBytes_AS_STRING(path));
+  Py_DECREF(path);
+  Py_RETURN_NONE;
+}
+
+FUNCTION(know_numpy) {
+  PyObject *errstate;
+  PyTypeObject *float32;
+  PARSE("OO!", &errstate, &PyType_Type, &float32);
+  numpy_flow_know(errstate, float32);
+  Py_RETURN_NONE;
+}
+
+FUNCTION(expect_dependence) {
+  Address source, target;
+  int index;
+  PyObject *flags;
+  PARSE("KKiO", &source, &target, &index, &flags);
+  if (PyBytes_Check(flags))
+    foreign_flow_expect_elements(thread_current(), (char *)source, (char *)target, index, PyBytes_AS_STRING(flags),
+                                 (size_t)PyBytes_GET_SIZE(flags));
+  else
+    foreign_flow_expect_number(thread_current(), (char *)source);
+  Py_RETURN_NONE;
+}
+
+FUNCTION(assume_harm) {
+  harm_assume();
+  Py_RETURN_NONE;
+}
+
+PyMethodDef flow_functions[] = {ENTRY(assume_harm), ENTRY(know_file), ENTRY(know_numpy), ENTRY(expect_dependence), {0}};

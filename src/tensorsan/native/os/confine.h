@@ -1,0 +1,27 @@
+/* Cuts a forked copy of the process off from everything outside it. Takes no lock and calls no malloc, because the copy
+ * may come from a signal handler, or while another thread was in the allocator. */
+#pragma once
+
+#include "base/view.h"
+
+/* The exit codes of a copy whose call cannot be repeated. */
+#define SANDBOX_UNAVAILABLE 77 /* The system does not allow confinement. */
+#define SANDBOX_STUCK 78       /* It waits for something that a copy lacks. */
+#define SANDBOX_REFUSED 79     /* It reached outside. */
+
+/* Afterwards `output` is the only descriptor that leads anywhere. Writes to the others vanish, and reads are refused.
+ */
+bool confine_descriptors(int output);
+/* Shared memory becomes read-only, except that the `keep` spans become private copies. */
+bool confine_memory(const Span *keep, size_t keep_count);
+/* Comes after the other two. A system call that could be noticed outside ends the process with SANDBOX_REFUSED. */
+bool confine_system_calls(void);
+/* For a copy that will never have a second thread: waiting for a lock ends it. */
+bool confine_waits(void);
+
+/* While this is on, such a system call fails with EPERM instead. */
+void confine_tolerate(bool tolerates);
+/* Whether the address is in memory that was shared. */
+bool confine_was_shared(const char *address);
+/* A system call of our own, which the filter lets pass. */
+long confine_bypass(long number, long a, long b, long c, long d);

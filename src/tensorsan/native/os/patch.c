@@ -1,0 +1,345 @@
+#include "os/patch.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/pages.h"
+
+#if defined(__x86_64__)
+#define IS_IMPORT(type) ((type) == R_X86_64_JUMP_SLOT || (type) == R_X86_64_GLOB_DAT)
+#elif defined(__aarch64__)
+#define IS_IMPORT(type) ((type) == R_AARCH64_JUMP_SLOT || (type) == R_AARCH64_GLOB_DAT)
+#else
+#error "tensorsan's core needs x86-64 or aarch64"
+#endif
+
+typedef struct {
+  char *path;
+  uintptr_t base;
+  const ElfW(Dyn) * dynamic;
+  uint64_t layout; /* Tells it from another file that is loaded under the same name, in the same place. */
+  size_t imports_done;
+  /* One word that we changed. If it has changed back, the library was unloaded and loaded again. */
+  void **first_offset, *witness_value;
+  bool is_loaded, is_visited;
+} Library;
+
+static Import **imports;
+static size_t import_count;
+static Library *libraries;
+static size_t library_count;
+static unsigned long long loads_seen, unloads_seen;
+static bool has_news;
+
+static Visitor visit;
+static const Import *visitors_imports, *visitors_end;
+
+/* The holder waits for the loader's lock, so only `patch_imports` waits for this one. */
+static Lock busy;
+static bool try_lock(void) { return !atomic_exchange_explicit(&busy, true, memory_order_acquire); }
+static void release(void) { unlock(&busy); }
+
+typedef struct {
+  uintptr_t address;
+  int protection; /* -1 outside every library. */
+} Lookup;
+
+static int find_protection(struct dl_phdr_info *info, size_t size, void *context) {
+  (void)size;
+  Lookup *lookup = context;
+  bool sealed = false;
+  for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++) {
+    uintptr_t start = info->dlpi_addr + segment->p_vaddr, end = start + segment->p_memsz;
+    if (lookup->address < start || lookup->address >= end) continue;
+    /* The loader seals whole pages only. */
+    if (segment->p_type == PT_GNU_RELRO) sealed = lookup->address < (end & ~(page_size - 1));
+    if (segment->p_type == PT_LOAD)
+      lookup->protection =
+          PROT_READ | (segment->p_flags & PF_W ? PROT_WRITE : 0) | (segment->p_flags & PF_X ? PROT_EXEC : 0);
+  }
+  if (sealed) lookup->protection &= ~PROT_WRITE;
+  return lookup->protection != -1;
+}
+
+bool patch_word(void **word, void *value) {
+  Lookup lookup = {(uintptr_t)word, -1};
+  dl_iterate_phdr(find_protection, &lookup);
+  bool sealed = !(lookup.protection & PROT_WRITE);
+  if (sealed && mprotect(page_start(word), page_size, lookup.protection | PROT_WRITE)) return false;
+  __atomic_store_n(word, value, __ATOMIC_RELEASE);
+  if (sealed) mprotect(page_start(word), page_size, lookup.protection);
+  return true;
+}
+
+static bool matches(const char *pattern, const char *name) {
+  while (*pattern && *pattern == *name) {
+    pattern++;
+    name++;
+  }
+  return *pattern == '*' || *pattern == *name;
+}
+
+static struct link_map *library_holding(const void *address, const ElfW(Sym) * *symbol) {
+  Dl_info info;
+  struct link_map *library = NULL;
+  if (symbol && !dladdr1(address, &info, (void **)symbol, RTLD_DL_SYMENT)) return NULL;
+  return dladdr1(address, &info, (void **)&library, RTLD_DL_LINKMAP) ? library : NULL;
+}
+
+const char *patch_library_of(const void *address) {
+  struct link_map *library = library_holding(address, NULL);
+  return library ? library->l_name : NULL;
+}
+
+static int find_program(struct dl_phdr_info *info, size_t size, void *context) {
+  (void)size;
+  uintptr_t *address = context;
+  for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++)
+    if (segment->p_type == PT_LOAD && *address - info->dlpi_addr - segment->p_vaddr < segment->p_memsz) return 1;
+  return -1;
+}
+
+void *patch_definition(void *address, const char *name) {
+  uintptr_t number = (uintptr_t)address;
+  if (dl_iterate_phdr(find_program, &number) < 0) return address; /* dladdr is slow in a large library. */
+  const ElfW(Sym) *symbol = NULL;
+  struct link_map *library = library_holding(address, &symbol);
+  if (!library || !symbol || symbol->st_shndx != SHN_UNDEF) return address;
+  /* What the program imports comes from the libraries that it started with, which are listed in search order. */
+  while ((library = library->l_next)) {
+    void *found = *library->l_name ? patch_symbol(library->l_name, name) : NULL;
+    if (found && library_holding(found, NULL) == library) return found;
+  }
+  return NULL;
+}
+
+typedef struct {
+  const struct link_map *map;
+  const ElfW(Sym) * symbols;
+  const char *names;
+  struct {
+    const ElfW(Rela) * first, *end;
+  } tables[2]; /* For data and for calls. */
+} Relocations;
+
+static Relocations relocations_of(const struct link_map *map) {
+  uintptr_t value[DT_NUM] = {0}, relative = 0;
+  for (const ElfW(Dyn) *entry = map->l_ld; entry->d_tag; entry++) {
+    if (entry->d_tag < DT_NUM) value[entry->d_tag] = entry->d_un.d_val;
+    if (entry->d_tag == DT_RELACOUNT) relative = entry->d_un.d_val;
+  }
+  uintptr_t shift = value[DT_STRTAB] < map->l_addr ? map->l_addr : 0; /* glibc has added the base; musl has not. */
+  const ElfW(Rela) *data = (const ElfW(Rela) *)(value[DT_RELA] + shift),
+                   *calls = (const ElfW(Rela) *)(value[DT_JMPREL] + shift);
+  return (Relocations){
+      map,
+      (const ElfW(Sym) *)(value[DT_SYMTAB] + shift),
+      (const char *)(value[DT_STRTAB] + shift),
+      {{data + relative, data + value[DT_RELASZ] / sizeof *data}, {calls, calls + value[DT_PLTRELSZ] / sizeof *calls}}};
+}
+
+/* Steps to the next import, and returns its word, or NULL after the last. */
+static void **next_import(Relocations *rest, const char **name) {
+  for (size_t i = 0; i < COUNT(rest->tables); i++) {
+    while (rest->tables[i].first < rest->tables[i].end) {
+      const ElfW(Rela) *relocation = rest->tables[i].first++;
+      if (!IS_IMPORT(ELF64_R_TYPE(relocation->r_info))) continue;
+      *name = rest->names + rest->symbols[ELF64_R_SYM(relocation->r_info)].st_name;
+      return (void **)(rest->map->l_addr + relocation->r_offset);
+    }
+  }
+  return NULL;
+}
+
+/* Until its first call, an import that is bound lazily points into its own library. */
+static bool is_unbound(const struct link_map *map, void *bound) { return library_holding(bound, NULL) == map; }
+
+void *patch_binding(const char *library, const char *symbol) {
+  void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD), *bound = NULL;
+  struct link_map *map;
+  if (handle && !dlinfo(handle, RTLD_DI_LINKMAP, &map)) {
+    Relocations rest = relocations_of(map);
+    const char *name;
+    for (void **word; !bound && (word = next_import(&rest, &name));)
+      if (!strcmp(name, symbol) && !is_unbound(map, *word)) bound = *word;
+  }
+  if (handle) dlclose(handle);
+  dlerror();
+  return bound;
+}
+
+typedef struct {
+  void *handle;
+  struct link_map *map;
+  Import **wanted;
+  size_t wanted_count;
+  const char *undecided;
+} Job;
+
+/* A library that could be bound to another definition, such as an allocator of its own, is left alone. */
+static bool is_bound_to_original(Import *import, Job *job, const char *name, void *bound) {
+  void *global = patch_definition(dlsym(RTLD_DEFAULT, name), name),
+       *local = patch_definition(dlsym(job->handle, name), name);
+  if (!*import->original) *import->original = global ? global : local;
+  void *original = patch_definition(*import->original, name);
+  if (!original) return false;
+  /* The word itself may still point at the lazy resolver. */
+  if (patch_definition(bound, name) == original || ((!global || global == original) && (!local || local == original)))
+    return true;
+  bool is_visitors = import >= visitors_imports && import < visitors_end;
+  if (is_visitors && (global == original || local == original) && is_unbound(job->map, bound)) job->undecided = name;
+  return false;
+}
+
+static void patch_words(Library *library, Job *job) {
+  Relocations rest = relocations_of(job->map);
+  const char *name;
+  for (void **word; (word = next_import(&rest, &name));) {
+    for (size_t i = 0; i < job->wanted_count; i++) {
+      Import *import = job->wanted[i];
+      if (!matches(import->symbol, name) || (import->original && !is_bound_to_original(import, job, name, *word)))
+        continue;
+      if (!patch_word(word, import->replacement)) continue;
+      import->patched++;
+      library->first_offset = word;
+      library->witness_value = import->replacement;
+    }
+  }
+}
+
+static void patch_library(Library *library) {
+  if (library->imports_done == import_count) return;
+  Import *wanted[import_count];
+  Job job = {.wanted = wanted};
+  for (; library->imports_done < import_count; library->imports_done++) {
+    Import *import = imports[library->imports_done];
+    if (!import->wanted || import->wanted(library->path)) job.wanted[job.wanted_count++] = import;
+  }
+  bool visits = visit && !library->is_visited;
+  if (!job.wanted_count && !visits) return;
+  /* Opening it again waits for a thread that is still loading it, and keeps it from being unloaded. */
+  if (!(job.handle = dlopen(*library->path ? library->path : NULL, RTLD_LAZY | RTLD_NOLOAD))) return;
+  if (!dlinfo(job.handle, RTLD_DI_LINKMAP, &job.map) && job.map->l_ld == library->dynamic) {
+    if (job.wanted_count) patch_words(library, &job);
+    if (visits) {
+      library->is_visited = true;
+      visit(library->path, job.undecided);
+    }
+  }
+  dlclose(job.handle);
+}
+
+typedef struct {
+  bool has_begun, has_unloads, has_new;
+} Survey;
+
+static int note_library(struct dl_phdr_info *info, size_t size, void *context) {
+  (void)size;
+  Survey *survey = context;
+  if (!survey->has_begun) {
+    if (info->dlpi_adds == loads_seen && info->dlpi_subs == unloads_seen) return 1;
+    *survey = (Survey){.has_begun = true, .has_unloads = info->dlpi_subs != unloads_seen};
+    loads_seen = info->dlpi_adds;
+    unloads_seen = info->dlpi_subs;
+    for (size_t i = 0; i < library_count; i++) libraries[i].is_loaded = false;
+  }
+  const ElfW(Dyn) *dynamic = NULL;
+  uint64_t layout = info->dlpi_addr;
+  for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++) {
+    if (segment->p_type == PT_DYNAMIC) dynamic = (const ElfW(Dyn) *)(info->dlpi_addr + segment->p_vaddr);
+    layout = mix(mix(layout, segment->p_vaddr), segment->p_memsz);
+  }
+  if (!dynamic || dynamic == _DYNAMIC) return 0;
+  for (Library *known = libraries; known < libraries + library_count; known++) {
+    if (known->layout != layout || strcmp(known->path, info->dlpi_name)) continue;
+    known->is_loaded = !(survey->has_unloads && known->first_offset && *known->first_offset != known->witness_value);
+    if (known->is_loaded) return 0;
+  }
+  Library *grown = realloc(libraries, (library_count + 1) * sizeof *libraries);
+  if (grown) libraries = grown;
+  char *path = grown ? strdup(info->dlpi_name) : NULL;
+  if (path) libraries[library_count++] = (Library){path, info->dlpi_addr, dynamic, layout, .is_loaded = true};
+  survey->has_new = true;
+  return 0;
+}
+
+static void patch_libraries(void) {
+  for (size_t i = 0; i < library_count; i++) patch_library(&libraries[i]);
+  dlerror(); /* Leave no error of ours for the program to find. */
+}
+
+static void refresh(void) {
+  Survey survey = {0};
+  dl_iterate_phdr(note_library, &survey);
+  if (!survey.has_begun) return;
+  size_t kept = 0;
+  for (size_t i = 0; i < library_count; i++) {
+    if (libraries[i].is_loaded)
+      libraries[kept++] = libraries[i];
+    else
+      free(libraries[i].path);
+  }
+  library_count = kept;
+  if (survey.has_new) {
+    has_news = true;
+    patch_libraries();
+  }
+}
+
+bool patch_refresh(void) {
+  if (!try_lock()) return false;
+  refresh();
+  bool any = has_news;
+  has_news = false;
+  release();
+  return any;
+}
+
+static int has_unloads(struct dl_phdr_info *info, size_t size, void *context) {
+  (void)size;
+  (void)context;
+  return info->dlpi_subs != unloads_seen ? 1 : -1;
+}
+
+/* An old handle may be used by a library's constructor, while other new libraries are still waiting for theirs. */
+void patch_follow(void *handle) {
+  struct link_map *map;
+  if (dlinfo(handle, RTLD_DI_LINKMAP, &map) || !try_lock()) return;
+  int saved_errno = errno;
+  size_t known = 0;
+  while (known < library_count && libraries[known].dynamic != map->l_ld) known++;
+  if (known == library_count || dl_iterate_phdr(has_unloads, NULL) > 0) refresh();
+  errno = saved_errno;
+  release();
+}
+
+void patch_imports_and_visit(Import *added, size_t count, Visitor visitor) {
+  if (!import_count) pthread_atfork(NULL, NULL, release);
+  lock(&busy);
+  Import **grown = count ? realloc(imports, (import_count + count) * sizeof *imports) : NULL;
+  if (grown) imports = grown;
+  for (size_t i = 0; grown && i < count; i++) imports[import_count++] = &added[i];
+  if (visitor) {
+    visit = visitor;
+    visitors_imports = added;
+    visitors_end = added + count;
+  }
+  refresh();
+  patch_libraries();
+  has_news = false;
+  release();
+}
+
+void patch_imports(Import *added, size_t count) { patch_imports_and_visit(added, count, NULL); }
+
+void *patch_symbol(const char *library, const char *symbol) {
+  void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+  void *address = handle ? dlsym(handle, symbol) : NULL;
+  if (handle) dlclose(handle);
+  dlerror();
+  return address;
+}

@@ -1,0 +1,157 @@
+/* What a device back end may call in the core. */
+#include <Python.h>
+
+#include "base/json.h"
+#include "base/pattern.h"
+#include "base/process.h"
+#include "call/device_api.h"
+#include "context/forward.h"
+#include "detect/detector.h"
+#include "detect/mutation/saved.h"
+#include "detect/uninitialized/fill.h"
+#include "log/events.h"
+#include "log/verdict.h"
+#include "os/patch.h"
+#include "pipeline/device_calls.h"
+
+static bool is_exact(void) { return options.exact; }
+static bool is_light(void) { return options.light; }
+
+static bool sandboxed(void) { return is_sandboxed; }
+static bool asleep(void) { return is_asleep; }
+static bool stops_at_error(void) { return options.on_error == ON_ERROR_STOP; }
+
+static Import patches[640];
+static size_t patch_count, patches_applied;
+
+static void add_patch(const char *symbol, void *replacement, void **original, bool (*wanted)(const char *)) {
+  if (patch_count < COUNT(patches))
+    patches[patch_count++] = (Import){symbol, replacement, original, wanted, 0};
+  else
+    unchecked("some calls into the device's libraries", "there are too many functions to intercept");
+}
+
+static void apply_patches(Visitor visitor) {
+  patch_imports_and_visit(patches + patches_applied, patch_count - patches_applied, visitor);
+  patches_applied = patch_count;
+}
+
+static bool patch(const char *symbol, void *replacement, void **original, bool (*wanted)(const char *)) {
+  size_t index = patch_count;
+  add_patch(symbol, replacement, original, wanted);
+  apply_patches(NULL);
+  return index < patch_count && patches[index].patched;
+}
+
+static void *python_thread(void) { return frame_current() ? thread_current() : NULL; }
+static bool others_busy(void *thread) { return threads_busy(thread ? thread : thread_if_known()); }
+
+static Call *outermost_call(void) {
+  Thread *thread = thread_if_known();
+  return thread ? call_outermost(thread, frame_current()) : NULL;
+}
+
+static const Site *current_site(const char **name) {
+  Call *call = outermost_call();
+  *name = call ? call->name : NULL;
+  return call ? call_site(call) : site_current();
+}
+
+static bool in_foreign_call(void) { return outermost_call() && outermost_call()->kind == CALL_FOREIGN; }
+
+static bool in_call(void) { return thread_if_known() && thread_if_known()->depth; }
+
+/* torch/_native/registry.py gives each such implementation an operator in this namespace. */
+static bool in_torch_kernel(void) {
+  const Thread *thread = thread_if_known();
+  for (int depth = 0; thread && depth < thread->depth; depth++)
+    if (thread->stack[depth].op && starts_with(thread->stack[depth].name, "_native::")) return true;
+  return false;
+}
+
+static bool begin_event(void *thread, const char *type, const Site *culprit) {
+  /* On a GPU, backward has threads of its own. They run no line of the program, so the forward line stands in. */
+  const Call *node = !thread && thread_if_known() ? call_enclosing(thread_if_known(), CALL_NODE) : NULL;
+  if (node && !culprit) culprit = forward_site(node->sequence);
+  if (!event_begin_for(thread ? thread : thread_if_known(), type, 0, culprit)) return false;
+  json_flag("worker", thread && thread != thread_if_known());
+  return true;
+}
+
+static void verdict(void *thread, bool is_error) {
+  Thread *owner = thread != thread_if_known() ? thread : NULL;
+  if (is_error && options.on_error == ON_ERROR_STOP) verdict_stop(owner);
+  if (owner && options.on_error == ON_ERROR_ASK) owner->pending = true;
+  if (!owner) verdict_warning();
+}
+
+static bool is_exposed_on_host(const void *address) {
+  const Block *block = arena_find(address);
+  return block && block->allocation.escape;
+}
+
+static void event_host_block(const char *key, const void *address) { event_block(key, arena_find_live(address)); }
+
+static void mark_unwritten_on_host(const View *view, uint32_t pattern, const Site *origin) {
+  Block *block = arena_find_live(view->base);
+  if (!block || !view_is_solid(view) || (uintptr_t)view->data % 4) return;
+  Span span = view_span(view);
+  size_t unit = view->dtype->itemsize >= 8 ? 8 : 4;
+  uint64_t wide = pattern * 0x100000001u;
+  bool any = false;
+  for (char *at = span.start; at + unit <= span.end; at += unit)
+    if (!memcmp(at, &wide, unit) && (view->dtype->float_size || unit == 8)) {
+      pattern_fill((Span){at, at + unit}, view->dtype);
+      any = true;
+    }
+  if (any) uninit_mark(block, view->dtype, origin);
+}
+
+static void note_freed(const void *address) { DETECT(on_device_free, address); }
+
+static const DeviceCore core = {
+    .exact = is_exact,
+    .light = is_light,
+    .asleep = asleep,
+    .sandboxed = sandboxed,
+    .stops_at_error = stops_at_error,
+    .symbol = patch_symbol,
+    .patch = patch,
+    .add_patch = add_patch,
+    .apply_patches = apply_patches,
+    .patch_follow = patch_follow,
+    .patch_word = patch_word,
+    .patch_binding = patch_binding,
+    .python_thread = python_thread,
+    .others_busy = others_busy,
+    .current_site = current_site,
+    .in_foreign_call = in_foreign_call,
+    .in_call = in_call,
+    .in_torch_kernel = in_torch_kernel,
+    .event_begin = begin_event,
+    .event_end = event_end,
+    .verdict = verdict,
+    .unchecked = unchecked,
+    .event_site = event_site,
+    .event_view = event_view,
+    .event_code = event_code,
+    .json_open = json_open,
+    .json_close = json_close,
+    .json_text = json_text,
+    .json_number = json_number,
+    .json_numbers = json_numbers,
+    .is_exposed_on_host = is_exposed_on_host,
+    .event_host_block = event_host_block,
+    .mark_unwritten_on_host = mark_unwritten_on_host,
+    .view_numel = view_numel,
+    .view_span = view_span,
+    .view_is_contiguous = view_is_contiguous,
+    .view_is_solid = view_is_solid,
+    .view_equal = view_equal,
+    .view_layout_hash = view_layout_hash,
+    .freed = note_freed,
+    .saved_take_baselines = saved_take_baselines,
+    .saved_recheck = saved_recheck,
+};
+
+PyObject *device_core_capsule(void) { return PyCapsule_New((void *)&core, "tensorsan.DeviceCore", NULL); }
