@@ -8,27 +8,27 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "arena.h"
+#include "base/pages.h"
+#include "memory/arena.h"
 #include "model.h"
 
 #define LIVE 120
 #define STEPS 4000
 #define THREADS 3
 
-Settings settings;
 
 typedef struct {
   char *data;
   size_t size;
   Block *block; /* NULL while it is packed and has none. */
-} Allocation;
+} Held;
 
 typedef struct {
   size_t hole_slots, page_size;
   bool markers;
 } Setup;
 
-static const Birth birth = {.made_by = "the model", .from_numpy = true};
+static const Birth birth = {.made.call = "the model", .from_numpy = true};
 
 /* Asks the kernel, past the sanitizer's own checks of the buffer. */
 static bool is_readable(const char *address, const int ends[2]) {
@@ -49,18 +49,18 @@ static bool is_filled(const char *data, size_t size, char fill) {
 
 static Block *allocate(size_t size) { return arena_allocate((Request){.size = size, .alignment = 64}); }
 
-static Allocation make(uint64_t *seed, char fill) {
+static Held make(uint64_t *seed, char fill) {
   Request request = {.size = 1 + below(seed, (size_t)1 << below(seed, 19)), .alignment = 1u << below(seed, 7)};
   request.offset = request.alignment > 16 && below(seed, 2) ? 16 : 0;
-  Allocation made = {.size = request.size};
+  Held made = {.size = request.size};
   if (arena_is_small(request.size) && below(seed, 2)) {
     made.data = arena_pack(request, &birth);
     EXPECT(made.data && arena_holds(made.data) && !arena_find(made.data));
   } else {
     Block *block = made.block = arena_allocate(request);
-    EXPECT(block && block->size == request.size && !block->allocation.escape);
+    EXPECT(block && block->size == request.size && !block->allocation.escaped.call);
     made.data = block->data;
-    block->allocation.escape = "the last owner";
+    block->allocation.escaped.call = "the last owner";
     if (below(seed, 4) == 0) {
       arena_zero(block);
       EXPECT(is_filled(made.data, made.size, 0));
@@ -71,11 +71,11 @@ static Allocation make(uint64_t *seed, char fill) {
   return made;
 }
 
-static Block *examine(uint64_t *seed, Allocation made, char fill, const int ends[2]) {
+static Block *examine(uint64_t *seed, Held made, char fill, const int ends[2]) {
   EXPECT(is_filled(made.data, made.size, fill));
   Block *block = made.block ? made.block : arena_adopt(made.data + below(seed, made.size));
   EXPECT(block && block->data == made.data && block->size == made.size);
-  EXPECT(made.block || (block->allocation.made.call == birth.made_by && block->reach.from_numpy && !block->allocation.escape));
+  EXPECT(made.block || (block->allocation.made.call == birth.made.call && block->reach.from_numpy && !block->allocation.escaped.call));
   EXPECT(arena_find_live(block->data + below(seed, block->size)) == block);
   EXPECT((size_t)(block->data - block->body.start) < page_size + 64);
   EXPECT(made.block || (block->data - block->body.start >= 32 && block->body.end - block_span(block).end >= 32));
@@ -90,19 +90,19 @@ static Block *examine(uint64_t *seed, Allocation made, char fill, const int ends
     EXPECT(damage.start == hit && damage.end == hit + 1);
   }
   EXPECT(!arena_take_damage(block, REDZONE_ALL).start);
-  block->allocation.escape = "the last owner";
+  block->allocation.escaped.call = "the last owner";
   return block;
 }
 
 static void *work(void *argument) {
   uint64_t seed = (uintptr_t)argument;
-  Allocation live[LIVE] = {0};
+  Held live[LIVE] = {0};
   int ends[2];
   EXPECT(!pipe(ends));
   for (int step = 0; step < STEPS; step++) {
     size_t i = below(&seed, LIVE);
     if (live[i].data) arena_free(examine(&seed, live[i], (char)(i + 1), ends), below(&seed, 3) == 0);
-    live[i] = live[i].data ? (Allocation){0} : make(&seed, (char)(i + 1));
+    live[i] = live[i].data ? (Held){0} : make(&seed, (char)(i + 1));
   }
   return NULL;
 }

@@ -11,5 +11,5 @@ HERE = Path(__file__).parent
 def test_a_forked_child_does_not_wait_for_the_lock(tmp_path):
     flags = ["-O1", "-D_GNU_SOURCE", "-pthread", "-ffunction-sections", "-Wl,--gc-sections", PYTHON_HEADERS]
     native = HERE.parents[1] / "src/tensorsan/native"
-    subprocess.run(["cc", *flags, f"-I{native}", HERE / "stand_in_fork.c", "-o", tmp_path / "fork"], check=True)
+    subprocess.run(["cc", *flags, f"-I{native}", HERE / "stand_in_fork.c", native / "base/process.c", native / "detect/detector.c", "-o", tmp_path / "fork"], check=True)
     assert subprocess.run([tmp_path / "fork"]).returncode == 0

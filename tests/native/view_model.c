@@ -1,7 +1,7 @@
 /* Random views against a map of their bytes that is made element by element. */
 #include "baseline.c"
 #include "model.h"
-#include "pattern.h"
+#include "base/pattern.h"
 
 #define BYTES 8192
 
