@@ -2,6 +2,7 @@
 
 import os
 import platform
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,13 +20,15 @@ HAS_CORE = (
     and platform.libc_ver()[0] == "glibc"
 )
 
+HEADERS = [*sorted(map(str, NATIVE.rglob("*.h"))), "src/tensorsan/events.py", "src/tensorsan/kinds.py"]
+
 # Reaches the Python processes below `tensorsan run` that were started with a PYTHONPATH of their own.
 START_HOOK = 'import os; "TENSORSAN_RUN" in os.environ and __import__("tensorsan.boot").boot.boot()\n'
 
 core = Extension(
     "tensorsan.watch._core",
     sources=sorted(str(path) for path in NATIVE.rglob("*.c")),
-    depends=sorted(str(path) for path in NATIVE.rglob("*.h")),
+    depends=HEADERS,
     define_macros=[("_GNU_SOURCE", "1")],
     include_dirs=[str(NATIVE)],
     libraries=["dl", "pthread"],
@@ -45,7 +48,7 @@ core = Extension(
 cuda = Extension(
     "tensorsan.watch.cuda._backend",
     sources=sorted(str(path) for path in NATIVE.rglob("*.cpp")),
-    depends=sorted(str(path) for path in NATIVE.rglob("*.h")),
+    depends=HEADERS,
     include_dirs=[str(NATIVE)],
     libraries=["dl", "pthread"],
     extra_compile_args=[
@@ -69,9 +72,12 @@ class BuildWithStartHook(build_py):
 
 
 class BuildInParallel(build_ext):
-    """setuptools compiles an extension's files one after another."""
+    """Makes the header of the event schema first. setuptools would compile one file after another."""
 
     def build_extensions(self) -> None:
+        generated = Path(self.build_temp, "generated")
+        subprocess.run([sys.executable, "-B", "scripts/schema_header.py", generated], check=True)
+        self.compiler.add_include_dir(str(generated))
         compile_files = self.compiler.compile
 
         def compile_each(sources: list[str], **options: object) -> list[str]:

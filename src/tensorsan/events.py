@@ -8,33 +8,38 @@ str, an enum, `View`, another record, `X | None`, `list[X]`, and the two that tr
 
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import ClassVar, TypeVar
+from typing import Annotated, ClassVar, TypeVar
 
-from tensorsan.geometry import View, dense_strides
+from tensorsan.geometry import Address, View, dense_strides
 from tensorsan.kinds import KINDS, Severity
 
-Address = int
 # Events of one type at one line are repeats. What must tell two events apart is therefore appended to the type, as in
 # "operands:lost-write:note": a kind as it is, and a flag by its name.
-KindSuffix = str
-Suffix = bool
+KindSuffix = Annotated[str, "suffix"]
+Suffix = Annotated[bool, "suffix"]
 
 _Class = TypeVar("_Class", bound=type)
 
 
+NATIVE: list[type] = []
+
+
 def native(cls: _Class) -> _Class:
-    """Marks a class that the native code writes."""
+    """Marks a class that the native code uses. scripts/schema_header.py gives it a C struct or enum."""
+    NATIVE.append(cls)
     return cls
 
 
+@native
 class CallKind(Enum):
-    OPERATOR = "operator"
-    FOREIGN = "foreign"
-    QUIET = "quiet"  # One of torch's or NumPy's functions that is hooked only to see an address.
+    OPERATOR = "operator"  # One of torch's own.
+    FOREIGN = "foreign"  # Someone else's native code, through the dispatcher or around it.
+    QUIET = "quiet"  # Native code that is only named in reports.
     NODE = "node"  # A step of backward.
 
 
-class Passing(Enum):
+@native
+class Form(Enum):
     """The form in which a call gets an operand."""
 
     TENSOR = "tensor"
@@ -43,6 +48,40 @@ class Passing(Enum):
     ADDRESS = "address"
 
 
+@native
+class Route(Enum):
+    """How Python calls foreign code."""
+
+    EXTENSION = "extension"
+    OPERATOR = "operator"
+    CTYPES = "ctypes"
+    CFFI = "cffi"
+    NUMBA = "numba"
+    INTERPRETER = "interpreter"  # Triton's.
+
+
+@native
+class Escape(Enum):
+    """How an address got out of torch's or NumPy's keeping."""
+
+    NONE = "none"
+    ADDRESS = "address"  # Python got it as a number.
+    NUMPY = "numpy"  # A tensor became an array.
+    DLPACK = "dlpack"
+    BUFFER = "buffer"  # A tensor was laid over it.
+    CALL = "call"  # Foreign code was given it, or made it.
+
+
+@native
+class Memory(Enum):
+    """What a tensor has borrowed."""
+
+    HEAP = "heap"
+    STACK = "stack"
+    BUFFER = "buffer"  # A Python object's.
+
+
+@native
 class Use(Enum):
     """What an operator does with an operand's elements."""
 
@@ -57,20 +96,23 @@ class Use(Enum):
     UPDATE = "update"  # It computes with all, and writes them.
 
 
+@native
 class Harm(Enum):
     """Where uninitialized values, or what was computed from them, have ended up."""
 
-    READ_OUT = "read-out"
-    EXPORTED = "exported"
+    READ_OUT = "read-out"  # As one number.
+    EXPORTED = "exported"  # As a list or an array, of which the program may use only a part.
+    FORMATTED = "formatted"  # Turned into text.
     PRINTED = "printed"
     SAVED = "saved"
     BACKWARD = "backward"
     PARAMETER = "parameter"
     INDEX = "index"
-    SIZE = "size"
-    RAISED = "raised"
+    SIZE = "size"  # They decide the size of a result.
+    RAISED = "raised"  # An operator has refused them.
 
 
+@native
 class Occasion(Enum):
     """When libraries were seen to be loaded."""
 
@@ -82,6 +124,7 @@ class Occasion(Enum):
     EXIT = "exit"
 
 
+@native
 class Inference(Enum):
     """What shows that a kernel has read a redzone."""
 
@@ -89,6 +132,7 @@ class Inference(Enum):
     PATTERN = "pattern"  # An output holds the redzone's pattern.
 
 
+@native
 class Doubt(Enum):
     """What a kernel would need to be told about a view, and is not."""
 
@@ -156,6 +200,7 @@ class CallRecord:
 class Allocation:
     """One block's life. Each site comes with the name of the call that was running there."""
 
+    id: int = 0  # Unlike its address, it is never used again.
     data: Address
     size: int
     device: int | None = None
@@ -168,8 +213,10 @@ class Allocation:
     made_by: str = ""
     exposed: Site | None = None  # Where its address escaped.
     exposed_by: str = ""
+    escape: Escape = Escape.NONE
     freed: Site | None = None
     freed_by: str = ""
+    moved: bool = False  # It was freed because its storage went on to other memory.
 
     @property
     def view(self) -> View:
@@ -185,7 +232,7 @@ class Operand:
     name: str | None = None  # In an operator's schema.
     device: int | None = None
     use: Use = Use.UNKNOWN
-    route: Passing = Passing.TENSOR
+    form: Form = Form.TENSOR
     declared: bool = False  # The call was told the view's extent. A bare address has none.
     vague: bool = False  # The view is the whole block, because the part that was meant is unknown.
     read_only: bool = False
@@ -198,7 +245,7 @@ class Suspect:
     """A block that a faulting access may have been meant for."""
 
     block: Allocation
-    written: bool = False  # The call may write to it.
+    may_write: bool = False
     in_register: bool = False  # A register pointed into it at the fault.
 
 
@@ -292,6 +339,7 @@ class Event:
             CLASSES[type] = cls
 
 
+@native
 @dataclass(kw_only=True)
 class Located(Event):
     """An event with the place in the program at which it was recorded. The core fills these fields in."""
@@ -304,6 +352,7 @@ class Located(Event):
     worker: bool = False  # It happened on a worker thread of the running call.
 
 
+@native
 @dataclass(kw_only=True)
 class Evidence(Located):
     """An event that may show a fault."""
@@ -388,7 +437,7 @@ class Overreach(Evidence, type="overreach", kind="out-of-bounds-read"):
 class BadMetadata(Evidence, type="metadata", kind="bad-metadata"):
     view: View
     result: bool = False  # A call has returned it.
-    written: bool = False
+    write: bool = False
     resized: Site | None = None
 
 
@@ -410,7 +459,8 @@ class StaleBorrow(Evidence, type="borrowed", kind="use-after-free"):
     """A tensor over memory that it does not own, and that has gone."""
 
     view: View
-    memory: str  # "heap", "stack", or the type of the Python object that owned it.
+    memory: Memory
+    owner: str = ""  # The type of the Python object whose buffer it was.
     result: bool = False
     borrowed: Site | None = None
     freed: Site | None = None
@@ -431,7 +481,6 @@ class OutsideView(Evidence, type="outside-view", kind="write-outside-view"):
 @dataclass(kw_only=True)
 class MutatedOperand(Evidence, type="mutated-argument", kind="undeclared-mutation"):
     argument: Operand
-    name: str | None = None
 
 
 @native

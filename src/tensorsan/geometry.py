@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 from tensorsan.finding import TensorInfo
 
+Address = Annotated[int, "address"]
 # (step, most) stands for the values 0, step, ..., most * step. A view's bytes are the sums of one value of each term.
 Term = tuple[int, int]
 
@@ -169,8 +170,8 @@ def _indices(axes: list[tuple[int, int]], target: int) -> Iterator[tuple[int, ..
 class View:
     """A region with its dtype and its storage. `data` is the first element's address, and `strides` count bytes."""
 
-    data: int
-    base: int
+    data: Address
+    base: Address
     storage_bytes: int
     dtype: str
     itemsize: int

@@ -2,6 +2,7 @@
 
 import platform
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,8 +21,11 @@ FLAGS = ["-std=gnu11", "-O1", "-g", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werro
 )
 def test_against_a_model(tmp_path, program, sanitizer):
     sources = [HERE / f"{program}_model.c", *(path for name in PROGRAMS[program] for path in NATIVE.glob(name))]
+    subprocess.run([sys.executable, HERE.parents[1] / "scripts/schema_header.py", tmp_path], check=True)
     sanitize = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
-    subprocess.run(["cc", *FLAGS, *sanitize, f"-I{NATIVE}", *sources, "-o", tmp_path / program], check=True)
+    subprocess.run(
+        ["cc", *FLAGS, *sanitize, f"-I{NATIVE}", f"-I{tmp_path}", *sources, "-o", tmp_path / program], check=True
+    )
     # Older sanitizer runtimes cannot cope with today's address randomisation.
     fixed_addresses = ["setarch", platform.machine(), "-R"]
     prefix = fixed_addresses if subprocess.run([*fixed_addresses, "true"]).returncode == 0 else []

@@ -1,5 +1,5 @@
 /* Random views against a map of their bytes that is made element by element. */
-#include "baseline.c"
+#include "detect/mutation/baseline.c"
 #include "model.h"
 #include "base/pattern.h"
 

@@ -3,7 +3,7 @@
 import pytest
 from support.made_up import BASE, view
 
-from tensorsan.events import Allocation, Fault, NativePlace, Operand, Passing, Site, Suspect
+from tensorsan.events import Allocation, Fault, Form, NativePlace, Operand, Site, Suspect
 from tensorsan.rules.faults import Mistake, judge, responsible_place
 
 FAR = BASE + (1 << 20)
@@ -11,7 +11,7 @@ LIVE = Allocation(data=BASE, size=64, live=True)
 FREED = Allocation(data=BASE, size=64, freed=Site(file="a.py", function="f", position=[1, -1, 1, -1]))
 ABOVE = Allocation(data=2 * FAR - BASE, size=64, live=True)
 LONG, MAPPED = view((1 << 20,)), view((4,))
-BY_ADDRESS = [Operand(position=0, view=MAPPED, route=Passing.ADDRESS)]
+BY_ADDRESS = [Operand(position=0, view=MAPPED, form=Form.ADDRESS)]
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,10 @@
 """The reasons that are derived from the names which the core records."""
 
 import pytest
-from support.made_up import view
 
-from tensorsan.events import Allocation, StaleBorrow
+from tensorsan.events import Allocation
 from tensorsan.rules import reasons
-from tensorsan.rules.reasons import Copying, Escape, Owner, Release, Writer
+from tensorsan.rules.reasons import Copying, Escape, Release, Writer
 
 
 def block(**fields):
@@ -32,8 +31,6 @@ def block(**fields):
         (reasons.writer_of, "an assignment through NumPy", Writer.NUMPY),
         (reasons.writer_of, "cffi", Writer.POINTER),
         (reasons.writer_of, "scale", Writer.FUNCTION),
-        (reasons.owner_of, StaleBorrow(view=view((1,)), memory="stack"), Owner.STACK),
-        (reasons.owner_of, StaleBorrow(view=view((1,)), memory="bytearray"), Owner.BUFFER),
     ],
 )
 def test_reasons(derive, given, reason):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from tensorsan.diagnose import allocations, words
 from tensorsan.diagnose.context import Context, step
 from tensorsan.diagnose.wordings import wording
-from tensorsan.events import Allocation, BadFree, DanglingResult, Fault, StaleBorrow
+from tensorsan.events import Allocation, BadFree, DanglingResult, Fault, Memory, StaleBorrow
 from tensorsan.finding import Access, Finding
 from tensorsan.geometry import View
 from tensorsan.grammar import article
-from tensorsan.rules.reasons import Escape, Owner, Release, escape_of, owner_of, release_of
+from tensorsan.rules.reasons import Escape, Release, escape_of, release_of
 
 BLOB_HELP = "return a tensor that owns its memory: `.clone()` the result of `from_blob`, or give it a deleter"
 
@@ -82,16 +82,18 @@ def bad_free(event: BadFree, context: Context) -> Finding:
 
 @wording(StaleBorrow)
 def stale_borrow(event: StaleBorrow, context: Context) -> Finding:
-    owner, advice = owner_of(event), BLOB_HELP
+    advice = BLOB_HELP
     if event.result:
         gone = (
-            "a local variable of a function that has returned" if owner is Owner.STACK else "memory that it has freed"
+            "a local variable of a function that has returned"
+            if event.memory is Memory.STACK
+            else "memory that it has freed"
         )
-    elif owner is Owner.HEAP:
+    elif event.memory is Memory.HEAP:
         gone = "memory that native code has freed"
         advice = "`.clone()` the tensor before the memory's owner is destroyed"
     else:
-        gone = f"{article(event.memory)} that has since been resized or closed"
+        gone = f"{article(event.owner)} that has since been resized or closed"
         advice = "`.clone()` the result of `frombuffer`, or make it again after the buffer has changed"
     return context.finding(
         f"{context.subject} {'returned' if event.result else 'used'} {article(event.view)} tensor over {gone}",

@@ -12,7 +12,7 @@ from tensorsan.grammar import article, counted
 
 @wording(BadMetadata)
 def bad_metadata(event: BadMetadata, context: Context) -> Finding:
-    return bad_view(context, event.view, event.written, event.result, event.resized)
+    return bad_view(context, event.view, event.write, event.result, event.resized)
 
 
 def bad_view(

@@ -15,6 +15,7 @@ from tensorsan.grammar import article, counted
 HARMS = {
     Harm.READ_OUT: ("the result was read out here", "read out"),
     Harm.EXPORTED: ("the result was handed to Python or NumPy here", "read out"),
+    Harm.FORMATTED: ("the result was printed here", "printed"),
     Harm.PRINTED: ("the result was printed here", "printed"),
     Harm.SAVED: ("the result was saved here", "saved"),
     Harm.BACKWARD: ("backward started from the result here", "started from"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from enum import Enum, auto
 
-from tensorsan.events import Allocation, Fault, NativePlace, Passing, Suspect
+from tensorsan.events import Allocation, Fault, Form, NativePlace, Suspect
 from tensorsan.geometry import View
 
 PAGE = 4096
@@ -31,7 +31,7 @@ def judge(fault: Fault) -> tuple[Mistake, View | Allocation | None]:
         if view and not view.fits and address in view.span:
             return Mistake.BAD_METADATA, view
     for operand in fault.arguments:
-        if operand.route is Passing.ADDRESS and not block and not fault.protected and address in operand.view.storage:
+        if operand.form is Form.ADDRESS and not block and not fault.protected and address in operand.view.storage:
             return Mistake.UNMAPPED, operand.view
     if block and not block.live and _distance(block, address) < PAGE:
         return Mistake.FREED, block
@@ -52,7 +52,7 @@ def _intended_block(fault: Fault, neighbour: Allocation | None) -> Allocation | 
     suspects = [suspect for suspect in fault.suspects if _distance(suspect.block, address) < FARTHEST]
 
     def rank(suspect: Suspect) -> tuple[bool, bool, int]:
-        is_read_only = fault.write and not suspect.written
+        is_read_only = fault.write and not suspect.may_write
         weight = 1 if address > suspect.block.data else 4  # Indices are more often too large than negative.
         return is_read_only, not suspect.in_register, _distance(suspect.block, address) * weight
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import Enum, auto
 
-from tensorsan.events import Allocation, StaleBorrow
+from tensorsan.events import Allocation
 
 
 class Escape(Enum):
@@ -42,14 +42,6 @@ class Writer(Enum):
     FUNCTION = auto()
 
 
-class Owner(Enum):
-    """Whose memory a tensor has borrowed."""
-
-    HEAP = auto()
-    STACK = auto()
-    BUFFER = auto()  # A Python object's.
-
-
 def escape_of(block: Allocation) -> Escape:
     name = block.exposed_by
     if name == "numpy()":
@@ -79,7 +71,3 @@ def writer_of(name: str) -> Writer:
     if "NumPy" in name:
         return Writer.NUMPY
     return Writer.POINTER if name in ("ctypes", "cffi") else Writer.FUNCTION
-
-
-def owner_of(event: StaleBorrow) -> Owner:
-    return {"heap": Owner.HEAP, "stack": Owner.STACK}.get(event.memory, Owner.BUFFER)

@@ -45,15 +45,6 @@ OPERATOR_PUTS: int
 FILE_FORMATS: int
 FILE_VALIDATES: int
 FILE_SAVES: int
-USE_METADATA: int
-USE_UNKNOWN: int
-USE_READ: int
-USE_SELECT: int
-USE_MOVE: int
-USE_OVERWRITE: int
-USE_PATCH: int
-USE_ACCUMULATE: int
-USE_UPDATE: int
 
 def start(handlers: object, log: bytes, markers: bool, hole_slots: int, /) -> bool:
     """Once per process. Returns whether the arena works. A negative `hole_slots` means the default."""
@@ -117,7 +108,7 @@ def around(function: _F, before: str | None, after: str | None, /) -> _F:
 def around_load(function: _F, /) -> _F:
     """The same for a function that loads a library: see native/loads.h, as for the next two."""
 
-def notice_libraries(when: str, /) -> None: ...
+def notice_libraries(is_exit: bool, /) -> None: ...
 def gpus() -> list[int]: ...
 def ignore_function(address: int, /) -> None: ...
 def inspect(handler: str, value: object, /) -> None:

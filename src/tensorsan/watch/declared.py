@@ -9,9 +9,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from tensorsan.events import ElementType, Family, Passing
+from tensorsan.events import ElementType, Family, Form, Route
 from tensorsan.geometry import View
-from tensorsan.watch.foreign_call import Argument, ForeignCall, Route, arguments_in
+from tensorsan.watch.foreign_call import Argument, ForeignCall, arguments_in
 
 CTYPES_FAMILIES = {**dict.fromkeys("hHiIlLqQ", Family.INT), **dict.fromkeys("fdg", Family.FLOAT)}
 NUMPY_F_CONTIGUOUS = 2
@@ -23,7 +23,7 @@ def declared_type(call: ForeignCall, argument: Argument) -> ElementType | None:
         return next(_ctypes_types(call, argument), None)
     if call.route is Route.CFFI:
         return next(_cffi_types(call, argument), None)
-    return _onnxruntime_type(call) if argument.passing is Passing.ADDRESS else None
+    return _onnxruntime_type(call) if argument.form is Form.ADDRESS else None
 
 
 def asks_for_fortran_order(call: ForeignCall, argument: Argument) -> bool:
@@ -35,7 +35,7 @@ def asks_for_fortran_order(call: ForeignCall, argument: Argument) -> bool:
 def buffer_view(argument: Argument) -> View | None:
     """The array behind the result of cffi's `from_buffer`, which has no public way to ask for it."""
     referents = gc.get_referents(argument.object) if "FromBuf" in type(argument.object).__name__ else []
-    return next((found.view for found in arguments_in(referents) if found.passing is Passing.ARRAY), None)
+    return next((found.view for found in arguments_in(referents) if found.form is Form.ARRAY), None)
 
 
 def _onnxruntime_type(call: ForeignCall) -> ElementType | None:

@@ -6,25 +6,12 @@ import itertools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import Any
 
-from tensorsan.events import Operand, Passing
+from tensorsan.events import Form, Operand, Route
 from tensorsan.geometry import View
 from tensorsan.watch import _core, nested
 from tensorsan.watch.torch import schemas
-
-
-class Route(Enum):
-    """How Python calls foreign code."""
-
-    EXTENSION = "extension"
-    OPERATOR = "operator"
-    CTYPES = "ctypes"
-    CFFI = "cffi"
-    NUMBA = "numba"
-    INTERPRETER = "interpreter"  # Triton's.
-
 
 # On these routes the callee gets only an address, even where Python passed a tensor or an array.
 BARE_ROUTES = (Route.CTYPES, Route.CFFI, Route.INTERPRETER)
@@ -35,10 +22,10 @@ MAX_ITEMS = 256
 
 @dataclass(eq=False)
 class Argument:
-    """See native/arguments.h."""
+    """See native/call/operand.h."""
 
     view: View
-    passing: Passing
+    form: Form
     position: int
     vague: bool
     read_only: bool
@@ -56,8 +43,8 @@ class Argument:
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Argument:
-        plain = {key: value for key, value in fields.items() if key not in ("view", "route")}
-        return cls(view=View.of(fields["view"]), passing=Passing(fields["route"]), **plain)
+        plain = {key: value for key, value in fields.items() if key not in ("view", "form")}
+        return cls(view=View.of(fields["view"]), form=Form(fields["form"]), **plain)
 
     @property
     def operand(self) -> Operand:
@@ -65,7 +52,7 @@ class Argument:
         return Operand(
             position=self.position,
             view=self.view,
-            route=self.passing,
+            form=self.form,
             declared=self.declared,
             bound=self.held_with is not None,
         )
@@ -107,15 +94,15 @@ class ForeignCall:
     @property
     def may_allocate(self) -> bool:
         """Whether it is likely to make tensors of its own."""
-        gets_tensors = any(argument.passing is Passing.TENSOR for argument in self.arguments)
+        gets_tensors = any(argument.form is Form.TENSOR for argument in self.arguments)
         return gets_tensors and self.route in (Route.EXTENSION, Route.OPERATOR)
 
     def is_bare(self, argument: Argument) -> bool:
-        return argument.passing is Passing.ADDRESS or self.route in BARE_ROUTES
+        return argument.form is Form.ADDRESS or self.route in BARE_ROUTES
 
     def gets_layout(self, argument: Argument) -> bool:
         """Whether this very call is given the tensor or array, with its sizes and strides."""
-        return argument.passing is not Passing.ADDRESS and self.route not in (Route.CTYPES, Route.CFFI)
+        return argument.form is not Form.ADDRESS and self.route not in (Route.CTYPES, Route.CFFI)
 
     def has_options(self) -> bool:
         """Whether it is given anything besides memory and floats, such as a flag or an object with settings."""

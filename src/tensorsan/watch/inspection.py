@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from tensorsan.events import Passing
+from tensorsan.events import Form, Route
 from tensorsan.geometry import View
 from tensorsan.rules import dtypes
 from tensorsan.watch import _core, evidence
 from tensorsan.watch.declared import buffer_view, declared_type
-from tensorsan.watch.foreign_call import Argument, ForeignCall, Route
+from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import schedule
 
 MAX_OBJECTS = 64
@@ -43,9 +43,7 @@ def on_foreign_call(
 def _track_bound(call: ForeignCall) -> None:
     """A call with operands may bind them to its object. A call without any is given what was bound before."""
     objects = [getattr(call.function, "__self__", None), *call.args, *call.kwargs.values()]
-    given = [
-        a for a in call.arguments if a.passing in (Passing.ADDRESS, Passing.TENSOR) and a.generation and not a.vague
-    ]
+    given = [a for a in call.arguments if a.form in (Form.ADDRESS, Form.TENSOR) and a.generation and not a.vague]
     for bound in [_bound[id(value)] for value in objects if id(value) in _bound and not given]:
         if len(bound) <= MAX_BOUND:  # With some left out, a write to one of those would seem to be outside every view.
             call.arguments += [argument for argument in bound.values() if _is_alive(argument)]

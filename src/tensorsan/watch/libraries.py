@@ -21,7 +21,7 @@ MAX_CAUSES = 8
 def watch_imports() -> None:
     handlers.describe_load = describe_load
     handlers.describe_load_error = describe_load_error
-    _core.notice_libraries("start")
+    _core.notice_libraries(False)
     if variable := os.environ.get("LD_LIBRARY_PATH"):
         _core.note("library-path", f'{{"path": "{os.fsencode(variable[:MAX_TEXT]).hex()}"}}')
     _imp.create_dynamic = _core.around_load(_imp.create_dynamic)
@@ -64,7 +64,7 @@ def _text(error: BaseException) -> str:
 
 def _record_ending() -> None:
     """What killed the program, which tells a fatal failure to load from one that it got over, and its GPUs."""
-    _core.notice_libraries("exit")
+    _core.notice_libraries(True)
     error, texts = getattr(sys, "last_value", None), list[str]()
     while isinstance(error, BaseException) and len(texts) < MAX_CAUSES:
         texts.append(_text(error))

@@ -47,7 +47,7 @@ static PyObject *operand_as_python(const Operand *operand) {
   return Py_BuildValue("{sNsNsssisNsNsNsKsKsOsKsNsNsN}",
       "on_device", PyBool_FromLong(is_on_device),
       "view", view_as_python(&operand->view),
-      "route", form_name(operand->form),
+      "form", Form_names[operand->form],
       "position", operand->position,
       "vague", PyBool_FromLong(operand->is_whole_block),
       "read_only", PyBool_FromLong(operand_is_read_only(operand)),

@@ -87,6 +87,11 @@ typedef struct {
   bool (*in_call)(void);         /* Of any kind. */
   bool (*in_torch_kernel)(void); /* In an operator that torch itself implements with Triton or the like. */
 
+  bool (*call_moves_storage)(void); /* Whether what is freed now is a storage's old memory. */
+  /* Records an event of base/schema.h, and fills in where it happened. `thread` may be NULL. */
+  void (*log_event)(void *thread, const Schema *schema, void *event);
+  AllocationRecord (*host_block)(const void *address);
+
   /* As in events.h and json.h. `thread` may be NULL. */
   bool (*event_begin)(void *thread, const char *type, const Site *culprit);
   void (*event_end)(void);

@@ -2,13 +2,10 @@
 
 #define ROUTINE_COMPARED_BYTES (256 * KIB)
 
-const RouteFacts routes[ROUTES] = {
-    [ROUTE_EXTENSION] = {.name = "extension"},
-    [ROUTE_OPERATOR] = {.name = "operator"},
-    [ROUTE_CTYPES] = {.name = "ctypes", .passes_only_addresses = true},
-    [ROUTE_CFFI] = {.name = "cffi", .passes_only_addresses = true},
-    [ROUTE_NUMBA] = {.name = "numba"},
-    [ROUTE_INTERPRETER] = {.name = "interpreter", .runs_python = true},
+const RouteFacts routes[COUNT(Route_names)] = {
+    [ROUTE_CTYPES] = {.passes_only_addresses = true},
+    [ROUTE_CFFI] = {.passes_only_addresses = true},
+    [ROUTE_INTERPRETER] = {.runs_python = true},
 };
 
 CALL_STATE(ForeignCall, state_of)

@@ -6,24 +6,12 @@
 
 #define MAX_NUMBERS 128
 
-/* The ways in which Python calls foreign code. */
-typedef enum {
-  ROUTE_EXTENSION,
-  ROUTE_OPERATOR,
-  ROUTE_CTYPES,
-  ROUTE_CFFI,
-  ROUTE_NUMBA,
-  ROUTE_INTERPRETER,
-  ROUTES
-} Route;
-
 typedef struct {
-  const char *name;
   bool passes_only_addresses; /* The callee gets neither the sizes nor the strides of an array. */
   bool runs_python;           /* Its body is Python, yet it counts as one native call. */
 } RouteFacts;
 
-extern const RouteFacts routes[ROUTES];
+extern const RouteFacts routes[COUNT(Route_names)];
 
 /* The integers among a call's arguments that are not known to be addresses. */
 typedef struct {

@@ -3,24 +3,7 @@
 
 #include "memory/allocation.h"
 
-#define ARGUMENT_USES(USE)                                                            \
-  USE(USE_METADATA)   /* Its data is not touched. */                                  \
-  USE(USE_UNKNOWN)    /* Its data may be read, in a way that is checked elsewhere. */ \
-  USE(USE_READ)       /* Every element is computed with. */                           \
-  USE(USE_SELECT)     /* Some elements are computed with. */                          \
-  USE(USE_MOVE)       /* Elements are only copied. */                                 \
-  USE(USE_OVERWRITE)  /* Every element is written and none is read. */                \
-  USE(USE_PATCH)      /* Some elements are written. */                                \
-  USE(USE_ACCUMULATE) /* Some elements are computed with and written. */              \
-  USE(USE_UPDATE)     /* Every element is computed with and written. */
-
-#define DECLARE_USE(name) name,
-typedef enum { ARGUMENT_USES(DECLARE_USE) } Use;
-
 static inline bool use_writes(Use use) { return use >= USE_OVERWRITE; }
-
-/* How it is passed. */
-typedef enum { FORM_TENSOR, FORM_ARRAY, FORM_DLPACK, FORM_ADDRESS } Form;
 
 /* Only the memory of a sound operand may be touched. */
 typedef enum {
@@ -57,3 +40,18 @@ typedef struct Operand {
 
 static inline bool operand_is_on_host(const Operand *operand) { return operand->device == DEVICE_HOST; }
 static inline bool operand_is_read_only(const Operand *operand) { return operand->use == USE_READ; }
+
+static inline OperandRecord operand_record(const Operand *operand) {
+  OperandRecord record = {};
+  record.is_set = true;
+  record.position = operand->position;
+  record.view = &operand->view;
+  record.name = operand->name;
+  record.device = gpu_of(operand->device);
+  record.use = operand->use;
+  record.form = operand->form;
+  record.declared = operand->has_extent;
+  record.vague = operand->is_whole_block;
+  record.read_only = operand_is_read_only(operand);
+  return record;
+}

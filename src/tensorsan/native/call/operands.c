@@ -1,10 +1,9 @@
 #include "call/operands.h"
 
-#include "base/json.h"
 #include "base/pages.h"
 #include "base/process.h"
 #include "call/operators.h"
-#include "log/events.h"
+#include "memory/arena.h"
 
 /* Other threads read the list without a lock, so one that is outgrown is never unmapped. */
 static bool grow(Operands *list) {
@@ -176,17 +175,4 @@ const Operand *operands_first_outside(const Call *call) {
     if (operand->use == USE_METADATA ? is_released : is_outside) return operand;
   }
   return NULL;
-}
-
-const char *form_name(Form form) { return (const char *const[]){"tensor", "array", "dlpack", "address"}[form]; }
-
-void event_operand(const char *key, const Operand *operand) {
-  json_open(key, '{');
-  json_number("position", operand->position);
-  json_text("route", form_name(operand->form));
-  json_flag("declared", operand->has_extent);
-  json_flag("vague", operand->is_whole_block);
-  json_flag("read_only", operand_is_read_only(operand));
-  event_view("view", &operand->view);
-  json_close('}');
 }

@@ -43,6 +43,3 @@ static inline bool operand_is_broken(const Operand *operand) {
 bool operand_is_readable(const Operand *operand);
 /* The first of an operator's operands that has memory outside the arena, or whose storage is released. Or NULL. */
 const Operand *operands_first_outside(const Call *call);
-
-void event_operand(const char *key, const Operand *operand);
-const char *form_name(Form form);

@@ -268,6 +268,16 @@ const Site *site_of_user(Frame innermost) {
   return best ? site_in(best, (RawFrame *)best_frame) : NULL;
 }
 
+int sites_of_stack(Frame innermost, const Site **stack, int most) {
+  const Site *here = site_of_user(innermost);
+  int count = 0;
+  for (Frame frame = innermost; here && frame && count < most; frame = frame_caller(frame)) {
+    const Site *site = site_at(frame);
+    if (site && site->owner >= here->owner) stack[count++] = site;
+  }
+  return count;
+}
+
 bool site_discards_result(void) {
   RawFrame *frame = (RawFrame *)frame_current();
   PyObject *bytes = frame ? PyObject_GetAttrString((PyObject *)CODE(frame), "co_code") : NULL;

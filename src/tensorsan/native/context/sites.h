@@ -43,6 +43,8 @@ Frame frame_caller(Frame frame);
 const Site *site_at(Frame frame);
 /* The innermost place in the user's own code; failing that, in a package; failing that, any. */
 const Site *site_of_user(Frame innermost);
+/* The sites that a report shows of this stack, innermost first. Returns how many. */
+int sites_of_stack(Frame innermost, const Site **stack, int most);
 /* Whether compiled code, and not the user's own, has led to this frame. */
 bool site_is_in_compiled_code(Frame innermost);
 /* Whether the call that the calling thread is making is a statement of its own. Needs the GIL. */

@@ -62,7 +62,7 @@ Call *call_push(Thread *thread, CallKind kind, const void *key, const char *name
   }
   Call *parent = call_top(thread), *call = &thread->stack[thread->depth];
   call->kind = kind;
-  call->opaque = call->is_extensions = call->interpreted = false;
+  call->opaque = call->is_extensions = call->interpreted = call->moves_storage = false;
   call->serial = ++thread->calls;
   call->key = key;
   call->name = name;

@@ -13,13 +13,6 @@
 typedef struct Operator Operator;
 typedef struct Operand Operand;
 
-typedef enum {
-  CALL_OPERATOR, /* One of torch's own. */
-  CALL_FOREIGN,  /* Someone else's native code, through the dispatcher or around it. */
-  CALL_QUIET,    /* Native code that is only named in reports. */
-  CALL_NODE,     /* A step of backward. */
-} CallKind;
-
 /* See call/operands.h. */
 typedef struct {
   Operand *items;
@@ -33,6 +26,7 @@ typedef struct {
   bool is_extensions; /* A step of backward that an extension wrote in C++. */
   bool opaque;        /* The operators that it calls are its own business. */
   bool interpreted;   /* Its body is Python, yet it counts as one native call. */
+  bool moves_storage; /* What it frees is a storage's old memory. */
   uint64_t serial;
   const void *key; /* Tells its end from another's. */
   const char *name;

@@ -1,10 +1,8 @@
 #include "detect/borrowed.h"
 
-#include "base/json.h"
 #include "base/process.h"
 #include "context/callback.h"
 #include "detect/detector.h"
-#include "log/events.h"
 #include "log/verdict.h"
 #include "os/heap.h"
 
@@ -118,26 +116,14 @@ void borrowed_free_after_call(Freed freed) {
   if (freed.pointer) freed.release(freed.pointer);
 }
 
-static void report(const View *view, const char *memory, const Site *borrowed_at, const Site *freed_at,
-                   bool is_result) {
-  if (event_begin("borrowed", NULL)) {
-    event_view("view", view);
-    json_text("memory", memory);
-    json_flag("result", is_result);
-    event_site("borrowed", borrowed_at);
-    event_site("freed", freed_at);
-    event_end();
-  }
-  verdict_error();
-}
-
 static void check_lender(const Operand *operand) {
   const Lender *lender = SLOT(lenders, operand->storage);
   if (lender->storage != operand->storage || lender->data != operand->view.base) return;
   Span now, used = view_span(&operand->view);
   const char *type;
   if (!callback_find_buffer(thread_current(), lender->owner, &now, &type)) return;
-  if (used.start < now.start || used.end > now.end) report(&operand->view, type, lender->site, NULL, false);
+  if (used.start < now.start || used.end > now.end)
+    REPORT(StaleBorrowEvent, .view = &operand->view, .memory = MEMORY_BUFFER, .owner = type, .borrowed = lender->site);
 }
 
 static void check_quarantine(const View *view) {
@@ -149,7 +135,8 @@ static void check_quarantine(const View *view) {
     if (span_holds(memory->span, view->data)) found = *memory;
   }
   unlock(&quarantine_lock);
-  if (found.span.start) report(view, "heap", found.borrowed, found.freed, false);
+  if (found.span.start)
+    REPORT(StaleBorrowEvent, .view = view, .memory = MEMORY_HEAP, .borrowed = found.borrowed, .freed = found.freed);
 }
 
 void borrowed_check(const Operand *operand) {
@@ -190,11 +177,11 @@ static void check_result(Call *call, const View *view, Freed *first, Freed *end)
     if (!freed->pointer || !span_holds(heap_span(freed->pointer), view->data)) continue;
     hold((Quarantined){heap_span(freed->pointer), freed->release, site, site});
     freed->pointer = NULL;
-    report(view, "heap", NULL, NULL, true);
+    REPORT(StaleBorrowEvent, .view = view, .memory = MEMORY_HEAP, .result = true);
     return;
   }
   if (is_on_dead_stack(view->data, call))
-    report(view, "stack", NULL, NULL, true);
+    REPORT(StaleBorrowEvent, .view = view, .memory = MEMORY_STACK, .result = true);
   else
     borrowed_note(view->base, site);
 }

@@ -1,11 +1,9 @@
 /* out-of-bounds-write and out-of-bounds-read that reach no guard: changed redzones, and views that run past a block. */
-#include "base/json.h"
 #include "base/pages.h"
 #include "base/process.h"
 #include "call/escapes.h"
 #include "call/operators.h"
 #include "detect/detector.h"
-#include "log/events.h"
 #include "log/verdict.h"
 
 #define GIVEN_BLOCKS 64
@@ -23,14 +21,9 @@ static void report_damage(const Block *block, Span damage, DamageTime when) {
   /* If the damage is older than this call, the best lead is the line that gave the address away. */
   const Allocation *allocation = &block->allocation;
   const Site *lead = allocation->escaped.site ? allocation->escaped.site : allocation->made.site;
-  if (event_begin("canary", when == DAMAGE_EARLIER ? lead : NULL)) {
-    json_address("address", damage.start);
-    json_number("bytes", (int64_t)span_bytes(damage));
-    json_flag("late", when == DAMAGE_EARLIER);
-    event_block("block", block);
-    event_end();
-  }
-  verdict_error();
+  bool is_late = when == DAMAGE_EARLIER;
+  REPORT(RedzoneDamageEvent, .culprit = is_late ? lead : NULL, .block = block_record(block), .address = damage.start,
+         .bytes = (int64_t)span_bytes(damage), .late = is_late);
 }
 
 static void check(Block *block, size_t reach, DamageTime when) {
@@ -56,13 +49,7 @@ static void report_overreach(const Operand *operand) {
   const Block *block = operand->block.block;
   /* If it runs into the guard, the fault to come has more to tell. */
   if (view_span(&operand->view).end > block->body.end && block->guard != GUARD_NONE) return;
-  if (event_begin("overreach", NULL)) {
-    event_view("view", &operand->view);
-    json_flag("write", use_writes(operand->use));
-    event_block("block", block);
-    event_end();
-  }
-  verdict_error();
+  REPORT(OverreachEvent, .block = block_record(block), .view = &operand->view, .write = use_writes(operand->use));
 }
 
 static void before_operator(Thread *thread UNUSED, Call *call, Values inputs UNUSED) {

@@ -6,7 +6,6 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include "base/json.h"
 #include "base/process.h"
 #include "call/addresses.h"
 #include "call/escapes.h"
@@ -15,6 +14,7 @@
 #include "detect/lookahead.h"
 #include "detect/parking.h"
 #include "log/events.h"
+#include "log/records.h"
 #include "log/verdict.h"
 #include "os/code.h"
 #include "os/confine.h"
@@ -22,7 +22,7 @@
 
 #define NATIVE_FRAMES 24
 #define HANDLER_FRAMES 40 /* Ours and a crash reporter's, which lie on top of those. */
-#define MAX_SUSPECTS 24   /* Of a call's operands, and again of the blocks that it made. */
+#define MAX_SUSPECTS 24   /* Of a call's operands. The blocks that it made may double that. */
 #define VECTOR_BYTES 64
 
 typedef struct {
@@ -117,82 +117,78 @@ static bool allow_vector_overread(const Fault *fault, Block *block, Thread *owne
   return true;
 }
 
-static void write_native_stack(const Fault *fault) {
-  json_open("native", '[');
-  event_code(NULL, fault->instruction);
+/* What a FaultEvent points to. Only the thread that is recording uses it, and a signal's stack may be small. */
+static struct {
+  const void *native[NATIVE_FRAMES];
+  SuspectRecord suspects[2 * MAX_SUSPECTS + RECENT_ESCAPES];
+  OperandRecord operands[MAX_FOREIGN_OPERANDS];
+} lists;
+
+static void add_native_stack(EvidenceEvent *event, const Fault *fault) {
   void *frames[HANDLER_FRAMES + NATIVE_FRAMES];
   /* The unwinder reads the instruction, which a jump to a bad address does not have. */
   int count = fault->instruction == fault->address ? 0 : backtrace(frames, COUNT(frames)), first = 0;
   while (first < count && frames[first] != fault->instruction) first++;
-  for (int i = first + 1; i < MIN(count, first + NATIVE_FRAMES); i++) event_code(NULL, (char *)frames[i] - 1);
-  json_close(']');
+  lists.native[event->native.count++] = fault->instruction;
+  for (int i = first + 1; i < MIN(count, first + NATIVE_FRAMES); i++)
+    lists.native[event->native.count++] = (char *)frames[i] - 1;
 }
 
-static void write_suspect(const Fault *fault, const Block *block, bool written) {
+static void add_suspect(FaultEvent *event, const Fault *fault, const Block *block, bool may_write) {
   if (!block) return;
-  bool in_register = false;
+  SuspectRecord *suspect = &lists.suspects[event->suspects.count++];
+  *suspect = (SuspectRecord){.block = block_record(block), .may_write = may_write};
   for (int i = 0; i < fault->register_count; i++)
-    in_register |= fault->registers[i] - (uintptr_t)block->data <= block->size;
-  json_open(NULL, '{');
-  event_block("block", block);
-  json_flag("written", written);
-  json_flag("in_register", in_register);
-  json_close('}');
+    suspect->in_register |= fault->registers[i] - (uintptr_t)block->data <= block->size;
 }
 
-/* The blocks that the access may have been meant for. */
-static void write_suspects(const Fault *fault, Thread *owner) {
-  Call *call = owner ? call_top(owner) : NULL;
-  json_open("suspects", '[');
-  for (int i = 0, written = 0; call && i < call->inputs.count && written < MAX_SUSPECTS; i++) {
-    const Operand *operand = &call->inputs.items[i];
-    if (!operand->block.block || (operand->use == USE_METADATA && !(call->op->flags & OPERATOR_GROWS))) continue;
-    write_suspect(fault, block_if_live(operand->block), operand->may_write);
-    written++;
+/* The memory that the access may have been meant for. */
+static void add_call(FaultEvent *event, const Fault *fault, const Call *call) {
+  FOR_HOST_OPERANDS (operand, &call->inputs) {
+    bool is_touched = operand->use != USE_METADATA || call->op->flags & OPERATOR_GROWS;
+    if (is_touched && event->suspects.count < MAX_SUSPECTS)
+      add_suspect(event, fault, block_if_live(operand->block), operand->may_write);
+    if (call->kind == CALL_FOREIGN) lists.operands[event->arguments.count++] = operand_record(operand);
   }
   const Block *block;
-  for (size_t i = 0, written = 0; call && written < MAX_SUSPECTS && (block = arena_block(i)); i++)
-    if (block->status == BLOCK_LIVE && block->allocation.made_in == call->serial) {
-      write_suspect(fault, block, true);
-      written++;
-    }
-  for (int i = 0; owner && (!call || call->kind == CALL_FOREIGN) && i < RECENT_ESCAPES; i++)
-    write_suspect(fault, block_if_live(escape_recent(owner, i)), false);
-  json_close(']');
-  if (owner && escape_misfit(owner)) event_view("misfit", escape_misfit(owner));
-  if (call && operands_first_outside(call)) event_view("outsider", &operands_first_outside(call)->view);
-  if (!call || call->kind != CALL_FOREIGN) return;
-  json_open("arguments", '[');
-  FOR_HOST_OPERANDS (operand, &call->inputs) event_operand(NULL, operand);
-  json_close(']');
+  for (size_t i = 0; event->suspects.count < 2 * MAX_SUSPECTS && (block = arena_block(i)); i++)
+    if (block->status == BLOCK_LIVE && block->allocation.made_in == call->serial)
+      add_suspect(event, fault, block, true);
+  const Operand *outside = operands_first_outside(call);
+  if (outside) event->outsider = &outside->view;
 }
 
 static void record(const Fault *fault, const siginfo_t *info, Block *block, Thread *owner) {
-  bool write = fault->access == ACCESS_WRITE;
-  uint64_t variant = write + 2 * (block ? 1 + (block->status == BLOCK_LIVE) : 0);
-  if (!event_begin_for(owner, "fault", variant, NULL)) return;
-  json_address("address", fault->address);
-  json_flag("write", write);
-  json_flag("read_or_write", fault->access == ACCESS_UNKNOWN);
-  json_flag("foreseen", fault->foreseen);
-  json_flag("bus", info->si_signo == SIGBUS);
-  json_flag("no_address", info->si_code == SI_KERNEL);
-  json_flag("protected", info->si_signo == SIGSEGV && info->si_code == SEGV_ACCERR);
-  json_flag("worker", owner != thread_if_known());
-  json_flag("by_sandbox", confine_was_shared(fault->address));
-  json_flag("whole_vectors", is_sandboxed && !write && reads_whole_vectors(fault, owner));
-  event_block("block", block);
-  write_suspects(fault, owner);
-  const Site *escaped = NULL;
-  const View *truncated = block ? NULL : address_find_truncated(fault->address, &escaped);
-  if (truncated) {
-    json_open("truncated", '{');
-    event_view("view", truncated);
-    event_site("exposed", escaped);
-    json_close('}');
-  }
-  write_native_stack(fault);
-  event_end();
+  FaultEvent event = {
+      .worker = owner != thread_if_known(),
+      .block = block_record(block),
+      .address = fault->address,
+      .write = fault->access == ACCESS_WRITE,
+      .read_or_write = fault->access == ACCESS_UNKNOWN,
+      .foreseen = fault->foreseen,
+      .bus = info->si_signo == SIGBUS,
+      .no_address = info->si_code == SI_KERNEL,
+      .protected_ = info->si_signo == SIGSEGV && info->si_code == SEGV_ACCERR,
+      .by_sandbox = confine_was_shared(fault->address),
+      .suspects.items = lists.suspects,
+      .misfit = owner ? escape_misfit(owner) : NULL,
+      .arguments.items = lists.operands,
+  };
+  uint64_t variant = event.write + 2u * event.block.is_set + 4u * event.block.live;
+  if (!event_begin(owner, &FaultEvent_schema, &event, variant)) return;
+  event.whole_vectors = is_sandboxed && !event.write && reads_whole_vectors(fault, owner);
+  const Call *call = owner ? call_top(owner) : NULL;
+  if (call) add_call(&event, fault, call);
+  for (int i = 0; owner && (!call || call->kind == CALL_FOREIGN) && i < RECENT_ESCAPES; i++)
+    add_suspect(&event, fault, block_if_live(escape_recent(owner, i)), false);
+  if (!block) event.truncated.view = address_find_truncated(fault->address, &event.truncated.exposed);
+  event.truncated.is_set = event.truncated.view;
+  record_write_fields(&FaultEvent_schema, &event);
+
+  /* Unwinding a damaged stack may fault, and then the record ends with what it has so far. */
+  EvidenceEvent rest = {.native.items = lists.native};
+  add_native_stack(&rest, fault);
+  event_end(&EvidenceEvent_schema, &rest);
 }
 
 /* Finds out what the system has not told, and whether a read leads to a write. The sandbox that does so returns too. */

@@ -1,11 +1,9 @@
 #include "detect/lost_write.h"
 
-#include "base/json.h"
 #include "call/escapes.h"
 #include "call/foreign.h"
 #include "call/operators.h"
 #include "detect/detector.h"
-#include "log/events.h"
 #include "log/verdict.h"
 
 typedef enum { COPY_NONE, COPY_UNREAD, COPY_WRITTEN } CopyStatus;
@@ -69,18 +67,9 @@ static void note_read(Copy *copy) {
 
 /* ---- judging a copy that was written and never read ---- */
 
-static void report(const Copy *copy, const Block *block, const DeviceCopy *on_device, const Site *freed,
-                   bool is_temporary) {
-  if (event_begin(is_temporary ? "lost-write" : "lost-write:named", copy->written.site)) {
-    if (on_device) json_number("device", on_device->device);
-    if (on_device) event_allocation("block", on_device->data, &on_device->allocation, false, false);
-    event_block("block", block);
-    json_text("writer", copy->written.call);
-    json_flag("direct", copy->writer == copy->written.site);
-    event_site("freed", freed);
-    event_end();
-  }
-  verdict_warning();
+static void report(const Copy *copy, AllocationRecord block, const Site *freed, bool is_temporary) {
+  REPORT(LostWriteEvent, .culprit = copy->written.site, .block = block, .named = !is_temporary,
+         .writer = copy->written.call, .direct = copy->writer == copy->written.site, .freed = freed);
 }
 
 /* `y = x[i].mul_(2)` treats the copy as a value, on purpose. Writing to it in a later line treats it as a view. */
@@ -115,9 +104,9 @@ static void on_free(Thread *thread, const Call *call UNUSED, Block *block) {
   /* A copy that was returned or stored and then ignored is an unused result, and no mistake. */
   bool stayed_local = here->code == copy->maker->code || here == copy->caller;
   if (is_temporary(thread, copy, here))
-    report(copy, block, NULL, site_current(), true);
+    report(copy, block_record(block), site_current(), true);
   else if (stayed_local && is_taken_for_a_view(block))
-    report(copy, block, NULL, site_current(), false);
+    report(copy, block_record(block), site_current(), false);
 }
 
 static void on_device_free(const void *storage) {
@@ -125,7 +114,8 @@ static void on_device_free(const void *storage) {
   DeviceCopy *newest = thread ? device_copy_of(thread) : NULL;
   if (!newest || newest->data.start != storage) return;
   if (newest->copy.status == COPY_WRITTEN && is_temporary(thread, &newest->copy, site_at(frame_current())))
-    report(&newest->copy, NULL, newest, site_current(), true);
+    report(&newest->copy, allocation_record(&newest->allocation, storage, span_bytes(newest->data), newest->device),
+           site_current(), true);
   newest->copy.status = COPY_NONE;
 }
 
@@ -135,7 +125,7 @@ static void at_exit(BlockRef ref) {
   const Block *source = block_if_live(copy->source);
   bool is_global = !strcmp(copy->maker->function, "<module>");
   if (is_global && is_taken_for_a_view(ref.block) && source && copy_in(source)->last_read > copy->written_at)
-    report(copy, ref.block, NULL, NULL, false);
+    report(copy, block_record(ref.block), NULL, false);
 }
 
 /* ---- torch's operators ---- */

@@ -2,12 +2,10 @@
 
 #include <stdlib.h>
 
-#include "base/json.h"
 #include "base/process.h"
 #include "call/foreign.h"
 #include "context/torch_state.h"
 #include "detect/detector.h"
-#include "log/events.h"
 #include "log/verdict.h"
 
 static struct {
@@ -58,15 +56,9 @@ static void stand_in(const Call *call, const Operand *operand) {
 }
 
 static void report(const Operand *operand, bool written) {
-  if (event_begin("metadata", NULL)) {
-    __auto_type resize = resizes[mix_pointer(0, operand->storage) % COUNT(resizes)];
-    event_view("view", &operand->view);
-    json_flag("written", written);
-    if (!operand_is_on_host(operand)) json_number("device", operand->device);
-    if (resize.storage == operand->storage) event_site("resized", resize.site);
-    event_end();
-  }
-  verdict_error();
+  __auto_type resize = resizes[mix_pointer(0, operand->storage) % COUNT(resizes)];
+  REPORT(BadMetadataEvent, .view = &operand->view, .device = gpu_of(operand->device), .write = written,
+         .resized = resize.storage == operand->storage ? resize.site : NULL);
 }
 
 void metadata_report(const Operand *operand) { report(operand, false); }
@@ -101,14 +93,11 @@ static void check_result(const Call *call, const Operand *result) {
   bool dangles = result->condition == OPERAND_DANGLES;
   /* Releasing an argument's storage on purpose is a way to save memory. */
   if (!dangles && !result->view.storage_bytes && result->position >= 0 && view_numel(&result->view) >= 0) return;
-  if (event_begin(dangles ? "dangling-result" : "metadata", NULL)) {
-    event_view("view", &result->view);
-    json_flag("result", true);
-    if (!operand_is_on_host(result)) json_number("device", result->device);
-    event_block("block", arena_find(result->view.base));
-    event_end();
-  }
-  verdict_error();
+  AllocationRecord block = block_record(arena_find(result->view.base));
+  if (dangles)
+    REPORT(DanglingResultEvent, .block = block, .view = &result->view);
+  else
+    REPORT(BadMetadataEvent, .block = block, .view = &result->view, .device = gpu_of(result->device), .result = true);
 }
 
 static void after_foreign(Thread *thread UNUSED, Call *call) {

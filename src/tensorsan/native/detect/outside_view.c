@@ -1,13 +1,11 @@
 /* write-outside-view: compares the bytes around and between a view's elements before and after a foreign call. */
 #include <stdlib.h>
 
-#include "base/json.h"
 #include "base/process.h"
 #include "call/foreign.h"
 #include "call/sampling.h"
 #include "call/writers.h"
 #include "detect/detector.h"
-#include "log/events.h"
 #include "log/verdict.h"
 
 /* How far to look on each side of a view's first and last byte. */
@@ -115,13 +113,12 @@ static const Operand *nearest_view(const Call *call, const Operand *nearest, cha
   return nearest;
 }
 
-static void report(const char *type, const Operand *operand, Span damage) {
-  if (!event_begin(type, NULL)) return;
-  json_address("address", damage.start);
-  json_number("bytes", (int64_t)span_bytes(damage));
-  event_operand("argument", operand);
-  event_block("block", operand->block.block);
-  event_end();
+typedef enum { PROVED, UNPROVED, SUSPECTED } Proof;
+
+static void report(const Operand *operand, Span damage, Proof proof) {
+  REPORT(OutsideViewEvent, .note = proof == SUSPECTED, .unproved = proof == UNPROVED,
+         .block = block_record(operand->block.block), .address = damage.start, .bytes = (int64_t)span_bytes(damage),
+         .argument = operand_record(operand));
 }
 
 /* Another thread, or an address that native code has kept, may have made the change. Only a replay can tell. */
@@ -135,8 +132,7 @@ static void judge_doubtful(const ForeignCall *foreign, const Operand *operand, S
   if (*slot == foreign->key) return;
   sampling_request(foreign->key);
   if (!operand->has_extent || writers_of(operand) == WRITERS_SEEN) return;
-  report("outside-view:note", operand, damage);
-  verdict_warning();
+  report(operand, damage, SUSPECTED);
 }
 
 /* Python's rules/ has the whole judgement. Only the part that stops the program has to be applied here. */
@@ -149,11 +145,9 @@ static void judge(const Call *call, const Operand *operand, Span damage) {
   } else if (writers_of(operand) != WRITERS_NONE || spans_meet(damage, operand->given_earlier)) {
     judge_doubtful(foreign, operand, damage);
   } else if (operand->has_extent && !is_halo) {
-    report("outside-view", operand, damage);
-    verdict_error();
+    report(operand, damage, PROVED);
   } else if (!foreign->replayed && (operand->has_extent || view_numel(&operand->view) > 1)) {
-    report("outside-view:unproved", operand, damage);
-    verdict_warning();
+    report(operand, damage, UNPROVED);
   }
 }
 

@@ -1,6 +1,5 @@
 #include "detect/quarantine.h"
 
-#include "context/sites.h"
 #include "log/budget.h"
 
 /* For each pair of lines, one where the address escapes and one that frees. */
@@ -21,10 +20,11 @@ void quarantine_note_allocation(size_t size) {
   atomic_store_explicit(&credit, MIN(earned, SAVINGS), memory_order_relaxed);
 }
 
-bool quarantine_wants(const Block *block) {
+bool quarantine_wants(const Block *block, const Call *freeing) {
   const Allocation *allocation = &block->allocation;
-  /* An address that no call has had yet is about to be used. */
-  if (allocation->was_moved || block->reach.address_pending) return true;
+  /* What torch frees inside a call is mostly the old memory of a tensor that lives on. And an address that no call has
+   * had yet is about to be used. */
+  if ((freeing && freeing->kind != CALL_FOREIGN) || block->reach.address_pending) return true;
   /* Otherwise only native code that kept it can come back to it, and such code does so again and again. */
   uint64_t lines = mix(mix(0, site_number(allocation->escaped.site)), site_number(allocation->freed.site));
   if (budget_allows(&blocks_per_pair, ++protected_by_lines[lines % COUNT(protected_by_lines)])) return true;

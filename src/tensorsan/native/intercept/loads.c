@@ -6,7 +6,6 @@
 #include <link.h>
 #include <unistd.h>
 
-#include "base/json.h"
 #include "base/process.h"
 #include "context/callback.h"
 #include "log/events.h"
@@ -100,29 +99,25 @@ static bool is_global(const Loaded *library) {
 }
 
 /* Writes the libraries that the log does not yet have as they are. Returns whether it wrote an event. */
-static bool write_libraries(const char *when) {
+static bool write_libraries(Occasion when) {
+  LoadedLibraryRecord batch[LIBRARIES_PER_EVENT];
+  int count = 0;
   bool wrote = false;
-  for (size_t at = 0;; wrote = true) {
-    while (at < loaded_count && loaded[at].recorded) at++;
-    if (at == loaded_count || !event_begin_for(thread_if_known(), "libraries", ++serial, NULL)) return wrote;
-    json_text("when", when);
-    json_open("libraries", '[');
-    for (int written = 0; at < loaded_count && written < LIBRARIES_PER_EVENT; at++) {
-      if (loaded[at].recorded) continue;
-      json_open(NULL, '{');
-      json_text("path", loaded[at].path ? loaded[at].path : loaded[at].name);
-      json_flag("global", loaded[at].global);
-      json_close('}');
-      loaded[at].recorded = true;
-      written++;
-    }
-    json_close(']');
-    event_end();
+  for (size_t at = 0; at < loaded_count; at++) {
+    Loaded *library = &loaded[at];
+    if (!library->recorded)
+      batch[count++] =
+          (LoadedLibraryRecord){.path = library->path ? library->path : library->name, .global = library->global};
+    library->recorded = true;
+    if (!count || (count < LIBRARIES_PER_EVENT && at + 1 < loaded_count)) continue;
+    wrote |= LOG_EVENT(LibrariesEvent, ++serial, .when = when, .libraries = {batch, count});
+    count = 0;
   }
+  return wrote;
 }
 
 /* RTLD_GLOBAL also promotes libraries that were loaded before, so `promotes` looks at those again. */
-static void record_libraries(const char *when, bool promotes) {
+static void record_libraries(Occasion when, bool promotes) {
   unsigned long long additions = 0;
   size_t known = loaded_count;
   dl_iterate_phdr(add_library, &additions);
@@ -132,7 +127,7 @@ static void record_libraries(const char *when, bool promotes) {
     size_t all = loaded_count;
     for (size_t i = 0; i < known; i++) loaded[i].recorded = false;
     loaded_count = known;
-    write_libraries("fork");
+    write_libraries(OCCASION_FORK);
     loaded_count = all;
     recorded_by = getpid();
   }
@@ -144,12 +139,12 @@ static void record_libraries(const char *when, bool promotes) {
   unjudged |= write_libraries(when);
 }
 
-void loads_notice(const char *when) {
+void loads_notice(Occasion when) {
   if (is_sandboxed) return;
   int saved_errno = errno;
   record_libraries(when, false);
   /* Under `enable()` the process judges its own log: once for a run of imports, and not for each library. */
-  if (unjudged && !strcmp(when, "call") && thread_current()) {
+  if (unjudged && when == OCCASION_CALL && thread_current()) {
     unjudged = false;
     thread_current()->has_news = true;
     verdict_warning();
@@ -164,11 +159,7 @@ static void write_end(const char *path, bool failed) {
     PyErr_NormalizeException(&type, &value, &traceback);
     message = callback("describe_load_error", "(O)", value);
   }
-  if (event_begin_for(thread_if_known(), "load-ended", ++serial, NULL)) {
-    json_text("path", path);
-    json_text("error", message ? PyBytes_AS_STRING(message) : NULL);
-    event_end();
-  }
+  LOG_EVENT(LoadEndedEvent, ++serial, .path = path, .error = message ? PyBytes_AS_STRING(message) : NULL);
   Py_XDECREF(message);
   PyErr_Restore(type, value, traceback);
 }
@@ -182,18 +173,13 @@ static PyObject *call_load(PyObject *function, PyObject *args, PyObject *kwargs)
     PyErr_Clear();
     return PyObject_Call(function, args, kwargs);
   }
-  record_libraries("before", false);
+  record_libraries(OCCASION_BEFORE_LOAD, false);
   /* The record comes first, because the process may not survive the library's initializers. */
-  bool is_new = event_begin_for(thread_if_known(), "load", mix_text((uint64_t)flags, path), NULL);
-  if (is_new) {
-    json_text("path", path);
-    json_number("flags", flags);
-    event_end();
-  }
+  bool is_new = LOG_EVENT(LoadEvent, mix_text((uint64_t)flags, path), .path = path, .flags = flags);
   PyObject *result = PyObject_Call(function, args, kwargs);
   int saved_errno = errno;
   if (result && patch_refresh()) signals_reclaim(); /* Its first call may install a fault handler. */
-  record_libraries("load", is_new && flags & RTLD_GLOBAL);
+  record_libraries(OCCASION_LOAD, is_new && flags & RTLD_GLOBAL);
   if (is_new) write_end(path, !result);
   errno = saved_errno;
   Py_DECREF(described);

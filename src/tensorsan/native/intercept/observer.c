@@ -102,6 +102,7 @@ void observer_start(const void *record) {
   Call *call = call_push(thread, kind, record, op->name, frame);
   if (!call) return;
   call->op = op;
+  call->moves_storage = op->flags & OPERATOR_RESHAPES;
   if (sequence >= 0) forward_note(thread, sequence, call_site(call));
   if (kind == CALL_FOREIGN) foreign_start(thread, call, inputs);
   if (kind == CALL_OPERATOR) operator_call_start(thread, call, inputs);

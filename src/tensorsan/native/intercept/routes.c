@@ -59,7 +59,7 @@ static PyObject *watch(Invocation *invocation, Route route, const char *name, co
   ForeignCall *foreign = foreign_open(call, route);
   foreign->as_python = call_as_python;
   foreign->source = invocation;
-  loads_notice("call");
+  loads_notice(OCCASION_CALL);
   call->code = code;
   list_inputs(invocation, call, &foreign->numbers);
   foreign_call_start(thread, call);
@@ -126,7 +126,7 @@ static PyObject *watch_pointer(Invocation *invocation, Route route, void **word)
   }
   /* These are chosen at load time among variants that have no exported names. */
   const char *name = code == memmove ? "memmove" : code == memset ? "memset" : code == memcpy ? "memcpy" : NULL;
-  return watch(invocation, route, name ? name : routes[route].name, name ? NULL : code);
+  return watch(invocation, route, name ? name : Route_names[route], name ? NULL : code);
 }
 
 PyObject *route_ctypes(Invocation *invocation) {
@@ -152,7 +152,8 @@ PyObject *route_numba(Invocation *invocation) {
 
 PyObject *route_interpreter(Invocation *invocation) {
   PyObject *kernel = PyObject_GetAttrString(invocation->self, "fn");
-  const char *name = kernel ? lasting_name(kernel, "the kernel") : (PyErr_Clear(), "the kernel");
+  PyErr_Clear();
+  const char *name = kernel ? lasting_name(kernel, "the kernel") : "the kernel";
   Py_XDECREF(kernel);
   return watch(invocation, ROUTE_INTERPRETER, name, NULL);
 }

@@ -156,6 +156,7 @@ PyObject *hook_borrow(Invocation *invocation) {
 
 PyObject *hook_storage_move(Invocation *invocation) {
   Call *call = push_quiet(invocation);
+  if (call) call->moves_storage = true;
   if (call && torch_layout.tensor_type) {
     const void *storage = FIELD_AT(void *, invocation->self, storage_object);
     metadata_note_resize(storage, call_site(call));

@@ -9,7 +9,7 @@
 #include "base/process.h"
 #include "context/forward.h"
 #include "log/logfile.h"
-#include "os/code.h"
+#include "log/records.h"
 
 #define COUNT_AT 9
 #define COUNT_WIDTH 12
@@ -139,7 +139,7 @@ static void save_unfinished(void) {
 }
 
 /* Takes the lock and starts the record, unless it is a repeat. */
-static bool begin(const char *type, uint64_t key, uint64_t call) {
+static bool begin(const char *type, uint64_t key, uint64_t call, bool is_evidence) {
   if (!take_lock()) {
     save_unfinished();
     dropped_one = true;
@@ -160,11 +160,11 @@ static bool begin(const char *type, uint64_t key, uint64_t call) {
   json_text("type", type);
   json_number("pid", getpid());
   is_open = true;
-  is_finding = key && !starts_with(type, "load") && strcmp(type, "libraries");
+  is_finding = is_evidence;
   return true;
 }
 
-void event_end(void) {
+void event_close(void) {
   int saved_errno = errno;
   is_open = false;
   Seen unfinished = {.offset = current.offset};
@@ -219,36 +219,6 @@ static bool is_redispatched(Thread *thread, const Call *call, Frame innermost) {
   return site && site->owner != OWNER_USER && !strcmp(site->function, "redispatch");
 }
 
-static void write_calls(Thread *thread, Frame innermost) {
-  static const char *const kinds[] = {"operator", "foreign", "quiet", "node"};
-  json_open("calls", '[');
-  for (int depth = 0; depth < thread->depth; depth++) {
-    const Call *call = &thread->stack[depth];
-    json_open(NULL, '{');
-    json_text("kind", kinds[call->kind]);
-    json_text("name", call->name);
-    json_flag("dispatched", call->op);
-    json_flag("running", call->frame == innermost || call->interpreted || is_redispatched(thread, call, innermost));
-    if (call->code) event_code("code", call->code);
-    if (call->kind == CALL_NODE) event_site("forward", forward_site(call->sequence));
-    json_close('}');
-  }
-  json_close(']');
-}
-
-static void write_stack(Frame innermost, Owner owner) {
-  json_open("stack", '[');
-  int written = 0;
-  for (Frame frame = innermost; frame && written < MAX_FRAMES; frame = frame_caller(frame)) {
-    const Site *site = site_at(frame);
-    if (site && site->owner >= owner) {
-      event_site(NULL, site);
-      written++;
-    }
-  }
-  json_close(']');
-}
-
 /* One line, such as `model(x)`, can reach many functions, and a suppression may name just one of them. */
 static uint64_t hash_callees(const Thread *thread, const Call *call) {
   uint64_t hash = 0;
@@ -258,82 +228,61 @@ static uint64_t hash_callees(const Thread *thread, const Call *call) {
   return hash;
 }
 
-bool event_begin_for(Thread *thread, const char *type, uint64_t variant, const Site *culprit) {
-  if (event_is_open()) return begin(type, 0, 0); /* It refuses. Reading the frames may be what faulted. */
+/* Needs the lock, which guards the arrays. */
+static void locate(LocatedEvent *event, Thread *thread, Frame innermost, const Site *here) {
+  static const Site *stack[MAX_FRAMES];
+  static CallRecord calls[MAX_CALL_DEPTH];
+  const Site *deepest = site_at(innermost);
+  event->rank = rank();
+  event->deepest = deepest == here ? NULL : deepest;
+  event->stack.items = stack;
+  event->stack.count = sites_of_stack(innermost, stack, MAX_FRAMES);
+  event->calls.items = calls;
+  event->calls.count = thread ? thread->depth : 0;
+  for (int depth = 0; depth < event->calls.count; depth++) {
+    const Call *call = &thread->stack[depth];
+    calls[depth] = (CallRecord){.kind = call->kind, .name = call->name, .dispatched = call->op, .code = call->code};
+    calls[depth].running = call->frame == innermost || call->interpreted || is_redispatched(thread, call, innermost);
+    if (call->kind == CALL_NODE) calls[depth].forward = forward_site(call->sequence);
+  }
+}
+
+bool event_open(Thread *thread, const char *type, uint64_t variant, bool is_evidence, LocatedEvent *event) {
+  if (event_is_open()) return begin(type, 0, 0, false); /* It refuses. Reading the frames may be what faulted. */
   Frame innermost = !thread || thread == thread_if_known() ? frame_current() : frame_of(thread->python);
-  const Site *here = site_of_user(innermost), *deepest = site_at(innermost);
-  const Call *call = thread ? call_running(thread, innermost) : NULL;
-  if (call && !culprit) variant = mix(hash_callees(thread, call), variant);
-  uint64_t key = mix(mix_text(site_hash(culprit ? culprit : here), type), variant) | 1;
-  bool is_new = begin(type, key, call && !culprit ? call->serial : 0);
+  const Site *here = site_of_user(innermost);
+  const Call *call = thread && !event->culprit ? call_running(thread, innermost) : NULL;
+  if (call) variant = mix(hash_callees(thread, call), variant);
+  uint64_t key = mix(mix_text(site_hash(event->culprit ? event->culprit : here), type), variant) | 1;
+  bool is_new = begin(type, key, call ? call->serial : 0, is_evidence);
   if (thread) thread->has_news = is_new;
-  if (!is_new) return false;
-  json_text("rank", rank());
-  event_site("culprit", culprit);
-  write_stack(innermost, here ? here->owner : OWNER_RUNTIME);
-  if (deepest != here) event_site("deepest", deepest);
-  if (thread) write_calls(thread, innermost);
-  return true;
+  if (is_new) locate(event, thread, innermost, here);
+  return is_new;
 }
 
-bool event_begin(const char *type, const Site *culprit) { return event_begin_for(thread_if_known(), type, 0, culprit); }
-
-void event_site(const char *key, const Site *site) {
-  if (!site) return;
-  json_open(key, '{');
-  json_text("file", site->file);
-  json_text("function", site->function);
-  json_numbers("position", (int64_t[]){site->line, site->column, site->end_line, site->end_column}, 4);
-  json_flag("user", site->owner == OWNER_USER);
-  json_close('}');
+bool event_begin(Thread *thread, const Schema *schema, void *event, uint64_t variant) {
+  char type[96];
+  record_type(schema, event, type, sizeof type);
+  return event_open(thread, type, variant, schema->likeliest_kind, event);
 }
 
-void event_view(const char *key, const View *view) {
-  json_open(key, '{');
-  json_address("data", view->data);
-  json_address("base", view->base);
-  json_number("storage_bytes", (int64_t)view->storage_bytes);
-  json_text("dtype", view->dtype->name);
-  json_number("itemsize", view->dtype->itemsize);
-  json_numbers("sizes", view->sizes, view->ndim);
-  json_numbers("strides", view->strides, view->ndim);
-  json_close('}');
+void event_end(const Schema *schema, const void *event) {
+  record_write_fields(schema, event);
+  event_close();
 }
 
-void event_allocation(const char *key, Span data, const Allocation *allocation, bool is_live, bool from_numpy) {
-  json_open(key, '{');
-  json_address("data", data.start);
-  json_number("size", (int64_t)span_bytes(data));
-  json_flag("live", is_live);
-  json_flag("numpy", from_numpy);
-  if (allocation->dtype) {
-    json_text("dtype", allocation->dtype->name);
-    json_number("itemsize", allocation->dtype->itemsize);
-    json_numbers("shape", allocation->shape, allocation->ndim);
-  }
-  event_site("made", allocation->made.site);
-  json_text("made_by", allocation->made.call);
-  event_site("exposed", allocation->escaped.site);
-  json_text("exposed_by", allocation->escaped.call);
-  event_site("freed", allocation->freed.site);
-  json_text("freed_by", allocation->freed.call);
-  json_close('}');
+bool event_log(const Schema *schema, void *event, uint64_t variant) {
+  bool is_new = event_begin(thread_if_known(), schema, event, variant);
+  if (is_new) event_end(schema, event);
+  return is_new;
 }
 
-void event_block(const char *key, const Block *block) {
-  if (block)
-    event_allocation(key, block_span(block), &block->allocation, block->status == BLOCK_LIVE, block->reach.from_numpy);
-}
-
-void event_code(const char *key, const void *address) {
-  CodePlace place = code_find(address);
-  json_open(key, '{');
-  if (place.library) {
-    json_text("library", place.library);
-    json_address("offset", (const void *)place.offset);
-    json_text("symbol", place.symbol);
-  }
-  json_close('}');
+void event_from_python(const char *type, const char *fields) {
+  LocatedEvent located = {0};
+  if (!event_open(thread_if_known(), type, 0, true, &located)) return;
+  record_write_fields(&LocatedEvent_schema, &located);
+  json_raw("details", fields);
+  event_close();
 }
 
 static void count_up(_Atomic uint64_t *times) {
@@ -366,9 +315,7 @@ static Gap *find_gap(uint64_t key) {
 
 /* Its count is an aligned word among the blanks of "times", which stays mapped from the log. */
 static void record_gap(Gap *gap, const char *what, const char *why) {
-  json_text("what", what);
-  json_text("why", why);
-  json_text("times", TIMES_BLANKS);
+  record_write_fields(&SkipEvent_schema, &(SkipEvent){.what = what, .why = why, .times = TIMES_BLANKS});
   size_t blanks = json_length() - strlen(TIMES_BLANKS "\"");
   off_t start = append(true), word = (off_t)round_up((size_t)start + blanks, sizeof(uint64_t));
   gap->times = start < 0 || !json_fits() ? NULL : logfile_map(word, (void *)gap->times);
@@ -381,7 +328,7 @@ static void count_gap(const char *what, const char *why) {
     static const char others[] = "other checks";
     if (gap_count >= COUNT(gaps) / 2 && what != others) return count_gap(others, "too many reasons to list");
     int saved_errno = errno;
-    if (!begin("unchecked", 0, 0)) return;
+    if (!begin(SkipEvent_schema.type, 0, 0, false)) return;
     is_open = false;
     if (!(gap = find_gap(key))->key) {
       record_gap(gap, what, why);
@@ -398,7 +345,7 @@ static void count_gap(const char *what, const char *why) {
 AT_LOAD static void take_unchecked(void) { unchecked_sink = count_gap; }
 
 void event_plain(const char *type, const char *fields) {
-  if (is_sandboxed || !begin(type, 0, 0)) return;
+  if (is_sandboxed || !begin(type, 0, 0, false)) return;
   json_raw("details", fields);
-  event_end();
+  event_close();
 }

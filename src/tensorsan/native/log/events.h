@@ -1,13 +1,10 @@
 /* The event log: one line of JSON for each thing seen, in a file that outlives the process. A fault handler may use it.
  *
- *     if (event_begin("redzone", NULL)) { event_block("block", block); event_end(); }
- *     verdict_error();
- *
+ * events.py has the schema. A detector uses REPORT, from verdict.h.
  * A repeat of an event at the same line and callee only raises the count in the first one's record. */
 #pragma once
 
 #include "context/threads.h"
-#include "memory/arena.h"
 
 void events_open(const char *path);
 /* Sends the events of a sandboxed copy to a pipe. */
@@ -22,20 +19,20 @@ void events_print_last(void);
 /* Whether this process has recorded findings, and the run that was to print them has ended. */
 bool events_are_unread(void);
 
-/* Starts an event about the calling thread. `culprit` is NULL for the line that is running. False for a repeat,
- * and on a thread that is in the middle of another event. */
-bool event_begin(const char *type, const Site *culprit);
-/* The same about any thread. Events of one type and line but another `variant` are not repeats. */
-bool event_begin_for(Thread *thread, const char *type, uint64_t variant, const Site *culprit);
-void event_end(void);
+/* Records an event of base/schema.h about the calling thread, and fills in where that is. Events of one type and line
+ * but another `variant` are not repeats. False for a repeat, and on a thread that is in the middle of another event. */
+bool event_log(const Schema *schema, void *event, uint64_t variant);
+#define LOG_EVENT(Name, variant, ...) event_log(&Name##_schema, &(Name){__VA_ARGS__}, variant)
+
+/* The same about any thread, in two steps, for an event whose fields are costly to find. */
+bool event_begin(Thread *thread, const Schema *schema, void *event, uint64_t variant);
+void event_end(const Schema *schema, const void *event);
 /* Whether the calling thread holds the event lock, as when a signal has interrupted it there. */
 bool event_is_open(void);
 
-void event_site(const char *key, const Site *site);
-void event_view(const char *key, const View *view);
-void event_allocation(const char *key, Span data, const Allocation *allocation, bool is_live, bool from_numpy);
-void event_block(const char *key, const Block *block);
-void event_code(const char *key, const void *address);
+bool event_open(Thread *thread, const char *type, uint64_t variant, bool is_evidence, LocatedEvent *event);
+void event_close(void);
 
-/* An event that is neither about a line nor ever a repeat. `fields` is a JSON object. */
+/* For Python, whose `fields` are a JSON object. The second is neither about a line nor ever a repeat. */
+void event_from_python(const char *type, const char *fields);
 void event_plain(const char *type, const char *fields);

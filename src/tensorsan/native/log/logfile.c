@@ -46,7 +46,9 @@ static int move_up(int descriptor) {
   getrlimit(RLIMIT_NOFILE, &limit);
   int lowest = (int)MIN(limit.rlim_cur, HIGH_DESCRIPTOR + SPARE_DESCRIPTORS) - SPARE_DESCRIPTORS;
   int high = fcntl(descriptor, F_DUPFD_CLOEXEC, lowest);
-  return high < 0 ? descriptor : (close(descriptor), high);
+  if (high < 0) return descriptor;
+  close(descriptor);
+  return high;
 }
 
 int logfile_descriptor(void) {

@@ -13,6 +13,7 @@
 #include "context/callback.h"
 #include "log/events.h"
 #include "log/logfile.h"
+#include "memory/arena.h"
 
 #define FLUSH_SECONDS 3
 #define MAX_VARIABLES 1024 /* They go on a signal handler's stack. */
@@ -161,6 +162,16 @@ void verdict_warning(void) {
 void verdict_error(void) {
   if (options.on_error == ON_ERROR_STOP) verdict_stop(NULL);
   if (options.on_error == ON_ERROR_ASK) mark_pending(thread_current());
+}
+
+void verdict_report(const Schema *schema, void *event, uint64_t variant) {
+  const EvidenceEvent *evidence = event;
+  event_log(schema, event, variant);
+  if (Kind_is_error[evidence->kind ? (int)evidence->kind : schema->likeliest_kind] && !evidence->note &&
+      !evidence->unproved)
+    verdict_error();
+  else
+    verdict_warning();
 }
 
 static bool is_held_freed(const Block *block, const char *page) {

@@ -3,6 +3,12 @@
 
 #include "context/threads.h"
 
+/* Records evidence and, by its kind's severity, stops the program or lets it go on:
+ *
+ *     REPORT(BadFreeEvent, .block = block_record(block)); */
+void verdict_report(const Schema *schema, void *evidence, uint64_t variant);
+#define REPORT(Name, ...) verdict_report(&Name##_schema, &(Name){__VA_ARGS__}, 0)
+
 /* Each follows an event. An error ends the process here under ON_ERROR_STOP. */
 void verdict_error(void);
 void verdict_warning(void);

@@ -1,7 +1,7 @@
 /* The history of one allocation, on the host or on a device. Valid as C and as C++. */
 #pragma once
 
-#include "base/view.h"
+#include "base/schema.h"
 
 typedef struct Site Site;
 
@@ -9,16 +9,6 @@ typedef struct Place {
   const Site *site;
   const char *call; /* The name of the call that was running, if any. It is never freed. */
 } Place;
-
-/* How an address got out of torch's or NumPy's keeping. */
-typedef enum {
-  ESCAPE_NONE,
-  ESCAPE_ADDRESS, /* Python got it as a number. */
-  ESCAPE_NUMPY,   /* A tensor became an array. */
-  ESCAPE_DLPACK,
-  ESCAPE_BUFFER, /* A tensor was laid over it. */
-  ESCAPE_CALL,   /* Foreign code was given it, or made it. */
-} Escape;
 
 typedef struct {
   uint64_t id;      /* Unlike its address, never used again. */
@@ -42,6 +32,31 @@ static inline void allocation_describe(Allocation *allocation, size_t bytes, con
   allocation->ndim = in_view == elements ? (uint8_t)view->ndim : 1;
   if (in_view != elements) allocation->shape[0] = (int64_t)elements;
   allocation->dtype = view->dtype;
+}
+
+static inline AllocationRecord allocation_record(const Allocation *allocation, const void *data, size_t bytes,
+                                                 int device) {
+  AllocationRecord record = {};
+  record.is_set = true;
+  record.id = (int64_t)allocation->id;
+  record.data = data;
+  record.size = (int64_t)bytes;
+  record.device = gpu_of(device);
+  if (allocation->dtype) {
+    record.dtype = allocation->dtype->name;
+    record.itemsize = allocation->dtype->itemsize;
+    record.shape.items = allocation->shape;
+    record.shape.count = allocation->ndim;
+  }
+  record.made = allocation->made.site;
+  record.made_by = allocation->made.call;
+  record.exposed = allocation->escaped.site;
+  record.exposed_by = allocation->escaped.call;
+  record.escape = allocation->escape;
+  record.freed = allocation->freed.site;
+  record.freed_by = allocation->freed.call;
+  record.moved = allocation->was_moved;
+  return record;
 }
 
 /* Names one allocation of the arena, as opposed to whatever uses its block later. */

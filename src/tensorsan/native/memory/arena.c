@@ -28,7 +28,7 @@ typedef struct {
 } Zone;
 
 Lock arena_lock;
-uint64_t arena_last_id;
+_Atomic uint64_t arena_last_id;
 StateLayout block_layout = {.capacity = BLOCK_STATE_BYTES};
 static ArenaLimits limits;
 /* Slots without holes touch, and share one mapping as long as no hole comes between them. */

@@ -119,6 +119,15 @@ static inline void block_describe(Block *block, const View *view) {
 static inline bool block_is_seen_by_numpy(const Block *block) {
   return block->reach.from_numpy || block->reach.shared_with_numpy;
 }
+/* `block` may be NULL. */
+static inline AllocationRecord block_record(const Block *block) {
+  if (!block) return (AllocationRecord){0};
+  AllocationRecord record = allocation_record(&block->allocation, block->data, block->size, DEVICE_HOST);
+  record.live = block->status == BLOCK_LIVE;
+  record.numpy = block->reach.from_numpy;
+  return record;
+}
+
 static inline BlockRef block_ref(Block *block) { return (BlockRef){block, block ? block->allocation.id : 0}; }
 
 static inline Block *block_if_live(BlockRef ref) {

@@ -21,7 +21,7 @@ typedef struct {
 /* No other lock is taken under it, and nothing is logged. */
 extern Lock arena_lock;
 extern Table packed_blocks;
-extern uint64_t arena_last_id;
+extern _Atomic uint64_t arena_last_id;
 
 void packing_free(Block *block);
 bool redzone_is_intact(Span redzone);
@@ -59,7 +59,6 @@ static inline Block *next_entry(Table *table) {
   return *shelf || (*shelf = pages_table(BLOCKS_PER_SHELF * sizeof(Block))) ? entry_of(table, index) : NULL;
 }
 
-/* Needs the lock. */
 static inline void begin_allocation(Block *block, char *data, size_t size) {
   memset(&block->allocation, 0, offsetof(Block, state) + block_layout.used - offsetof(Block, allocation));
   block->data = data;

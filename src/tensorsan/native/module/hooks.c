@@ -53,9 +53,9 @@ FUNCTION(around_load) {
 }
 
 FUNCTION(notice_libraries) {
-  const char *when;
-  PARSE("s", &when);
-  loads_notice(when);
+  int is_exit;
+  PARSE("p", &is_exit);
+  loads_notice(is_exit ? OCCASION_EXIT : OCCASION_START);
   Py_RETURN_NONE;
 }
 

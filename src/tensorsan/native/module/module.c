@@ -1,9 +1,7 @@
 /* The module itself: starting, options and events. */
 #include <Python.h>
 
-#include "base/json.h"
 #include "base/process.h"
-#include "call/operand.h"
 #include "call/operators.h"
 #include "context/callback.h"
 #include "detect/fault.h"
@@ -134,10 +132,7 @@ FUNCTION(emit) {
   Call *call = thread && thread->muted ? call_top(thread) : NULL;
   bool interpreted = call && call->interpreted;
   if (call) call->interpreted = true;
-  if (event_begin(type, NULL)) {
-    json_raw("details", details);
-    event_end();
-  }
+  event_from_python(type, details);
   if (call) call->interpreted = interpreted;
   is_error ? verdict_error() : verdict_warning();
   Py_RETURN_NONE;
@@ -189,7 +184,6 @@ PyMODINIT_FUNC PyInit__core(void) {
   if (!module) return NULL;
 #define CONSTANT(name) PyModule_AddIntConstant(module, #name, name);
 #define FLAG_CONSTANT(name, bit) CONSTANT(name)
-  ARGUMENT_USES(CONSTANT);
   OPERATOR_FLAGS(FLAG_CONSTANT);
   CONSTANT(FILE_FORMATS);
   CONSTANT(FILE_VALIDATES);

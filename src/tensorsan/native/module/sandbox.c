@@ -50,7 +50,8 @@ FUNCTION(sandbox_fork) {
     arena_resume();
     if (is_first) Py_XDECREF(PyObject_CallMethod(PyImport_AddModule("_imp"), "release_lock", NULL));
   }
-  return error ? (errno = error, PyErr_SetFromErrno(PyExc_OSError)) : Py_BuildValue("ii", sandbox.pid, sandbox.pipe);
+  errno = error;
+  return error ? PyErr_SetFromErrno(PyExc_OSError) : Py_BuildValue("ii", sandbox.pid, sandbox.pipe);
 }
 
 static const char *obstacle_of(int status) {

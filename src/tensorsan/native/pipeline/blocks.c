@@ -5,7 +5,6 @@
 #include "call/escapes.h"
 #include "detect/detector.h"
 #include "detect/quarantine.h"
-#include "log/events.h"
 #include "log/verdict.h"
 
 #define LARGEST_FILLED (64 * MIB)
@@ -106,11 +105,7 @@ Block *block_of(void *data) {
 
 void block_report_bad_free(void *data) {
   const Block *block = arena_find(data);
-  if (event_begin("bad-free", NULL)) {
-    event_block("block", block && block->data == data ? block : NULL);
-    event_end();
-  }
-  verdict_error();
+  REPORT(BadFreeEvent, .block = block_record(block && block->data == data ? block : NULL));
 }
 
 void block_free(Block *block) {
@@ -120,10 +115,10 @@ void block_free(Block *block) {
   DETECT(on_free, thread, call, block);
   if (allocation->escape) {
     allocation->freed = (Place){site_current(), call ? call->name : NULL};
-    allocation->was_moved = call && call->kind != CALL_FOREIGN;
+    allocation->was_moved = call && call->moves_storage;
   }
   if (block->maker) held_by_maker[block->maker]--;
-  arena_free(block, allocation->escape && block->guard != GUARD_NONE && quarantine_wants(block));
+  arena_free(block, allocation->escape && block->guard != GUARD_NONE && quarantine_wants(block, call));
 }
 
 void block_escape(Thread *thread, Block *block, const View *view, Escape how, const char *function) {

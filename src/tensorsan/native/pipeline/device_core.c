@@ -10,6 +10,7 @@
 #include "detect/mutation/saved.h"
 #include "detect/uninitialized/fill.h"
 #include "log/events.h"
+#include "log/records.h"
 #include "log/verdict.h"
 #include "os/patch.h"
 #include "pipeline/device_calls.h"
@@ -69,14 +70,28 @@ static bool in_torch_kernel(void) {
   return false;
 }
 
-static bool begin_event(void *thread, const char *type, const Site *culprit) {
+static Thread *locate(void *thread, LocatedEvent *event) {
+  Thread *own = thread_if_known();
   /* On a GPU, backward has threads of its own. They run no line of the program, so the forward line stands in. */
-  const Call *node = !thread && thread_if_known() ? call_enclosing(thread_if_known(), CALL_NODE) : NULL;
-  if (node && !culprit) culprit = forward_site(node->sequence);
-  if (!event_begin_for(thread ? thread : thread_if_known(), type, 0, culprit)) return false;
-  json_flag("worker", thread && thread != thread_if_known());
+  const Call *node = !thread && own ? call_enclosing(own, CALL_NODE) : NULL;
+  if (node && !event->culprit) event->culprit = forward_site(node->sequence);
+  event->worker = thread && thread != own;
+  return thread ? thread : own;
+}
+
+static void log_event(void *thread, const Schema *schema, void *event) {
+  if (event_begin(locate(thread, event), schema, event, 0)) event_end(schema, event);
+}
+
+static bool begin_event(void *thread, const char *type, const Site *culprit) {
+  LocatedEvent event = {.culprit = culprit};
+  if (!event_open(locate(thread, &event), type, 0, true, &event)) return false;
+  record_write_fields(&LocatedEvent_schema, &event);
   return true;
 }
+
+static bool call_moves_storage(void) { return outermost_call() && outermost_call()->moves_storage; }
+static AllocationRecord host_block(const void *address) { return block_record(arena_find_live(address)); }
 
 static void verdict(void *thread, bool is_error) {
   Thread *owner = thread != thread_if_known() ? thread : NULL;
@@ -90,7 +105,10 @@ static bool is_exposed_on_host(const void *address) {
   return block && block->allocation.escape;
 }
 
-static void event_host_block(const char *key, const void *address) { event_block(key, arena_find_live(address)); }
+static void event_host_block(const char *key, const void *address) {
+  AllocationRecord block = host_block(address);
+  if (block.is_set) event_record(key, &AllocationRecord_schema, &block);
+}
 
 static void mark_unwritten_on_host(const View *view, uint32_t pattern, const Site *origin) {
   Block *block = arena_find_live(view->base);
@@ -129,7 +147,10 @@ static const DeviceCore core = {
     .in_call = in_call,
     .in_torch_kernel = in_torch_kernel,
     .event_begin = begin_event,
-    .event_end = event_end,
+    .event_end = event_close,
+    .log_event = log_event,
+    .host_block = host_block,
+    .call_moves_storage = call_moves_storage,
     .verdict = verdict,
     .unchecked = unchecked,
     .event_site = event_site,

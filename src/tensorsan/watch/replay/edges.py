@@ -11,7 +11,7 @@ import mmap
 import sys
 from typing import Any
 
-from tensorsan.events import Fault, NearMiss, Operand, Passing
+from tensorsan.events import Fault, Form, NearMiss, Operand
 from tensorsan.rules.faults import responsible_place
 from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import Argument, ForeignCall
@@ -145,7 +145,7 @@ def _movable_storages(call: ForeignCall) -> dict[range, list[Argument]]:
             other != storage and other.start < storage.stop and storage.start < other.stop for other in storages
         )
         is_known = all(
-            a.generation or a.passing is not Passing.ARRAY or _fills_its_buffer(a.object, storage) for a in arguments
+            a.generation or a.form is not Form.ARRAY or _fills_its_buffer(a.object, storage) for a in arguments
         )
         return not overlapped and is_known and all(a.word or type(a.object) is int for a in arguments)
 

@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorsan.events import Passing
+from tensorsan.events import Form
 from tensorsan.geometry import View
 from tensorsan.watch import nested
 from tensorsan.watch.foreign_call import ForeignCall, arguments_in
@@ -45,7 +45,7 @@ def flatten(result: Any) -> list[Values | float | int]:
             flat.append(leaf)
         elif nested.items(leaf) is None:  # A container is a leaf only where it lies too deep.
             found = arguments_in(leaf)[:1]
-            flat += [Values.of(each.view) for each in found if each.passing is not Passing.ADDRESS and not each.broken]
+            flat += [Values.of(each.view) for each in found if each.form is not Form.ADDRESS and not each.broken]
     return flat
 
 

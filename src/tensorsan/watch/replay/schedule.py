@@ -10,9 +10,9 @@ import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from tensorsan.events import Evidence
+from tensorsan.events import Evidence, Route
 from tensorsan.watch import _core, evidence, start
-from tensorsan.watch.foreign_call import ForeignCall, Route
+from tensorsan.watch.foreign_call import ForeignCall
 from tensorsan.watch.replay import edges, sandbox, strides, uninitialized
 from tensorsan.watch.replay.sandbox import Inconclusive, Obstacle
 from tensorsan.watch.torch import schemas

@@ -7,10 +7,10 @@ import sys
 import threading
 from collections.abc import Callable
 
-from tensorsan.events import Evidence, LayoutDependence, OperandsEvent, Passing
+from tensorsan.events import Evidence, Form, LayoutDependence, OperandsEvent, Route
 from tensorsan.rules import outside_view, strides
 from tensorsan.watch import declared, evidence
-from tensorsan.watch.foreign_call import Argument, ForeignCall, Route
+from tensorsan.watch.foreign_call import Argument, ForeignCall
 from tensorsan.watch.replay import axes, results, variants
 from tensorsan.watch.replay.results import Values
 from tensorsan.watch.replay.sandbox import Outcome, Sandbox
@@ -191,8 +191,8 @@ class _Experiment:
             return False
         if not is_permuted and strides.may_be_told(view, integers):
             return False
-        has_offset = argument.passing is Passing.TENSOR and view.data != view.base
-        has_dtype = argument.passing is Passing.ARRAY or hasattr(sys.modules["torch"], view.dtype)
+        has_offset = argument.form is Form.TENSOR and view.data != view.base
+        has_dtype = argument.form is Form.ARRAY or hasattr(sys.modules["torch"], view.dtype)
         return argument.object is not None and has_dtype and (has_offset or not view.is_contiguous)
 
     def integers_for(self, argument: Argument) -> list[int]:

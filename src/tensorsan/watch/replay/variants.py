@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorsan.events import Passing
+from tensorsan.events import Form, Route
 from tensorsan.geometry import View
 from tensorsan.rules import strides
 from tensorsan.watch import _core
-from tensorsan.watch.foreign_call import Argument, ForeignCall, Route, arguments_in
+from tensorsan.watch.foreign_call import Argument, ForeignCall, arguments_in
 from tensorsan.watch.replay import memory, results
 from tensorsan.watch.replay.results import Values
 
@@ -108,7 +108,7 @@ def can_move(call: ForeignCall, storage: range) -> bool:
     """Whether every address that the call has of this storage can be changed."""
 
     def is_movable(argument: Argument) -> bool:
-        if argument.passing is Passing.TENSOR:
+        if argument.form is Form.TENSOR:
             return argument.object is not None and hasattr(sys.modules["torch"], argument.view.dtype)
         return bool(argument.word) or type(argument.object) is int
 
@@ -125,7 +125,7 @@ def with_moved_storage(call: ForeignCall, storage: range) -> Replay:
         if view.storage != storage:
             continue
         views[index] = dataclasses.replace(view, data=view.data + shift, base=view.base + shift)
-        if argument.passing is Passing.TENSOR:  # A new one, because a tensor that was kept shares its storage object.
+        if argument.form is Form.TENSOR:  # A new one, because a tensor that was kept shares its storage object.
             replacements[id(argument.object)] = _like(argument, views[index])
         elif argument.word:  # A table of pointers may itself have moved.
             words.add(argument.word + shift if argument.word in storage else argument.word)
@@ -189,12 +189,12 @@ def _dense_copy(view: View) -> View:
 def _like(argument: Argument, view: View) -> Any:
     torch = sys.modules["torch"]
     buffer = _core.memory(view.base, view.storage_bytes)
-    if argument.passing is Passing.ARRAY:
+    if argument.form is Form.ARRAY:
         return sys.modules["numpy"].ndarray(view.sizes, argument.object.dtype, buffer)
     elements = view.storage_bytes // view.itemsize
     flat = torch.frombuffer(buffer, dtype=getattr(torch, view.dtype), count=elements)
     tensor = flat.as_strided(view.sizes, view.steps, view.info.offset)
-    if argument.passing is Passing.DLPACK:
+    if argument.form is Form.DLPACK:
         return torch.utils.dlpack.to_dlpack(tensor)
     original = argument.object
     tensor = torch._neg_view(tensor) if original.is_neg() else tensor

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from tensorsan.events import Route
 from tensorsan.watch import handlers
-from tensorsan.watch.foreign_call import ForeignCall, Route, arguments_in
+from tensorsan.watch.foreign_call import ForeignCall, arguments_in
 from tensorsan.watch.replay import schedule
 
 PREFIX = "torch::autograd::CppNode<"

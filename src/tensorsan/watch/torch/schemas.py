@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from tensorsan.events import Use
 from tensorsan.geometry import View
 from tensorsan.rules.operators import RULES
 from tensorsan.watch import _core, evidence
@@ -40,8 +41,8 @@ def describe_operator(name: str, overload: str) -> tuple[int, int, int, int, byt
     namespace, _, short = name.partition("::")
     names = tuple(argument.name for argument in schema.arguments)
     if namespace not in facts.TORCH_NAMESPACES:
-        uses = [_core.USE_UPDATE if _may_change(short, schema, each) else _core.USE_READ for each in schema.arguments]
-        return _core.OPERATOR_FOREIGN, -1, -1, 0, bytes(uses), names
+        uses = [Use.UPDATE if _may_change(short, schema, each) else Use.READ for each in schema.arguments]
+        return _core.OPERATOR_FOREIGN, -1, -1, 0, _numbered(uses), names
 
     flags = sum(flag for flag, members in facts.FLAGS.items() if namespace == "aten" and short in members)
     flags |= _core.OPERATOR_COMPOSITE if composite else 0
@@ -53,11 +54,15 @@ def describe_operator(name: str, overload: str) -> tuple[int, int, int, int, byt
         flags |= dependence_facts.flags_of(torch, short, overload)
         uses = [_use(short, argument, composite) for argument in schema.arguments]
     else:
-        uses = [_core.USE_UNKNOWN] * len(names)
+        uses = [Use.UNKNOWN] * len(names)
     beta = names.index("beta") if "beta" in names and short in facts.SCALED_BY_BETA else -1
     picks = short.rstrip("_") in facts.MOVES or short.rstrip("_") in facts.SELECTS
     positions = sum(1 << place for place, each in enumerate(names) if picks and each in facts.POSITION_ARGUMENTS)
-    return flags, beta, names.index("dim") if "dim" in names else -1, positions, bytes(uses), names
+    return flags, beta, names.index("dim") if "dim" in names else -1, positions, _numbered(uses), names
+
+
+def _numbered(uses: list[Use]) -> bytes:
+    return bytes(map(list(Use).index, uses))
 
 
 def _may_change(name: str, schema: Any, argument: Any) -> bool:
@@ -69,27 +74,27 @@ def _may_change(name: str, schema: Any, argument: Any) -> bool:
     return is_inferred and (says_so or not schema.returns or argument.type.kind() == "OptionalType")
 
 
-def _use(name: str, argument: Any, composite: bool) -> int:
+def _use(name: str, argument: Any, composite: bool) -> Use:
     alias = argument.alias_info
     writes = alias is not None and alias.is_write
     if name in facts.METADATA_ONLY or name.endswith("_like") or name.startswith(("new_", "_new_")):
-        return _core.USE_METADATA
+        return Use.METADATA
     if (alias is not None and not writes) or (writes and composite):
-        return _core.USE_METADATA  # A view, or the business of the operators inside.
+        return Use.METADATA  # A view, or the business of the operators inside.
     if composite:
-        return _core.USE_UNKNOWN
+        return Use.UNKNOWN
     if writes and argument.is_out:
-        return _core.USE_OVERWRITE
+        return Use.OVERWRITE
 
     family = name.rstrip("_").removeprefix("_foreach_")
     is_data = argument.name not in facts.POSITION_ARGUMENTS
     if family in facts.FILLS and argument.name == "self":
-        return _core.USE_OVERWRITE if writes else _core.USE_METADATA
+        return Use.OVERWRITE if writes else Use.METADATA
     if is_data and (family in facts.MOVES or name.endswith("_copy") or name.startswith("_sparse_")):
-        return _core.USE_PATCH if writes else _core.USE_MOVE
+        return Use.PATCH if writes else Use.MOVE
     if is_data and family in facts.SELECTS:
-        return _core.USE_ACCUMULATE if writes else _core.USE_SELECT
-    return _core.USE_UPDATE if writes else _core.USE_READ
+        return Use.ACCUMULATE if writes else Use.SELECT
+    return Use.UPDATE if writes else Use.READ
 
 
 class _LiveMemory:

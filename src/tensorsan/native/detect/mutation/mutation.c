@@ -1,13 +1,11 @@
 /* undeclared-mutation: a call changes an operand that its schema calls read-only, or a tensor that autograd has saved.
  */
-#include "base/json.h"
 #include "base/process.h"
 #include "call/device.h"
 #include "call/foreign.h"
 #include "call/writers.h"
 #include "detect/detector.h"
 #include "detect/mutation/saved.h"
-#include "log/events.h"
 #include "log/verdict.h"
 
 typedef struct {
@@ -83,13 +81,8 @@ static bool is_changed_undeclared(const Call *call, int index) {
 static void report(const Operand *operand, Writers writers) {
   if (writers == WRITERS_SEEN)
     return unchecked("undeclared-mutation of some arguments", "another thread was writing to the same storage");
-  if (event_begin(writers == WRITERS_NONE ? "mutated-argument" : "mutated-argument:note", NULL)) {
-    event_operand("argument", operand);
-    json_text("name", operand->name);
-    event_block("block", operand->block.block);
-    event_end();
-  }
-  verdict_warning();
+  REPORT(MutatedOperandEvent, .note = writers != WRITERS_NONE, .block = block_record(operand->block.block),
+         .argument = operand_record(operand));
 }
 
 static void after_foreign(Thread *thread UNUSED, Call *call) {

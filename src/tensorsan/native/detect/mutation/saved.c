@@ -1,13 +1,12 @@
 #include "detect/mutation/saved.h"
 
-#include "base/json.h"
 #include "call/device.h"
 #include "call/operators.h"
 #include "context/forward.h"
 #include "detect/mutation/step.h"
 #include "log/budget.h"
-#include "log/events.h"
 #include "log/verdict.h"
+#include "memory/arena.h"
 
 #define LONGEST_SEARCH 2048 /* Of the saves in one storage, for one write. */
 /* Looking after each call only tells which call made a change, so for a large tensor it is done only so often. */
@@ -153,16 +152,9 @@ static const Site *culprit_of(const Save *save) {
 
 static void report(const Save *save, const Call *node, bool is_proved) {
   const Site *forward = save->first_sequence == save->last_sequence ? NULL : forward_site(node->sequence);
-  if (event_begin(is_proved ? "mutated-saved" : "mutated-saved:note", culprit_of(save))) {
-    event_view("view", &save->view);
-    json_text("writer", save->changed_by);
-    if (save->device != DEVICE_HOST) json_number("device", save->device);
-    json_flag("unseen", !save->changed_at);
-    event_site("saved", forward ? forward : save->saved_at);
-    event_block("block", save->block.block);
-    event_end();
-  }
-  verdict_warning();
+  REPORT(MutatedSavedEvent, .culprit = culprit_of(save), .note = !is_proved, .block = block_record(save->block.block),
+         .device = gpu_of(save->device), .view = &save->view, .writer = save->changed_by, .unseen = !save->changed_at,
+         .saved = forward ? forward : save->saved_at);
 }
 
 /* A node's save is the first one after the node got its number. Needs the lock. */

@@ -2,20 +2,18 @@
 
 #include <stdlib.h>
 
-#include "base/json.h"
 #include "base/pattern.h"
 #include "context/forward.h"
-#include "log/events.h"
 
 #define BUCKETS 1024
 #define KEPT_FRAMES 12
 
 struct Cause {
   Cause *next;
-  const Site *origin, *stack[KEPT_FRAMES], *deepest, *forward, *partly_written;
-  const char *call, *node;
-  const void *code;
-  bool is_foreign, is_dispatched;
+  const Site *origin, *stack[KEPT_FRAMES], *deepest, *partly_written;
+  const char *call;
+  CallRecord calls[2]; /* The step of backward and the call, where there are such. */
+  int frame_count, call_count;
   View view;
   const char *first;
   size_t count;
@@ -25,22 +23,18 @@ struct Cause {
 static Cause *_Atomic buckets[BUCKETS];
 static const Cause *_Atomic first_cause;
 
-static void describe(Cause *cause, Thread *thread, Frame innermost, const Site *here) {
-  int depth = 0;
-  for (Frame frame = innermost; here && frame && depth < KEPT_FRAMES; frame = frame_caller(frame))
-    if (site_at(frame) && site_at(frame)->owner >= here->owner) cause->stack[depth++] = site_at(frame);
+static void describe(Cause *cause, Thread *thread, Frame innermost) {
+  cause->frame_count = sites_of_stack(innermost, cause->stack, KEPT_FRAMES);
   cause->deepest = site_at(innermost);
   const Call *call = call_outermost(thread, innermost), *node = call_enclosing(thread, CALL_NODE);
-  if (call && call != node) {
-    cause->call = call->name;
-    cause->code = call->code;
-    cause->is_foreign = call->kind == CALL_FOREIGN;
-    cause->is_dispatched = call->op;
-  }
-  if (node) {
-    cause->node = strdup(node->name);
-    cause->forward = forward_site(node->sequence);
-  }
+  if (node)
+    cause->calls[cause->call_count++] =
+        (CallRecord){.kind = CALL_NODE, .name = strdup(node->name), .forward = forward_site(node->sequence)};
+  if (!call || call == node) return;
+  cause->call = call->name;
+  CallKind kind = call->kind == CALL_FOREIGN ? CALL_FOREIGN : CALL_OPERATOR;
+  cause->calls[cause->call_count++] =
+      (CallRecord){.kind = kind, .name = call->name, .dispatched = call->op, .running = true, .code = call->code};
 }
 
 /* `block` is searched for the details that `found` lacks, if the cause is new. */
@@ -63,7 +57,7 @@ static const Cause *intern(Thread *thread, const DeviceUninitialized *found, con
   cause->count = found->count;
   cause->device = found->device;
   cause->partly_written = found->partly_written;
-  describe(cause, thread, frame, here);
+  describe(cause, thread, frame);
   /* An operator that picks a few rows of a huge, lazily filled block must not have us touch all of it. */
   const DType *dtype = block ? uninit_of(block)->dtype : NULL;
   if (dtype && (!uninit_of(block)->is_lazy || span_bytes(view_span(view)) <= 64 * MIB)) {
@@ -84,41 +78,17 @@ const Cause *cause_on_device(Thread *thread, const DeviceUninitialized *found) {
 
 const Cause *cause_first(void) { return first_cause; }
 
-const Site *cause_site(const Cause *cause) { return cause->stack[0]; }
-
-static void write_calls(const Cause *cause) {
-  json_open("calls", '[');
-  if (cause->node) {
-    json_open(NULL, '{');
-    json_text("kind", "node");
-    json_text("name", cause->node);
-    event_site("forward", cause->forward);
-    json_close('}');
-  }
-  if (cause->call) {
-    json_open(NULL, '{');
-    json_text("kind", cause->is_foreign ? "foreign" : "operator");
-    json_text("name", cause->call);
-    json_flag("dispatched", cause->is_dispatched);
-    json_flag("running", true);
-    if (cause->code) event_code("code", cause->code);
-    json_close('}');
-  }
-  json_close(']');
-}
-
-void event_cause(const Cause *cause) {
-  event_view("view", &cause->view);
-  json_address("address", cause->first ? cause->first : cause->view.data);
-  json_number("elements", (int64_t)cause->count);
-  event_site("origin", cause->origin);
-  event_site("partly_written", cause->partly_written);
-  if (cause->device != DEVICE_HOST) json_number("device", cause->device);
-  json_open("cause", '{'); /* As an event of its own would have had them. */
-  json_open("stack", '[');
-  for (int i = 0; i < KEPT_FRAMES; i++) event_site(NULL, cause->stack[i]);
-  json_close(']');
-  event_site("deepest", cause->deepest);
-  write_calls(cause);
-  json_close('}');
+UninitializedEvent cause_event(const Cause *cause) {
+  CauseRecord call = {.is_set = true,
+                      .stack = {cause->stack, cause->frame_count},
+                      .deepest = cause->deepest,
+                      .calls = {cause->calls, cause->call_count}};
+  return (UninitializedEvent){.culprit = cause->stack[0],
+                              .device = gpu_of(cause->device),
+                              .view = &cause->view,
+                              .address = cause->first ? cause->first : cause->view.data,
+                              .elements = (int64_t)cause->count,
+                              .origin = cause->origin,
+                              .partly_written = cause->partly_written,
+                              .cause = call};
 }

@@ -19,6 +19,5 @@ static inline Mark mark_computed(Thread *thread, Mark mark, const Block *block, 
 
 /* The process's first, or NULL. */
 const Cause *cause_first(void);
-const Site *cause_site(const Cause *cause);
-/* Adds the fields that describe it to the open event. */
-void event_cause(const Cause *cause);
+/* An event that blames it. */
+UninitializedEvent cause_event(const Cause *cause);

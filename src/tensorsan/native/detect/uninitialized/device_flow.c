@@ -4,6 +4,7 @@
 #include "call/operators.h"
 #include "detect/detector.h"
 #include "detect/uninitialized/causes.h"
+#include "detect/uninitialized/harm.h"
 
 /* What an operator's results get. */
 CALL_STATE(DeviceMark, result_mark_of)

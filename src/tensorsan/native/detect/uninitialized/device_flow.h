@@ -6,7 +6,7 @@
 
 #include "call/operand.h"
 #include "context/tensors.h"
-#include "detect/uninitialized/harm.h"
+#include "context/threads.h"
 
 /* Each follows the back end's own step, and needs a back end. */
 void device_flow_start(Thread *thread, Call *call, Values inputs);

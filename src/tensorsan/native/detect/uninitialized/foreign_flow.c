@@ -8,6 +8,7 @@
 #include "call/operands.h"
 #include "detect/uninitialized/causes.h"
 #include "detect/uninitialized/device_flow.h"
+#include "detect/uninitialized/harm.h"
 #include "detect/uninitialized/shadow.h"
 
 #define MAX_EXPECTED 8

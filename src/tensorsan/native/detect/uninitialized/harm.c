@@ -1,7 +1,6 @@
 #include "detect/uninitialized/harm.h"
 
 #include "base/flags.h"
-#include "base/json.h"
 #include "base/pattern.h"
 #include "detect/uninitialized/causes.h"
 #include "log/events.h"
@@ -14,24 +13,23 @@ typedef enum { LEGAL, SUSPECT, PROVEN } Judgement;
 
 /* By whether the bad values were only copied or were computed, and whether they are part of the view or all of it. */
 static const struct {
-  const char *name;
   Judgement copied[2], computed[2];
-} harms[HARMS] = {
-    [HARM_READ_OUT] = {"read-out", {PROVEN, PROVEN}, {PROVEN, PROVEN}},
-    [HARM_EXPORTED] = {"exported", {LEGAL, PROVEN}, {SUSPECT, PROVEN}},
+} harms[COUNT(Harm_names)] = {
+    [HARM_READ_OUT] = {{PROVEN, PROVEN}, {PROVEN, PROVEN}},
+    [HARM_EXPORTED] = {{LEGAL, PROVEN}, {SUSPECT, PROVEN}},
     /* Parameters are shown and saved before they are loaded. A half-filled buffer on the screen is a result. */
-    [HARM_FORMATTED] = {"printed", {LEGAL, LEGAL}, {PROVEN, PROVEN}},
-    [HARM_PRINTED] = {"printed", {PROVEN, LEGAL}, {PROVEN, PROVEN}},
-    [HARM_SAVED] = {"saved", {LEGAL, LEGAL}, {PROVEN, PROVEN}},
+    [HARM_FORMATTED] = {{LEGAL, LEGAL}, {PROVEN, PROVEN}},
+    [HARM_PRINTED] = {{PROVEN, LEGAL}, {PROVEN, PROVEN}},
+    [HARM_SAVED] = {{LEGAL, LEGAL}, {PROVEN, PROVEN}},
     /* The part may be padding. If it is not, it reaches the next loss. */
-    [HARM_BACKWARD] = {"backward", {LEGAL, LEGAL}, {LEGAL, PROVEN}},
-    [HARM_PARAMETER] = {"parameter", {SUSPECT, PROVEN}, {SUSPECT, PROVEN}},
+    [HARM_BACKWARD] = {{LEGAL, LEGAL}, {LEGAL, PROVEN}},
+    [HARM_PARAMETER] = {{SUSPECT, PROVEN}, {SUSPECT, PROVEN}},
     /* An uninitialized index can be out of range. One that was computed is not, and whole ones are how shapes are
      * probed.
      */
-    [HARM_INDEX] = {"index", {PROVEN, LEGAL}, {LEGAL, LEGAL}},
-    [HARM_SIZE] = {"size", {PROVEN, PROVEN}, {PROVEN, PROVEN}},
-    [HARM_RAISED] = {"raised", {PROVEN, PROVEN}, {PROVEN, PROVEN}},
+    [HARM_INDEX] = {{PROVEN, LEGAL}, {LEGAL, LEGAL}},
+    [HARM_SIZE] = {{PROVEN, PROVEN}, {PROVEN, PROVEN}},
+    [HARM_RAISED] = {{PROVEN, PROVEN}, {PROVEN, PROVEN}},
 };
 
 static const char *files[FILE_ROLES][FILES_PER_ROLE];
@@ -67,20 +65,18 @@ void harm_judge(Thread *thread, Harm harm, Mark mark, Extent extent, const Block
   if (!(mark = mark_computed(thread, mark, block, view)).cause) return;
   has_event = true;
   has_reported |= judgement == PROVEN && mark.origin;
-  if (event_begin(judgement == PROVEN ? "uninitialized" : "uninitialized:note", cause_site(mark.cause))) {
-    json_text("harm", harms[harm].name);
-    json_flag("computed", was_computed);
-    event_cause(mark.cause);
-    event_end();
-  }
-  verdict_warning();
+  UninitializedEvent event = cause_event(mark.cause);
+  event.note = judgement != PROVEN;
+  event.harm = some_int(harm);
+  event.computed = was_computed;
+  verdict_report(&UninitializedEvent_schema, &event, 0);
 }
 
 void harm_assume(void) {
   const Cause *cause = cause_first();
-  if (!cause || has_event || !event_begin("uninitialized", cause_site(cause))) return;
-  event_cause(cause);
-  event_end();
+  if (!cause || has_event) return;
+  UninitializedEvent event = cause_event(cause);
+  event_log(&UninitializedEvent_schema, &event, 0);
 }
 
 /* A mark is lost in code that we do not see, and between processes. The payload is not. */

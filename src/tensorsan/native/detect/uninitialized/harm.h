@@ -3,20 +3,6 @@
 
 #include "detect/uninitialized/fill.h"
 
-typedef enum {
-  HARM_READ_OUT,  /* It becomes one number in Python. */
-  HARM_EXPORTED,  /* It becomes a list or an array, of which the program may use only a part. */
-  HARM_FORMATTED, /* It is turned into text. */
-  HARM_PRINTED,
-  HARM_SAVED,
-  HARM_BACKWARD,
-  HARM_PARAMETER,
-  HARM_INDEX,
-  HARM_SIZE,   /* It decides the size of a result. */
-  HARM_RAISED, /* An operator refused it. */
-  HARMS,
-} Harm;
-
 /* Python code whose reads are no use of the values. */
 typedef enum { FILE_FORMATS, FILE_VALIDATES, FILE_SAVES, FILE_ROLES } FileRole;
 

@@ -5,6 +5,7 @@
 #include "base/nans.h"
 #include "detect/uninitialized/causes.h"
 #include "detect/uninitialized/device_flow.h"
+#include "detect/uninitialized/harm.h"
 #include "detect/uninitialized/shadow.h"
 
 #define PRINTED_ELEMENTS 1000 /* Of more, torch and NumPy show only the edges. */
