@@ -39,8 +39,8 @@ def test_mistakes(fault, mistake, target):
     [
         (False, {}, LIVE),
         (False, {"in_register": True}, ABOVE),
-        (False, {"written": True}, LIVE),
-        (True, {"written": True}, ABOVE),
+        (False, {"may_write": True}, LIVE),
+        (True, {"may_write": True}, ABOVE),
     ],
 )
 def test_a_long_jump_between_two_operands(write, above, intended):
