@@ -1,11 +1,10 @@
 """Runs `tensorsan repro` on each bug in some corpus folders, and checks each script with `tensorsan run`.
 
-A folder holds cases/*.py, each with `EXPECT` (its kinds) and `NEEDS` (its packages).
+A folder holds files of cases, in the form of tests/support/cases.py.
 """
 
 import argparse
-import ast
-import importlib.metadata
+import fnmatch
 import json
 import resource
 import statistics
@@ -15,18 +14,13 @@ import tempfile
 import time
 from pathlib import Path
 
+TESTS = Path(__file__).resolve().parents[1] / "tests"
+sys.path.insert(0, str(TESTS))
+
+from support.cases import read_cases  # noqa: E402
+
 TENSORSAN = [sys.executable, "-B", "-m", "tensorsan"]
 TARGET_SHARE = 0.8
-
-
-def declared(case):
-    assignments = [node for node in ast.parse(case.read_text()).body if isinstance(node, ast.Assign)]
-    named = {getattr(node.targets[0], "id", ""): node.value for node in assignments}
-    return [ast.literal_eval(named[name]) for name in ("EXPECT", "NEEDS")]
-
-
-def is_installed(package):
-    return any(importlib.metadata.distributions(name=package))
 
 
 def cpu_seconds():
@@ -34,18 +28,29 @@ def cpu_seconds():
     return usage.ru_utime + usage.ru_stime
 
 
-def measure(case, kinds, output):
+def as_program(case, folder):
+    program = Path(folder, "program.py")
+    search_path = [str(case.path.parent), str(TESTS)]
+    module = case.path.stem
+    program.write_text(
+        f"import sys\nsys.path[:0] = {search_path}\nimport {module}\n{module}.{case.name}(fixed=False)\n"
+    )
+    return program
+
+
+def measure(case, output):
     """(lines, bytes, seconds, CPU seconds), or why there is no verified script."""
     with tempfile.TemporaryDirectory() as folder:
         start, cpu = time.monotonic(), cpu_seconds()
-        done = subprocess.run([*TENSORSAN, "repro", "-o", output, case], cwd=folder, capture_output=True, text=True)
+        command = [*TENSORSAN, "repro", "-o", output, as_program(case, folder)]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         times = time.monotonic() - start, cpu_seconds() - cpu
         if done.returncode:
             return done.stderr.strip().splitlines()[-1]
         script, report = output / "repro.py", Path(folder, "report.json")
         subprocess.run([*TENSORSAN, "run", "--json", report, script], cwd=folder, capture_output=True)
         found = [f["kind"] for f in json.loads(report.read_text())["findings"] if f["severity"] != "note"]
-    if not found or found[0] not in kinds:
+    if not found or found[0] not in [expected.kind for expected in case.expected]:
         return f"its script has {found[0] if found else 'no finding'}"
     code = [line for line in script.read_text().splitlines() if line.strip() and not line.startswith(("#", '"""'))]
     return len(code), script.stat().st_size, *times
@@ -58,26 +63,22 @@ def main():
     parser.add_argument("--output", type=Path, default=Path("build/repro"), help="where the scripts go")
     args = parser.parse_args()
 
-    verified, bugs = [], 0
-    for case in [case.resolve() for folder in args.folders for case in sorted(folder.glob(f"cases/{args.only}.py"))]:
-        kinds, needs = ([], []) if case.name.startswith("_") else declared(case)
-        if not kinds:
-            continue
-        if missing := [package for package in needs if not is_installed(package)]:
-            print(f"{case.stem:42} skipped: needs {', '.join(missing)}", flush=True)
-            continue
-        bugs += 1
-        result = measure(case, kinds, args.output.resolve() / case.stem)
+    files = [path.resolve() for folder in args.folders for path in sorted(folder.glob("*.py"))]
+    bugs = [case for path in files for case in read_cases(path) if case.takes_fixed]
+    bugs = [case for case in bugs if fnmatch.fnmatch(case.name, args.only)]
+    verified = []
+    for case in bugs:
+        result = measure(case, args.output.resolve() / case.name)
         if not isinstance(result, str):
             verified.append(result)
             result = "{:3} lines {:6} bytes {:5.1f} s {:5.1f} CPU s".format(*result)
-        print(f"{case.stem:42} {result}", flush=True)
+        print(f"{case.name:42} {result}", flush=True)
 
-    print(f"verified scripts: {len(verified)} of {bugs}")
+    print(f"verified scripts: {len(verified)} of {len(bugs)}")
     if verified:
         medians = map(statistics.median, zip(*verified, strict=True))
         print("medians: {:g} lines, {:g} bytes, {:.1f} s, {:.1f} CPU s".format(*medians))
-    return 0 if bugs and len(verified) >= TARGET_SHARE * bugs else 1
+    return 0 if bugs and len(verified) >= TARGET_SHARE * len(bugs) else 1
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.programs import environment
 
 HERE = Path(__file__).parent
 DRIVER_CHECKS = HERE / "programs" / "simulator_driver_checks.py"
@@ -14,7 +15,7 @@ DRIVER_CHECKS = HERE / "programs" / "simulator_driver_checks.py"
 
 def run(*arguments, timeout):
     command = [HERE.parent / "cudasim" / "run", sys.executable, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=timeout)
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=environment(CASE_DEVICE="cuda"))
 
 
 def simulate(*checks):

@@ -1,12 +1,11 @@
 """A stop needs the GIL to flush what the program printed, so it must not keep another thread waiting with it."""
 
-from cuda_harness import SCENARIOS, build_scenarios, python
+from cuda_harness import python
 
-PROGRAM = f"""
+PROGRAM = """
 import sys, threading
-sys.path.insert(0, {str(SCENARIOS)!r})
-import kit
-library, image, other = kit.library(), kit.zeros(30, 40), kit.zeros(4)
+from support import kit
+library, image, other = kit.imagekit(), kit.zeros(30, 40), kit.zeros(4)
 
 def take_addresses():
     while True:
@@ -20,7 +19,6 @@ library.paint(image.data_ptr(), 30, 40, False, kit.stream())
 
 
 def test_output_is_flushed_while_another_thread_uses_cuda(tmp_path):
-    build_scenarios()
     (tmp_path / "program.py").write_text(PROGRAM)
-    done = python("-m", "tensorsan", "run", tmp_path / "program.py", env={"PYTHONUNBUFFERED": ""})
+    done = python("-m", "tensorsan", "run", tmp_path / "program.py", PYTHONUNBUFFERED="")
     assert (done.returncode, done.stdout) == (66, "buffered\n"), done.stderr

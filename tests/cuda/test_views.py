@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from support.programs import environment
+
 HERE = Path(__file__).parent
 CHECKS = [
     "explain_marks_waits",
@@ -15,7 +17,7 @@ CHECKS = [
 
 def test_views_on_cuda():
     command = [HERE.parent / "cudasim" / "run", sys.executable, HERE / "programs" / "views_checks.py", *CHECKS]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, env=environment(CASE_DEVICE="cuda"))
     assert done.returncode == 0, done.stderr
     # The profiler's CUPTI asks for the driver's private tables, which the simulator lacks. explain says so in a note.
     assert "cudasim: skipped" not in done.stderr.replace("cudasim: skipped cuGetExportTable", "")

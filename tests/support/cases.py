@@ -4,6 +4,7 @@
 |---|---|
 | `@faulty(kind, says)` | There is this error or warning. The function takes `fixed`, and is then silent. |
 | `@noted(kind, says)` | There is this note. A function that does not take `fixed` is a correct program. |
+| `@may_note(kind, says)` | Any of its runs may have this note too, depending on how threads or streams interleave. |
 | `@legal` | There is no finding at all. |
 | `@unchecked(says)`, `@checked(says)` | An entry under `unchecked` has these words, or none has. |
 | `@alone` | It needs a `tensorsan run` of its own. |
@@ -12,8 +13,10 @@
 A case has one decorator for each finding, in the order of their lines, and each such line ends in `# CULPRIT`. `says`
 is in the message, with `...` for any text. Further strings are anywhere in the finding, as in a note or a label.
 
-A file's `DEVICES` says where its cases run, if not on the CPU alone. `on="cuda"` and `# CULPRIT on cuda` hold for one
-device or setup only. A correct run may assert its results, and what it returns must be the same without tensorsan.
+A file's `DEVICES` says where its cases run, if not on the CPU alone. `on="cuda"` and `# CULPRIT on light exact` hold
+only on the named devices or setups.
+
+A correct run may assert its results, and what it returns must be the same without tensorsan.
 """
 
 import ast
@@ -47,8 +50,9 @@ class Case:
     returns: bool
     devices: tuple
     setups: tuple
-    culprits: dict  # Each marked line, with its device or setup if it names one.
+    culprits: dict  # Each marked line, with the devices or setups that it names.
     expected: list = field(default_factory=list)
+    may_note: list = field(default_factory=list)
     is_legal: bool = False
     unchecked: list = field(default_factory=list)
     checked: list = field(default_factory=list)
@@ -81,13 +85,17 @@ def noted(kind, says, *elsewhere, on=None):
     return faulty(kind, says, *elsewhere, severity="note", on=on)
 
 
+def may_note(kind, says):
+    return _decorator(lambda case: case.may_note.append((kind, _words(says))))
+
+
 def documented(kind):
     """For the example on a kind's page, which shows no message."""
     return _decorator(lambda case: case.expected.append(Expected(kind, None, "", (), None)))
 
 
-def unchecked(says):
-    return _decorator(lambda case: case.unchecked.append(_words(says)))
+def unchecked(says, on=None):
+    return _decorator(lambda case: case.unchecked.append((_words(says), on)))
 
 
 def checked(says):
@@ -101,7 +109,7 @@ def setups(*names):
 legal = _decorator(lambda case: setattr(case, "is_legal", True))
 alone = _decorator(lambda case: setattr(case, "alone", True))
 
-_DECORATORS = {"faulty", "noted", "documented", "legal", "unchecked", "checked", "alone", "setups"}
+_DECORATORS = {"faulty", "noted", "may_note", "documented", "legal", "unchecked", "checked", "alone", "setups"}
 
 
 def _own_parts(node):
@@ -120,7 +128,7 @@ def read_cases(path):
     constants = {ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)}
     devices = ast.literal_eval(constants.get("DEVICES", "['cpu']"))
     usual_setups = ast.literal_eval(constants.get("SETUPS", "['default']"))
-    marks = {n: re.search(r"# CULPRIT(?: on (\S+))?$", line) for n, line in enumerate(source.splitlines(), 1)}
+    marks = {n: re.search(r"# CULPRIT(?: on (.+))?$", line) for n, line in enumerate(source.splitlines(), 1)}
     cases = []
     for node in nodes:
         ours = [d for d in getattr(node, "decorator_list", []) if ast.unparse(getattr(d, "func", d)) in _DECORATORS]

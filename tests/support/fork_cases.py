@@ -16,6 +16,7 @@ from pathlib import Path
 import tensorsan
 
 CASE_SECONDS = 180
+IS_UNDER_RUN = "TENSORSAN_RUN" in os.environ
 
 
 def in_child(function, *arguments):
@@ -42,11 +43,19 @@ def run_case(function, fixed, stem):
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
-    result = function(fixed) if function.__code__.co_argcount else function()
+    try:
+        result = function(fixed) if function.__code__.co_argcount else function()
+    except tensorsan.Found as found:
+        return save_findings(found.findings, stem)
     if result is not None:
         Path(f"{stem}.result").write_text(str(result.tolist() if hasattr(result, "tolist") else result))
-    if not IS_UNDER_RUN:  # There is no report, but the case may have called enable().
-        Path(f"{stem}.findings").write_text(json.dumps(list(map(dataclasses.asdict, tensorsan.findings()))))
+    if not IS_UNDER_RUN:
+        save_findings(tensorsan.findings(), stem)
+
+
+def save_findings(findings, stem):
+    """Those of enable() and check(), which reach no report."""
+    Path(f"{stem}.findings").write_text(json.dumps([dataclasses.asdict(finding) for finding in findings]))
 
 
 def main(path, folder, variant, *names):
@@ -59,8 +68,6 @@ def main(path, folder, variant, *names):
     ends = {name: in_child(run_case, getattr(module, name), variant == "correct", Path(folder, name)) for name in names}
     Path(folder, "ends.json").write_text(json.dumps(ends))
 
-
-IS_UNDER_RUN = "TENSORSAN_RUN" in os.environ
 
 if __name__ == "__main__":
     main(*sys.argv[1:])

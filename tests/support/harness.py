@@ -66,14 +66,15 @@ def _with_peer_access():
 class Setup:
     options: tuple | None = ()  # Those of `tensorsan run`, or None for plain Python.
     environment: Callable[[], dict] = dict
+    stops: bool = True  # At an error.
 
 
 SETUPS = {
     "default": Setup(),
     "light": Setup(("--light",)),
     "exact": Setup(("--exact",)),
-    "keep-going": Setup(("--keep-going",)),
-    "python": Setup(None),  # The case calls enable() or check() itself.
+    "keep-going": Setup(("--keep-going",), stops=False),
+    "python": Setup(None, stops=False),  # The case calls enable() or check() itself.
     "markers": Setup(environment=_with_markers),
     "no-markers": Setup(environment=lambda: {"TENSORSAN_GUARD_MARKERS": "0"}),
     "gvisor": Setup(environment=_as_in_gvisor),  # A fault comes with no error code.
@@ -141,9 +142,13 @@ def _chosen(path, device, setup):
     return [c for c in read_cases(path) if device in c.devices and setup in c.setups and re.search(pattern, c.name)]
 
 
-def _is_alone(case, variant):
-    shows_gaps = (case.unchecked or case.checked) and variant == _variants(case)[0]
-    return case.alone or bool(shows_gaps)
+def _holds(on, device, setup):
+    return on is None or bool({device, setup} & set(on.split()))
+
+
+def _is_alone(case, device, setup, variant):
+    asserts_gaps = bool(case.checked) or any(_holds(on, device, setup) for _, on in case.unchecked)
+    return case.alone or (asserts_gaps and variant == _variants(case)[0])
 
 
 def _variants(case):
@@ -153,7 +158,8 @@ def _variants(case):
 def outcome_of(case, device, setup, variant, watched=True):
     batch = [c for c in _chosen(case.path, device, setup) if variant in _variants(c)]
     if watched:
-        batch = [case] if _is_alone(case, variant) else [c for c in batch if not _is_alone(c, variant)]
+        together = [c for c in batch if not _is_alone(c, device, setup, variant)]
+        batch = together if case in together else [case]
         how = SETUPS[setup]
     else:  # The options make no difference to a plain run, so all setups with one environment share it.
         how = Setup(None, SETUPS[setup].environment)
@@ -172,8 +178,14 @@ def _has(text, says):
     return re.search(".*".join(map(re.escape, says.split("..."))), text) is not None
 
 
+def _depends_on_timing(finding, case):
+    matches = (finding["kind"] == kind and _has(finding["message"], says) for kind, says in case.may_note)
+    return finding["severity"] == "note" and any(matches)
+
+
 def _judge_findings(case, findings, expected, lines):
-    findings = sorted(findings, key=lambda finding: _line(finding, case))
+    order = {each.kind: index for index, each in enumerate(expected)}  # Decides among the findings at one line.
+    findings = sorted(findings, key=lambda finding: (_line(finding, case), order.get(finding["kind"], 0)))
     listing = "\n".join(f"line {_line(f, case)}: {f['severity']}[{f['kind']}]: {f['message']}" for f in findings)
     assert [finding["kind"] for finding in findings] == [each.kind for each in expected], listing
     assert {_line(finding, case) for finding in findings} == lines, listing
@@ -195,16 +207,16 @@ def judge(case, device, setup, variant):
     assert [gap for gap in outcome.unchecked if re.search(OWN_FAILURE, gap)] == [], "tensorsan itself failed"
 
     is_twin = case.takes_fixed and variant == "correct"
-    applies = () if is_twin else (None, device, setup)
-    expected = [each for each in case.expected if each.on in applies]
-    _judge_findings(case, outcome.findings, expected, {line for line, on in case.culprits.items() if on in applies})
-    has_error = any(f["severity"] == "error" and f.get("pid", outcome.pid) == outcome.pid for f in outcome.findings)
-    code = 66 if has_error and setup not in ("keep-going", "python") else 0
-    assert outcome.code == code, f"it ended with {outcome.code}"
+    expected = [each for each in case.expected if not is_twin and _holds(each.on, device, setup)]
+    lines = {line for line, on in case.culprits.items() if not is_twin and _holds(on, device, setup)}
+    _judge_findings(case, [f for f in outcome.findings if not _depends_on_timing(f, case)], expected, lines)
+    erring = [finding["pid"] for finding in outcome.findings if finding["severity"] == "error"]
+    is_stopped = SETUPS[setup].stops and outcome.pid in erring
+    assert outcome.code == (66 if is_stopped else 0), f"it ended with {outcome.code}"
     if not is_twin:
         gaps = "\n".join(outcome.unchecked)
-        for says in case.unchecked:
-            assert _has(gaps, says), f"nothing under unchecked says {says!r}"
+        for says, on in case.unchecked:
+            assert not _holds(on, device, setup) or _has(gaps, says), f"nothing under unchecked says {says!r}"
         for says in case.checked:
             assert not _has(gaps, says), f"something under unchecked says {says!r}"
     if variant == "correct" and case.returns:

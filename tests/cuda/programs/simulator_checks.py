@@ -10,11 +10,9 @@ import time
 from pathlib import Path
 
 import torch
+from support import kit
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "cases"))
-import _native
-
-lib = _native.library()
+lib = kit.pointkit()
 
 
 def raises(text, action):
@@ -72,7 +70,7 @@ def graphs_replay_operators_and_kernels():
     x, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         y = x.add_(1) * 2
-        lib.scale(y.data_ptr(), y.data_ptr(), 4, 10.0, _native.stream())
+        lib.scale(y.data_ptr(), y.data_ptr(), 4, 10.0, kit.stream())
     assert x.sum() == 4
     graph.replay()
     graph.replay()
@@ -112,7 +110,7 @@ def a_bad_index_is_a_device_side_assert():
 
 
 def inductors_static_launcher_runs_a_twin():
-    sys.path.insert(0, str(Path(__file__).parent.parent / "scenarios"))
+    sys.path.insert(0, str(Path(__file__).parent.parent / "cases"))
     import triton_kernels
     from torch._inductor.runtime.static_triton_launcher import StaticallyLaunchedCudaKernel
 
@@ -129,7 +127,7 @@ def inductors_static_launcher_runs_a_twin():
         compiled._cubin_path = cubin.name
         kernel = StaticallyLaunchedCudaKernel(compiled)
         kernel.load_kernel(0)
-    kernel.run(1, 1, 1, _native.stream(), out, 3)
+    kernel.run(1, 1, 1, kit.stream(), out, 3)
     assert out.tolist() == [1, 0, 0]
     kernel.close()
 

@@ -1,14 +1,11 @@
 """explain, overlap, layout, contiguous_ and pointers on CUDA tensors. Arguments name the checks to run."""
 
 import sys
-from pathlib import Path
 
 import torch
+from support import kit
 
 import tensorsan
-
-sys.path.insert(0, str(Path(__file__).parent.parent / "cases"))
-import _native
 
 
 def explain_marks_waits():
@@ -37,7 +34,7 @@ def views_work_on_the_device():
 
 
 def pointers_are_safe_on_any_stream():
-    lib, main, side = _native.library(), torch.cuda.current_stream(), torch.cuda.Stream()
+    lib, main, side = kit.pointkit(), torch.cuda.current_stream(), torch.cuda.Stream()
     # The stream that is current, the one that the kernel runs on, and the one that pointers() is told of.
     for current, used, named in [(main, main, main), (main, side, None), (main, side, side), (side, side, side)]:
         for dense in (False, True):
@@ -55,10 +52,10 @@ def pointers_are_safe_on_any_stream():
 
 
 def pointers_can_be_captured():
-    lib, graph = _native.library(), torch.cuda.CUDAGraph()
+    lib, graph = kit.pointkit(), torch.cuda.CUDAGraph()
     x, out = torch.ones(4, 5, device="cuda").t(), torch.zeros(4, 5, device="cuda").t()
     with torch.cuda.graph(graph), tensorsan.pointers(x, out=out) as (source, target):
-        lib.scale(source, target, 20, 2.0, _native.stream())
+        lib.scale(source, target, 20, 2.0, kit.stream())
     x.fill_(4)
     graph.replay()
     assert (out == 8).all()

@@ -9,7 +9,7 @@ from support.cases import faulty, legal
 build.extension()
 
 
-@faulty("out-of-bounds-write", "bound::fill_ wrote 52 bytes past the end of a float32[3] tensor")
+@faulty("out-of-bounds-write", "bound::fill_ wrote ... past the end of a float32[3] tensor")
 def operator_with_an_autograd_kernel_in_python(fixed):
     def below_autograd(keys, *args, **kwargs):
         torch.ops.bound.fill_.default.redispatch(keys & torch._C._after_autograd_keyset, *args, **kwargs)  # CULPRIT

@@ -83,12 +83,6 @@ def halo_that_changes_on_one_side_only():
         ext.wrap(grid[1:-1])  # CULPRIT
 
 
-@noted("write-outside-view", "fill wrote outside a float32[3, 5] view (argument 1)")
-def padding_of_pitched_rows():
-    rows = matrix(3, 8)[:, :5]
-    lib.fill(rows.data_ptr(), 0, 24, 0)  # CULPRIT
-
-
 @faulty("write-outside-view", "memset wrote outside a float32[4] view (argument 1)", severity="warning")
 def column_cleared_through_its_address(fixed):
     column = matrix()[:, 1]

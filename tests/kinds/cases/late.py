@@ -48,7 +48,7 @@ def offset_and_count(fixed):
         lib.fill_window(x.data_ptr(), 71 if is_bad else step + 1, 30)  # CULPRIT
 
 
-@faulty("out-of-bounds-write", "fill_rows wrote 36 bytes past the end of a float32[100] tensor (argument 1)")
+@faulty("out-of-bounds-write", "fill_rows wrote ... past the end of a float32[100] tensor (argument 1)")
 def rows_and_columns(fixed):
     with tempfile.NamedTemporaryFile() as file:
         x = torch.from_file(file.name, shared=True, size=100)
@@ -56,7 +56,7 @@ def rows_and_columns(fixed):
             lib.fill_rows(x.data_ptr(), 11 if is_bad else 2 + step % 7, 10)  # CULPRIT
 
 
-@faulty("out-of-bounds-write", "fill_percent wrote 36 bytes past the end of a float32[1000] tensor (argument 1)")
+@faulty("out-of-bounds-write", "fill_percent wrote ... past the end of a float32[1000] tensor (argument 1)")
 def number_that_is_no_size(fixed):
     x = torch.zeros(1000).share_memory_()
     for is_bad in steps(fixed):

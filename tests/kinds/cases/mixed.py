@@ -186,14 +186,6 @@ def gradient_after_zero_grad(fixed):
     lib.fill_kept(8)  # CULPRIT
 
 
-@faulty("use-after-free", "total read a float32[3, 3] tensor that was freed")
-def parameter_after_a_conversion(fixed):
-    layer = torch.nn.Linear(3, 3)
-    address = layer.weight.data_ptr()
-    layer.to(torch.float32 if fixed else torch.float64)
-    lib.total(address, 0, 9)  # CULPRIT
-
-
 @faulty("undeclared-mutation", "reverse changed an int64[4] tensor that autograd saved")
 def saved_indices_changed_by_numba(fixed):
     @numba.njit

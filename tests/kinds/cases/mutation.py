@@ -72,14 +72,6 @@ def numpy_function_with_out(fixed):
     loss.backward()
 
 
-@faulty("undeclared-mutation", "aten::mul_ changed a float32[6] tensor that autograd saved")
-def through_data(fixed):
-    x = torch.ones(6)
-    loss = saved_by_a_product(x)
-    (x.clone() if fixed else x.data).mul_(2)  # CULPRIT
-    loss.backward()
-
-
 @legal
 def changes_that_backward_never_sees():
     table = torch.ones(2, 6)

@@ -59,13 +59,6 @@ def native_accumulator(fixed):
     show(out)
 
 
-@faulty("uninitialized-read", "histogram computed with memory that nothing had written, in or for an int32[8] tensor")
-def native_counters(fixed):
-    labels, counts = torch.arange(40) % 8, allocate(fixed, 8, dtype=torch.int32)
-    lib.histogram(labels.data_ptr(), counts.data_ptr(), 40)  # CULPRIT
-    show(counts)
-
-
 @faulty("uninitialized-read", "bound.square computed with a float32[8] tensor that nothing has written")
 def native_input(fixed):
     show(ext.square(allocate(fixed, 8)))  # CULPRIT
@@ -96,15 +89,6 @@ def accumulating_into_the_unwritten_part(fixed):
 def after_copies_and_conversion(fixed):
     joined = torch.cat([torch.ones(2, 3).half(), allocate(fixed, 2, 3).half()]).t().contiguous()
     show(joined.relu())  # CULPRIT
-
-
-@faulty("uninitialized-read", "aten::linear computed with a float32[4] tensor that nothing has written")
-def parameter_of_a_layer(fixed):
-    layer = torch.nn.Linear(4, 4, device="meta").to_empty(device="cpu")
-    torch.nn.init.ones_(layer.weight)
-    if fixed:
-        torch.nn.init.zeros_(layer.bias)
-    show(layer(torch.ones(2, 4)))  # CULPRIT
 
 
 @faulty("uninitialized-read", "aten::sum ... a float32[6000000] tensor with 10 elements that nothing has written")

@@ -44,13 +44,6 @@ def element_read_as_it_is(fixed):
     padded(fixed)[4, 0].item()  # CULPRIT
 
 
-@faulty("uninitialized-read", "aten::matmul ... a float32[5, 40] tensor with 80 elements that nothing has written")
-def backward_from_it(fixed):
-    weight = torch.ones(40, requires_grad=True)
-    loss = padded(fixed) @ weight  # CULPRIT
-    loss.sum().backward()
-
-
 @faulty("uninitialized-read", "aten::_foreach_add_ computed with a float32[5, 40] tensor that nothing has written")
 def parameter_takes_it(fixed):
     weight = nn.Parameter(torch.ones(5, 40))

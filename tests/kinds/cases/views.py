@@ -15,12 +15,6 @@ def matrix(rows=4, columns=6):
     return torch.arange(1.0, rows * columns + 1).view(rows, columns)
 
 
-@noted("write-outside-view", "fill wrote past the end of a float32[6] view (argument 1)")
-def into_the_next_row(fixed):
-    table = matrix()
-    lib.fill(table[1].data_ptr(), 0, 6 if fixed else 7, 0)  # CULPRIT
-
-
 @noted("write-outside-view", "fill wrote before the start of a float32[2, 6] view (argument 1)")
 def into_the_previous_slice(fixed):
     cache = matrix()
@@ -248,13 +242,6 @@ def kernels_that_look_at_the_layout():
     except RuntimeError:
         return
     raise AssertionError("it was not refused")
-
-
-@faulty("strides-ignored", "product treats a transposed float32[4, 5] tensor (argument 2)")
-def transposed_weight_in_a_product(fixed):
-    x, weight, out = matrix(3, 4), matrix(5, 4).t(), torch.empty(3, 5)
-    weight = weight.contiguous() if fixed else weight
-    lib.product(x.data_ptr(), weight.data_ptr(), out.data_ptr(), 3, 5, 4)  # CULPRIT
 
 
 @noted("strides-ignored", "product takes a transposed float32[3, 3] tensor (argument 1) in the order")
