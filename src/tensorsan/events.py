@@ -1,4 +1,4 @@
-"""The schema of the event log: a dataclass for each type of event, and for each record inside one.
+"""The schema of the event log: a `Record` for each type of event, and for each record inside one.
 
 A field's name is its key in the log, less a trailing underscore. A field that has its default may be left out.
 The native code writes the classes that are marked `@native`. Their fields keep to these types: int, `Address`, bool,
@@ -12,6 +12,7 @@ from typing import Annotated, ClassVar, TypeVar
 
 from tensorsan.geometry import Address, View, dense_strides
 from tensorsan.kinds import KINDS, Severity
+from tensorsan.records import Record
 
 # Events of one type at one line are repeats. What must tell two events apart is therefore appended to the type, as in
 # "operands:lost-write:note": a kind as it is, and a flag by its name.
@@ -166,8 +167,7 @@ class Limit(Enum):
 
 
 @native
-@dataclass(kw_only=True)
-class Site:
+class Site(Record):
     file: str
     function: str
     position: list[int]  # Line, column, last line and end column. Columns count bytes, and are -1 if unknown.
@@ -175,8 +175,7 @@ class Site:
 
 
 @native
-@dataclass(kw_only=True)
-class NativePlace:
+class NativePlace(Record):
     """An address in machine code. It has no fields if it is in no library."""
 
     library: str | None = None
@@ -185,8 +184,7 @@ class NativePlace:
 
 
 @native
-@dataclass(kw_only=True)
-class CallRecord:
+class CallRecord(Record):
     kind: CallKind
     name: str = ""  # For a function pointer, that of its route.
     dispatched: bool = False  # It came through torch's dispatcher.
@@ -196,8 +194,7 @@ class CallRecord:
 
 
 @native
-@dataclass(kw_only=True)
-class Allocation:
+class Allocation(Record):
     """One block's life. Each site comes with the name of the call that was running there."""
 
     id: int = 0  # Unlike its address, it is never used again.
@@ -225,23 +222,20 @@ class Allocation:
 
 
 @native
-@dataclass(kw_only=True)
-class Operand:
+class Operand(Record):
     position: int  # Among the call's arguments. The object of a method has -1.
     view: View
     name: str | None = None  # In an operator's schema.
     device: int | None = None
     use: Use = Use.UNKNOWN
     form: Form = Form.TENSOR
-    declared: bool = False  # The call was told the view's extent. A bare address has none.
-    vague: bool = False  # The view is the whole block, because the part that was meant is unknown.
-    read_only: bool = False
-    bound: bool = False  # An earlier call has left it with a native object, and `position` is of that call.
+    has_extent: bool = False  # The call was told the view's extent. A bare address has none.
+    is_whole_block: bool = False  # It is an address, and which part of its block was meant is unknown.
+    is_bound: bool = False  # An earlier call has left it with a native object, and `position` is of that call.
 
 
 @native
-@dataclass(kw_only=True)
-class Suspect:
+class Suspect(Record):
     """A block that a faulting access may have been meant for."""
 
     block: Allocation
@@ -250,8 +244,7 @@ class Suspect:
 
 
 @native
-@dataclass(kw_only=True)
-class Truncation:
+class Truncation(Record):
     """A view whose address, cut to 32 bits, is the one that faulted."""
 
     view: View
@@ -259,8 +252,7 @@ class Truncation:
 
 
 @native
-@dataclass(kw_only=True)
-class Cause:
+class Cause(Record):
     """An earlier call, as an event of its own would have located it."""
 
     stack: list[Site] = field(default_factory=list)
@@ -269,8 +261,7 @@ class Cause:
 
 
 @native
-@dataclass(kw_only=True)
-class Launch:
+class Launch(Record):
     """A kernel, copy or graph on a GPU. Only a kernel has a grid, a block and shared memory."""
 
     name: str
@@ -283,8 +274,7 @@ class Launch:
 
 
 @native
-@dataclass(kw_only=True)
-class StreamUse:
+class StreamUse(Record):
     """Work on a block in one stream, by a foreign kernel or else by an operator."""
 
     stream: Address
@@ -295,8 +285,7 @@ class StreamUse:
 
 
 @native
-@dataclass(kw_only=True)
-class LoadedLibrary:
+class LoadedLibrary(Record):
     path: str
     global_: bool = False  # Later libraries bind to its symbols.
 
@@ -322,8 +311,7 @@ class AcceptedFinding:
 CLASSES: dict[str, type["Event"]] = {}
 
 
-@dataclass(kw_only=True)
-class Event:
+class Event(Record):
     """A subclass gives its type in the log, and if it is evidence, the kind of finding that it most likely shows."""
 
     TYPE: ClassVar[str] = ""
@@ -334,13 +322,13 @@ class Event:
     cut: bool = False  # The record ends before its last field.
 
     def __init_subclass__(cls, type: str = "", kind: str = "") -> None:
+        super().__init_subclass__()
         cls.TYPE, cls.LIKELIEST_KIND = type, kind
         if type:
             CLASSES[type] = cls
 
 
 @native
-@dataclass(kw_only=True)
 class Located(Event):
     """An event with the place in the program at which it was recorded. The core fills these fields in."""
 
@@ -353,7 +341,6 @@ class Located(Event):
 
 
 @native
-@dataclass(kw_only=True)
 class Evidence(Located):
     """An event that may show a fault."""
 
@@ -374,7 +361,6 @@ class Evidence(Located):
         return "note" if self.note else "warning" if self.unproved else KINDS[self.kind].severity
 
 
-@dataclass(kw_only=True)
 class Malformed(Located):
     """Stands for a record that does not fit the schema, with what could be saved of it. Nothing writes one."""
 
@@ -385,7 +371,6 @@ class Malformed(Located):
 
 
 @native
-@dataclass(kw_only=True)
 class OperandsEvent(Evidence, type="operands", kind="wild-access"):
     """For a detector that has only operands to show. It names its `kind`, by which the wording is found."""
 
@@ -393,7 +378,6 @@ class OperandsEvent(Evidence, type="operands", kind="wild-access"):
 
 
 @native
-@dataclass(kw_only=True)
 class Fault(Evidence, type="fault", kind="wild-access"):
     """A hardware fault. `block` is the one whose pages or guard it is in."""
 
@@ -408,14 +392,13 @@ class Fault(Evidence, type="fault", kind="wild-access"):
     whole_vectors: bool = False  # The code is known to read whole vectors past an end.
     suspects: list[Suspect] = field(default_factory=list)
     misfit: View | None = None  # A view that does not fit its storage, and whose address has just escaped.
-    outsider: View | None = None  # An operator's tensor whose memory tensorsan did not allocate.
-    arguments: list[Operand] = field(default_factory=list)
+    unguarded: View | None = None  # An operator's tensor whose memory tensorsan did not allocate.
+    operands: list[Operand] = field(default_factory=list)
     truncated: Truncation | None = None
 
 
 @native
-@dataclass(kw_only=True)
-class RedzoneDamage(Evidence, type="canary", kind="out-of-bounds-write"):
+class RedzoneDamage(Evidence, type="redzone", kind="out-of-bounds-write"):
     block: Allocation = field()
     address: Address
     bytes: int
@@ -423,7 +406,6 @@ class RedzoneDamage(Evidence, type="canary", kind="out-of-bounds-write"):
 
 
 @native
-@dataclass(kw_only=True)
 class Overreach(Evidence, type="overreach", kind="out-of-bounds-read"):
     """A view that is longer than the block which it is laid over."""
 
@@ -433,7 +415,6 @@ class Overreach(Evidence, type="overreach", kind="out-of-bounds-read"):
 
 
 @native
-@dataclass(kw_only=True)
 class BadMetadata(Evidence, type="metadata", kind="bad-metadata"):
     view: View
     result: bool = False  # A call has returned it.
@@ -442,19 +423,16 @@ class BadMetadata(Evidence, type="metadata", kind="bad-metadata"):
 
 
 @native
-@dataclass(kw_only=True)
 class DanglingResult(Evidence, type="dangling-result", kind="use-after-free"):
     view: View
 
 
 @native
-@dataclass(kw_only=True)
 class BadFree(Evidence, type="bad-free", kind="use-after-free"):
     """A second free of `block`, or without one, a free of an address at which no block starts."""
 
 
 @native
-@dataclass(kw_only=True)
 class StaleBorrow(Evidence, type="borrowed", kind="use-after-free"):
     """A tensor over memory that it does not own, and that has gone."""
 
@@ -467,24 +445,21 @@ class StaleBorrow(Evidence, type="borrowed", kind="use-after-free"):
 
 
 @native
-@dataclass(kw_only=True)
 class OutsideView(Evidence, type="outside-view", kind="write-outside-view"):
     """Bytes that have changed in an operand's storage, but in no operand's view."""
 
     address: Address
     bytes: int
-    argument: Operand
+    operand: Operand
     attributed: bool = False  # Although it is a note, the call is known to have reached them through this operand.
 
 
 @native
-@dataclass(kw_only=True)
-class MutatedOperand(Evidence, type="mutated-argument", kind="undeclared-mutation"):
-    argument: Operand
+class MutatedOperand(Evidence, type="mutated-operand", kind="undeclared-mutation"):
+    operand: Operand
 
 
 @native
-@dataclass(kw_only=True)
 class MutatedSaved(Evidence, type="mutated-saved", kind="undeclared-mutation"):
     view: View
     writer: str | None = None
@@ -493,7 +468,6 @@ class MutatedSaved(Evidence, type="mutated-saved", kind="undeclared-mutation"):
 
 
 @native
-@dataclass(kw_only=True)
 class Uninitialized(Evidence, type="uninitialized", kind="uninitialized-read"):
     view: View
     address: Address  # Of the first uninitialized element.
@@ -506,7 +480,6 @@ class Uninitialized(Evidence, type="uninitialized", kind="uninitialized-read"):
 
 
 @native
-@dataclass(kw_only=True)
 class LostWrite(Evidence, type="lost-write", kind="lost-write"):
     """A copy that looks like a view was written at `culprit`, and has died unread."""
 
@@ -517,7 +490,6 @@ class LostWrite(Evidence, type="lost-write", kind="lost-write"):
     freed: Site | None = None
 
 
-@dataclass(kw_only=True)
 class CudaDamage(Evidence):
     """Damage that may have been there before the launch which noticed it."""
 
@@ -532,7 +504,6 @@ class CudaDamage(Evidence):
 
 
 @native
-@dataclass(kw_only=True)
 class CudaOverrun(CudaDamage, type="cuda-overrun", kind="out-of-bounds-write"):
     inferred: Inference | None = None  # For a read, which leaves no damage.
     far: bool = False  # It lies beyond the redzone.
@@ -541,14 +512,12 @@ class CudaOverrun(CudaDamage, type="cuda-overrun", kind="out-of-bounds-write"):
 
 
 @native
-@dataclass(kw_only=True)
 class CudaFreed(CudaDamage, type="cuda-freed", kind="use-after-free"):
     written: list[Address] = field(default_factory=list)  # Start and end of the damage, if there is any.
     parameter: int = 0  # The one that holds the address. It is negative in a graph.
 
 
 @native
-@dataclass(kw_only=True)
 class CudaStrides(Evidence, type="cuda-strides", kind="strides-ignored"):
     view: View
     doubt: Doubt
@@ -556,7 +525,6 @@ class CudaStrides(Evidence, type="cuda-strides", kind="strides-ignored"):
 
 
 @native
-@dataclass(kw_only=True)
 class CudaIndex(Evidence, type="cuda-index", kind="index-out-of-range"):
     operator: str
     indices: View
@@ -570,7 +538,6 @@ class CudaIndex(Evidence, type="cuda-index", kind="index-out-of-range"):
 
 
 @native
-@dataclass(kw_only=True)
 class CudaFault(Evidence, type="cuda-fault", kind="wild-access"):
     reason: str  # In CUDA's words.
     late: bool = False  # It comes from earlier work that was not watched.
@@ -580,7 +547,6 @@ class CudaFault(Evidence, type="cuda-fault", kind="wild-access"):
 
 
 @native
-@dataclass(kw_only=True)
 class CudaWrongDevice(Evidence, type="cuda-wrong-device", kind="wrong-device"):
     launch: Launch = field()
     parameter: int
@@ -588,7 +554,6 @@ class CudaWrongDevice(Evidence, type="cuda-wrong-device", kind="wrong-device"):
 
 
 @native
-@dataclass(kw_only=True)
 class CudaRefused(Evidence, type="cuda-refused", kind="launch-error"):
     launch: Launch = field()
     status: int
@@ -597,7 +562,6 @@ class CudaRefused(Evidence, type="cuda-refused", kind="launch-error"):
 
 
 @native
-@dataclass(kw_only=True)
 class CudaRace(Evidence, type="cuda-race", kind="wrong-stream"):
     block: Allocation = field()
     earlier: StreamUse
@@ -605,7 +569,6 @@ class CudaRace(Evidence, type="cuda-race", kind="wrong-stream"):
 
 
 @native
-@dataclass(kw_only=True)
 class CudaFreedEarly(Evidence, type="cuda-freed-early", kind="use-after-free"):
     block: Allocation = field()
     use: StreamUse  # It may still be under way.
@@ -613,14 +576,11 @@ class CudaFreedEarly(Evidence, type="cuda-freed-early", kind="use-after-free"):
     reused: Site | None = None
 
 
-@dataclass(kw_only=True)
 class DtypeMismatch(Evidence, type="dtype", kind="dtype-mismatch"):
-    operand: Operand
+    operand: Operand  # On a device, only its dtype and shape are known.
     declared: ElementType
-    on_device: bool = False  # Then only the operand's dtype and shape are known.
 
 
-@dataclass(kw_only=True)
 class BadIndex(Evidence, type="index", kind="index-out-of-range"):
     name: str
     view: View
@@ -631,7 +591,6 @@ class BadIndex(Evidence, type="index", kind="index-out-of-range"):
     dimension: int = 0
 
 
-@dataclass(kw_only=True)
 class TooFewOffsets(Evidence, type="too-few-offsets", kind="index-out-of-range"):
     """Of a compressed sparse tensor."""
 
@@ -641,14 +600,12 @@ class TooFewOffsets(Evidence, type="too-few-offsets", kind="index-out-of-range")
     needed: int
 
 
-@dataclass(kw_only=True)
 class LongSegments(Evidence, type="long-segments", kind="index-out-of-range"):
     view: View  # The segments' lengths.
     total: int
     extent: int
 
 
-@dataclass(kw_only=True)
 class LayoutDependence(Evidence, type="layout", kind="strides-ignored"):
     """Replays have shown that a call's result depends on an operand's layout."""
 
@@ -657,7 +614,6 @@ class LayoutDependence(Evidence, type="layout", kind="strides-ignored"):
     is_bare: bool = False  # The callee gets only its address.
 
 
-@dataclass(kw_only=True)
 class NearMiss(Evidence, type="near-miss", kind="out-of-bounds-read"):
     """An access that has faulted in a replay, where a storage had been moved up against a guard."""
 
@@ -667,21 +623,18 @@ class NearMiss(Evidence, type="near-miss", kind="out-of-bounds-read"):
 
 
 @native
-@dataclass(kw_only=True)
 class Load(Located, type="load"):
     path: str
     flags: int  # dlopen's.
 
 
 @native
-@dataclass(kw_only=True)
 class LoadEnded(Located, type="load-ended"):
     path: str
     error: str | None = None
 
 
 @native
-@dataclass(kw_only=True)
 class Libraries(Located, type="libraries"):
     """The libraries that are new or have become global since the last such event."""
 
@@ -690,7 +643,6 @@ class Libraries(Located, type="libraries"):
 
 
 @native
-@dataclass(kw_only=True)
 class Skip(Event, type="unchecked"):
     """A reason for which checks were skipped."""
 
@@ -699,28 +651,23 @@ class Skip(Event, type="unchecked"):
     times: str = ""  # Digits among blanks, which change in place.
 
 
-@dataclass(kw_only=True)
 class Started(Event, type="started"):
     """A process is watched from here on."""
 
 
-@dataclass(kw_only=True)
 class Enabled(Event, type="enabled"):
     """The program has asked for exceptions with `enable()`."""
 
 
-@dataclass(kw_only=True)
 class LibraryPath(Event, type="library-path"):
     path: str  # LD_LIBRARY_PATH, in hexadecimal.
 
 
-@dataclass(kw_only=True)
 class Ending(Event, type="ending"):
     uncaught: str = ""  # The text of the exception that has ended the program, in hexadecimal.
     gpus: list[int] = field(default_factory=list)  # Their compute capabilities.
 
 
-@dataclass(kw_only=True)
 class Cell(Event, type="cell"):
     """The source of a notebook's cell, which is in no file."""
 
@@ -729,14 +676,12 @@ class Cell(Event, type="cell"):
     lines: list[str]
 
 
-@dataclass(kw_only=True)
 class Accepted(Event, type="suppressions"):
     """From the parent, for the processes that it is about to start."""
 
     entries: list[AcceptedFinding]
 
 
-@dataclass(kw_only=True)
 class Placed(Event, type="placed"):
     """From a sandbox, in case it goes on to fault: where it has moved each storage."""
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated
 
 from tensorsan.finding import TensorInfo
 
@@ -177,10 +177,6 @@ class View:
     itemsize: int
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
-
-    @classmethod
-    def of(cls, fields: dict[str, Any]) -> View:
-        return cls(**{**fields, "sizes": tuple(fields["sizes"]), "strides": tuple(fields["strides"])})
 
     def __str__(self) -> str:
         return str(self.info)

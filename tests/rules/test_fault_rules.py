@@ -24,9 +24,9 @@ BY_ADDRESS = [Operand(position=0, view=MAPPED, form=Form.ADDRESS)]
         (Fault(address=FAR, block=FREED), Mistake.FREED, FREED),
         (Fault(address=FAR, block=FREED, suspects=[Suspect(block=ABOVE)]), Mistake.OVERRUN, ABOVE),
         (Fault(address=FAR, misfit=LONG), Mistake.BAD_METADATA, LONG),
-        (Fault(address=FAR, arguments=[Operand(position=0, view=LONG)]), Mistake.BAD_METADATA, LONG),
-        (Fault(address=BASE, arguments=BY_ADDRESS), Mistake.UNMAPPED, MAPPED),
-        (Fault(address=BASE, arguments=BY_ADDRESS, protected=True), Mistake.WILD, None),
+        (Fault(address=FAR, operands=[Operand(position=0, view=LONG)]), Mistake.BAD_METADATA, LONG),
+        (Fault(address=BASE, operands=BY_ADDRESS), Mistake.UNMAPPED, MAPPED),
+        (Fault(address=BASE, operands=BY_ADDRESS, protected=True), Mistake.WILD, None),
         (Fault(address=1 << 40, suspects=[Suspect(block=LIVE)]), Mistake.WILD, None),
     ],
 )

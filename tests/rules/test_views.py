@@ -61,7 +61,7 @@ def test_a_dense_write_is_proof_and_a_write_past_the_span_is_not():
 )
 def test_severity_of_a_stray_write(sizes, steps, elements, is_declared, is_attributed, severity):
     damage = range(*(BASE + element * ITEM for element in elements))
-    operand = Operand(position=0, view=view(sizes, steps, 10), declared=is_declared)
+    operand = Operand(position=0, view=view(sizes, steps, 10), has_extent=is_declared)
     found = outside_view.judge(operand, damage, is_attributed)
     assert (found and found.severity) == severity
 

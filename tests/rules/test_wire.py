@@ -77,7 +77,7 @@ def test_suffixes_details_and_numbers_as_flags_become_fields():
 @pytest.mark.parametrize(
     ("type", "kind", "severity"),
     [
-        ("canary", "out-of-bounds-write", "error"),
+        ("redzone", "out-of-bounds-write", "error"),
         ("cuda-race:note", "wrong-stream", "note"),
         ("operands:lost-write", "lost-write", "warning"),
     ],

@@ -59,7 +59,7 @@ def overrun(
 
 def from_fault(event: Fault, context: Context, block: Allocation) -> Finding:
     offset = event.address - block.data
-    for view in (operand.view for operand in event.arguments):
+    for view in (operand.view for operand in event.operands):
         if view.base == block.data and view.data + view.numel * view.itemsize > view.storage.stop and offset > 0:
             note = f"the call was given {words.laid_out(view)} view of it"
             finding = overrun(context, context.subject, block, offset, event.write, notes=[note])

@@ -19,6 +19,6 @@ def mismatch(event: DtypeMismatch, context: Context) -> Finding:
     return context.finding(
         f"{context.subject} takes {words.operand(event.operand)} as `{declared.name} *`, "
         f"but is given {article(view)} tensor",
-        view=None if event.on_device else view,
+        view=view if event.operand.device is None else None,
         help=advice,
     )

@@ -12,7 +12,7 @@ from tensorsan.grammar import article
 
 @wording(MutatedOperand)
 def of_operand(event: MutatedOperand, context: Context) -> Finding:
-    view, name = event.argument.view, event.argument.name or "x"
+    view, name = event.operand.view, event.operand.name or "x"
     message = f"{context.subject} changed `{name}`, {article(view)} tensor that its schema calls read-only"
     advice = f"pass `.clone()`; in the operator, work on a copy or declare `Tensor(a!) {name}`"
     if event.note:

@@ -14,10 +14,10 @@ from tensorsan.rules.outside_view import is_halo, judge
 
 @wording(OutsideView)
 def outside_view(event: OutsideView, context: Context) -> Finding | None:
-    view, subject = event.argument.view, context.subject
+    view, subject = event.operand.view, context.subject
     damage, is_attributed = range(event.address, event.address + event.bytes), event.attributed or not event.note
     # Native code knows only whether it has proof. The rule tells a warning from a note.
-    if not (judged := judge(event.argument, damage, is_attributed)):
+    if not (judged := judge(event.operand, damage, is_attributed)):
         return None
     if is_halo(view, damage):
         where, advice = "on both sides of", "check the first and the last index"
@@ -30,7 +30,7 @@ def outside_view(event: OutsideView, context: Context) -> Finding | None:
     else:
         where = "past the end of"
         advice = f"make the call stop at the view's {counted(view.numel, 'element')}, or give it a padded copy"
-    place = f"{where} {article(view)} view ({words.operand(event.argument)})"
+    place = f"{where} {article(view)} view ({words.operand(event.operand)})"
     message = f"{subject} wrote {place}, into other data in the same storage"
     if not is_attributed:
         message = f"memory {place} changed during {subject}"

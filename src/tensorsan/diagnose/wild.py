@@ -13,7 +13,7 @@ def from_fault(event: Fault, context: Context) -> Finding:
     address = event.address
     verb = "wrote to" if event.write else "accessed" if event.read_or_write else "read"
     did = f"{context.subject} {verb}"
-    views = [*(operand.view for operand in event.arguments), event.outsider]
+    views = [*(operand.view for operand in event.operands), event.unguarded]
     view = next((view for view in views if view and address in view.storage), None)
     what = article(f"{view} tensor") if view else "memory"
     story = []

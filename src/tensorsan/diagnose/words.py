@@ -44,7 +44,7 @@ def argument(position: int) -> str:
 
 
 def operand(given: Operand) -> str:
-    return "bound earlier" if given.bound else argument(given.position)
+    return "bound earlier" if given.is_bound else argument(given.position)
 
 
 def writer(name: str | None) -> str:

@@ -27,10 +27,10 @@ def judge(fault: Fault) -> tuple[Mistake, View | Allocation | None]:
     block, address = fault.block, fault.address
     if fault.bus or fault.no_address:
         return Mistake.WILD, None
-    for view in [*(operand.view for operand in fault.arguments), None if block else fault.misfit]:
+    for view in [*(operand.view for operand in fault.operands), None if block else fault.misfit]:
         if view and not view.fits and address in view.span:
             return Mistake.BAD_METADATA, view
-    for operand in fault.arguments:
+    for operand in fault.operands:
         if operand.form is Form.ADDRESS and not block and not fault.protected and address in operand.view.storage:
             return Mistake.UNMAPPED, operand.view
     if block and not block.live and _distance(block, address) < PAGE:

@@ -40,14 +40,14 @@ def is_halo(view: View, damage: range) -> bool:
 def judge(operand: Operand, damage: range, is_attributed: bool) -> OutsideView | None:
     """`is_attributed`: the call has reached these bytes through this operand."""
     view = operand.view
-    if view.numel == 1 and not operand.declared:  # C's `&x[k]`, which says nothing of how much follows.
+    if view.numel == 1 and not operand.has_extent:  # C's `&x[k]`, which says nothing of how much follows.
         return None
-    is_proved = is_attributed and operand.declared and not is_halo(view, damage)
+    is_proved = is_attributed and operand.has_extent and not is_halo(view, damage)
     is_likely = is_proved or (is_attributed and fills_misreading(view, damage))
     return OutsideView(
         address=damage.start,
         bytes=len(damage),
-        argument=operand,
+        operand=operand,
         attributed=is_attributed,
         unproved=not is_proved,
         note=not is_likely,

@@ -136,7 +136,7 @@ def hash_step_writes() -> int:
     """In a copy of the process: a hash of the older tensors that the step of backward has written to."""
 
 def note_lender(storage: int, owner: object, /) -> None: ...
-def arguments_in(value: object, /) -> list[dict[str, Any]]:
+def operands_in(value: object, /) -> list[dict[str, Any]]:
     """The tensors, arrays and addresses that a foreign call would be seen to get in `value`."""
 
 def peek(address: int, size: int, /) -> bytes | None:

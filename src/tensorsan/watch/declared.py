@@ -11,31 +11,31 @@ from typing import Any
 
 from tensorsan.events import ElementType, Family, Form, Route
 from tensorsan.geometry import View
-from tensorsan.watch.foreign_call import Argument, ForeignCall, arguments_in
+from tensorsan.watch.foreign_call import ForeignCall, LiveOperand, operands_in
 
 CTYPES_FAMILIES = {**dict.fromkeys("hHiIlLqQ", Family.INT), **dict.fromkeys("fdg", Family.FLOAT)}
 NUMPY_F_CONTIGUOUS = 2
 
 
-def declared_type(call: ForeignCall, argument: Argument) -> ElementType | None:
+def declared_type(call: ForeignCall, operand: LiveOperand) -> ElementType | None:
     """None for `void *`, `char *`, structs, and whatever else says nothing about the elements."""
     if call.route is Route.CTYPES:
-        return next(_ctypes_types(call, argument), None)
+        return next(_ctypes_types(call, operand), None)
     if call.route is Route.CFFI:
-        return next(_cffi_types(call, argument), None)
-    return _onnxruntime_type(call) if argument.form is Form.ADDRESS else None
+        return next(_cffi_types(call, operand), None)
+    return _onnxruntime_type(call) if operand.form is Form.ADDRESS else None
 
 
-def asks_for_fortran_order(call: ForeignCall, argument: Argument) -> bool:
+def asks_for_fortran_order(call: ForeignCall, operand: LiveOperand) -> bool:
     """As `numpy.ctypeslib.ndpointer(flags="F")` does."""
-    declared = _ctypes_argtype(call, argument) if call.route is Route.CTYPES else ()
+    declared = _ctypes_argtype(call, operand) if call.route is Route.CTYPES else ()
     return any((getattr(kind, "_flags_", None) or 0) & NUMPY_F_CONTIGUOUS for kind in declared)
 
 
-def buffer_view(argument: Argument) -> View | None:
+def buffer_view(operand: LiveOperand) -> View | None:
     """The array behind the result of cffi's `from_buffer`, which has no public way to ask for it."""
-    referents = gc.get_referents(argument.object) if "FromBuf" in type(argument.object).__name__ else []
-    return next((found.view for found in arguments_in(referents) if found.form is Form.ARRAY), None)
+    referents = gc.get_referents(operand.object) if "FromBuf" in type(operand.object).__name__ else []
+    return next((found.view for found in operands_in(referents) if found.form is Form.ARRAY), None)
 
 
 def _onnxruntime_type(call: ForeignCall) -> ElementType | None:
@@ -51,22 +51,22 @@ def _onnxruntime_type(call: ForeignCall) -> ElementType | None:
     return None
 
 
-def _is_whole_argument(call: ForeignCall, argument: Argument) -> bool:
-    return 0 <= argument.position < len(call.args) and call.args[argument.position] is argument.object
+def _is_whole_argument(call: ForeignCall, operand: LiveOperand) -> bool:
+    return 0 <= operand.position < len(call.args) and call.args[operand.position] is operand.object
 
 
-def _ctypes_argtype(call: ForeignCall, argument: Argument) -> tuple[Any, ...]:
+def _ctypes_argtype(call: ForeignCall, operand: LiveOperand) -> tuple[Any, ...]:
     """The argument's entry in `argtypes`, if it has one."""
-    if not _is_whole_argument(call, argument):
+    if not _is_whole_argument(call, operand):
         return ()
-    return tuple((call.function.argtypes or ())[argument.position : argument.position + 1])
+    return tuple((call.function.argtypes or ())[operand.position : operand.position + 1])
 
 
-def _ctypes_types(call: ForeignCall, argument: Argument) -> Iterator[ElementType]:
+def _ctypes_types(call: ForeignCall, operand: LiveOperand) -> Iterator[ElementType]:
     ctypes = sys.modules["_ctypes"]
-    container = argument.object
-    candidates = [_ctypes_field(ctypes, container, argument.word) if argument.word else type(container)]
-    for candidate in [*candidates, *_ctypes_argtype(call, argument)]:
+    container = operand.object
+    candidates = [_ctypes_field(ctypes, container, operand.word) if operand.word else type(container)]
+    for candidate in [*candidates, *_ctypes_argtype(call, operand)]:
         if isinstance(candidate, type) and issubclass(candidate, (ctypes._Pointer, ctypes.Array)):
             element = candidate._type_  # type: ignore[attr-defined]
             while issubclass(element, ctypes.Array):
@@ -91,22 +91,22 @@ def _ctypes_field(ctypes: Any, container: Any, word: int) -> type | None:
     return kind
 
 
-def _cffi_types(call: ForeignCall, argument: Argument) -> Iterator[ElementType]:
+def _cffi_types(call: ForeignCall, operand: LiveOperand) -> Iterator[ElementType]:
     cffi = sys.modules["_cffi_backend"]
-    if not isinstance(argument.object, cffi._CDataBase):
+    if not isinstance(operand.object, cffi._CDataBase):
         return
-    kind = cffi.typeof(argument.object)
+    kind = cffi.typeof(operand.object)
     candidates = [kind]
-    if "Own" in type(argument.object).__name__ and argument.word:  # The pointer is inside it.
+    if "Own" in type(operand.object).__name__ and operand.word:  # The pointer is inside it.
         inner = kind.item if kind.kind in ("pointer", "array") else kind
-        start = int(cffi.cast(cffi.new_primitive_type("uintptr_t"), argument.object)) if inner is not kind else 0
-        offset = (argument.word - start) % max(cffi.sizeof(inner), 1)
+        start = int(cffi.cast(cffi.new_primitive_type("uintptr_t"), operand.object)) if inner is not kind else 0
+        offset = (operand.word - start) % max(cffi.sizeof(inner), 1)
         candidates = (
             [f.type for _, f in inner.fields or [] if f.offset == offset] if inner.kind == "struct" else [inner]
         )
-    elif _is_whole_argument(call, argument):
+    elif _is_whole_argument(call, operand):
         with contextlib.suppress(TypeError):  # Not every function of a compiled module has a declaration.
-            candidates += cffi.FFI().typeof(call.function).args[argument.position : argument.position + 1]
+            candidates += cffi.FFI().typeof(call.function).args[operand.position : operand.position + 1]
     for candidate in candidates:
         element = candidate.item if candidate.kind in ("pointer", "array") else None
         if element is not None and element.kind == "primitive" and cffi.sizeof(element) > 1:

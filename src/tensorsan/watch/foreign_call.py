@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import builtins
 import itertools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorsan.events import Form, Operand, Route
+from tensorsan.events import Form, Operand, Route, Use
 from tensorsan.geometry import View
 from tensorsan.watch import _core, nested
 from tensorsan.watch.torch import schemas
@@ -20,53 +21,42 @@ MAX_DEPTH = 4  # C structures may point at one another, so their walk ends earli
 MAX_ITEMS = 256
 
 
-@dataclass(eq=False)
-class Argument:
-    """See native/call/operand.h."""
+class LiveOperand(Operand):
+    """An operand of a call that is about to run, with what a replay needs to reach it. See native/call/operand.h."""
 
-    view: View
-    form: Form
-    position: int
-    vague: bool
-    read_only: bool
-    broken: bool
+    is_broken: bool
     address: int
     word: int
     object: Any
-    generation: int
+    id: int  # Its allocation's, or 0 outside the arena.
     from_torch: bool
-    on_device: bool
-    declared: bool
-    was_handed: bool
-    # For an address that an earlier call left with a native object: the integers that came with it.
-    held_with: list[int] | None = None
+    was_given_earlier: bool
+    bound_with: list[int] | None = None  # If it is bound: the integers that came with it.
+
+    # Two operands of one call may be alike in every field.
+    __eq__ = builtins.object.__eq__
+    __hash__ = builtins.object.__hash__
 
     @classmethod
-    def of(cls, fields: dict[str, Any]) -> Argument:
-        plain = {key: value for key, value in fields.items() if key not in ("view", "form")}
-        return cls(view=View.of(fields["view"]), form=Form(fields["form"]), **plain)
+    def of(cls, fields: dict[str, Any]) -> LiveOperand:
+        fields.update(view=View(**fields["view"]), form=Form(fields["form"]), use=Use(fields["use"]))
+        return cls(**fields)
 
     @property
-    def operand(self) -> Operand:
-        """As evidence shows it."""
-        return Operand(
-            position=self.position,
-            view=self.view,
-            form=self.form,
-            declared=self.declared,
-            bound=self.held_with is not None,
-        )
+    def record(self) -> Operand:
+        """The part that evidence shows."""
+        return Operand(**{name: getattr(self, name) for name in Operand.__annotations__})
 
 
-def arguments_in(value: object) -> list[Argument]:
+def operands_in(value: object) -> list[LiveOperand]:
     """The tensors, arrays and addresses that a foreign call would be seen to get in `value`."""
-    return [Argument.of(fields) for fields in _core.arguments_in(value)]
+    return [LiveOperand.of(fields) for fields in _core.operands_in(value)]
 
 
 @dataclass
 class ForeignCall:
     route: Route
-    arguments: list[Argument]
+    operands: list[LiveOperand]
     function: Any = None
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -76,11 +66,11 @@ class ForeignCall:
     title: str | None = None
 
     @classmethod
-    def of(cls, route: Route, origin: tuple[Any, ...], arguments: list[dict[str, Any]]) -> ForeignCall:
-        parsed = [Argument.of(fields) for fields in arguments]
+    def of(cls, route: Route, origin: tuple[Any, ...], operands: list[dict[str, Any]]) -> ForeignCall:
+        parsed = [LiveOperand.of(fields) for fields in operands]
         if route is Route.OPERATOR:
             name, overload, values, address = origin
-            return cls(route, parsed, args=tuple(values), operator=(name, overload, address))
+            return cls(route, parsed, args=tuple(schemas.with_views(values)), operator=(name, overload, address))
         return cls(route, parsed, *origin)
 
     @property
@@ -94,28 +84,28 @@ class ForeignCall:
     @property
     def may_allocate(self) -> bool:
         """Whether it is likely to make tensors of its own."""
-        gets_tensors = any(argument.form is Form.TENSOR for argument in self.arguments)
+        gets_tensors = any(operand.form is Form.TENSOR for operand in self.operands)
         return gets_tensors and self.route in (Route.EXTENSION, Route.OPERATOR)
 
-    def is_bare(self, argument: Argument) -> bool:
-        return argument.form is Form.ADDRESS or self.route in BARE_ROUTES
+    def is_bare(self, operand: LiveOperand) -> bool:
+        return operand.form is Form.ADDRESS or self.route in BARE_ROUTES
 
-    def gets_layout(self, argument: Argument) -> bool:
+    def gets_layout(self, operand: LiveOperand) -> bool:
         """Whether this very call is given the tensor or array, with its sizes and strides."""
-        return argument.form is not Form.ADDRESS and self.route not in (Route.CTYPES, Route.CFFI)
+        return operand.form is not Form.ADDRESS and self.route not in (Route.CTYPES, Route.CFFI)
 
     def has_options(self) -> bool:
         """Whether it is given anything besides memory and floats, such as a flag or an object with settings."""
-        memory = {id(argument.object) for argument in self.arguments}
+        memory = {id(operand.object) for operand in self.operands}
         values = [*self.args, *self.kwargs.values()]
         return any(not (value is None or isinstance(value, float) or id(value) in memory) for value in values)
 
     def integers(self) -> list[int]:
         """The whole numbers, flags and letters that the callee is given, in order, wherever they are."""
-        addresses = {argument.address for argument in self.arguments}
+        addresses = {operand.address for operand in self.operands}
         found = [number for number in _integers((self.args, self.kwargs)) if number not in addresses]
-        for argument in self.arguments:
-            view = argument.view
+        for operand in self.operands:
+            view = operand.view
             if view.dtype in ("int32", "int64") and len(view.sizes) == 1 and view.numel <= SHAPE_VECTOR:
                 elements = (_core.memory(view.data + i * view.strides[0], view.itemsize) for i in range(view.numel))
                 found += [int.from_bytes(element, "little", signed=True) for element in elements]
@@ -132,9 +122,9 @@ class ForeignCall:
         self.function = getattr(getattr(getattr(sys.modules["torch"].ops, namespace), short), overload or "default")
         self.args = tuple(value for p, value in zip(parameters, values, strict=True) if not p.kwarg_only)
         self.kwargs = {p.name: value for p, value in zip(parameters, values, strict=True) if p.kwarg_only}
-        objects = {found.view: found.object for found in arguments_in(values)}
-        for argument in self.arguments:
-            argument.object = objects.get(argument.view)
+        objects = {found.view: found.object for found in operands_in(values)}
+        for operand in self.operands:
+            operand.object = objects.get(operand.view)
 
 
 def _integers(value: Any) -> Iterator[int]:
@@ -147,8 +137,6 @@ def _integers(value: Any) -> Iterator[int]:
 
 
 def _items(value: Any) -> nested.Items | None:
-    if isinstance(value, dict) and "storage_bytes" in value:  # That is how the core gives an operator's tensor.
-        return None
     items = nested.items(value) or nested.items(_c_parts(value))
     return items and itertools.islice(items, MAX_ITEMS)
 

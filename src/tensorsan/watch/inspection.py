@@ -10,7 +10,7 @@ from tensorsan.geometry import View
 from tensorsan.rules import dtypes
 from tensorsan.watch import _core, evidence
 from tensorsan.watch.declared import buffer_view, declared_type
-from tensorsan.watch.foreign_call import Argument, ForeignCall
+from tensorsan.watch.foreign_call import ForeignCall, LiveOperand
 from tensorsan.watch.replay import schedule
 
 MAX_OBJECTS = 64
@@ -18,22 +18,21 @@ MAX_BOUND = 16
 
 # The memory that native objects were given, such as an inference session's bindings, by the object's id.
 # An entry that has gone stale is harmless: a replay of the call shows that it does not depend on that memory.
-_bound: dict[int, dict[View, Argument]] = {}
+_bound: dict[int, dict[View, LiveOperand]] = {}
 
 
 def on_foreign_call(
-    route: str, origin: tuple[Any, ...], arguments: list[dict[str, Any]], incomplete: bool, others_busy: bool
+    route: str, origin: tuple[Any, ...], operands: list[dict[str, Any]], incomplete: bool, others_busy: bool
 ) -> None:
-    call = ForeignCall.of(Route(route), origin, arguments)
-    for argument in call.arguments:
-        view = buffer_view(argument) if argument.vague else argument.view
-        declared = view and declared_type(call, argument)
-        if view and declared and (mismatch := dtypes.check(dataclasses.replace(argument.operand, view=view), declared)):
-            mismatch.on_device = argument.on_device
+    call = ForeignCall.of(Route(route), origin, operands)
+    for operand in call.operands:
+        view = buffer_view(operand) if operand.is_whole_block else operand.view
+        declared = view and declared_type(call, operand)
+        if view and declared and (mismatch := dtypes.check(dataclasses.replace(operand.record, view=view), declared)):
             evidence.record(mismatch)
             return
-    call.arguments = [argument for argument in call.arguments if not argument.on_device]
-    if any(argument.broken for argument in call.arguments):
+    call.operands = [operand for operand in call.operands if operand.device is None]
+    if any(operand.is_broken for operand in call.operands):
         return
     if call.route is Route.EXTENSION:
         _track_bound(call)
@@ -43,21 +42,21 @@ def on_foreign_call(
 def _track_bound(call: ForeignCall) -> None:
     """A call with operands may bind them to its object. A call without any is given what was bound before."""
     objects = [getattr(call.function, "__self__", None), *call.args, *call.kwargs.values()]
-    given = [a for a in call.arguments if a.form in (Form.ADDRESS, Form.TENSOR) and a.generation and not a.vague]
+    given = [a for a in call.operands if a.form in (Form.ADDRESS, Form.TENSOR) and a.id and not a.is_whole_block]
     for bound in [_bound[id(value)] for value in objects if id(value) in _bound and not given]:
         if len(bound) <= MAX_BOUND:  # With some left out, a write to one of those would seem to be outside every view.
-            call.arguments += [argument for argument in bound.values() if _is_alive(argument)]
+            call.operands += [operand for operand in bound.values() if _is_alive(operand)]
         else:
             _core.unchecked(f"the memory that was bound for {call.name}", f"there are more than {MAX_BOUND} buffers")
     for native_object in filter(_is_native_object, objects[:2] if given else ()):
         if len(_bound) >= MAX_OBJECTS:
             del _bound[next(iter(_bound))]
         bound = _bound.setdefault(id(native_object), {})
-        for view in [view for view, argument in bound.items() if not _is_alive(argument)]:
+        for view in [view for view, operand in bound.items() if not _is_alive(operand)]:
             del bound[view]
         integers = call.integers()
-        for argument in given[: MAX_BOUND + 1 - len(bound)]:
-            bound[argument.view] = dataclasses.replace(argument, object=None, word=0, held_with=integers)
+        for operand in given[: MAX_BOUND + 1 - len(bound)]:
+            bound[operand.view] = dataclasses.replace(operand, object=None, word=0, is_bound=True, bound_with=integers)
         _core.know("holder", type(native_object))
 
 
@@ -66,6 +65,6 @@ def _is_native_object(value: object) -> bool:
     return module not in ("builtins", "torch", "numpy", "ctypes") and not module.startswith(("pybind11", "_cython"))
 
 
-def _is_alive(argument: Argument) -> bool:
-    block = _core.block_at(argument.view.base)
-    return block is not None and block[0] == argument.generation
+def _is_alive(operand: LiveOperand) -> bool:
+    block = _core.block_at(operand.view.base)
+    return block is not None and block[0] == operand.id

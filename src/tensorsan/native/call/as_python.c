@@ -42,23 +42,23 @@ PyObject *values_as_python(Values values) {
 
 static PyObject *operand_as_python(const Operand *operand) {
   const Block *block = operand->block.block;
-  bool is_on_device = !operand_is_on_host(operand);
+  bool is_on_host = operand_is_on_host(operand);
   // clang-format off
-  return Py_BuildValue("{sNsNsssisNsNsNsKsKsOsKsNsNsN}",
-      "on_device", PyBool_FromLong(is_on_device),
-      "view", view_as_python(&operand->view),
-      "form", Form_names[operand->form],
+  return Py_BuildValue("{sisNsNsssssNsNsNsKsKsOsKsNsN}",
       "position", operand->position,
-      "vague", PyBool_FromLong(operand->is_whole_block),
-      "read_only", PyBool_FromLong(operand_is_read_only(operand)),
-      "broken", PyBool_FromLong(is_on_device || operand_is_broken(operand)),
+      "view", view_as_python(&operand->view),
+      "device", is_on_host ? Py_NewRef(Py_None) : PyLong_FromLong(operand->device),
+      "use", Use_names[operand->use],
+      "form", Form_names[operand->form],
+      "has_extent", PyBool_FromLong(operand->has_extent),
+      "is_whole_block", PyBool_FromLong(operand->is_whole_block),
+      "is_broken", PyBool_FromLong(!is_on_host || operand_is_broken(operand)),
       "address", ADDRESS(operand->address),
       "word", ADDRESS(operand->word),
       "object", operand->object ? operand->object : Py_None,
-      "generation", (unsigned long long)operand->block.id,
+      "id", (unsigned long long)operand->block.id,
       "from_torch", PyBool_FromLong(block ? block->reach.seen_by_torch : operand->form != FORM_ARRAY),
-      "declared", PyBool_FromLong(operand->has_extent),
-      "was_handed", PyBool_FromLong(span_bytes(operand->given_earlier) > 0));
+      "was_given_earlier", PyBool_FromLong(span_bytes(operand->given_earlier) > 0));
   // clang-format on
 }
 

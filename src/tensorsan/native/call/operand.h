@@ -50,8 +50,7 @@ static inline OperandRecord operand_record(const Operand *operand) {
   record.device = gpu_of(operand->device);
   record.use = operand->use;
   record.form = operand->form;
-  record.declared = operand->has_extent;
-  record.vague = operand->is_whole_block;
-  record.read_only = operand_is_read_only(operand);
+  record.has_extent = operand->has_extent;
+  record.is_whole_block = operand->is_whole_block;
   return record;
 }

@@ -33,9 +33,9 @@ void skip_comparisons(bool of_surroundings, bool of_arguments, const char* why) 
 }
 
 void describe_argument(Fields& fields, const Handed& handed, bool is_declared = false) {
-  core->json_open("argument", '{');
+  core->json_open("operand", '{');
   fields.number("position", handed.position)
-      .number("declared", is_declared)
+      .number("has_extent", is_declared)
       .text("route", handed.is_address ? "address" : "tensor")
       .view("view", handed.view);
   core->json_close('}');
@@ -389,7 +389,7 @@ void Scope::check_frozen(int device) {
   for (size_t job = 0; job < checked.size(); ++job) {
     const Handed& handed = handed_[checked[job]->handed];
     if (batch[job].sum == checked[job]->digest) continue;
-    report(Severity::kWarning, "mutated-argument", nullptr,
+    report(Severity::kWarning, "mutated-operand", nullptr,
            [&](Fields& f) { describe_argument(f.text("name", handed.name).launch(last_launch()), handed); });
   }
 }

@@ -148,14 +148,14 @@ static void add_call(FaultEvent *event, const Fault *fault, const Call *call) {
     bool is_touched = operand->use != USE_METADATA || call->op->flags & OPERATOR_GROWS;
     if (is_touched && event->suspects.count < MAX_SUSPECTS)
       add_suspect(event, fault, block_if_live(operand->block), operand->may_write);
-    if (call->kind == CALL_FOREIGN) lists.operands[event->arguments.count++] = operand_record(operand);
+    if (call->kind == CALL_FOREIGN) lists.operands[event->operands.count++] = operand_record(operand);
   }
   const Block *block;
   for (size_t i = 0; event->suspects.count < 2 * MAX_SUSPECTS && (block = arena_block(i)); i++)
     if (block->status == BLOCK_LIVE && block->allocation.made_in == call->serial)
       add_suspect(event, fault, block, true);
   const Operand *outside = operands_first_outside(call);
-  if (outside) event->outsider = &outside->view;
+  if (outside) event->unguarded = &outside->view;
 }
 
 static void record(const Fault *fault, const siginfo_t *info, Block *block, Thread *owner) {
@@ -172,7 +172,7 @@ static void record(const Fault *fault, const siginfo_t *info, Block *block, Thre
       .by_sandbox = confine_was_shared(fault->address),
       .suspects.items = lists.suspects,
       .misfit = owner ? escape_misfit(owner) : NULL,
-      .arguments.items = lists.operands,
+      .operands.items = lists.operands,
   };
   uint64_t variant = event.write + 2u * event.block.is_set + 4u * event.block.live;
   if (!event_begin(owner, &FaultEvent_schema, &event, variant)) return;

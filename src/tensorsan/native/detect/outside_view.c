@@ -118,7 +118,7 @@ typedef enum { PROVED, UNPROVED, SUSPECTED } Proof;
 static void report(const Operand *operand, Span damage, Proof proof) {
   REPORT(OutsideViewEvent, .note = proof == SUSPECTED, .unproved = proof == UNPROVED,
          .block = block_record(operand->block.block), .address = damage.start, .bytes = (int64_t)span_bytes(damage),
-         .argument = operand_record(operand));
+         .operand = operand_record(operand));
 }
 
 /* Another thread, or an address that native code has kept, may have made the change. Only a replay can tell. */

@@ -7,7 +7,7 @@
 #include "intercept/allocators.h"
 #include "module/bindings.h"
 
-FUNCTION(arguments_in) {
+FUNCTION(operands_in) {
   PyObject *object;
   PARSE("O", &object);
   static Operands operands; /* The GIL guards it. */
@@ -78,7 +78,7 @@ FUNCTION(set_numpy_huge_pages) {
 }
 
 PyMethodDef memory_functions[] = {
-    ENTRY(arguments_in),
+    ENTRY(operands_in),
     ENTRY(peek),
     ENTRY(memory),
     ENTRY(block_at),

@@ -11,7 +11,7 @@ import sys
 from typing import Any
 
 from tensorsan.geometry import View
-from tensorsan.watch.foreign_call import Argument, ForeignCall
+from tensorsan.watch.foreign_call import ForeignCall, LiveOperand
 from tensorsan.watch.replay import memory, results
 from tensorsan.watch.replay.results import Values
 from tensorsan.watch.replay.sandbox import Sandbox
@@ -19,27 +19,27 @@ from tensorsan.watch.replay.sandbox import Sandbox
 MAX_DIMENSIONS = 4
 
 
-def follows_strides(call: ForeignCall, argument: Argument) -> bool | None:
+def follows_strides(call: ForeignCall, operand: LiveOperand) -> bool | None:
     """None where the evidence is even, as for the rows of a square or a copy in memory order. Only in the sandbox."""
-    view = argument.view
+    view = operand.view
     dimensions = [d for d, size in enumerate(view.sizes) if size > 1]
     if len(dimensions) > MAX_DIMENSIONS or min(view.strides) < 0:
         return None
     if not hasattr(sys.modules["torch"], view.dtype) or (baseline := _outcome(call, None)) is None:
         return None
-    real = _Slices(call, argument, view, dimensions, baseline)
+    real = _Slices(call, operand, view, dimensions, baseline)
     if real.has_failed:
         return None
     # Results of the argument's shape also show where each slice went.
     is_scrambled = False
     for index, before in enumerate(baseline):
-        if index == _place_of(call, argument, baseline) or not isinstance(before, Values) or before.shape != view.sizes:
+        if index == _place_of(call, operand, baseline) or not isinstance(before, Values) or before.shape != view.sizes:
             continue
         stays = [_stays_in_slice(before, after[index], d) for d, after in real.apart.items() if after[index] != before]
         if before.is_contiguous and stays.count(True) == len(dimensions):  # It converts between the two layouts.
             return True
         is_scrambled |= bool(stays) and not any(stays)
-    dense = _Slices(call, argument, memory.as_dense(view), dimensions, baseline)
+    dense = _Slices(call, operand, memory.as_dense(view), dimensions, baseline)
     if dense.has_failed:
         return None
     if len(dense.apart) > len(real.apart) + real.unread:
@@ -51,13 +51,13 @@ class _Slices:
     """Changes the second slice along each dimension of a layout, and then all the others."""
 
     def __init__(
-        self, call: ForeignCall, argument: Argument, layout: View, dimensions: list[int], baseline: list[Any]
+        self, call: ForeignCall, operand: LiveOperand, layout: View, dimensions: list[int], baseline: list[Any]
     ) -> None:
         self.apart: dict[int, list[Any]] = {}  # The dimensions that the call keeps apart, with the first outcome.
         self.unread = 0  # A slice that the call never reads may or may not be apart.
         self.has_failed = False
-        own = _place_of(call, argument, baseline)
-        is_written = baseline[own] != Values.of(argument.view)
+        own = _place_of(call, operand, baseline)
+        is_written = baseline[own] != Values.of(operand.view)
         for dimension in dimensions:
             one, others = (_outcome(call, (layout, dimension, inverts)) for inverts in (False, True))
             if one is None or others is None or not len(baseline) == len(one) == len(others):
@@ -70,8 +70,8 @@ class _Slices:
                 self.apart[dimension] = one
 
 
-def _place_of(call: ForeignCall, argument: Argument, outcome: list[Any]) -> int:
-    return len(outcome) - len(call.arguments) + call.arguments.index(argument)
+def _place_of(call: ForeignCall, operand: LiveOperand, outcome: list[Any]) -> int:
+    return len(outcome) - len(call.operands) + call.operands.index(operand)
 
 
 def _are_independent(before: Any, first: Any, second: Any) -> bool:
@@ -105,7 +105,7 @@ def _replay(call: ForeignCall, change: tuple[View, int, bool] | None) -> list[An
     if change:
         _disturb(*change)
     result = call.function(*call.args, **call.kwargs)
-    return results.with_arguments(result, call)
+    return results.with_operands(result, call)
 
 
 def _disturb(layout: View, dimension: int, inverts: bool) -> None:

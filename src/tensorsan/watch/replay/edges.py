@@ -14,7 +14,7 @@ from typing import Any
 from tensorsan.events import Fault, Form, NearMiss, Operand
 from tensorsan.rules.faults import responsible_place
 from tensorsan.watch import _core
-from tensorsan.watch.foreign_call import Argument, ForeignCall
+from tensorsan.watch.foreign_call import ForeignCall, LiveOperand
 from tensorsan.watch.replay import memory, results
 from tensorsan.watch.replay.sandbox import Outcome, Sandbox, tell_placed
 
@@ -26,11 +26,11 @@ REDZONE_PATTERN = 0xA5
 
 def experiment(call: ForeignCall) -> NearMiss | None:
     storages = _movable_storages(call)
-    if any(argument.view.storage not in storages and not argument.generation for argument in call.arguments):
+    if any(operand.view.storage not in storages and not operand.id for operand in call.operands):
         _skip(call, "it is given memory that has no guard pages, and that cannot be moved up against one")
     if not storages:
         return None
-    keep = [argument.view.storage for argument in call.arguments]
+    keep = [operand.view.storage for operand in call.operands]
     sides = (True, False) if call.may_allocate or any(map(_has_room_after, storages)) else (True,)
     with contextlib.ExitStack() as cleanup:
         sandboxes = []
@@ -43,7 +43,7 @@ def experiment(call: ForeignCall) -> NearMiss | None:
             if outcome.fault and (found := _of_own_tensor(outcome.fault)):
                 return found
             if outcome.fault and (missed := _missed_storage(storages, outcome)):
-                found = _of_argument(call, *missed, outcome.fault)
+                found = _of_operand(call, *missed, outcome.fault)
                 return found and _unless_misled(call, storages, missed[0], found)
     if outcomes[0].failure and outcomes[0].placed is None:
         _skip(call, "a copy of the process lacks its arguments' memory")
@@ -56,23 +56,23 @@ def _skip(call: ForeignCall, why: str) -> None:
     _core.unchecked(f"small overruns in {call.name}", why)
 
 
-def _missed_storage(storages: dict[range, list[Argument]], outcome: Outcome) -> tuple[Argument, int] | None:
+def _missed_storage(storages: dict[range, list[LiveOperand]], outcome: Outcome) -> tuple[LiveOperand, int] | None:
     """The argument that the fault was next to, and the offset from its storage's start."""
     assert outcome.fault
-    for (storage, arguments), start in zip(storages.items(), outcome.placed or [], strict=False):
+    for (storage, operands), start in zip(storages.items(), outcome.placed or [], strict=False):
         offset = outcome.fault.address - start
         if -REACH <= offset < 0 or len(storage) <= offset < len(storage) + REACH:
-            return arguments[0], offset
+            return operands[0], offset
     return None
 
 
-def _of_argument(call: ForeignCall, argument: Argument, offset: int, fault: Fault) -> NearMiss | None:
-    storage = argument.view.storage
+def _of_operand(call: ForeignCall, operand: LiveOperand, offset: int, fault: Fault) -> NearMiss | None:
+    storage = operand.view.storage
     block = _core.block_at(storage.start)
     if block and storage.start + offset >= block[1]:
         return None  # The real call is about to reach a guard page, and will have more to tell.
     # In the arena, the real call shows its own writes, and moving a storage to an unaligned address might cause one.
-    if fault.write and not fault.foreseen and argument.generation:
+    if fault.write and not fault.foreseen and operand.id:
         return None
     is_vector = fault.whole_vectors and 0 <= offset - len(storage) < 2 * PADDING
     if is_vector and not (block and _depends_on(call, range(storage.stop, block[1]))):
@@ -80,21 +80,21 @@ def _of_argument(call: ForeignCall, argument: Argument, offset: int, fault: Faul
             "some reads just past a tensor's end", "BLAS and similar kernels read whole vectors there by design"
         )
         return None
-    return _near_miss(fault, offset, len(storage), argument.operand)
+    return _near_miss(fault, offset, len(storage), operand.record)
 
 
 def _unless_misled(
-    call: ForeignCall, storages: dict[range, list[Argument]], argument: Argument, found: NearMiss
+    call: ForeignCall, storages: dict[range, list[LiveOperand]], operand: LiveOperand, found: NearMiss
 ) -> NearMiss | None:
     """The callee may have another pointer into a storage, such as to its end, that was not moved along with it.
 
     Its loop then runs on however much room there is, unlike one that is a little too long.
     """
-    keep = [each.view.storage for each in call.arguments]
+    keep = [each.view.storage for each in call.operands]
     if not Sandbox(functools.partial(_replay, call, storages, True, REACH), keep).outcome().fault:
         return found
     # A long overrun of a block reaches its guard page in the real call.
-    if not argument.generation and Sandbox(functools.partial(_replay, call, {}, True), keep).outcome().fault:
+    if not operand.id and Sandbox(functools.partial(_replay, call, {}, True), keep).outcome().fault:
         return found
     _skip(call, "it goes far astray when its arguments are moved")
     return None
@@ -104,9 +104,9 @@ def _depends_on(call: ForeignCall, padding: range) -> bool:
     def replay(byte: int) -> list[Any]:
         call.unbox()
         memory.raw(padding).fill_(byte)
-        return results.with_arguments(call.function(*call.args, **call.kwargs), call)
+        return results.with_operands(call.function(*call.args, **call.kwargs), call)
 
-    keep = [argument.view.storage for argument in call.arguments]
+    keep = [operand.view.storage for operand in call.operands]
     first, again, other = (Sandbox(functools.partial(replay, byte), keep).value() for byte in (0, 0, 0x46))
     return bool(first == again != other)
 
@@ -134,22 +134,20 @@ def _has_room_after(storage: range) -> bool:
     return block is None or block[1] > storage.stop
 
 
-def _movable_storages(call: ForeignCall) -> dict[range, list[Argument]]:
+def _movable_storages(call: ForeignCall) -> dict[range, list[LiveOperand]]:
     """A storage can move only if every pointer into it can be changed."""
-    storages: dict[range, list[Argument]] = {}
-    for argument in call.arguments:
-        storages.setdefault(argument.view.storage, []).append(argument)
+    storages: dict[range, list[LiveOperand]] = {}
+    for operand in call.operands:
+        storages.setdefault(operand.view.storage, []).append(operand)
 
-    def is_movable(storage: range, arguments: list[Argument]) -> bool:
+    def is_movable(storage: range, operands: list[LiveOperand]) -> bool:
         overlapped = any(
             other != storage and other.start < storage.stop and storage.start < other.stop for other in storages
         )
-        is_known = all(
-            a.generation or a.form is not Form.ARRAY or _fills_its_buffer(a.object, storage) for a in arguments
-        )
-        return not overlapped and is_known and all(a.word or type(a.object) is int for a in arguments)
+        is_known = all(a.id or a.form is not Form.ARRAY or _fills_its_buffer(a.object, storage) for a in operands)
+        return not overlapped and is_known and all(a.word or type(a.object) is int for a in operands)
 
-    return {storage: arguments for storage, arguments in storages.items() if is_movable(storage, arguments)}
+    return {storage: operands for storage, operands in storages.items() if is_movable(storage, operands)}
 
 
 def _fills_its_buffer(array: Any, span: range) -> bool:
@@ -174,20 +172,20 @@ def _place_with_room(storage: range, room: int, byte: int) -> int:
     return _core.sandbox_place(image.data_ptr(), image.data_ptr() + len(image), True) + room
 
 
-def _replay(call: ForeignCall, storages: dict[range, list[Argument]], at_start: bool, room: int = 0) -> None:
+def _replay(call: ForeignCall, storages: dict[range, list[LiveOperand]], at_start: bool, room: int = 0) -> None:
     call.unbox()
     numbers, words, placed = {}, {}, []
-    for storage, arguments in storages.items():
+    for storage, operands in storages.items():
         if room:
-            placed.append(_place_with_room(storage, room, REDZONE_PATTERN if arguments[0].generation else 0))
+            placed.append(_place_with_room(storage, room, REDZONE_PATTERN if operands[0].id else 0))
         else:
             placed.append(_core.sandbox_place(storage.start, storage.stop, at_start))
         shift = placed[-1] - storage.start
-        for argument in arguments:
-            if argument.word:
-                words[argument.word] = int.from_bytes(_core.memory(argument.word, 8), "little") + shift
+        for operand in operands:
+            if operand.word:
+                words[operand.word] = int.from_bytes(_core.memory(operand.word, 8), "little") + shift
             else:
-                numbers[id(argument.object)] = argument.address + shift
+                numbers[id(operand.object)] = operand.address + shift
     for word, value in words.items():
         # A table of pointers may itself have moved.
         moved = [

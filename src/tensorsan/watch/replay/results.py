@@ -11,7 +11,7 @@ from typing import Any
 from tensorsan.events import Form
 from tensorsan.geometry import View
 from tensorsan.watch import nested
-from tensorsan.watch.foreign_call import ForeignCall, arguments_in
+from tensorsan.watch.foreign_call import ForeignCall, operands_in
 from tensorsan.watch.replay import memory
 
 MAX_DEPTH = 4
@@ -32,9 +32,9 @@ class Values:
         return cls(view.dtype, view.sizes, memory.contents(view), view.is_contiguous)
 
 
-def with_arguments(result: Any, call: ForeignCall) -> list[Any]:
+def with_operands(result: Any, call: ForeignCall) -> list[Any]:
     """All that a call has produced: its result, and what its arguments hold afterwards."""
-    return [*flatten(result), *(Values.of(argument.view) for argument in call.arguments)]
+    return [*flatten(result), *(Values.of(operand.view) for operand in call.operands)]
 
 
 def flatten(result: Any) -> list[Values | float | int]:
@@ -44,8 +44,8 @@ def flatten(result: Any) -> list[Values | float | int]:
         if isinstance(leaf, (int, float)):
             flat.append(leaf)
         elif nested.items(leaf) is None:  # A container is a leaf only where it lies too deep.
-            found = arguments_in(leaf)[:1]
-            flat += [Values.of(each.view) for each in found if each.form is not Form.ADDRESS and not each.broken]
+            found = operands_in(leaf)[:1]
+            flat += [Values.of(each.view) for each in found if each.form is not Form.ADDRESS and not each.is_broken]
     return flat
 
 

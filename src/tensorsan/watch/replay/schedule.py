@@ -57,15 +57,15 @@ _histories: defaultdict[tuple[str, str, int], _History] = defaultdict(_History)
 def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
     """Records what the experiments find."""
     global _spent, _long_seconds
-    call.arguments = [argument for argument in call.arguments if argument.view.numel]
+    call.operands = [operand for operand in call.operands if operand.view.numel]
     # An operator that is written in Python has its native calls checked one by one.
-    if not call.arguments or (call.operator and schemas.is_defined_in_python(call.name)):
+    if not call.operands or (call.operator and schemas.is_defined_in_python(call.name)):
         return None
     all_calls, code = _core.sampled_call()
     # Function pointers may have no names to tell them apart. `check` has a log of its own, and so starts afresh.
     past = _histories[start.log_path(), call.name, code]
     has_layouts = not start.options().skips_layouts and strides.applies_to(call)
-    size = sum({argument.view.base: argument.view.storage_bytes for argument in call.arguments}.values())
+    size = sum({operand.view.base: operand.view.storage_bytes for operand in call.operands}.values())
     if reason := past.given_up or _obstacle(incomplete, size) or _shortage(past, has_layouts, all_calls):
         return _skip(call, reason)
     if others_busy:

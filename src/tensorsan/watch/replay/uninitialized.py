@@ -11,7 +11,7 @@ from typing import Any
 
 from tensorsan.events import OperandsEvent
 from tensorsan.watch import _core
-from tensorsan.watch.foreign_call import Argument, ForeignCall
+from tensorsan.watch.foreign_call import ForeignCall, LiveOperand
 from tensorsan.watch.replay import results
 from tensorsan.watch.replay.results import Values
 from tensorsan.watch.replay.sandbox import Sandbox
@@ -26,11 +26,11 @@ Output = tuple[int, int, bytes | None]  # As `_core.expect_dependence` takes it.
 
 
 def applies_to(call: ForeignCall) -> bool:
-    return call.may_allocate or any(map(_is_suspect, call.arguments))
+    return call.may_allocate or any(map(_is_suspect, call.operands))
 
 
-def _is_suspect(argument: Argument) -> bool:
-    block = _core.block_at(argument.view.base) if argument.view.dtype in TEST_VALUES and argument.from_torch else None
+def _is_suspect(operand: LiveOperand) -> bool:
+    block = _core.block_at(operand.view.base) if operand.view.dtype in TEST_VALUES and operand.from_torch else None
     return block is not None and block[2]
 
 
@@ -39,7 +39,7 @@ def experiment(call: ForeignCall) -> OperandsEvent | None:
 
     Returns evidence if those elements are in a tensor that the call makes itself.
     """
-    keep = [argument.view.storage for argument in call.arguments]
+    keep = [operand.view.storage for operand in call.operands]
     found = Sandbox(functools.partial(_find_guilty, call), keep).value()
     if found is None:
         return None
@@ -47,14 +47,14 @@ def experiment(call: ForeignCall) -> OperandsEvent | None:
     if suspect == OWN:
         return OperandsEvent(kind="uninitialized-read", operands=[])
     for output in outputs:
-        _core.expect_dependence(call.arguments[suspect].view.data, *output)
+        _core.expect_dependence(call.operands[suspect].view.data, *output)
     return None
 
 
 def _find_guilty(call: ForeignCall) -> tuple[int, list[Output]] | None:
     """Runs in the sandbox."""
     call.unbox()
-    suspects = [index for index, argument in enumerate(call.arguments) if _is_suspect(argument)]
+    suspects = [index for index, operand in enumerate(call.operands) if _is_suspect(operand)]
     suspects += [OWN] * call.may_allocate
 
     def replay(negative: Sequence[int]) -> Any:
@@ -72,7 +72,7 @@ def _find_guilty(call: ForeignCall) -> tuple[int, list[Output]] | None:
 
 
 def _dependent_outputs(call: ForeignCall, first: list[Any], second: list[Any]) -> Iterator[Output]:
-    returned = len(first) - len(call.arguments)
+    returned = len(first) - len(call.operands)
     for place, (a, b) in enumerate(zip(first, second, strict=False)):
         a, b = _without_test_values(a, b)
         if len(first) == len(second) and results.agree(a, b):
@@ -80,7 +80,7 @@ def _dependent_outputs(call: ForeignCall, first: list[Any], second: list[Any]) -
         if len(first) != len(second) or not isinstance(a, Values) or a.shape != getattr(b, "shape", None):
             yield 0, 0, None  # A number, or the size of a result.
         elif place >= returned:
-            yield call.arguments[place - returned].view.data, 0, _differing_elements(a, b)
+            yield call.operands[place - returned].view.data, 0, _differing_elements(a, b)
         else:
             yield 0, sum(isinstance(each, Values) for each in first[:place]), _differing_elements(a, b)
 
@@ -97,11 +97,11 @@ def _replay(call: ForeignCall, suspects: Sequence[int], negative: Sequence[int])
         if suspect == OWN:
             _core.sandbox_allocate(False, False, TEST_VALUES["float32"][-1] | sign)
         else:
-            view = call.arguments[suspect].view
+            view = call.operands[suspect].view
             _core.sandbox_refill(view.base, TEST_VALUES[view.dtype][:-1] + bytes([TEST_VALUES[view.dtype][-1] | sign]))
     result = call.function(*call.args, **call.kwargs)
     _core.sandbox_allocate(False, False, 0)
-    return results.with_arguments(result, call)
+    return results.with_operands(result, call)
 
 
 def _differ(first: list[Any] | None, second: list[Any] | None) -> bool:

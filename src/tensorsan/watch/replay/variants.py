@@ -12,7 +12,7 @@ from tensorsan.events import Form, Route
 from tensorsan.geometry import View
 from tensorsan.rules import strides
 from tensorsan.watch import _core
-from tensorsan.watch.foreign_call import Argument, ForeignCall, arguments_in
+from tensorsan.watch.foreign_call import ForeignCall, LiveOperand, operands_in
 from tensorsan.watch.replay import memory, results
 from tensorsan.watch.replay.results import Values
 
@@ -23,13 +23,13 @@ DIRECT_ROUTES = (Route.CTYPES, Route.CFFI, Route.EXTENSION)  # The others have P
 @dataclass
 class Replay:
     returned: list[Any]
-    arguments: list[Values | None]  # What each holds afterwards, or None if it has not changed.
+    operands: list[Values | None]  # What each holds afterwards, or None if it has not changed.
     outside: range | None  # Bytes that changed in a storage but in no view.
     drew_random: bool
 
     def agrees_with(self, other: Replay, before: list[Values]) -> bool:
         def after(replay: Replay) -> list[Values]:
-            return [now or then for now, then in zip(replay.arguments, before, strict=True)]
+            return [now or then for now, then in zip(replay.operands, before, strict=True)]
 
         return results.agree(self.returned, other.returned) and results.agree(after(self), after(other))
 
@@ -37,7 +37,7 @@ class Replay:
 def run(call: ForeignCall, views: Sequence[View] | None = None, replacements: dict[int, Any] | None = None) -> Replay:
     """`views` says where each argument's elements are now, if that has changed."""
     torch = sys.modules["torch"]
-    views = views or [argument.view for argument in call.arguments]
+    views = views or [operand.view for operand in call.operands]
     before = [Values.of(view) for view in views]
     images = {view.storage: memory.raw(view.storage).clone() for view in views}
     random_state = torch.get_rng_state()
@@ -48,7 +48,7 @@ def run(call: ForeignCall, views: Sequence[View] | None = None, replacements: di
 
     after = [Values.of(view) for view in views]
     changed = [now if now != then else None for now, then in zip(after, before, strict=True)]
-    outputs = [found.view for found in arguments_in([result, args, kwargs]) if not found.broken]
+    outputs = [found.view for found in operands_in([result, args, kwargs]) if not found.is_broken]
     damage = (_changed_outside(storage, image, [*views, *outputs]) for storage, image in images.items())
     outside = None if calls_back else next(filter(None, damage), None)  # Python code may rightly write anywhere.
     return Replay(results.flatten(result), changed, outside, not torch.equal(random_state, torch.get_rng_state()))
@@ -74,23 +74,23 @@ def _changed_outside(storage: range, image: Any, views: Sequence[View]) -> range
 
 def twice(call: ForeignCall) -> Replay:
     """The second of two calls on the same data: another result than the first's means state or chance."""
-    images = {argument.view.storage: memory.raw(argument.view.storage).clone() for argument in call.arguments}
+    images = {operand.view.storage: memory.raw(operand.view.storage).clone() for operand in call.operands}
     run(call)
     for storage, image in images.items():
         memory.raw(storage).copy_(image)
     return run(call)
 
 
-def with_other_values(call: ForeignCall, argument: Argument, byte: int) -> Replay:
-    memory.raw(argument.view.storage).fill_(byte)
+def with_other_values(call: ForeignCall, operand: LiveOperand, byte: int) -> Replay:
+    memory.raw(operand.view.storage).fill_(byte)
     return run(call)
 
 
-def with_other_bytes(call: ForeignCall, argument: Argument, span: range, sign: int) -> Replay:
+def with_other_bytes(call: ForeignCall, operand: LiveOperand, span: range, sign: int) -> Replay:
     """Changes whatever lies there, except the elements of the other arguments."""
-    others = [memory.without_broadcast(other.view) for other in call.arguments if other.view != argument.view]
+    others = [memory.without_broadcast(other.view) for other in call.operands if other.view != operand.view]
     kept = [memory.element_bytes(view).clone() for view in others]
-    _disturb(span, argument.view, sign)
+    _disturb(span, operand.view, sign)
     for view, elements in zip(others, kept, strict=True):
         memory.element_bytes(view).copy_(elements)
     return run(call)
@@ -107,38 +107,38 @@ def with_other_margins(call: ForeignCall, view: View) -> Replay:
 def can_move(call: ForeignCall, storage: range) -> bool:
     """Whether every address that the call has of this storage can be changed."""
 
-    def is_movable(argument: Argument) -> bool:
-        if argument.form is Form.TENSOR:
-            return argument.object is not None and hasattr(sys.modules["torch"], argument.view.dtype)
-        return bool(argument.word) or type(argument.object) is int
+    def is_movable(operand: LiveOperand) -> bool:
+        if operand.form is Form.TENSOR:
+            return operand.object is not None and hasattr(sys.modules["torch"], operand.view.dtype)
+        return bool(operand.word) or type(operand.object) is int
 
-    inside = [argument for argument in call.arguments if argument.view.data in storage]
-    return all(argument.view.storage == storage and is_movable(argument) for argument in inside)
+    inside = [operand for operand in call.operands if operand.view.data in storage]
+    return all(operand.view.storage == storage and is_movable(operand) for operand in inside)
 
 
 def with_moved_storage(call: ForeignCall, storage: range) -> Replay:
     """What is written through an argument moves along. What is written through anything kept earlier does not."""
     shift = _core.sandbox_place(storage.start, storage.stop, True) - storage.start
-    views, replacements, words = [argument.view for argument in call.arguments], {}, set()
-    for index, argument in enumerate(call.arguments):
-        view = argument.view
+    views, replacements, words = [operand.view for operand in call.operands], {}, set()
+    for index, operand in enumerate(call.operands):
+        view = operand.view
         if view.storage != storage:
             continue
         views[index] = dataclasses.replace(view, data=view.data + shift, base=view.base + shift)
-        if argument.form is Form.TENSOR:  # A new one, because a tensor that was kept shares its storage object.
-            replacements[id(argument.object)] = _like(argument, views[index])
-        elif argument.word:  # A table of pointers may itself have moved.
-            words.add(argument.word + shift if argument.word in storage else argument.word)
+        if operand.form is Form.TENSOR:  # A new one, because a tensor that was kept shares its storage object.
+            replacements[id(operand.object)] = _like(operand, views[index])
+        elif operand.word:  # A table of pointers may itself have moved.
+            words.add(operand.word + shift if operand.word in storage else operand.word)
         else:
-            replacements[id(argument.object)] = argument.address + shift
+            replacements[id(operand.object)] = operand.address + shift
     for word in words:
         memory.write_word(word, int.from_bytes(_core.memory(word, 8), "little") + shift)
     return run(call, views, replacements)
 
 
-def with_other_gaps(call: ForeignCall, suspects: Sequence[Argument]) -> Replay:
+def with_other_gaps(call: ForeignCall, suspects: Sequence[LiveOperand]) -> Replay:
     """Changes the bytes that are in no view, but that a kernel would read if it ignored these views' strides."""
-    views = [memory.without_broadcast(argument.view) for argument in call.arguments]
+    views = [memory.without_broadcast(operand.view) for operand in call.operands]
     kept = [memory.element_bytes(view).clone() for view in views]
     for view in (suspect.view for suspect in suspects):
         block = _core.block_at(view.base)
@@ -161,19 +161,19 @@ def _disturb(span: range, view: View, sign: int = 1) -> None:
         flat[:: view.itemsize] ^= 1
 
 
-def with_dense(call: ForeignCall, suspects: Sequence[Argument]) -> Replay:
+def with_dense(call: ForeignCall, suspects: Sequence[LiveOperand]) -> Replay:
     """Gives the same values in row-major order, from the start of a storage."""
     moved: dict[View, View] = {}
     replacements: dict[int, Any] = {}
-    for argument in suspects:
-        view = argument.view
-        if not call.is_bare(argument):
+    for operand in suspects:
+        view = operand.view
+        if not call.is_bare(operand):
             moved[view] = moved.get(view) or _dense_copy(view)
-            replacements[id(argument.object)] = _like(argument, moved[view])
+            replacements[id(operand.object)] = _like(operand, moved[view])
         elif view not in moved:  # The address is all that the callee has, so the elements trade places.
             memory.raw(view.span).copy_(memory.element_bytes(view).clone().reshape(-1))
             moved[view] = memory.as_dense(view)
-    return run(call, [moved.get(argument.view, argument.view) for argument in call.arguments], replacements)
+    return run(call, [moved.get(operand.view, operand.view) for operand in call.operands], replacements)
 
 
 def _dense_copy(view: View) -> View:
@@ -186,16 +186,16 @@ def _dense_copy(view: View) -> View:
     return dataclasses.replace(memory.as_dense(view), data=start, base=start, storage_bytes=size + PADDING)
 
 
-def _like(argument: Argument, view: View) -> Any:
+def _like(operand: LiveOperand, view: View) -> Any:
     torch = sys.modules["torch"]
     buffer = _core.memory(view.base, view.storage_bytes)
-    if argument.form is Form.ARRAY:
-        return sys.modules["numpy"].ndarray(view.sizes, argument.object.dtype, buffer)
+    if operand.form is Form.ARRAY:
+        return sys.modules["numpy"].ndarray(view.sizes, operand.object.dtype, buffer)
     elements = view.storage_bytes // view.itemsize
     flat = torch.frombuffer(buffer, dtype=getattr(torch, view.dtype), count=elements)
     tensor = flat.as_strided(view.sizes, view.steps, view.info.offset)
-    if argument.form is Form.DLPACK:
+    if operand.form is Form.DLPACK:
         return torch.utils.dlpack.to_dlpack(tensor)
-    original = argument.object
+    original = operand.object
     tensor = torch._neg_view(tensor) if original.is_neg() else tensor
     return (tensor.conj() if original.is_conj() else tensor).detach().requires_grad_(original.requires_grad)

@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorsan.events import Route
 from tensorsan.watch import handlers
-from tensorsan.watch.foreign_call import ForeignCall, arguments_in
+from tensorsan.watch.foreign_call import ForeignCall, operands_in
 from tensorsan.watch.replay import schedule
 
 PREFIX = "torch::autograd::CppNode<"
@@ -46,11 +46,11 @@ def _is_strided(tensor: Any) -> bool:
 
 def on_backward_step(gradients: tuple[Any, ...], others_busy: bool) -> None:
     node = sys.modules["torch"]._C._current_autograd_node()
-    arguments = [
-        dataclasses.replace(argument, position=position)
+    operands = [
+        dataclasses.replace(operand, position=position)
         for position, gradient in enumerate(gradients)
-        for argument in arguments_in(gradient)
+        for operand in operands_in(gradient)
     ]
-    if node is not None and not any(argument.broken for argument in arguments):
+    if node is not None and not any(operand.is_broken for operand in operands):
         title = f"the backward of {node.name().removeprefix(PREFIX).removesuffix('>').rpartition('::')[2]}"
-        schedule.consider(ForeignCall(Route.EXTENSION, arguments, node, gradients, title=title), False, others_busy)
+        schedule.consider(ForeignCall(Route.EXTENSION, operands, node, gradients, title=title), False, others_busy)

@@ -110,7 +110,7 @@ def on_operator(name: str, overload: str, values: list[Any]) -> bool:
     names = [argument.name for argument in find_schema(name, overload).arguments]
     if not _rule_applies(name, sys.modules["torch"]):
         return False
-    found = RULES[name].check(name, dict(zip(names, _with_views(values), strict=False)), _LiveMemory())
+    found = RULES[name].check(name, dict(zip(names, with_views(values), strict=False)), _LiveMemory())
     if found:
         evidence.record(found)
     return found is not None
@@ -127,5 +127,6 @@ def _rule_applies(name: str, torch: Any) -> bool:
     return True
 
 
-def _with_views(values: list[Any]) -> list[Any]:
-    return [View.of(v) if isinstance(v, dict) else _with_views(v) if isinstance(v, list) else v for v in values]
+def with_views(values: list[Any]) -> list[Any]:
+    """The core gives each tensor among an operator's arguments as the fields of a view."""
+    return [View(**v) if isinstance(v, dict) else with_views(v) if isinstance(v, list) else v for v in values]

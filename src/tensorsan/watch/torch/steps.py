@@ -9,7 +9,7 @@ from enum import IntEnum
 from typing import Any
 
 from tensorsan.watch import _core
-from tensorsan.watch.foreign_call import arguments_in
+from tensorsan.watch.foreign_call import operands_in
 from tensorsan.watch.replay import memory
 from tensorsan.watch.replay.sandbox import Inconclusive, Obstacle, Sandbox
 
@@ -108,5 +108,5 @@ def _parts(gradient: Any) -> list[Any]:
 def _contents(tensor: Any) -> bytes:
     if tensor.is_floating_point() or tensor.is_complex():
         tensor = tensor.detach() + 0  # The sign of a zero is no difference.
-    [argument] = arguments_in(tensor)
-    return hashlib.sha256(memory.contents(argument.view)).digest()
+    [operand] = operands_in(tensor)
+    return hashlib.sha256(memory.contents(operand.view)).digest()

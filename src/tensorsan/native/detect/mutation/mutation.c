@@ -82,7 +82,7 @@ static void report(const Operand *operand, Writers writers) {
   if (writers == WRITERS_SEEN)
     return unchecked("undeclared-mutation of some arguments", "another thread was writing to the same storage");
   REPORT(MutatedOperandEvent, .note = writers != WRITERS_NONE, .block = block_record(operand->block.block),
-         .argument = operand_record(operand));
+         .operand = operand_record(operand));
 }
 
 static void after_foreign(Thread *thread UNUSED, Call *call) {
