@@ -225,3 +225,15 @@ def statistics_of_a_slimmer_layer_that_are_not_kept():
     mean, variance, x = torch.zeros(4), torch.ones(4), torch.rand(5, 2)
     assert torch.nn.functional.batch_norm(x, mean[ROWS], variance[ROWS], training=True).isfinite().all()
     assert torch.nn.functional.embedding(torch.tensor([0]), torch.ones(4, 3)[ROWS], max_norm=1).sum() < 3
+
+
+@legal
+def changed_copy_that_only_batch_norm_reads():
+    mean, variance, x = torch.zeros(3), torch.ones(3), torch.rand(4, 3)
+
+    def normalize():
+        flat = x.t().reshape(4, 3)
+        flat -= 1
+        return torch.nn.functional.batch_norm(flat, mean, variance)
+
+    assert normalize().sum() < 0

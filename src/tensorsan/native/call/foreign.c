@@ -1,5 +1,8 @@
 #include "call/foreign.h"
 
+#include "base/process.h"
+#include "call/operands.h"
+
 #define ROUTINE_COMPARED_BYTES (256 * KIB)
 
 const RouteFacts routes[COUNT(Route_names)] = {
@@ -16,14 +19,28 @@ ForeignCall *foreign_open(Call *call, Route route) {
   ForeignCall *foreign = state_of(call);
   memset(foreign, 0, offsetof(ForeignCall, numbers.items));
   foreign->route = route;
+  foreign->is_light = options.light;
   call->interpreted = routes[route].runs_python;
   return foreign;
 }
 
-Span foreign_compared_span(const Call *call, const Operand *operand) {
-  Span span = view_span(&operand->view);
+static Span compared_span(const Call *call, const Operand *input) {
+  Span span = view_span(&input->view);
   if (!state_of(call)->inspected) span.end = MIN(span.end, span.start + ROUTINE_COMPARED_BYTES);
   return span;
+}
+
+bool foreign_take_digest(const Call *call, Operand *input) {
+  if (!operand_is_readable(input)) return true;
+  Span compared = compared_span(call, input);
+  if (!input->has_digest) input->digest = view_hash(&input->view, compared);
+  input->has_digest = true;
+  return compared.end == view_span(&input->view).end;
+}
+
+bool foreign_has_changed(const Call *call, const Operand *input) {
+  return input->has_digest && operand_is_readable(input) &&
+         view_hash(&input->view, compared_span(call, input)) != input->digest;
 }
 
 void foreign_note_callback(Thread *thread, Frame frame) {

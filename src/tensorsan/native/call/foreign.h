@@ -27,6 +27,7 @@ static inline void numbers_add(Numbers *numbers, int64_t number) {
 typedef struct {
   Route route;
   uint64_t key;   /* Its function, line and kinds of layout. */
+  bool is_light;  /* The mode at its start. Each detector must see both ends of a call or neither. */
   bool inspected; /* Python has had a look at it, so the costly checks run in full. */
   bool replayed;  /* A replay has looked for writes outside its views. */
   bool disturbed; /* It changed a tensor's layout, or called Python code that may write. */
@@ -47,7 +48,10 @@ static inline bool foreign_inspects(const Operand *operand) {
   return operand_is_on_host(operand) || operand->form == FORM_ADDRESS;
 }
 
-/* The bytes of a readable operand that are compared across the call: all of them only if it was inspected. */
-Span foreign_compared_span(const Call *call, const Operand *operand);
+/* Before the call: hashes an input, if it is readable. Returns false if that left a part of it out, which happens to a
+ * large one unless the call was inspected. */
+bool foreign_take_digest(const Call *call, Operand *input);
+/* After the call: whether the input has a digest, and no longer matches it. */
+bool foreign_has_changed(const Call *call, const Operand *input);
 /* Python code in `frame` may write to memory. If a foreign call has called it back, that is not the call's doing. */
 void foreign_note_callback(Thread *thread, Frame frame);

@@ -32,10 +32,12 @@ typedef struct Operand {
   bool has_extent;     /* Its sizes came with it, here or to the operator that makes this call. An address has none. */
   bool is_inferred;    /* It is an address, and the view is the one that was most likely meant. */
   bool is_whole_block; /* It is an address, and which part of its block was meant is not known. */
-  Span given_earlier;  /* The part of its storage that native code may know of already. */
-  char *address;       /* What was passed. */
-  void **word;         /* Where that address is stored, so that a sandbox can move the data. */
-  PyObject *object;    /* Borrowed, and valid only before the call. */
+  bool has_digest;     /* See foreign.h. */
+  uint64_t digest;
+  Span given_earlier; /* The part of its storage that native code may know of already. */
+  char *address;      /* What was passed. */
+  void **word;        /* Where that address is stored, so that a sandbox can move the data. */
+  PyObject *object;   /* Borrowed, and valid only before the call. */
 } Operand;
 
 static inline bool operand_is_on_host(const Operand *operand) { return operand->device == DEVICE_HOST; }

@@ -56,6 +56,15 @@ static bool join_dimensions(View *view, int64_t size, int64_t stride) {
   return false;
 }
 
+static int64_t *tensor_sizes(const TensorImpl *tensor) {
+  int64_t *after_ndim = &FIELD_AT(int64_t, tensor, tensor_sizes) + 1;
+  return tensor_ndim(tensor) <= INLINE_DIMS ? after_ndim : (int64_t *)*after_ndim;
+}
+
+int64_t *tensor_strides(const TensorImpl *tensor) {
+  return tensor_sizes(tensor) + MAX(tensor_ndim(tensor), INLINE_DIMS);
+}
+
 static TensorKind read_view(const TensorImpl *tensor, View *view) {
   const void *storage = tensor_storage(tensor);
   uint16_t dtype = FIELD_AT(uint16_t, tensor, tensor_dtype);
@@ -65,10 +74,8 @@ static TensorKind read_view(const TensorImpl *tensor, View *view) {
     return TENSOR_OTHER;
   }
 
-  const int64_t *header = &FIELD_AT(int64_t, tensor, tensor_sizes);
-  int64_t ndim = header[0], itemsize = view->dtype->itemsize;
-  const int64_t *sizes = ndim <= INLINE_DIMS ? header + 1 : (const int64_t *)header[1];
-  const int64_t *strides = sizes + MAX(ndim, INLINE_DIMS);
+  int64_t ndim = tensor_ndim(tensor), itemsize = view->dtype->itemsize;
+  const int64_t *sizes = tensor_sizes(tensor), *strides = tensor_strides(tensor);
   view->ndim = 0;
   for (int64_t d = 0; d < ndim; d++) {
     if (ndim > MAX_DIMS && sizes[d] == 1) continue;

@@ -95,6 +95,8 @@ bool tensor_read(const TensorImpl *tensor, View *view);
 
 static inline int64_t tensor_ndim(const TensorImpl *tensor) { return FIELD_AT(int64_t, tensor, tensor_sizes); }
 
+/* torch's own array, which counts elements. */
+int64_t *tensor_strides(const TensorImpl *tensor);
 static inline void *tensor_storage(const TensorImpl *tensor) { return FIELD_AT(void *, tensor, tensor_storage); }
 static inline void **storage_data(const void *storage) { return &FIELD_AT(void *, storage, storage_data); }
 /* Views share one counter, and `.data` has its own. NULL for an inference tensor. */

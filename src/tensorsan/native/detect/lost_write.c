@@ -26,16 +26,9 @@ typedef struct {
   Allocation allocation;
 } DeviceCopy;
 
-/* Of a foreign call's operands, if any of them is a copy. */
-typedef struct {
-  bool has_copy;
-  bool is_known[MAX_FOREIGN_OPERANDS];
-  uint64_t values[MAX_FOREIGN_OPERANDS];
-} Digests;
-
 BLOCK_STATE(Copy, copy_in)
 THREAD_STATE(DeviceCopy, device_copy_of)
-CALL_STATE(Digests, digests_of)
+CALL_STATE(bool, is_given_copy)
 
 /* The writes whose copies have been read at least once. Such a line is known to want its copy as a value. */
 static const Site *_Atomic useful_writes[1024];
@@ -130,9 +123,10 @@ static void at_exit(BlockRef ref) {
 
 /* ---- torch's operators ---- */
 
-static bool is_written_by(const Call *call, const Block *block) {
-  FOR_OPERANDS (operand, &call->inputs)
-    if (operand->block.block == block && operand->may_write) return true;
+/* In `copy.add_(copy)`, the second operand does not read what the call writes through the first. */
+static bool is_written_through_earlier_operand(const Call *call, const Operand *operand) {
+  for (const Operand *earlier = call->inputs.items; earlier < operand; earlier++)
+    if (earlier->block.block == operand->block.block && use_writes(earlier->use)) return true;
   return false;
 }
 
@@ -148,7 +142,7 @@ static void before_operator(Thread *thread, Call *call, Values inputs UNUSED) {
       if (is_copy(block)) note_written(copy_in(block), thread, call);
     } else if (block) {
       copy_in(block)->last_read = thread->active_at;
-      if (is_copy(block) && !is_written_by(call, block)) note_read(copy_in(block));
+      if (is_copy(block) && !is_written_through_earlier_operand(call, operand)) note_read(copy_in(block));
     }
   }
 }
@@ -178,24 +172,13 @@ static void after_operator(Thread *thread, Call *call, Values outputs) {
 /* ---- foreign code and NumPy, which do not say what they write ---- */
 
 static void before_foreign(Thread *thread UNUSED, Call *call) {
-  Digests *digests = digests_of(call);
-  digests->has_copy = false;
+  *is_given_copy(call) = false;
   FOR_OPERANDS (operand, &call->inputs) {
     if (operand->block.block) copy_in(operand->block.block)->last_read = tick();
-    digests->has_copy |= is_copy(operand->block.block);
+    *is_given_copy(call) |= is_copy(operand->block.block);
   }
-  for (int i = 0; digests->has_copy && i < call->inputs.count; i++) {
-    const Operand *operand = &call->inputs.items[i];
-    digests->is_known[i] = operand_is_readable(operand);
-    if (digests->is_known[i]) digests->values[i] = view_hash(&operand->view, foreign_compared_span(call, operand));
-  }
-}
-
-static bool has_changed(const Call *call, const Operand *operand) {
-  const Digests *digests = digests_of(call);
-  ptrdiff_t i = operand - call->inputs.items;
-  return digests->is_known[i] && operand_is_readable(operand) &&
-         view_hash(&operand->view, foreign_compared_span(call, operand)) != digests->values[i];
+  if (!*is_given_copy(call)) return;
+  FOR_OPERANDS (operand, &call->inputs) foreign_take_digest(call, operand);
 }
 
 /* A kernel that delivers a result in another way may well use a copy as scratch space. */
@@ -204,7 +187,7 @@ static bool has_other_result(const Call *call) {
   bool is_dropped = foreign->route != ROUTE_OPERATOR && !foreign->raised && site_discards_result();
   if (!foreign->returned_nothing && !is_dropped) return true;
   FOR_OPERANDS (operand, &call->inputs)
-    if (!is_copy(operand->block.block) && has_changed(call, operand)) return true;
+    if (!is_copy(operand->block.block) && foreign_has_changed(call, operand)) return true;
   return false;
 }
 
@@ -215,12 +198,12 @@ static void after_foreign(Thread *thread, Call *call) {
     Copy *copy = block ? copy_in(block) : NULL;
     if (copy && copy->status == COPY_WRITTEN && copy->written_in != call->serial) note_read(copy);
   }
-  if (!digests_of(call)->has_copy) return;
+  if (!*is_given_copy(call)) return;
   bool is_scratch = has_other_result(call);
   FOR_OPERANDS (operand, &call->inputs) {
     Block *block = block_if_live(operand->block);
     if (!is_copy(block)) continue;
-    if (!is_scratch && has_changed(call, operand))
+    if (!is_scratch && foreign_has_changed(call, operand))
       note_written(copy_in(block), thread, call);
     else
       note_read(copy_in(block));

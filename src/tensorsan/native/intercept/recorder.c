@@ -6,13 +6,12 @@
 
 #include "base/process.h"
 #include "context/callback.h"
+#include "intercept/wrappers.h"
 #include "log/verdict.h"
 
 #define SAVE_SECONDS 60
 
-bool recorder_on;
-
-PyObject *recorder_call(Invocation *invocation) {
+static PyObject *record_call(Invocation *invocation) {
   Thread *thread = invocation->thread;
   const char *route = is_sandboxed ? NULL : invocation->wrapper->hook->recorded_as;
   if (!route) return invocation->wrapper->hook->run(invocation);
@@ -38,6 +37,6 @@ static void save_record(void) {
 }
 
 void recorder_start(void) {
-  recorder_on = true;
+  around_hooks = record_call;
   verdict_before_exit = save_record;
 }

@@ -4,11 +4,11 @@
 
 #include "base/process.h"
 #include "intercept/abi.h"
-#include "intercept/recorder.h"
 #include "log/verdict.h"
 #include "os/patch.h"
 #include "pipeline/blocks.h"
 
+PyObject *(*around_hooks)(Invocation *invocation);
 static Wrapper wrappers[THUNK_COUNT];
 static size_t wrapper_count;
 
@@ -43,7 +43,7 @@ void *wrapper_enter(void *a, void *b, void *c, void *d, void *e, size_t index) {
   if (!thread || thread->muted) return invoke(&invocation);
   read_arguments(&invocation);
   blocks_set_onlooker(invocation.wrapper->hook->only_looks ? thread : NULL);
-  PyObject *result = recorder_on ? recorder_call(&invocation) : invocation.wrapper->hook->run(&invocation);
+  PyObject *result = around_hooks ? around_hooks(&invocation) : invocation.wrapper->hook->run(&invocation);
   blocks_set_onlooker(NULL);
   if (thread->pending && invocation.wrapper->style != STYLE_SET_ITEM) {
     PyObject *exception = verdict_settle(thread);

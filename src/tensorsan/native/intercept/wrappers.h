@@ -45,6 +45,9 @@ static inline PyObject *invoke(const Invocation *invocation) {
   return original(r[0], r[1], r[2], r[3], r[4]);
 }
 
+/* If set, it is called in place of each hook, and has to run that. */
+extern PyObject *(*around_hooks)(Invocation *invocation);
+
 /* Fills in the arguments from a vectorcall's. */
 void invocation_set_vector(Invocation *invocation, PyObject *const *items, size_t flagged_count, PyObject *names);
 /* (function, args, kwargs), with which Python can make the same call. */

@@ -1,6 +1,5 @@
 #include "pipeline/foreign_call.h"
 
-#include "base/process.h"
 #include "call/device.h"
 #include "call/escapes.h"
 #include "call/foreign.h"
@@ -12,7 +11,7 @@
 
 #define DETECT_FOREIGN(hook, thread, call)                        \
   for (const Detector *each = detectors; each; each = each->next) \
-    if (each->hook && (each->in_light_mode || !options.light)) each->hook(thread, call)
+    if (each->hook && (each->in_light_mode || !foreign_of(call)->is_light)) each->hook(thread, call)
 
 static bool is_given_to_enclosing_operator(const Thread *thread, const Call *call, const View *view) {
   for (const Call *outer = thread->stack; outer < call; outer++) {
@@ -48,7 +47,7 @@ void foreign_call_start(Thread *thread, Call *call) {
   writers_announce(thread, call);
   DETECT_FOREIGN(before_replays, thread, call);
   if (sampling_is_due(call)) inspect_call(thread, call);
-  if (!options.light) writers_look(thread, call);
+  if (!foreign_of(call)->is_light) writers_look(thread, call);
   DETECT_FOREIGN(before_foreign, thread, call);
   if (route != ROUTE_OPERATOR) thread->foreign_calls++;
   if (backend) device_foreign_start(thread, call);

@@ -2,7 +2,6 @@
 
 #include "pipeline/inspection.h"
 
-#include "base/process.h"
 #include "call/as_python.h"
 #include "call/foreign.h"
 #include "call/operands.h"
@@ -34,7 +33,7 @@ void inspect_call(Thread *thread, Call *call) {
   Gil gil;
   if (!callback_enter(thread, &gil)) return;
   if (patch_refresh()) signals_reclaim();
-  if (!options.light) {
+  if (!foreign->is_light) {
     foreign->inspected = true;
     inspection_request_backward(thread);
     Py_XDECREF(callback("on_foreign_call", "sNNNN", Route_names[foreign->route],

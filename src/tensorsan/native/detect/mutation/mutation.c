@@ -8,19 +8,12 @@
 #include "detect/mutation/saved.h"
 #include "log/verdict.h"
 
-typedef struct {
-  /* Of a foreign call's read-only operands. */
-  bool has_digest[MAX_FOREIGN_OPERANDS];
-  uint64_t digests[MAX_FOREIGN_OPERANDS];
-} ReadOnly;
-
 /* What an operator writes behind the back of a version counter, as through `.data`. */
 typedef struct {
   bool is_on_host;
   const Operand *on_device;
 } HiddenWrites;
 
-CALL_STATE(ReadOnly, read_only_of)
 CALL_STATE(HiddenWrites, hidden_writes_of)
 
 static void before_operator(Thread *thread UNUSED, Call *call, Values inputs UNUSED) {
@@ -52,26 +45,17 @@ static void after_operator(Thread *thread UNUSED, Call *call, Values outputs UNU
 }
 
 static void before_foreign(Thread *thread UNUSED, Call *call) {
-  ReadOnly *read_only = read_only_of(call);
-  for (int i = 0; i < call->inputs.count; i++) {
-    const Operand *operand = &call->inputs.items[i];
-    bool is_readable = operand_is_readable(operand);
-    if (is_readable) saved_take_baselines(&operand->view);
-    read_only->has_digest[i] = is_readable && operand_is_read_only(operand);
-    if (!read_only->has_digest[i]) continue;
-    Span compared = foreign_compared_span(call, operand);
-    read_only->digests[i] = view_hash(&operand->view, compared);
-    if (compared.end < view_span(&operand->view).end)
+  FOR_OPERANDS (operand, &call->inputs) {
+    if (!operand_is_readable(operand)) continue;
+    saved_take_baselines(&operand->view);
+    if (operand_is_read_only(operand) && !foreign_take_digest(call, operand))
       unchecked("undeclared-mutation far inside large arguments",
                 "past its first 256 KiB, an argument is compared only in a sample of the calls");
   }
 }
 
-static bool is_changed_undeclared(const Call *call, int index) {
-  const ReadOnly *read_only = read_only_of(call);
-  const Operand *operand = &call->inputs.items[index];
-  if (!read_only->has_digest[index]) return false;
-  if (view_hash(&operand->view, foreign_compared_span(call, operand)) == read_only->digests[index]) return false;
+static bool is_changed_undeclared(const Call *call, const Operand *operand) {
+  if (!operand_is_read_only(operand) || !foreign_has_changed(call, operand)) return false;
   /* A change may have come through another operand that is declared as written. */
   FOR_OPERANDS (other, &call->inputs)
     if (other->may_write && spans_meet(view_span(&other->view), view_span(&operand->view))) return false;
@@ -86,10 +70,9 @@ static void report(const Operand *operand, Writers writers) {
 }
 
 static void after_foreign(Thread *thread UNUSED, Call *call) {
-  for (int i = 0; i < call->inputs.count; i++) {
-    const Operand *operand = &call->inputs.items[i];
+  FOR_OPERANDS (operand, &call->inputs) {
     if (!operand_is_readable(operand)) continue;
-    if (is_changed_undeclared(call, i)) {
+    if (is_changed_undeclared(call, operand)) {
       Writers writers = writers_of(operand);
       report(operand, writers);
       if (writers == WRITERS_NONE) continue; /* It is proved, so backward need not name it again. */
