@@ -29,7 +29,7 @@ def recorded(tensor, memory):
 def program_of(*values, aliased=False):
     memory = Memory()
     args = tuple(recorded(value, memory) if isinstance(value, torch.Tensor) else value for value in values)
-    return build(Plan((Step(1, "torch", "keep", Call(Code("keep"), args), None),), aliased=aliased))
+    return build(Plan((Step(1, None, "keep", Call(Code("keep"), args), None),), aliased=aliased))
 
 
 def arguments_of(program):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from tensorsan.events import Route
 from tensorsan.repro import passes, privacy
 from tensorsan.repro.buffers import Buffer, with_layout
 from tensorsan.repro.code import Call, Code
@@ -15,7 +16,7 @@ from tensorsan.repro.render import Style, render
 from tensorsan.repro.search import OutOfTime, Search
 
 
-def call(*args, route="torch", **kwargs):
+def call(*args, route=None, **kwargs):
     inputs = {id(arg): Statement(arg, (Variable("x"),)) for arg in args if isinstance(arg, Buffer)}
     args = tuple(inputs[id(arg)].targets[0] if id(arg) in inputs else arg for arg in args)
     return (*inputs.values(), Statement(Call(Code("f"), args, tuple(kwargs.items())), route=route))
@@ -115,7 +116,7 @@ def test_cut_dimensions_together():
 
 
 def test_no_cut_that_a_raw_pointer_is_not_told_of():
-    program = call(Buffer.dense("float32", (100,)), route="ctypes")
+    program = call(Buffer.dense("float32", (100,)), route=Route.CTYPES)
     assert shrunk(program, lambda x: len(x) < 101, cut_dimensions, kind="out-of-bounds-read") == program
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -48,6 +48,11 @@ class Buffer:
         return math.prod(self.shape)
 
     @property
+    def itemsize(self) -> int:
+        bits = "".join(filter(str.isdigit, self.dtype.partition("_")[0]))
+        return max(int(bits or 8) // 8, 1)
+
+    @property
     def is_float(self) -> bool:
         return "float" in self.dtype or "complex" in self.dtype
 
@@ -57,10 +62,6 @@ class Buffer:
         return not isinstance(self.fill, (Random, str))
 
     @property
-    def is_whole(self) -> bool:
-        return self.window == tuple((0, size) for size in self.shape)
-
-    @property
     def lengths(self) -> tuple[int, ...]:
         """The view's sizes before it is expanded."""
         kept = [pick[1] for pick in self.window if isinstance(pick, tuple)]
@@ -68,7 +69,8 @@ class Buffer:
 
     @property
     def is_plain(self) -> bool:
-        return self.is_whole and self.order == tuple(sorted(self.order)) and self.sizes == self.lengths
+        is_whole = self.window == tuple((0, size) for size in self.shape)
+        return is_whole and self.order == tuple(sorted(self.order)) and self.sizes == self.lengths
 
     def index_of(self, flat: int) -> tuple[int, ...]:
         index = []
@@ -76,6 +78,11 @@ class Buffer:
             flat, rest = divmod(flat, size)
             index.append(rest)
         return tuple(index[::-1])
+
+    def mapped(self, change: Callable[[Number], Number], fill: Fill) -> Buffer:
+        """With each listed value changed, and a new fill for the rest."""
+        values = {flat: change(value) for flat, value in self.values.items() if change(value) != fill}
+        return replace(self, fill=fill, values=values)
 
     def take(self, dim: int, positions: Sequence[int], pick: Pick) -> Buffer:
         """Keeps only these positions along one of the buffer's dimensions. The caller sees to `sizes`."""
@@ -133,10 +140,8 @@ def with_layout(dtype: str, sizes: Sequence[int], strides: Sequence[int], offset
             window.append((0, 1))
             continue
         stride = strides[dim]
-        extent, start = (
-            outer // stride if outer else -(-total // stride),
-            (offset % outer if outer else offset) // stride,
-        )
+        extent = outer // stride if outer else -(-total // stride)
+        start = (offset % outer if outer else offset) // stride
         if outer % stride or (outer and start + sizes[dim] > extent):
             return None
         shape.append(max(extent, start + sizes[dim]))

@@ -16,15 +16,15 @@ from tensorsan.repro.numbers import LARGEST_OPTION
 from tensorsan.repro.program import Delete, Program, Statement, Variable, used
 from tensorsan.repro.tape import Borrowed, Handle, Memory, Step, Tensor
 
-_MMAP = Module("mmap")
 # Owners of memory that a tensor can outlive: how one is made from a size, how a tensor borrows it, and how it goes.
 _FROM_BUFFER = "{0}.frombuffer({1}, dtype={2})"
-LENDERS = {
+OWNERS = {
     "bytearray": ("bytearray({1})", _FROM_BUFFER, "{}.extend(bytes(1 << 20))"),
     "mapping": ("{0}.mmap(-1, {1})", _FROM_BUFFER, "{}.close()"),
     "read-only": ("{0}.mmap(-1, {1}, prot={0}.PROT_READ)", _FROM_BUFFER, ""),
     "file": ("{0}.NamedTemporaryFile()", "{0}.from_file({1}.name, shared=True, size={3}, dtype={2})", "{}.truncate(0)"),
 }
+NAMES_BY_DTYPE = {"bool": "mask", "int32": "index", "int64": "index"}
 VAGUE_NAMES = ("self", "input", "other", "tensor", "args")
 
 
@@ -37,7 +37,7 @@ class Plan:
     frees: bool = False  # Tensors are deleted where the program freed them.
     uninitialized: bool = False  # What came from `empty` comes from `empty`.
     guess: bool = False  # Values that were read only after the call give way to others.
-    lender: tuple[Memory, str] | None = None
+    owner: tuple[Memory, str] | None = None  # This memory belongs to that one of OWNERS.
 
 
 class MissingStep(Exception):
@@ -59,7 +59,7 @@ class _Builder:
         self.on_memory: dict[Memory, list[tuple[Variable, Tensor]]] = {}
         self.sizes: dict[Variable, int] = {}  # Of each variable's storage, in the original's bytes.
         self.inputs = [tensor for step in plan.steps for tensor in step.inputs]
-        self.has_backward = any(step.name in ("backward", "grad") for step in plan.steps)
+        self.has_backward = any(step.is_backward for step in plan.steps)
 
     def program(self) -> Program:
         actions: list[tuple[float, Callable[[], None]]] = []
@@ -71,7 +71,7 @@ class _Builder:
                     freed[stale.tensor.memory] = None
                 else:
                     actions.append((step.at - 0.1, functools.partial(self._move, stale)))
-            actions.append((step.at, functools.partial(self._replay, step)))
+            actions.append((step.at, functools.partial(self._add_step, step)))
         actions += [(m.freed_at, functools.partial(self._free, m)) for m in freed if m.freed_at is not None]
         for _, action in sorted(actions, key=lambda pair: pair[0]):
             action()
@@ -88,7 +88,7 @@ class _Builder:
         self.on_memory.setdefault(tensor.memory, []).append((variable, tensor))
         return variable
 
-    def _replay(self, step: Step) -> None:
+    def _add_step(self, step: Step) -> None:
         code = step.code
         if isinstance(code, Call):  # Inputs are named after the parameters that they are given for.
             for name, value in [*zip(code.names, code.args, strict=False), *(code.kwargs if code.names else ())]:
@@ -99,7 +99,7 @@ class _Builder:
         targets: list[Variable | None] = []
         for result in step.results:
             if isinstance(result, Handle):
-                targets.append(self.bound.setdefault(result, Variable("loss" if step.route == "torch" else "handle")))
+                targets.append(self.bound.setdefault(result, Variable("handle" if step.route else "loss")))
             elif result is None or (result.key in given and step.name != "detach"):
                 targets.append(None)
             else:
@@ -110,7 +110,7 @@ class _Builder:
         if isinstance(leaf, Tensor):
             return self._tensor(leaf)
         if isinstance(leaf, Borrowed):
-            value = self.bound[self._loan(leaf)] if leaf.fate else self._lend(leaf)
+            value = self.bound[leaf.key] if leaf.fate else self._escape(leaf)
             return _shifted(value, leaf.shift, leaf.tensor.itemsize) if leaf.shift else value
         if isinstance(leaf, Handle):
             if leaf not in self.bound:
@@ -118,18 +118,14 @@ class _Builder:
             return self.bound[leaf]
         return None if isinstance(leaf, Unknown) else leaf
 
-    def _lend(self, borrowed: Borrowed) -> Code:
+    def _escape(self, borrowed: Borrowed) -> Code:
         detach = ".detach()" if self.has_backward and borrowed.tensor.requires_grad else ""
         template = "{}.data_ptr()" if borrowed.how == "address" else f"{{}}{detach}.numpy()"
         return Code(template, (self._tensor(borrowed.tensor),))
 
-    @staticmethod
-    def _loan(borrowed: Borrowed) -> tuple[object, ...]:
-        return (borrowed.how, borrowed.tensor.key)
-
     def _borrow(self, stale: Borrowed) -> None:
-        if self._loan(stale) not in self.bound:
-            self.bound[self._loan(stale)] = self._add(self._lend(stale), stale.how)
+        if stale.key not in self.bound:
+            self.bound[stale.key] = self._add(self._escape(stale), stale.how)
 
     def _move(self, stale: Borrowed) -> None:
         if variable := self.bound.get(stale.tensor.key):
@@ -145,11 +141,8 @@ class _Builder:
     def _tensor(self, tensor: Tensor, hint: str = "") -> Variable:
         needed = tensor.end * tensor.itemsize
         if tensor.key not in self.bound:
-            hint = hint or (
-                "mask" if tensor.dtype == "bool" else "index" if tensor.dtype in ("int32", "int64") else "x"
-            )
-            self._bind(tensor, self._make(tensor, hint))
-            self.sizes[self.bound[tensor.key]] = max(needed, tensor.storage_bytes)
+            made = self._bind(tensor, self._make(tensor, hint or NAMES_BY_DTYPE.get(tensor.dtype, "x")))
+            self.sizes[made] = max(needed, tensor.storage_bytes)
         variable = self.bound[tensor.key]
         if 0 not in tensor.sizes and tensor.storage_bytes < needed <= self.sizes[variable]:
             self.sizes[variable] = tensor.storage_bytes
@@ -157,8 +150,8 @@ class _Builder:
         return variable
 
     def _make(self, tensor: Tensor, hint: str) -> Variable:
-        if self.plan.lender and self.plan.lender[0] is tensor.memory:
-            return self._from_lender(tensor, hint, self.plan.lender[1])
+        if self.plan.owner and self.plan.owner[0] is tensor.memory:
+            return self._from_owner(tensor, hint, self.plan.owner[1])
         if self.plan.aliased and (holders := self.on_memory.get(tensor.memory)):
             return self._add(_view(*holders[0], tensor), hint)
         total = max(tensor.storage_bytes // tensor.itemsize, tensor.end)
@@ -168,24 +161,21 @@ class _Builder:
             fill, values = Random() if "float" in tensor.dtype else 0, {}
         if self.plan.uninitialized and tensor.uninitialized:
             fill, values = "empty", {}
-        fields: dict[str, Any] = {
-            "fill": fill,
-            "device": tensor.device,
-            "requires_grad": self.has_backward and tensor.requires_grad,
-        }
-        buffer = None if is_shared else with_layout(tensor.dtype, tensor.sizes, tensor.strides, tensor.offset, total)
-        if buffer:
-            return self._add(
-                replace(buffer, values={k: v for k, v in values.items() if k < buffer.numel}, **fields), hint
-            )
-        storage = self._add(Buffer.dense(tensor.dtype, (total,), values=values, rigid=True, **fields), "storage")
+        view = None if is_shared else with_layout(tensor.dtype, tensor.sizes, tensor.strides, tensor.offset, total)
+        buffer = view or Buffer.dense(tensor.dtype, (total,), rigid=True)
+        requires_grad = self.has_backward and tensor.requires_grad
+        buffer = replace(buffer, fill=fill, values=values, device=tensor.device, requires_grad=requires_grad)
+        if view:
+            inside = {flat: value for flat, value in values.items() if flat < buffer.numel}
+            return self._add(replace(buffer, values=inside), hint)
+        storage = self._add(buffer, "storage")
         flat = replace(tensor, sizes=(total,), strides=(1,), offset=0)
         self._bind(flat, storage)
         return storage if flat.key == tensor.key else self._add(_view(storage, flat, tensor), hint)
 
-    def _from_lender(self, tensor: Tensor, hint: str, kind: str) -> Variable:
-        make, borrow, end = LENDERS[kind]
-        module = Module("tempfile") if kind == "file" else _MMAP if "{0}" in make else None
+    def _from_owner(self, tensor: Tensor, hint: str, kind: str) -> Variable:
+        make, borrow, end = OWNERS[kind]
+        module = Module("tempfile") if kind == "file" else Module("mmap") if "{0}" in make else None
         owner = self._add(Code(make, (module, tensor.end * tensor.itemsize)), "file" if kind == "file" else "buffer")
         flat = replace(tensor, sizes=(tensor.end,), strides=(1,), offset=0)
         whole = Code(borrow, (TORCH, owner, dotted(TORCH, tensor.dtype), tensor.end))
@@ -216,7 +206,9 @@ def _view(source: Any, known: Tensor, wanted: Tensor) -> Code:
 
 def _with_temporaries(program: Program) -> Program:
     uses = used(program)
-    return tuple(
-        replace(s, inline=True) if s.route and not s.unpacks and s.targets and uses.count(s.targets[0]) == 1 else s  # type: ignore[arg-type]
-        for s in program
-    )
+
+    def is_temporary(statement: Statement) -> bool:
+        has_one_result = bool(statement.name and statement.targets) and not statement.unpacks
+        return has_one_result and statement.targets[0] is not None and uses.count(statement.targets[0]) == 1
+
+    return tuple(replace(statement, inline=is_temporary(statement)) for statement in program)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+# A list no longer than this may be a shape, and a dimension no larger may be built into a kernel.
+SMALL = 4
 _INTEGER = re.compile(r"(?<![\w.])(?<!\de[+-])\d+(?![\w.])")
 
 
@@ -117,11 +119,21 @@ def transform(tree: Any, change: Callable[[Any], Any], is_leaf: Callable[[Any], 
     return change(tree)
 
 
-def leaves(tree: Any, kind: type[T]) -> Iterator[T]:
-    """Those of exactly this type, so that a bool is no int."""
+def find(tree: Any, matches: Callable[[Any], bool]) -> list[Any]:
+    """The outermost branches and leaves that match."""
     found: list[Any] = []
-    transform(tree, found.append)
-    return (leaf for leaf in found if type(leaf) is kind)
+    transform(tree, found.append, matches)
+    return list(filter(matches, found))
+
+
+def leaves(tree: Any, kind: type[T]) -> list[T]:
+    """Those of exactly this type, so that a bool is no int."""
+    return find(tree, lambda branch: type(branch) is kind)
+
+
+def is_series(value: Any) -> bool:
+    """Whether it is a long list of numbers."""
+    return type(value) in (list, tuple) and len(value) > SMALL and all(type(n) in (int, float, bool) for n in value)
 
 
 def unknowns(tree: Any) -> list[str]:
@@ -140,10 +152,7 @@ def unknowns(tree: Any) -> list[str]:
 
 def keys(tree: Any) -> list[Any]:
     """Of its dicts."""
-    found: list[Any] = []
-    transform(tree, found.append, lambda branch: type(branch) is dict)
-    tables = [branch for branch in found if type(branch) is dict]
-    return [key for table in tables for key in (*table, *keys(list(table.values())))]
+    return [key for table in leaves(tree, dict) for key in (*table, *keys(list(table.values())))]
 
 
 def with_keys(tree: Any, changes: dict[Any, Any]) -> Any:

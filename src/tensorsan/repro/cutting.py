@@ -8,16 +8,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from tensorsan.events import Route
 from tensorsan.repro.buffers import Buffer, Random
-from tensorsan.repro.code import Source, leaves, transform
+from tensorsan.repro.code import SMALL, Source, find, is_series, leaves, transform
 from tensorsan.repro.fault import ADDRESSING
 from tensorsan.repro.program import Program, buffers, with_value
 from tensorsan.repro.search import Search
 
-BARE_ROUTES = ("ctypes", "cffi")
 MAX_INDEX_TENSORS = 4
-# A list no longer than this may be a shape, and a dimension no larger may be built into a kernel.
-SMALL = 4
 
 
 def cut_dimensions(search: Search) -> None:
@@ -25,24 +23,16 @@ def cut_dimensions(search: Search) -> None:
         # Native code checks nothing, so there a careless cut would make a fault of its own.
         is_delicate = search.kind in ADDRESSING and _has_native_call(search.best)
         for new in sorted({new for new in (2, 3, 4, 8, 16, size // 8, size // 2) if 1 < new < size}):
-            if size not in _sizes(search.best) or any(map(search.attempt, _cuts(search.best, size, new, is_delicate))):
+            if size not in _sizes(search.best) or any(map(search.offer, _cuts(search.best, size, new, is_delicate))):
                 break
 
 
 def _has_native_call(program: Program) -> bool:
-    return any(statement.route not in ("", "torch") for statement in program)
-
-
-def is_series(value: Any) -> bool:
-    return type(value) in (list, tuple) and len(value) > SMALL and all(type(n) in (int, float, bool) for n in value)
+    return any(statement.route for statement in program)
 
 
 def _series(program: Program) -> list[Any]:
-    """The long lists of numbers among the arguments."""
-    found: list[Any] = []
-    for statement in program:
-        transform(statement.value, found.append, is_series)
-    return list(filter(is_series, found))
+    return [series for statement in program for series in find(statement.value, is_series)]
 
 
 def _scalars(program: Program) -> list[int]:
@@ -52,21 +42,18 @@ def _scalars(program: Program) -> list[int]:
 def _sizes(program: Program) -> set[int]:
     dimensions = {size for _, buffer in buffers(program) if not buffer.rigid for size in buffer.sizes}
     # A size that is only an argument shows by the index that is measured against it, or by being part of a shape.
-    shapes: list[Any] = []
-    for statement in (statement for statement in program if statement.route == "torch"):
-        transform(statement.value, shapes.append, lambda branch: type(branch) in (list, tuple) and len(branch) <= SMALL)
-    given = {size for shape in shapes if type(shape) in (list, tuple) for size in leaves(shape, int)}
+    torch_calls = (statement.value for statement in program if not statement.route)
+    given = {size for call in torch_calls for shape in find(call, _may_be_shape) for size in leaves(shape, int)}
     given |= set(_scalars(program)) & _indices(program)
     return dimensions | set(map(len, _series(program))) | {size for size in given if size > SMALL}
 
 
+def _may_be_shape(value: Any) -> bool:
+    return type(value) in (list, tuple) and len(value) <= SMALL
+
+
 def _indices(program: Program) -> set[int]:
     return {index for _, buffer in buffers(program) if "int" in buffer.dtype for index in buffer.values.values()}
-
-
-def itemsize(dtype: str) -> int:
-    digits = "".join(filter(str.isdigit, dtype.partition("_")[0]))
-    return max(int(digits or 8) // 8, 1)
 
 
 def _linked(program: Program, old: int, new: int) -> dict[int, int]:
@@ -76,7 +63,7 @@ def _linked(program: Program, old: int, new: int) -> dict[int, int]:
     for _, buffer in buffers(program):
         smaller = [new if size == old else size for size in buffer.sizes]
         for dim in range(0 if buffer.rigid else len(smaller)):
-            for unit in (1, itemsize(buffer.dtype)):
+            for unit in (1, buffer.itemsize):
                 anchors.setdefault(math.prod(buffer.sizes[dim:]) * unit, math.prod(smaller[dim:]) * unit)
     linked = {old: new}
     for number in set(_scalars(program)):
@@ -92,7 +79,8 @@ def _is_safe(program: Program, old: int, new: int, linked: dict[int, int]) -> bo
     sources = " ".join(source.text for statement in program for source in leaves(statement.value, Source))
     is_built_in = old <= SMALL or any(abs(int(digits) - old) <= 1 for digits in re.findall(r"\b\d+\b", sources))
     is_told = any(number in linked for number in scalars) or old in _indices(program)
-    is_bare = any(statement.route in BARE_ROUTES for statement in program)
+    # C code gets bare addresses, so only a number can tell it of the cut.
+    is_bare = any(statement.route in (Route.CTYPES, Route.CFFI) for statement in program)
     overtakes = any(new < number < old for number in (*_sizes(program), *scalars) if number not in linked)
     return (is_told or not is_bare) and not is_built_in and not overtakes
 
@@ -140,8 +128,7 @@ def _remapped(program: Program, meanings: dict[int, Callable[[int], int]]) -> Pr
         fill = meaning(buffer.fill) if buffer.is_constant else buffer.fill
         if isinstance(fill, Random):
             fill = Random(meaning(fill.low), meaning(fill.high))
-        values = {flat: meaning(value) for flat, value in buffer.values.items() if meaning(value) != fill}
-        program = with_value(program, place, replace(buffer, fill=fill, values=values))
+        program = with_value(program, place, buffer.mapped(meaning, fill))
     return program
 
 

@@ -7,6 +7,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable
+from pathlib import Path
 
 from tensorsan.errors import UsageError
 from tensorsan.repro.oracle import SCRIPT_NAME
@@ -28,8 +29,8 @@ def _read(path: str) -> bytes:
 
 class Destination:
     def __init__(self, folder: str, inputs: Iterable[str] = ()) -> None:
-        self.folder, self.inputs = folder, list(inputs)
-        self.script, self.readme = (os.path.join(folder, name) for name in (SCRIPT_NAME, README_NAME))
+        self.inputs = list(inputs)
+        self._choose(folder)
         existing = os.path.abspath(folder)
         while not os.path.lexists(existing):
             existing = os.path.dirname(existing)
@@ -42,11 +43,14 @@ class Destination:
         if taken := self._users_file():
             raise UsageError(f"{taken!r} exists, and is not as `repro` wrote it; move it, or choose another folder")
 
+    def _choose(self, folder: str) -> None:
+        self.folder = folder
+        self.script, self.readme = os.path.join(folder, SCRIPT_NAME), os.path.join(folder, README_NAME)
+
     def _input(self) -> str | None:
         inputs = set(map(os.path.realpath, self.inputs))
-        return next(
-            (p for p in (self.script, self.readme) if os.path.exists(p) and os.path.realpath(p) in inputs), None
-        )
+        existing = filter(os.path.exists, (self.script, self.readme))
+        return next((path for path in existing if os.path.realpath(path) in inputs), None)
 
     def _users_file(self) -> str | None:
         """The README ends with a comment that holds the digests of both files."""
@@ -62,14 +66,12 @@ class Destination:
         text += b"\n<!-- checksums %s %s -->\n" % (_digest(text), _digest(code))
         try:
             if self._users_file() or self._input():  # Seen only while the program ran. The work is not thrown away.
-                self.folder = tempfile.mkdtemp(prefix="repro-", dir=self.folder)
-                self.script, self.readme = (os.path.join(self.folder, name) for name in (SCRIPT_NAME, README_NAME))
+                self._choose(tempfile.mkdtemp(prefix="repro-", dir=self.folder))
             os.makedirs(self.folder, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
-                for name, content in ((SCRIPT_NAME, code), (README_NAME, text)):
-                    with open(os.path.join(scratch, name), "wb") as file:
-                        file.write(content)
-                for name in (SCRIPT_NAME, README_NAME):
-                    os.replace(os.path.join(scratch, name), os.path.join(self.folder, name))
+                Path(scratch, SCRIPT_NAME).write_bytes(code)
+                Path(scratch, README_NAME).write_bytes(text)
+                os.replace(Path(scratch, SCRIPT_NAME), self.script)
+                os.replace(Path(scratch, README_NAME), self.readme)
         except OSError as error:
             raise UsageError(f"cannot write to {self.folder!r}: {error.strerror}. The script was:\n{script}") from None

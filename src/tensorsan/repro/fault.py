@@ -9,6 +9,7 @@ from tensorsan import events
 from tensorsan.diagnose.diagnosis import Diagnosis, diagnose
 from tensorsan.finding import Finding
 from tensorsan.kinds import KINDS
+from tensorsan.repro.tape import Site
 from tensorsan.rules.faults import NULL_PAGE
 from tensorsan.rules.reasons import Writer, writer_of
 
@@ -73,6 +74,10 @@ class Fault:
             return (isinstance(event, events.CudaFault) and bool(event.truncated),)
         is_negative = bool(tensor and min(tensor.shape, default=0) < 0)
         return (tensor and tensor.dtype, is_before, is_negative, bool(tensor and not tensor.storage_bytes))
+
+    def sites(self, role: str = "") -> set[Site]:
+        """Those in the finding's story: all, or those with one role."""
+        return {(told.frame.file, told.frame.line) for told in self.finding.story if role in ("", told.role)}
 
     def counts(self, other: Finding) -> bool:
         """Whether a script's finding is either this one again, or one that the script should not have."""

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorsan.repro.buffers import Buffer, Number, Random
-from tensorsan.repro.code import Source, leaves, transform
-from tensorsan.repro.cutting import is_series, itemsize
+from tensorsan.repro.code import Source, find, is_series, leaves
 from tensorsan.repro.program import Program
 
 LARGEST_OPTION = 8  # An argument by itself that is no larger is a dimension, a rank or a flag.
@@ -25,8 +24,8 @@ class Sizes:
         for value in (statement.value for statement in program):
             for sizes in (value.shape, value.sizes) if isinstance(value, Buffer) else ():
                 counts = {*sizes, *(math.prod(sizes[dim:]) for dim in range(len(sizes)))}
-                found |= counts | {count * itemsize(value.dtype) for count in counts}
-            found |= {len(items) for items in (*series_in(value), *leaves(value, bytes))}
+                found |= counts | {count * value.itemsize for count in counts}
+            found |= {len(items) for items in (*find(value, is_series), *leaves(value, bytes))}
         self._sorted = sorted({size + step for size in found for step in (-1, 0, 1)})
         self._exact = sorted(found)
 
@@ -51,13 +50,6 @@ class Sizes:
         return [number if value > 0 else -number for number in dict.fromkeys([0, 1, *below, *powers])]
 
 
-def series_in(tree: Any) -> list[Any]:
-    """Its long lists of numbers."""
-    found: list[Any] = []
-    transform(tree, found.append, is_series)
-    return list(filter(is_series, found))
-
-
 def numbers_in(value: Any) -> Iterator[Number]:
     """Those of one statement that may be the project's data."""
     if isinstance(value, Buffer):
@@ -67,6 +59,6 @@ def numbers_in(value: Any) -> Iterator[Number]:
         return
     yield from (*leaves(value, float), *leaves(value, complex))
     yield from (number for number in leaves(value, int) if abs(number) > LARGEST_OPTION)
-    yield from (number for series in series_in(value) for number in series)
+    yield from (number for series in find(value, is_series) for number in series)
     for source in leaves(value, Source):
         yield from (number for number in source.integers if number > LARGEST_CONSTANT)

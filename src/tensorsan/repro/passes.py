@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from tensorsan.repro.buffers import Buffer, Fill, Number, Random
-from tensorsan.repro.code import Call, Source, keys, leaves, transform, with_keys
-from tensorsan.repro.cutting import cut_dimensions, is_series
+from tensorsan.repro.code import Call, Source, is_series, keys, leaves, transform, with_keys
+from tensorsan.repro.cutting import cut_dimensions
 from tensorsan.repro.fault import ADDRESSING
 from tensorsan.repro.numbers import LARGEST_CONSTANT, LARGEST_OPTION, Sizes, numbers_in
 from tensorsan.repro.program import Program, Variable, buffers, with_value
@@ -18,18 +18,14 @@ from tensorsan.repro.search import Search, minimize
 
 # So many values are quicker to read than any formula.
 FEW_VALUES = 4
-MAX_ATTEMPTS = 80
+MAX_OFFERS = 80
 MAX_COMPACTED = 1 << 20
-
-
-def _offer(search: Search, place: int, value: Any) -> bool:
-    return search.attempt(with_value(search.best, place, value))
 
 
 def drop_statements(search: Search) -> None:
     for statement in reversed(search.best):
         if not isinstance(statement.value, Buffer):
-            search.attempt(tuple(other for other in search.best if other is not statement))
+            search.offer(tuple(other for other in search.best if other is not statement))
 
 
 def drop_arguments(search: Search) -> None:
@@ -37,7 +33,7 @@ def drop_arguments(search: Search) -> None:
         # Dropping an argument may drop its tensor too, which comes earlier.
         place -= len(search.best)
         while -place <= len(search.best) and isinstance(call := search.best[place].value, Call):
-            if not any(_offer(search, len(search.best) + place, fewer) for fewer in _with_fewer_arguments(call)):
+            if not any(search.offer_value(len(search.best) + place, fewer) for fewer in _with_fewer_arguments(call)):
                 break
 
 
@@ -51,7 +47,7 @@ def _with_fewer_arguments(call: Call) -> Iterator[Call]:
     if call.args:
         yield replace(call, args=call.args[:-1])
     # Lists of tensors that are equally long, as an optimizer's are, belong together.
-    for length in {len(a) for a in call.args if type(a) in (list, tuple) and len(a) > 1 and any(leaves(a, Variable))}:
+    for length in {len(a) for a in call.args if type(a) in (list, tuple) and len(a) > 1 and leaves(a, Variable)}:
         for part in (slice(length // 2), slice(length // 2, None)):
             yield replace(
                 call, args=tuple(a[part] if type(a) in (list, tuple) and len(a) == length else a for a in call.args)
@@ -62,9 +58,9 @@ def simplify_layouts(search: Search) -> None:
     for place, buffer in buffers(search.best):
         simpler = [buffer.compact()] if not buffer.is_plain and math.prod(buffer.sizes) <= MAX_COMPACTED else []
         simpler += [buffer.trimmed(*margins) for margins in ((0, 0), (0, 1), (1, 1), (0, 8), (8, 8), (64, 64))]
-        any(_offer(search, place, candidate) for candidate in simpler)
+        any(search.offer_value(place, candidate) for candidate in simpler)
         if buffer.requires_grad:
-            _offer(search, place, replace(search.best[place].value, requires_grad=False))
+            search.offer_value(place, replace(search.best[place].value, requires_grad=False))
 
 
 def replace_data(search: Search) -> None:
@@ -76,14 +72,14 @@ def replace_data(search: Search) -> None:
         if not buffer.values:
             is_count = not buffer.is_float and buffer.is_constant  # Such as lengths, which go with a dimension.
             fills = [] if is_count else fills[: fills.index(buffer.fill) if buffer.fill in fills else None]
-        any(_offer(search, place, replace(buffer, fill=fill, values={})) for fill in fills)
+        any(search.offer_value(place, replace(buffer, fill=fill, values={})) for fill in fills)
 
 
 def isolate_values(search: Search) -> None:
     """Keeps only the values that matter, such as one bad index among thousands."""
     for place, buffer in buffers(search.best):
         if buffer.values and buffer.fill != 0 and (buffer.is_float or not buffer.is_constant):
-            _offer(search, place, replace(buffer, fill=0))
+            search.offer_value(place, replace(buffer, fill=0))
         _isolate(search, place)
         buffer = search.best[place].value
         if len(buffer.values) <= FEW_VALUES:
@@ -91,7 +87,7 @@ def isolate_values(search: Search) -> None:
         # Zero will not do for the rest, but something else may.
         everything = list(buffer.values.values())
         fills = [1, Random() if buffer.is_float else Random(min(everything), max(everything))]
-        if not any(_offer(search, place, replace(buffer, fill=fill, values={})) for fill in fills):
+        if not any(search.offer_value(place, replace(buffer, fill=fill, values={})) for fill in fills):
             middle = 1 if buffer.is_float else sorted(everything)[len(everything) // 2]
             if buffer.fill == 0 and buffer.numel <= 2 * len(buffer.values):
                 spelled = {flat: buffer.values.get(flat, 0) for flat in range(buffer.numel)}
@@ -103,7 +99,7 @@ def _isolate(search: Search, place: int, start: Buffer | None = None) -> None:
 
     def works(kept: list[int]) -> bool:
         is_simpler = len(kept) < len(search.best[place].value.values)
-        return is_simpler and _offer(search, place, replace(buffer, values={k: buffer.values[k] for k in kept}))
+        return is_simpler and search.offer_value(place, replace(buffer, values={k: buffer.values[k] for k in kept}))
 
     # The odd ones out are the likeliest to matter.
     if len(buffer.values) > FEW_VALUES and "complex" not in buffer.dtype:
@@ -111,7 +107,7 @@ def _isolate(search: Search, place: int, start: Buffer | None = None) -> None:
         odd += [pick(buffer.values, key=buffer.values.__getitem__) for pick in (max, min)]
         if any(works([flat]) for flat in odd):
             return
-    minimize(sorted(buffer.values), works, MAX_ATTEMPTS)
+    minimize(sorted(buffer.values), works, MAX_OFFERS)
 
 
 def round_numbers(search: Search) -> None:
@@ -128,7 +124,7 @@ def round_numbers(search: Search) -> None:
             offers = [sizes.stand_ins(number) for number in odd]
             choices = ([offer[side] for offer in offers] for side in (0, 1, -2, -1))
             any(_replace(search, [place], zip(odd, choice, strict=True)) for choice in choices)
-        for number in odd_ones(place)[:MAX_ATTEMPTS]:
+        for number in odd_ones(place)[:MAX_OFFERS]:
             # An id may have to stay equal to itself in another statement.
             changes = itertools.product(([place], everywhere), sizes.stand_ins(number))
             any(_replace(search, places, [(number, other)]) for places, other in changes)
@@ -137,8 +133,8 @@ def round_numbers(search: Search) -> None:
 def blank_strings(search: Search) -> None:
     for place in range(len(search.best)):
         value = search.best[place].value
-        for text in dict.fromkeys(itertools.chain[Any](leaves(value, str), leaves(value, bytes))):
-            blanks = ["", "x", "x" * len(text)] if isinstance(text, str) else [b"", b"x", b"x" * len(text)]
+        for text in dict.fromkeys([*leaves(value, str), *leaves(value, bytes)]):
+            blanks: list[Any] = ["", "x", "x" * len(text)] if isinstance(text, str) else [b"", b"x", b"x" * len(text)]
             blanks = blanks[: blanks.index(text)] if text in blanks else blanks
             if not any(_replace(search, [place], [(text, blank)]) for blank in blanks) and isinstance(text, bytes):
                 _blank_bytes(search, place, text)
@@ -160,7 +156,7 @@ def _blank_bytes(search: Search, place: int, data: bytes) -> None:
         return offer(bytes(byte if at in places else 0 for at, byte in enumerate(data)))
 
     if data.strip(b"x"):
-        for at in minimize([at for at, byte in enumerate(data) if byte], keep_only, MAX_ATTEMPTS)[:MAX_ATTEMPTS]:
+        for at in minimize([at for at, byte in enumerate(data) if byte], keep_only, MAX_OFFERS)[:MAX_OFFERS]:
             power = 1 << current[at].bit_length() - 1
             plainer = [byte for byte in (1, power, min(2 * power, 255)) if power != current[at] != 255]
             any(offer(current[:at] + bytes([byte]) + current[at + 1 :]) for byte in plainer)
@@ -170,8 +166,8 @@ def _rename_keys(search: Search, place: int) -> None:
     own = list(dict.fromkeys(keys(search.best[place].value)))
     offers = {key: "x" * (at + 1) if isinstance(key, str) else at for at, key in enumerate(own)}
     changes = {key: offer for key, offer in offers.items() if offer not in offers}
-    for chosen in [changes, *({key: changes[key]} for key in list(changes)[:MAX_ATTEMPTS])]:
-        _offer(search, place, with_keys(search.best[place].value, chosen))
+    for chosen in [changes, *({key: changes[key]} for key in list(changes)[:MAX_OFFERS])]:
+        search.offer_value(place, with_keys(search.best[place].value, chosen))
 
 
 def _replace(search: Search, places: Iterable[int], changes: Iterable[tuple[Any, Any]]) -> bool:
@@ -197,16 +193,14 @@ def _replace(search: Search, places: Iterable[int], changes: Iterable[tuple[Any,
                 fill = Random(low, high) if low < high else low
             elif value.is_constant:
                 fill = change(fill)
-            values = {flat: change(number) for flat, number in value.values.items() if change(number) != fill}
-            program = with_value(program, place, replace(value, fill=fill, values=values))
+            program = with_value(program, place, value.mapped(change, fill))
         else:
             program = with_value(program, place, transform(value, in_arguments, is_series))
-    return search.attempt(program)
+    return search.offer(program)
 
 
-Pass = Callable[[Search], None]
 # Values go before dimensions: a cut could turn a good index into a bad one.
-PASSES: dict[str, Pass] = {
+PASSES: dict[str, Callable[[Search], None]] = {
     "dropping steps": drop_statements,
     "dropping arguments": drop_arguments,
     "replacing data": replace_data,

@@ -14,9 +14,11 @@ from tensorsan.repro import plans, readme
 from tensorsan.repro.aim import Aim
 from tensorsan.repro.code import unknowns
 from tensorsan.repro.destination import Destination
+from tensorsan.repro.fault import Fault
 from tensorsan.repro.oracle import Oracle
 from tensorsan.repro.record import Recording, Request, record
 from tensorsan.repro.reducer import NoScript, NotReproduced, Reducer, code_lines
+from tensorsan.repro.tape import Tape
 
 MAX_OTHERS = 10
 
@@ -26,34 +28,30 @@ def reproduce(request: Request, where: Destination, seconds: float, anonymous: b
     recording = record(request)
     if recording.fault is None:
         raise NoScript(_why_no_finding(recording, request.aim))
-    write(progress.stream, text.render_finding(recording.fault.finding, text.wants_colour(progress.stream)) + "\n")
-    try:
-        _write_script(request, recording, where, seconds, anonymous, progress)
-    except NotReproduced:
-        lines = _lines_with_lost_values(recording)
-        if not lines:
-            raise NoScript(_why_not_reproduced(recording)) from None
+    tape, fault = recording.tape, recording.fault
+    write(progress.stream, text.render_finding(fault.finding, text.wants_colour(progress.stream)) + "\n")
+    with contextlib.suppress(NotReproduced):
+        return _write_script(request, tape, fault, where, seconds, anonymous, progress)
+    if lines := _lines_with_lost_values(tape, fault):
         progress.say("running the program once more: the fault may need values that were too large to keep")
         again = record(request, lines)
-        if again.fault is None or again.fault.finding.identity != recording.fault.finding.identity:
-            raise NoScript("the second run did not have the same finding") from None
-        try:
-            _write_script(request, again, where, seconds, anonymous, progress)
-        except NotReproduced:
-            raise NoScript(_why_not_reproduced(again)) from None
+        if again.fault is None or again.fault.finding.identity != fault.finding.identity:
+            raise NoScript("the second run did not have the same finding")
+        tape, fault = again.tape, again.fault
+        with contextlib.suppress(NotReproduced):
+            return _write_script(request, tape, fault, where, seconds, anonymous, progress)
+    raise NoScript(_why_not_reproduced(tape, fault))
 
 
 def _write_script(
-    request: Request, recording: Recording, where: Destination, seconds: float, anonymous: bool, progress: Progress
+    request: Request, tape: Tape, fault: Fault, where: Destination, seconds: float, anonymous: bool, progress: Progress
 ) -> None:
-    assert recording.fault
-    where.inputs += {step.site[0] for step in recording.tape.steps if step.site}
-    wanted = recording.fault.counts
+    where.inputs += {step.site[0] for step in tape.steps if step.site}
     with (
         tempfile.TemporaryDirectory(prefix="tensorsan-") as folder,
-        contextlib.closing(Oracle(recording.tape.python, os.path.realpath(folder), wanted, request.options)) as oracle,
+        contextlib.closing(Oracle(tape.python, os.path.realpath(folder), fault.counts, request.options)) as oracle,
     ):
-        result = Reducer(recording.tape, recording.fault, oracle, progress, anonymous).reduce(seconds)
+        result = Reducer(tape, fault, oracle, progress, anonymous).reduce(seconds)
         progress.status("running the script without tensorsan")
         try:
             outcome = readme.plain_outcome(*oracle.plain(result.script), anonymous)
@@ -90,18 +88,16 @@ def _why_no_finding(recording: Recording, aim: Aim) -> str:
     return "\n  - ".join(lines)
 
 
-def _lines_with_lost_values(recording: Recording) -> set[int]:
-    assert recording.fault
-    steps = plans.suspects(recording.tape, recording.fault)[:1]
-    told = {(step.frame.file, step.frame.line) for step in recording.fault.finding.story}
-    steps += {step.site: step for step in recording.tape.steps if step.site in told}.values()
-    is_lost = lambda tensor: not tensor.snapshot.exact and tensor.storage_bytes > 1 << 16  # noqa: E731
-    return {step.site[1] for step in steps if step.site and any(map(is_lost, step.inputs))}
+def _lines_with_lost_values(tape: Tape, fault: Fault) -> set[int]:
+    told = fault.sites()
+    steps = plans.suspects(tape, fault)[:1]
+    steps += {step.site: step for step in tape.steps if step.site in told}.values()
+    inputs = ((step.site[1], tensor) for step in steps if step.site for tensor in step.inputs)
+    return {line for line, tensor in inputs if not tensor.snapshot.exact and tensor.storage_bytes > 1 << 16}
 
 
-def _why_not_reproduced(recording: Recording) -> str:
-    assert recording.fault
-    steps = plans.suspects(recording.tape, recording.fault)
+def _why_not_reproduced(tape: Tape, fault: Fault) -> str:
+    steps = plans.suspects(tape, fault)
     if not steps:
         return "the process ended without a record of its calls"
     if missing := unknowns(steps[0].code):

@@ -11,29 +11,27 @@ from tensorsan import events
 from tensorsan.kinds import KINDS
 from tensorsan.libraries.installed import is_system
 from tensorsan.repro import origins
-from tensorsan.repro.build import LENDERS, Plan
+from tensorsan.repro.build import OWNERS, Plan
 from tensorsan.repro.code import CTYPES, NUMPY, TORCH, Code, leaves, unknowns
 from tensorsan.repro.fault import Fault
-from tensorsan.repro.tape import Borrowed, Handle, Memory, Step, Tape, Tensor
+from tensorsan.repro.tape import Borrowed, Handle, Memory, Site, Step, Tape, Tensor
 
 MAX_SUSPECTS = 4
 RECENT_STEPS = (12, 60)
 MAX_HISTORY = 100
-BACKWARD = ("backward", "grad")
 
 
 def suspects(tape: Tape, fault: Fault) -> list[Step]:
     """The steps that may be the faulty call, likeliest first."""
     culprit = fault.finding.culprit
-    latest = [step for step in reversed(tape.steps) if step.name not in BACKWARD]
+    latest = [step for step in reversed(tape.steps) if not step.is_backward]
     running = [step for step in latest if step.state == "running"]
     at_line = [step for step in latest if culprit and step.site == (culprit.file, culprit.line)]
-    found = list(dict.fromkeys([*running, *at_line, *latest[:1]]))
+    found = [*running, *at_line, *latest[:1]]
     # A call that is blamed as the cause is over, and was the first on its line to get such values.
     if isinstance(fault.event, events.Uninitialized) and fault.event.cause:
-        found = list(
-            dict.fromkeys([*sorted(at_line, key=lambda step: (not _gets_uninitialized(step), step.at)), *found])
-        )
+        found[:0] = sorted(at_line, key=lambda step: (not _gets_uninitialized(step), step.at))
+    found = list(dict.fromkeys(found))
     short = fault.callee.replace("::", ".").rpartition(".")[2].strip("_")
     return sorted(found, key=lambda step: not (short and step.name.rstrip("_").endswith(short)))[:MAX_SUSPECTS]
 
@@ -52,29 +50,29 @@ def plans(tape: Tape, fault: Fault) -> Iterator[Plan]:
             yield Plan(steps, rough, aliased, inline, frees, uninitialized)
         yield Plan(steps, True, True, inlines[0], frees, uninitialized, guess=True)
     for step in planner.suspects[:1] if fault.kind in ("use-after-free", "wild-access") else ():
-        for tensor, lender in itertools.product(planner.victims(step), LENDERS):
-            yield Plan(planner.completed([step]), lender=(tensor.memory, lender))
+        for tensor, owner in itertools.product(planner.victims(step), OWNERS):
+            yield Plan(planner.completed([step]), owner=(tensor.memory, owner))
 
 
 class _Planner:
     def __init__(self, tape: Tape, fault: Fault) -> None:
         self.tape, self.fault = tape, fault
         self.suspects = suspects(tape, fault)
-        self.usable = [step for step in tape.steps if self._may_replay(step)]
-        self.forward = [step for step in self.usable if step.name not in BACKWARD]
+        self.usable = [step for step in tape.steps if self._is_usable(step)]
+        self.forward = [step for step in self.usable if not step.is_backward]
         self.end = max((step.at for step in tape.steps), default=0) + 1
 
-    def _may_replay(self, step: Step) -> bool:
+    def _is_usable(self, step: Step) -> bool:
         """A native call that gets no tensor may be there for its effect on the world, as `unlink` is."""
         is_nearby = any(step.library == suspect.library for suspect in self.suspects[:1])
-        is_related = step.route == "torch" or step.inputs or (is_nearby and not is_system(step.library))
+        is_related = not step.route or step.inputs or (is_nearby and not is_system(step.library))
         return bool(is_related) and step.state != "raised" and not unknowns(step.code)
 
     def choices(self) -> Iterator[list[Step]]:
         if self.fault.finding.libraries:
             yield from self._loads()
             return
-        if isinstance(self.fault.event, events.MutatedSaved) and not self.fault.event.note:
+        if isinstance(self.fault.event, events.MutatedSaved):
             yield from self._save_and_change()
         if isinstance(self.fault.event, events.Uninitialized) and self.fault.event.harm:
             yield from self._compute_and_read()
@@ -83,7 +81,7 @@ class _Planner:
             yield from self._stale_uses()
         yield from ([step] for step in self.suspects)
         for step in self.suspects[:2]:
-            told = [*self._at(*(told.role for told in self.fault.finding.story)), step]
+            told = [*self._at(self.fault.sites()), step]
             same_library = [s for s in self.forward if step.library and s.library == step.library][-MAX_HISTORY:]
             yield from (told, [*self._makers(step), step], [*same_library, step], [*same_library, *told])
         for count in RECENT_STEPS:
@@ -105,11 +103,10 @@ class _Planner:
     def _is_hit(self, tensor: Tensor) -> bool:
         return bool(0 <= self.fault.address - tensor.base < max(tensor.storage_bytes, 1))
 
-    def _at(self, *roles: str) -> list[Step]:
-        """The latest call of each function on the lines that have these roles in the finding's story."""
-        sites = {(told.frame.file, told.frame.line) for told in self.fault.finding.story if told.role in roles}
+    def _at(self, sites: set[Site]) -> list[Step]:
+        """The latest call of each function at these sites and at the culprit's."""
         if culprit := self.fault.finding.culprit:
-            sites.add((culprit.file, culprit.line))
+            sites = sites | {(culprit.file, culprit.line)}
         return list({(step.site, step.name): step for step in self.forward if step.site in sites}.values())
 
     def _makers(self, step: Step) -> list[Step]:
@@ -118,11 +115,11 @@ class _Planner:
         return list(earlier)[-MAX_HISTORY:]
 
     def _after(self, name: str, template: str, *parts: object, delay: float = 0) -> Step:
-        return Step(self.end + delay, "torch", name, Code(template, parts), None)
+        return Step(self.end + delay, None, name, Code(template, parts), None)
 
     def _compute_and_read(self) -> Iterator[list[Step]]:
         """Uninitialized memory is a finding only once something that was computed from it is used."""
-        harms = {(told.frame.file, told.frame.line) for told in self.fault.finding.story if told.role == "harm"}
+        harms = self.fault.sites("harm")
         used = [step for step in self.usable if step.site in harms][-MAX_SUSPECTS:]
         template = "{}.tolist()" if self.fault.finding.severity == "note" else "print({}.sum().item())"
         if function := re.fullmatch(r"NumPy's ([\w.]+)", self.fault.callee):  # Its calls are not on the tape.
@@ -152,26 +149,26 @@ class _Planner:
             return
         if self.suspects and self.suspects[0].state == "running":
             return  # The node is Python code, whose calls are on the tape.
-        for step in sorted(self._at("forward"), key=lambda step: -step.at)[: 2 * MAX_SUSPECTS]:
+        for step in sorted(self._at(self.fault.sites("forward")), key=lambda step: -step.at)[: 2 * MAX_SUSPECTS]:
             for output in [output for output in step.outputs if output.requires_grad][:2]:
                 yield [step, self._after("backward", "{}.sum().backward()", output)]
                 yield [step, self._after("backward", "{0}.backward({1}.ones_like({0}))", output, TORCH)]
 
     def _save_and_change(self) -> Iterator[list[Step]]:
         """Whatever saved the tensor, a product saves it as well."""
-        changes = [(step, tensor) for step in self._at() for tensor in self.victims(step) if step.route != "torch"]
+        changes = [(step, tensor) for step in self._at(set()) if step.route for tensor in self.victims(step)]
         for borrowed in self._borrowed("array"):
             changes.append((self._after("write", "{}[...] += 1", borrowed), borrowed.tensor))
         for change, tensor in changes[-MAX_SUSPECTS:]:
             loss = Handle()
             product = Code("({} * {}.ones((), requires_grad=True)).sum()", (tensor, TORCH))
-            save = Step(change.at - 0.2, "torch", "mul", product, None, results=(loss,))
+            save = Step(change.at - 0.2, None, "mul", product, None, results=(loss,))
             yield [save, change, self._after("backward", "{}.backward()", loss, delay=1)]
 
     def _borrowed(self, how: str) -> list[Borrowed]:
-        return [borrowed for borrowed in self.tape.borrowed if borrowed.how == how and self._is_hit(borrowed.tensor)][
-            -1:
-        ]
+        """The latest of this form that reaches the memory that was hit, if any."""
+        hit = [borrowed for borrowed in self.tape.borrowed if borrowed.how == how and self._is_hit(borrowed.tensor)]
+        return hit[-1:]
 
     def _stale_uses(self) -> Iterator[list[Step]]:
         """For a fault in code that makes no watched call, such as NumPy's."""
@@ -186,6 +183,6 @@ class _Planner:
         paths = self.fault.finding.libraries[:3]
         for order, is_global in itertools.product(itertools.permutations(paths), (False, True)):
             loads = [origins.package_of(path) or origins.ctypes_library(path, is_global) for path in order]
-            steps = [Step(place - len(loads), "load", "load", load, None) for place, load in enumerate(loads)]
+            steps = [Step(place - len(loads), None, "load", load, None) for place, load in enumerate(loads)]
             yield steps
             yield steps + [step for step in self.forward if step.library in paths][-MAX_HISTORY:]

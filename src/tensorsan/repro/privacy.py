@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from typing import Any
 
+from tensorsan.events import Route
 from tensorsan.repro import spelling
 from tensorsan.repro.buffers import Buffer
 from tensorsan.repro.code import integers_in, keys, leaves
@@ -30,7 +30,7 @@ def kept_values(original: Program, final: Program, script: Script) -> list[str]:
             if (number in own or number in ids) and not sizes.is_plain(number) and not _is_power_of_two(number):
                 is_narrow = isinstance(value, Buffer) and isinstance(number, float)
                 numbers[spelling.number(shortest(number, value.dtype) if is_narrow else number)] = None
-        for text in itertools.chain[Any](leaves(value, str), leaves(value, bytes), names):
+        for text in (*leaves(value, str), *leaves(value, bytes), *names):
             if not _is_blank(text):
                 strings[spelling.text(text)] = None
     # Whatever else puts a large number into the text, such as the offset of a view, or a value less a size.
@@ -58,6 +58,6 @@ def _is_blank(text: str | bytes | int) -> bool:
 
 def kept_names(program: Program, script: Script) -> list[str]:
     packages = [name for name in script.imports if name.partition(".")[0] not in WELL_KNOWN]
-    functions = [s.name for s in program if s.route in ("operator", "extension", "ctypes", "cffi")]
+    functions = [s.name for s in program if s.route in (Route.OPERATOR, Route.EXTENSION, Route.CTYPES, Route.CFFI)]
     named = [f"the installed module {name}" for name in packages]
     return named + [f"the name of the function {name}" for name in functions if packages or script.private]

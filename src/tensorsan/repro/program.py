@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tensorsan.events import Route
 from tensorsan.repro.buffers import Buffer
 from tensorsan.repro.code import leaves
 
@@ -25,7 +26,7 @@ class Statement:
     value: Any  # An expression, a Buffer or a Delete; or a Module or Shared, to load it just here.
     targets: tuple[Variable | None, ...] = ()
     unpacks: bool = False
-    route: str = ""  # This and the next are those of the step that it replays.
+    route: Route | None = None  # This and the next are those of the step that it comes from, if any.
     name: str = ""
     inline: bool = False  # Its one result is a temporary in the statement that uses it.
 

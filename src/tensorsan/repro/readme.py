@@ -12,7 +12,7 @@ from tensorsan.repro.oracle import SCRIPT_NAME, Oracle
 from tensorsan.repro.reducer import Result
 
 
-def _fenced(content: str, language: str) -> str:
+def _code_block(content: str, language: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", content))])
     return f"{fence}{language}\n{content.rstrip()}\n{fence}"
 
@@ -26,7 +26,7 @@ def plain_outcome(status: int | None, errors: str, anonymous: bool) -> str:
         return f"It is killed by {signal.Signals(-status).name} ({signal.strsignal(-status)})."
     last = next((line for line in reversed(errors.splitlines()) if re.match(r"[\w.]+(Error|Exception)\b", line)), "")
     last = last.partition(":")[0] if anonymous else last
-    return f"It exits with {status}" + (f":\n\n{_fenced(last, 'text')}" if last else ".")
+    return f"It exits with {status}" + (f":\n\n{_code_block(last, 'text')}" if last else ".")
 
 
 def render(result: Result, outcome: str, python: str, oracle: Oracle, anonymous: bool) -> str:
@@ -41,8 +41,8 @@ def render(result: Result, outcome: str, python: str, oracle: Oracle, anonymous:
     needs = "It needs a library or code that is in no package. " if script.private else ""
     parts = [
         f"# {script.text.partition(chr(10))[0].strip(chr(34))}",
-        f"## Script\n\n{needs}Save this as `{SCRIPT_NAME}`.\n\n{_fenced(script.text, 'python')}",
-        f"## Finding\n\n`tensorsan run {flags}{SCRIPT_NAME}` reports:\n\n{_fenced(shown, 'text')}",
+        f"## Script\n\n{needs}Save this as `{SCRIPT_NAME}`.\n\n{_code_block(script.text, 'python')}",
+        f"## Finding\n\n`tensorsan run {flags}{SCRIPT_NAME}` reports:\n\n{_code_block(shown, 'text')}",
         f"## Without tensorsan\n\n`python {SCRIPT_NAME}` was run once. {outcome}",
         "## Versions\n\n" + "\n".join(f"- {version}" for version in versions),
     ]

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, replace
 
 from tensorsan.console import Progress
+from tensorsan.events import Route
 from tensorsan.repro import plans, privacy
 from tensorsan.repro.build import MissingStep, Plan, build
 from tensorsan.repro.fault import Fault
@@ -17,7 +18,7 @@ from tensorsan.repro.render import Script, Style, render
 from tensorsan.repro.search import OutOfTime, Search, minimize
 from tensorsan.repro.tape import Step, Tape
 
-MAX_STEP_ATTEMPTS = 200
+MAX_STEP_OFFERS = 200
 MAX_SIMILAR = 16  # Plans whose finding differs only in its details, before one of them has to do.
 # The pass after which, in the first round, nothing private is left that could have gone.
 LAST_PRIVACY_PASS = "blanking strings"
@@ -48,12 +49,12 @@ class Reducer:
     def __init__(self, tape: Tape, fault: Fault, oracle: Oracle, progress: Progress, anonymous: bool) -> None:
         self.tape, self.fault, self.oracle, self.progress = tape, fault, oracle, progress
         self.details, self._may_raise = fault.details, False
-        is_renamed = anonymous and any(s.route == "numba" and s.name == fault.callee for s in tape.steps)
+        is_renamed = anonymous and any(s.route is Route.NUMBA and s.name == fault.callee for s in tape.steps)
         self.callees = ("kernel", fault.callee) if is_renamed else (fault.callee,)
         where = self.callees[0] if not fault.finding.libraries and re.fullmatch(r"[\w:.]+", self.callees[0]) else ""
         self.style = Style(f"{fault.kind}{f' in {where}' * bool(where)}", tuple(tape.search_path), anonymous)
         self._doing, self._lines, self._deadline = "", 0, 0.0
-        self._scrubbed = 0  # From which of the search's programs on that is so, counted from 1.
+        self._scrubbed = 0  # The length of the search's history after LAST_PRIVACY_PASS first ran.
 
     def _is_same(self, other: Fault | None) -> bool:
         return other is not None and other.kind == self.fault.kind and other.callee in self.callees
@@ -105,13 +106,10 @@ class Reducer:
             similar += [(plan, found)] if found else []
             if time.monotonic() > self._deadline or len(similar) > MAX_SIMILAR:
                 break
+        if not similar and time.monotonic() > self._deadline:
+            raise NoScript("the time ran out before any script had the fault; `--time` gives it more")
         if not similar:
-            is_late = time.monotonic() > self._deadline
-            raise (
-                NoScript("the time ran out before any script had the fault; `--time` gives it more")
-                if is_late
-                else NotReproduced
-            )
+            raise NotReproduced
         plan, found = max(similar, key=lambda pair: pair[1].details == self.details)
         self.details, self._may_raise = found.details, found.then_raises
         return plan
@@ -122,11 +120,11 @@ class Reducer:
 
         def works(steps: list[Step]) -> bool:
             try:
-                return bool(steps) and search.attempt(build(replace(plan, steps=tuple(steps))))
+                return bool(steps) and search.offer(build(replace(plan, steps=tuple(steps))))
             except MissingStep:
                 return False
 
-        minimize(plan.steps, works, MAX_STEP_ATTEMPTS)
+        minimize(plan.steps, works, MAX_STEP_OFFERS)
 
     def _run_passes(self, search: Search) -> None:
         seen: set[str] = set()

@@ -174,9 +174,9 @@ class _Renderer(string.Formatter):
         return self._literal(tree)
 
     def _source(self, source: Source) -> str:
-        name, text = (
-            (source.anonymous_name, source.anonymous_text) if self.style.anonymous else (source.name, source.text)
-        )
+        name, text = source.name, source.text
+        if self.style.anonymous:
+            name, text = source.anonymous_name, source.anonymous_text
         if source not in self.names:
             self.names[source] = name
             self.taken.update(re.findall(r"^def (\w+)", text, re.MULTILINE))

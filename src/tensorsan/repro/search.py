@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from tensorsan.repro.program import Program, is_complete, pruned
+from tensorsan.repro.program import Program, is_complete, pruned, with_value
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ class Search:
     def best(self) -> Program:
         return self.history[-1]
 
-    def attempt(self, program: Program) -> bool:
+    def offer(self, program: Program) -> bool:
         """Keeps the program if it has the same fault. Passes offer only simpler ones."""
         if time.monotonic() > self.deadline:
             raise OutOfTime
@@ -35,14 +35,18 @@ class Search:
         self.history.append(program)
         return True
 
+    def offer_value(self, place: int, value: object) -> bool:
+        """Offers the best program with another value in one statement."""
+        return self.offer(with_value(self.best, place, value))
 
-def minimize(items: Sequence[T], works: Callable[[list[T]], bool], attempts: int) -> list[T]:
-    """Removes ever smaller runs of items for as long as `works` accepts the rest."""
+
+def minimize(items: Sequence[T], works: Callable[[list[T]], bool], budget: int) -> list[T]:
+    """Removes ever smaller runs of items for as long as `works` accepts the rest, asking at most `budget` times."""
     kept, size = list(items), max(len(items) // 2, 1)
-    while kept and attempts > 0:
+    while kept and budget > 0:
         start = 0
-        while start < len(kept) and attempts > 0:
-            attempts -= 1
+        while start < len(kept) and budget > 0:
+            budget -= 1
             if works(rest := kept[:start] + kept[start + size :]):
                 kept = rest
             else:

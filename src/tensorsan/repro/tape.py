@@ -10,6 +10,8 @@ import pickle
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from tensorsan.events import Route
+from tensorsan.geometry import Region
 from tensorsan.repro.code import leaves
 
 Site = tuple[str, int]  # A file and a line.
@@ -56,9 +58,7 @@ class Tensor:
     @property
     def end(self) -> int:
         """One past its last element, from the storage's start."""
-        if min(self.sizes, default=1) <= 0:
-            return self.offset
-        return self.offset + 1 + sum((size - 1) * stride for size, stride in zip(self.sizes, self.strides, strict=True))
+        return Region(self.offset, 1, self.sizes, self.strides).high
 
 
 @dataclass(eq=False)
@@ -72,6 +72,11 @@ class Borrowed:
     fate: Literal["", "freed", "resized", "shared"] = ""  # What had become of the memory when it was used.
     new_bytes: int = 0
 
+    @property
+    def key(self) -> tuple[object, ...]:
+        """The same for every sighting of one escape."""
+        return (self.how, self.tensor.key)
+
 
 @dataclass(eq=False)
 class Handle:
@@ -81,7 +86,7 @@ class Handle:
 @dataclass(eq=False)
 class Step:
     at: float
-    route: str  # "torch" for torch's own functions, "operator", "extension", "ctypes", "cffi", "numba", ...
+    route: Route | None  # None for torch's own functions, and for steps that a plan adds.
     name: str
     code: Any
     site: Site | None
@@ -89,6 +94,10 @@ class Step:
     results: tuple[Tensor | Handle | None, ...] = ()
     unpacks: bool = False  # It returned a sequence.
     state: Literal["running", "returned", "raised"] = "running"
+
+    @property
+    def is_backward(self) -> bool:
+        return self.name in ("backward", "grad")
 
     @property
     def inputs(self) -> list[Tensor]:

@@ -22,29 +22,25 @@ def ctypes_type(kind: Any, inside: tuple[type, ...] = ()) -> Any:
     if not hasattr(kind, "__mro__") or hasattr(kind, "_dtype_"):  # Such as NumPy's ndpointer, which takes arrays.
         is_array = hasattr(kind, "_dtype_")
         return Code("{}.ndpointer()", (Module("numpy.ctypeslib"),)) if is_array else Unknown("a converter of its own")
-    if _is(kind, ctypes.Array):
+    if issubclass(kind, ctypes.Array):
         return Code(f"({{}} * {kind._length_})", (ctypes_type(kind._type_, inside),))
-    if _is(kind, ctypes._Pointer):
+    if issubclass(kind, ctypes._Pointer):
         if kind._type_ in inside or not ctypes.sizeof(kind._type_):
             return dotted(CTYPES, "c_void_p")
         return Code("{}.POINTER({})", (CTYPES, ctypes_type(kind._type_, inside)))
-    if _is(kind, (ctypes.Structure, ctypes.Union)):
+    if issubclass(kind, (ctypes.Structure, ctypes.Union)):
         fields = [
             (f"f{index}", ctypes_type(field, (*inside, kind)), *bits)
             for index, (_, field, *bits) in enumerate(_fields(kind))
         ]
         pack = f"    _pack_ = {kind._pack_}\n" if getattr(kind, "_pack_", 0) else ""
-        base = "Union" if _is(kind, ctypes.Union) else "Structure"
+        base = "Union" if issubclass(kind, ctypes.Union) else "Structure"
         template = f"class {{}}({{}}.{base}):\n{pack}    _fields_ = [{', '.join(['{}'] * len(fields))}]"
         return Shared("Params", Code(template, (CTYPES, *fields)))
-    if _is(kind, ctypes._CFuncPtr):
+    if issubclass(kind, ctypes._CFuncPtr):
         return dotted(CTYPES, "c_void_p")
     simple = next((base for base in kind.__mro__ if getattr(ctypes, base.__name__, None) is base), None)
     return dotted(CTYPES, simple.__name__) if simple else Unknown(f"the type {kind.__name__}")
-
-
-def _is(kind: Any, base: Any) -> bool:
-    return issubclass(kind, base)
 
 
 def _fields(kind: Any) -> list[Any]:

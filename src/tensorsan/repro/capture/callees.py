@@ -13,10 +13,14 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import torch
+
 from tensorsan.libraries import installed
 from tensorsan.repro import origins
 from tensorsan.repro.capture import c_values
 from tensorsan.repro.code import CTYPES, TORCH, Code, Module, Shared, Unknown, dotted
+
+TORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
 
 
 class Callee(NamedTuple):
@@ -70,9 +74,8 @@ def of_ctypes(function: Any) -> Callee:
     library = origins.ctypes_library(path, loader_class="PyDLL" if isinstance(loaded, ctypes.PyDLL) else "CDLL")
     setup = []
     if function.argtypes:
-        setup.append(
-            Code(f"{{}}.{name}.argtypes = {{}}", (library, list(map(c_values.ctypes_type, function.argtypes))))
-        )
+        argtypes = list(map(c_values.ctypes_type, function.argtypes))
+        setup.append(Code(f"{{}}.{name}.argtypes = {{}}", (library, argtypes)))
     if function.restype is not ctypes.c_int and (function.restype is None or isinstance(function.restype, type)):
         setup.append(Code(f"{{}}.{name}.restype = {{}}", (library, c_values.ctypes_type(function.restype))))
     return Callee(Code(f"{{}}.{name}", (library,), tuple(setup)), path)
@@ -127,7 +130,7 @@ def of_extension(name: str) -> Callee:
         else:
             is_cffi = type(members.get("lib")).__module__ == "_cffi_backend"
             path = f"lib.{name}" if is_cffi and name in dir(members["lib"]) else None
-        if path and not members["__file__"].startswith(os.path.dirname(sys.modules["torch"].__file__ or "") + "/"):
+        if path and not members["__file__"].startswith(TORCH_FOLDER):
             imported = origins.module(module.__name__, members["__file__"])
             return Callee(dotted(imported, path.removesuffix(".__init__")), members["__file__"])
     return Callee(Unknown(f"the module of {name}"))
@@ -136,12 +139,10 @@ def of_extension(name: str) -> Callee:
 @functools.cache
 def of_operator(namespace: str, name: str) -> tuple[tuple[Any, ...], str]:
     """What registers an operator, as a script's setup, and its library. torch does not keep track."""
-    torch = sys.modules["torch"]
-    home = os.path.dirname(torch.__file__ or "") + "/"
     modules = {vars(m)["__file__"]: m for m in list(sys.modules.values()) if _is_extension(m)}
     mapped = (file for _, file in _mapped_files() if ".so" in file and not file.startswith(installed.SYSTEM_FOLDERS))
     files = dict.fromkeys([*torch.ops.loaded_libraries, *modules, *mapped])
-    files = {file: None for file in files if not file.startswith(home) and "/nvidia/" not in file}
+    files = {file: None for file in files if not file.startswith(TORCH_FOLDER) and "/nvidia/" not in file}
     path = next((f for f in sorted(files, key=lambda f: namespace not in f) if _mentions(f, namespace, name)), "")
     if package := origins.package_of(path or getattr(sys.modules.get(namespace), "__file__", None) or ""):
         return (package,), path
@@ -163,7 +164,7 @@ def _mentions(path: str, *words: str) -> bool:
 
 
 def single_process_group() -> tuple[Code, ...]:
-    distributed = sys.modules["torch"].distributed
+    distributed = torch.distributed
     if not distributed.is_initialized():
         return ()
     template = f'{{0}}.init_process_group("{distributed.get_backend()}", store={{0}}.HashStore(), rank=0, world_size=1)'

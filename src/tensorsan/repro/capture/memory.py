@@ -10,6 +10,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from tensorsan.repro.tape import Borrowed, Memory, Snapshot, Tensor
 from tensorsan.watch import recording
 
@@ -73,10 +75,8 @@ class Memories:
             whole, taken_at = known.tensor, known.taken_at
         else:
             extent = root.itemsize + sum((n - 1) * step for n, step in zip(root.shape, root.strides, strict=True))
-            whole, taken_at = (
-                Tensor(self._memory(root), "", 1, (), (), 0, extent * bool(root.size), base),
-                self._clock(),
-            )
+            whole = Tensor(self._memory(root), "", 1, (), (), 0, extent * bool(root.size), base)
+            taken_at = self._clock()
         view = dataclasses.replace(
             whole,
             dtype=array.dtype.name,
@@ -88,15 +88,12 @@ class Memories:
         return self._as_used(Borrowed("array", view, taken_at), limit)
 
     def note_escape(self, how: str, owner: Any) -> None:
-        """Notes that a tensor, a storage or an array gave out its address, or that a tensor gave out an array."""
-        torch = sys.modules["torch"]
+        """Notes that a tensor, a storage or an array let its address escape, or that a tensor did so as an array."""
         if isinstance(owner, torch.Tensor):
             tensor = self.tensor(owner)
         elif isinstance(owner, torch.UntypedStorage):
-            size = owner.nbytes()
-            tensor = Tensor(
-                self._memory(owner), "uint8", 1, (size,), (1,), 0, size, owner.data_ptr(), str(owner.device)
-            )
+            size, device = owner.nbytes(), str(owner.device)
+            tensor = Tensor(self._memory(owner), "uint8", 1, (size,), (1,), 0, size, owner.data_ptr(), device)
         elif array := self.array(owner, 0):
             tensor = array.tensor
         else:

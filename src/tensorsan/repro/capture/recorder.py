@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from tensorsan.events import Route
 from tensorsan.libraries import installed
 from tensorsan.log import read_log
 from tensorsan.repro.aim import Aim
@@ -31,12 +32,11 @@ TORCH_BYTES = 128 << 10
 NATIVE_BYTES = 8 << 20
 MAX_BYTES = 512 << 20
 LOWEST_POINTER = 1 << 22
-TORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
 
 
 @functools.cache
 def _is_users(file: str) -> bool:
-    return not (installed.is_installed(file) or file.startswith((start.OWN_FOLDER, TORCH_FOLDER, "<frozen ")))
+    return not (installed.is_installed(file) or file.startswith((start.OWN_FOLDER, callees.TORCH_FOLDER, "<frozen ")))
 
 
 def _site() -> Site | None:
@@ -62,7 +62,7 @@ class Recorder:
         limit = MAX_BYTES if site and site[1] in self.thorough else NATIVE_BYTES if is_native else TORCH_BYTES
         return Describer(self.memories, self.handles, limit, is_native)
 
-    def _add(self, route: str, name: str, code: Any, site: Site | None, library: str) -> Step:
+    def _add(self, route: Route | None, name: str, code: Any, site: Site | None, library: str) -> Step:
         self.clock += 1
         step = Step(self.clock, route, name, code, site, library)
         if self.first.setdefault((site, name), step) is step:
@@ -75,18 +75,19 @@ class Recorder:
             function, site = torch_names.describe(func), _site()
             describe = self._describer(site, function.is_foreign)
             code = function.call(tuple(map(describe, args)), describe(kwargs))
-            return self._add(
-                "operator" if function.is_foreign else "torch", function.name, code, site, function.library
-            )
+            route = Route.OPERATOR if function.is_foreign else None
+            return self._add(route, function.name, code, site, function.library)
 
-    def on_call(self, route: str, name: str, call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> object:
+    def on_call(self, how: str, name: str, call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> object:
+        """`how` is a route's value, or the form in which the call lets memory escape."""
         function, args, kwargs = call
         owner = getattr(function, "__self__", function)
         with recording.without_overrides(), contextlib.suppress(Exception):
-            if route in ("address", "array"):
-                self.memories.note_escape(route, owner)
+            if how in ("address", "array"):
+                self.memories.note_escape(how, owner)
                 return None
-            if route == "ctypes" and callees.is_cast(function):
+            route = Route(how)
+            if route is Route.CTYPES and callees.is_cast(function):
                 return None
             callee, site = _callee(route, name, function), _site()
             cls, _, method = name.rpartition(".")
@@ -96,7 +97,7 @@ class Recorder:
             describe = self._describer(site, True)
             target = Code(f"{{}}.{method}", (describe(args[0]),)) if is_method and made is None else callee.code
             values = tuple(map(describe, args[is_method:]))
-            code = Call(target, values, tuple(describe(kwargs).items()), fixed=route in ("ctypes", "cffi"))
+            code = Call(target, values, tuple(describe(kwargs).items()), fixed=route in (Route.CTYPES, Route.CFFI))
             step = self._add(route, _name(route, name, function, callee), code, site, callee.library)
             if made is not None:
                 step.results = (self.handles.add(made, step),)
@@ -117,7 +118,7 @@ class Recorder:
                 return self.memories.tensor(value)
             return None
         is_data = isinstance(value, (float, str, bytes, type(None))) or type(value).__module__ == "numpy"
-        if step.route == "torch" or is_data or (isinstance(value, int) and value < LOWEST_POINTER):
+        if not step.route or is_data or (isinstance(value, int) and value < LOWEST_POINTER):
             return None
         return self.handles.add(value, step)
 
@@ -131,7 +132,7 @@ class Recorder:
                     control.stop()
 
     def on_stop(self) -> None:
-        """This may be running in a signal handler, on a stack that is too small for the work."""
+        """This may be running in a signal handler, on a stack that is too small for the work, so a thread does it."""
         if self.is_saved:
             return
         self.is_saved = True
@@ -154,28 +155,28 @@ class Recorder:
             tape = Tape(sys.executable, list(sys.path), steps, self.memories.escaped(TORCH_BYTES))
         if (threads := torch.get_num_threads()) != self.first_threads:  # A kernel may split its work by this.
             code = Code(f"{{}}.set_num_threads({threads})", (TORCH,))
-            tape.settings.append(Step(0, "torch", "set_num_threads", code, None))
+            tape.settings.append(Step(0, None, "set_num_threads", code, None))
         tape.save(self.folder, os.getpid())
 
 
-def _name(route: str, name: str, function: Any, callee: callees.Callee) -> str:
-    if isinstance(callee.code, Code) and route in ("ctypes", "cffi"):
+def _name(route: Route, name: str, function: Any, callee: callees.Callee) -> str:
+    if isinstance(callee.code, Code) and route in (Route.CTYPES, Route.CFFI):
         return callee.code.template.rpartition(".")[2]
-    return name if route == "extension" else str(getattr(function, "__name__", name))
+    return name if route is Route.EXTENSION else str(getattr(function, "__name__", name))
 
 
 def _is_instance(value: object, class_name: str) -> bool:
     return any(cls.__name__ == class_name for cls in type(value).__mro__)
 
 
-def _callee(route: str, name: str, function: Any) -> callees.Callee:
-    if route == "ctypes":
+def _callee(route: Route, name: str, function: Any) -> callees.Callee:
+    if route is Route.CTYPES:
         return callees.of_ctypes(function)
-    if route == "numba":
+    if route is Route.NUMBA:
         return callees.Callee(jit_source.of_numba(function))
-    if route == "interpreter":
+    if route is Route.INTERPRETER:
         return callees.Callee(Unknown("a Triton kernel"))
-    is_pointer = route == "cffi" and type(function).__module__ == "_cffi_backend"
+    is_pointer = route is Route.CFFI and type(function).__module__ == "_cffi_backend"
     return callees.of_cffi(function) if is_pointer else callees.of_extension(name)
 
 

@@ -6,6 +6,8 @@ import enum
 import sys
 from typing import Any
 
+import torch
+
 from tensorsan.libraries import installed
 from tensorsan.repro import origins
 from tensorsan.repro.capture import c_values
@@ -75,9 +77,9 @@ class Describer:
         return self.memories.address(value, self.limit) or self.handles.find(value) or value
 
     def _describe(self, value: Any) -> Any:
-        torch, kind = sys.modules["torch"], type(value)
+        kind = type(value)
         if isinstance(value, torch.Tensor):
-            return self._tensor(value, torch)
+            return self._tensor(value)
         if isinstance(value, (list, tuple, dict, set, frozenset, str, bytes, bytearray)) and len(value) > MAX_ITEMS:
             return Unknown(f"a {kind.__name__} of more than {MAX_ITEMS:,} items")
         if kind in (str, bytes):
@@ -107,20 +109,19 @@ class Describer:
                 return described
         return _named(value) or Unknown(f"a {kind.__name__}")
 
-    def _tensor(self, tensor: Any, torch: Any) -> Any:
+    def _tensor(self, tensor: Any) -> Any:
         if tensor.layout is torch.strided and not tensor.is_quantized and not tensor.is_nested:
             described = self.memories.tensor(tensor, self.limit)
             described.requires_grad &= torch.is_grad_enabled()
             return described
         if tensor.layout is torch.sparse_coo:
-            parts = (tensor._indices(), tensor._values())
+            parts = [tensor._indices(), tensor._values()]
         elif tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
-            parts = (tensor.crow_indices(), tensor.col_indices(), tensor.values())  # type: ignore[assignment]
+            parts = [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
         else:
-            parts = (tensor.ccol_indices(), tensor.row_indices(), tensor.values())  # type: ignore[assignment]
-        return Call(
-            Code(f"{{}}.{str(tensor.layout).removeprefix('torch.')}_tensor", (TORCH,)), self((*parts, tensor.shape))
-        )
+            parts = [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+        layout = str(tensor.layout).removeprefix("torch.")
+        return Call(dotted(TORCH, f"{layout}_tensor"), self((*parts, tensor.shape)))
 
     def _numpy(self, value: Any, _: object) -> Any:
         numpy = sys.modules.get("numpy")
@@ -146,12 +147,10 @@ def public_name(module_name: object, path: str) -> Code | None:
     if module_name == "numpy":
         return dotted(NUMPY, path)
     if module.__name__.partition(".")[0] == "torch":
-        return dotted(TORCH if module is sys.modules["torch"] else Module(module.__name__), path)
-    return (
-        dotted(origins.module(module.__name__, file), path)
-        if installed.is_installed(file) or file.endswith(".so")
-        else None
-    )
+        return dotted(TORCH if module is torch else Module(module.__name__), path)
+    if installed.is_installed(file) or file.endswith(".so"):
+        return dotted(origins.module(module.__name__, file), path)
+    return None
 
 
 def _named(value: Any) -> Code | Call | None:
