@@ -1,4 +1,4 @@
-"""What tensorsan has to say: findings, their kinds, and the report that holds them.
+"""What tensorsan has to say: findings, and the report that holds them.
 
 The field names are those of the JSON report.
 """
@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from tensorsan.kinds import Severity
+
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # The worst comes first.
 
 
 @dataclass(frozen=True)
@@ -116,8 +118,7 @@ class Finding:
         return (*self.identity, self.severity, *names, native.library, native.function, native.file)
 
     def outranks(self, other: Finding) -> bool:
-        order = get_args(Severity)
-        return order.index(self.severity) < order.index(other.severity)
+        return SEVERITIES.index(self.severity) < SEVERITIES.index(other.severity)
 
 
 @dataclass(frozen=True)

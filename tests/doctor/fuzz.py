@@ -11,10 +11,10 @@ from builders import CUB, HIDE, build, container, with_gpu_code
 with atheris.instrument_imports(include=["tensorsan.libraries"]):
     from tensorsan.libraries import fatbin
     from tensorsan.libraries.library import Library, read_facts
-    from tensorsan.libraries.sources import FileSource, Unreadable
+    from tensorsan.libraries.sources import Source, Unreadable
 
 
-class MemorySource(FileSource):
+class MemorySource(Source):
     def __init__(self, data):
         self.data, self.size = data, len(data)
 

@@ -14,7 +14,7 @@ from tensorsan.libraries import fatbin, mangling
 from tensorsan.libraries.elf import Elf
 from tensorsan.libraries.library import read_facts
 from tensorsan.libraries.scan import scan
-from tensorsan.libraries.sources import FileSource, MemberSource, Unreadable
+from tensorsan.libraries.sources import MemberSource, Source, Unreadable
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 
@@ -23,7 +23,7 @@ seeded = settings(derandomize=True, deadline=None, database=None, max_examples=1
 def test_symbols_match_pyelftools(tmp_path, style):
     source = CUB + "".join(f"int f{n}() {{ return {n}; }} extern int g{n}; int* p{n} = &g{n};" for n in range(50))
     path = build(tmp_path / "a.so", source, HIDE, f"-Wl,--hash-style={style},-soname,liba.so.1,-rpath,$ORIGIN/x:/y")
-    with (file := FileSource(str(path))).opened():
+    with (file := Source(str(path))).opened():
         elf = Elf(file)
         symbols = elf.symbols()
     with path.open("rb") as stream:
@@ -40,7 +40,7 @@ def test_section_headers_are_not_needed_for_symbols(cub, tmp_path):
     data = bytearray(cub.split.read_bytes())
     data[0x28:0x30] = bytes(8)
     (tmp_path / "bare.so").write_bytes(data)
-    assert read_facts(FileSource(str(tmp_path / "bare.so"))) == read_facts(FileSource(str(cub.split)))
+    assert read_facts(Source(str(tmp_path / "bare.so"))) == read_facts(Source(str(cub.split)))
 
 
 def damaged(data, rng, regions):
@@ -75,7 +75,7 @@ entries = st.tuples(st.sampled_from([1, 2, 8]), st.integers(10, 129), st.sampled
 def test_fat_binaries_round_trip(tmp_path_factory, containers):
     path = tmp_path_factory.getbasetemp() / "fatbin"
     path.write_bytes(b"before" + b"".join(container(*held) + bytes(padding) for held, padding in containers))
-    with (source := FileSource(str(path))).opened():
+    with (source := Source(str(path))).opened():
         found = fatbin.read_gpu_code(source, 6, source.size - 6)
     suffixes = {0x100011: "a", 0x1208011: "f"}
     runnable = [[entry for entry in held if entry[0] != 8] for held, _ in containers]

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tensorsan.lint.files import check_file
-from tensorsan.lint.rules import RULES
+from tensorsan.lint.rules import Rule
 
-MARK = re.compile(rf"(?:#|//) ((?:note: )?(?:{'|'.join(rule.name for rule in RULES)}))$")
+MARK = re.compile(rf"(?:#|//) ((?:note: )?(?:{'|'.join(rule.title for rule in Rule)}))$")
 
 
 def cases():

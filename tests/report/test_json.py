@@ -14,7 +14,7 @@ from tensorsan.finding import Finding, Report, Unchecked
 from tensorsan.report.json_format import (
     LARGEST_REPORT,
     Malformed,
-    finding_from_data,
+    from_data,
     read_report,
     render_json,
     to_data,
@@ -38,7 +38,7 @@ def test_empty_optional_fields_are_left_out():
 def test_findings_fit_the_schema_and_come_back_unchanged(finding):
     data = json.loads(render_json(Report([finding], [Unchecked("a", "b")], 1)))
     VALIDATOR.validate(data)
-    assert finding_from_data(data["findings"][0]) == finding
+    assert from_data(Finding, data["findings"][0]) == finding
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_whole_numbers_may_have_a_point(project):
 
 def test_fields_and_kinds_of_a_later_release_are_accepted():
     data = {"kind": "new-kind", "severity": "note", "message": "m", "extra": [1]}
-    assert finding_from_data(data) == Finding("new-kind", "note", "m")
+    assert from_data(Finding, data) == Finding("new-kind", "note", "m")
 
 
 def one_finding(**changes):
@@ -135,7 +135,7 @@ json_values = st.recursive(
 @given(st.sampled_from([field.name for field in dataclasses.fields(Finding)]), json_values)
 def test_any_value_in_any_field_is_refused_by_name_or_can_be_printed(name, value):
     try:
-        finding = finding_from_data(to_data(stale_pointer()) | {name: value})
+        finding = from_data(Finding, to_data(stale_pointer()) | {name: value})
     except Malformed as error:
         assert str(error).startswith(name)
     else:

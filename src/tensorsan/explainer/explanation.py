@@ -91,11 +91,10 @@ def _source(function: Any) -> str | None:
         node.body for node in ast.walk(tree) if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno
     ]
     if len(bodies) > 1 and hasattr(code, "co_positions"):  # Python 3.11 and later.
-        spans = set(code.co_positions())
-        starts = {(line, column) for line, _, column, _ in spans if column}
-        bodies = [body for body in bodies if any((n.lineno, n.col_offset) in starts for n in _expressions(body))]
+        starts = {(line, column) for line, _, column, _ in code.co_positions() if column}
+        bodies = [body for body in bodies if starts & _starts_in(body)]
     return ast.unparse(bodies[0]) if len(bodies) == 1 else None
 
 
-def _expressions(root: ast.expr) -> list[ast.expr]:
-    return [node for node in ast.walk(root) if isinstance(node, ast.expr)]
+def _starts_in(root: ast.expr) -> set[tuple[int, int]]:
+    return {(node.lineno, node.col_offset) for node in ast.walk(root) if isinstance(node, ast.expr)}

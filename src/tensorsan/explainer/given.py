@@ -62,12 +62,8 @@ def _inside(name: str, value: Any, attributes: set[str]) -> Iterator[tuple[str, 
             yield from ((f"{name}.{key}", item) for key, item in list(vars(value).items()) if key in attributes)
     else:
         if issubclass(kind, torch.nn.Module):
-            members = (
-                value.named_parameters(recurse=False),
-                value.named_buffers(recurse=False),
-                value.named_children(),
-            )
-            yield from ((f"{name}.{key}", item) for key, item in itertools.chain(*members))
+            tensors = itertools.chain(value.named_parameters(recurse=False), value.named_buffers(recurse=False))
+            yield from ((f"{name}.{key}", item) for key, item in itertools.chain(tensors, value.named_children()))
         with contextlib.suppress(TypeError):
             yield from ((f"{name}.{key}", item) for key, item in list(vars(value).items()))
         for base in kind.__mro__:

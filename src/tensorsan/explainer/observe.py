@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +10,9 @@ import torch
 from torch.autograd.graph import GradientEdge
 
 from tensorsan.explainer.kernels import launched
-from tensorsan.explainer.results import Call, Observation, Relation
+from tensorsan.explainer.results import Observation, Relation
 from tensorsan.views.tensors import info, is_array, is_strided, regions, strided_parts
-from tensorsan.watch import tracing
+from tensorsan.watch import nested, tracing
 
 # An expanded result can be far larger than memory. Past this size it is neither compared nor differentiated.
 MOST_ELEMENTS = 1 << 27
@@ -34,10 +33,12 @@ def observe(source: str, expression: Callable[[], object], given: Given, keep_va
     states = [tracing.state(tensor) for _, tensor in tensors]
     on_gpu = "cuda" in source or any(tensor.is_cuda for _, tensor in tensors)
     position = tracing.graph_position()
-    with _same_random_numbers(), launched(on_gpu) as kernels, tracing.Trace() as trace:
+    # Each expression draws the same numbers, and the program's own sequence goes on as if none had run.
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=devices), launched(on_gpu) as kernels, tracing.Trace() as trace:
         result = expression()
 
-    parts = list(_flatten(result))
+    parts = [part for _, part in nested.leaves(result)]
     first = next((part for part in parts if isinstance(part, torch.Tensor) or is_array(part)), None)
     outputs = [part for part in parts if isinstance(part, torch.Tensor) and part.grad_fn is not None]
     outputs += [part for part in parts if any(part is t and t.is_leaf and t.requires_grad for _, t in tensors)]
@@ -51,7 +52,7 @@ def observe(source: str, expression: Callable[[], object], given: Given, keep_va
         info(first) if is_tensor and is_strided(first) else None,
         sum(operator.allocated for operator in trace.operators),
         type(first.grad_fn).__name__ if first is not None and is_tensor and first.grad_fn else None,
-        _calls(trace),
+        trace.operators,
         requires_grad=bool(outputs),
         kernels=kernels or None,
     )
@@ -68,25 +69,6 @@ def observe(source: str, expression: Callable[[], object], given: Given, keep_va
         outcome.values = [_snapshot(part) for part in parts]
     _run_backward(outcome, outputs, position, tensors, history)
     return outcome
-
-
-@contextlib.contextmanager
-def _same_random_numbers() -> Iterator[None]:
-    """Each expression draws the same numbers, and the program's own sequence goes on as if none had run."""
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
-        yield
-
-
-def _calls(trace: tracing.Trace) -> list[Call]:
-    return [Call(operator.name, operator.flags, operator.synchronizes) for operator in trace.operators]
-
-
-def _flatten(result: object) -> Iterator[Any]:
-    if isinstance(result, tuple | list | dict):
-        for item in result.values() if isinstance(result, dict) else result:
-            yield from _flatten(item)
-    else:
-        yield result
 
 
 def _describe(result: Any) -> str:
@@ -146,7 +128,8 @@ def _run_backward(
     try:
         for tensor, _ in retained:
             tensor.grad = None
-        weights = _weights(outputs)
+        generator = torch.Generator().manual_seed(0)
+        weights = [_weight(output, generator) for output in outputs]
         with (
             torch.autograd.set_multithreading_enabled(False),
             launched(any(output.is_cuda for output in outputs)) as kernels,
@@ -160,19 +143,14 @@ def _run_backward(
     finally:
         for tensor, gradient in retained:
             tensor.grad = gradient
-    observation.backward_calls, observation.backward_kernels = _calls(trace), kernels or None
+    observation.backward_calls, observation.backward_kernels = trace.operators, kernels or None
     pairs = zip(inputs, gradients, strict=True)
     outcome.gradients = {name: gradient for (name, _), gradient in pairs if name and gradient is not None}
 
 
-def _weights(outputs: list[torch.Tensor]) -> list[torch.Tensor]:
-    """The gradients that flow in. Ones would hide a backward that sends them to the wrong elements."""
-    generator = torch.Generator().manual_seed(0)
-    return [
-        (torch.rand(output.shape, generator=generator, dtype=torch.float32, device="cpu") + 0.5).to(
-            output.device, output.dtype
-        )
-        if is_strided(output)
-        else output.detach()
-        for output in outputs
-    ]
+def _weight(output: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """The gradient that flows in. Ones would hide a backward that sends it to the wrong elements."""
+    if not is_strided(output):
+        return output.detach()
+    weight = torch.rand(output.shape, generator=generator, dtype=torch.float32, device="cpu") + 0.5
+    return weight.to(output.device, output.dtype)

@@ -6,17 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tensorsan.finding import TensorInfo
+from tensorsan.watch.tracing import Operator
 
 Relation = Literal["same", "view", "copy"]
-
-
-@dataclass(frozen=True)
-class Call:
-    """One operator, as it ran."""
-
-    name: str
-    flags: tuple[str, ...] = ()
-    synchronizes: bool = False
 
 
 @dataclass
@@ -28,9 +20,9 @@ class Observation:
     layout: TensorInfo | None  # Of the result's first tensor.
     bytes_allocated: int
     grad_fn: str | None
-    forward_calls: list[Call]
+    forward_calls: list[Operator]
     requires_grad: bool
-    backward_calls: list[Call] = field(default_factory=list)
+    backward_calls: list[Operator] = field(default_factory=list)
     modifies: list[str] = field(default_factory=list)
     # None without CUDA tensors, and where the profiler cannot list kernels.
     kernels: list[str] | None = None

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from tensorsan.console import printable
 from tensorsan.explainer.kernels import short_name
-from tensorsan.explainer.results import Agreement, Call, Observation
+from tensorsan.explainer.results import Agreement, Observation
 from tensorsan.grammar import counted
 from tensorsan.views.describe import traits
+from tensorsan.watch.tracing import Operator
 
 MOST_LINES = 40  # In one cell. The JSON has them all.
 WAITS = "[host waits]"
@@ -80,7 +81,7 @@ def _cells(observation: Observation) -> dict[str, list[str]]:
     }
 
 
-def _call(call: Call) -> str:
+def _call(call: Operator) -> str:
     flags = f" ({', '.join(call.flags)})" if call.flags else ""
     return f"{call.name.removeprefix('aten.').removesuffix('.default')}{flags}{f' {WAITS}' * call.synchronizes}"
 

@@ -37,13 +37,11 @@ def look_up(library: str, offset: int) -> tuple[str | None, str | None, int | No
 def _has_symbol_table(library: str) -> bool:
     """In a stripped library, addr2line names whichever exported function comes before the address."""
     # These import zipfile, which a run without findings does not need.
-    from tensorsan.libraries.elf import Elf
-    from tensorsan.libraries.sources import FileSource, Unreadable
+    from tensorsan.libraries.elf import open_elf
+    from tensorsan.libraries.sources import Source, Unreadable
 
-    source = FileSource(library)
     try:
-        with source.opened():
-            elf = Elf(source)
+        with open_elf(Source(library)) as elf:
             return bool(elf.section(".symtab") or elf.section(".debug_line"))
     except Unreadable:
         return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tensorsan.finding import Report, Unchecked
+from tensorsan.finding import SEVERITIES, Report, Unchecked
 from tensorsan.libraries import fatbin, torches
 from tensorsan.libraries.library import Libraries, Library
 from tensorsan.libraries.rules import duplicates, gpu_code, split_guard, takeover, torch_build
@@ -23,7 +23,7 @@ def examine(libraries: Libraries, gpus: Sequence[int]) -> Report:
     for gpu in gpus:
         report.findings += gpu_code.check(libraries, gpu, report.unchecked)
     report.findings += duplicates.check(libraries)
-    report.findings.sort(key=lambda finding: ["error", "warning", "note"].index(finding.severity))
+    report.findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
 
     if not gpus and any(name.startswith("libcudart") for library in libraries for name in library.facts.needed):
         report.unchecked.append(Unchecked("GPU code", "no GPU was found here; name one with, say, --gpu sm_86"))

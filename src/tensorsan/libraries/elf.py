@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -231,6 +232,13 @@ class Elf:
                 return
             address += record[-1]
         raise Unreadable("its version table is damaged")
+
+
+@contextmanager
+def open_elf(source: Source) -> Iterator[Elf]:
+    """Raises `Unreadable`."""
+    with source.opened():
+        yield Elf(source)
 
 
 def _check_identity(source: Source) -> None:

@@ -25,12 +25,7 @@ def foreign_folders(environment: Path) -> list[Path]:
     """What lies inside a conda environment without being part of it: other environments, downloads, toolchains."""
     if not _is_conda(environment):
         return []
-    return [
-        environment / "envs",
-        environment / "pkgs",
-        environment / "conda-bld",
-        *environment.glob("*-conda*-linux-*"),
-    ]
+    return [*(environment / name for name in ("envs", "pkgs", "conda-bld")), *environment.glob("*-conda*-linux-*")]
 
 
 def outside_folders(environment: Path) -> list[Path]:
@@ -42,13 +37,8 @@ def outside_folders(environment: Path) -> list[Path]:
     if settings.get("include-system-site-packages", "").lower() == "true" and settings.get("home"):
         base = Path(settings["home"]).parent
         for python in sorted({site.parent.name for site in sites}):
-            parents = [
-                base / "lib" / python,
-                base / "lib64" / python,
-                base / "local/lib" / python,
-                base / "lib/python3",
-            ]
-            inherited += [parent / name for parent in parents for name in SITE_NAMES]
+            parents = (f"lib/{python}", f"lib64/{python}", f"local/lib/{python}", "lib/python3")
+            inherited += [base / parent / name for parent in parents for name in SITE_NAMES]
     return _folders(inherited + [folder for site in sites + _folders(inherited) for folder in _linked_from(site)])
 
 

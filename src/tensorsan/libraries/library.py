@@ -11,7 +11,7 @@ from functools import cached_property
 
 from tensorsan.finding import Unchecked
 from tensorsan.libraries import search
-from tensorsan.libraries.elf import Elf, Symbols
+from tensorsan.libraries.elf import Symbols, open_elf
 from tensorsan.libraries.facts import Facts, gather
 from tensorsan.libraries.fatbin import GpuCode, read_gpu_code
 from tensorsan.libraries.installed import is_installed
@@ -20,8 +20,7 @@ from tensorsan.libraries.sources import Source, Unreadable
 
 
 def read_facts(source: Source) -> Facts:
-    with source.opened():
-        elf = Elf(source)
+    with open_elf(source) as elf:
         return gather(elf, elf.symbols())
 
 
@@ -57,6 +56,11 @@ class Library:
     def name(self) -> str:
         return os.path.basename(self.path)
 
+    @property
+    def soname(self) -> str:
+        """The name by which the loader knows it."""
+        return self.facts.soname or self.name
+
     @cached_property
     def folder(self) -> str:
         return os.path.dirname(self.path)
@@ -83,8 +87,8 @@ class Library:
     @cached_property
     def symbols(self) -> Symbols:
         try:
-            with self.source.opened():
-                return Elf(self.source).symbols()
+            with open_elf(self.source) as elf:
+                return elf.symbols()
         except Unreadable as error:
             self.problems.append(Unchecked(self.path, str(error)))
             return Symbols({}, {})
@@ -93,16 +97,16 @@ class Library:
         """The machine code of some of its functions, or nothing."""
         functions = [self.symbols.defined[name] for name in names]
         try:
-            with self.source.opened():
-                return list(map(Elf(self.source).code, functions))
+            with open_elf(self.source) as elf:
+                return list(map(elf.code, functions))
         except Unreadable:
             return []
 
     @cached_property
     def gpu_code(self) -> GpuCode:
         try:
-            with self.source.opened():
-                section = Elf(self.source).section(".nv_fatbin")
+            with open_elf(self.source) as elf:
+                section = elf.section(".nv_fatbin")
                 return read_gpu_code(self.source, *section) if section else Counter()
         except Unreadable as error:
             self.problems.append(Unchecked(f"GPU code in {self.path}", str(error)))
@@ -146,7 +150,7 @@ class Libraries:
         self._by_name: defaultdict[str, list[Library]] = defaultdict(list)
         self._dependencies: dict[Library, set[Library]] = {}
         for library in self._members:
-            for name in {library.name, library.facts.soname or library.name, *map(os.path.basename, library.aliases)}:
+            for name in {library.name, library.soname, *map(os.path.basename, library.aliases)}:
                 self._by_name[name].append(library)
 
     def __iter__(self) -> Iterator[Library]:

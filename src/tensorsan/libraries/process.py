@@ -14,7 +14,7 @@ from tensorsan.libraries.facts import Facts
 from tensorsan.libraries.library import History, Libraries, Library
 from tensorsan.libraries.packages import Owners
 from tensorsan.libraries.rules import duplicates, gpu_code, split_guard, takeover, torch_build
-from tensorsan.libraries.sources import FileSource, Unreadable
+from tensorsan.libraries.sources import Source, Unreadable
 
 # What a program says later, when a package has hidden its failure to load.
 _NO_OPERATOR = re.compile(r"operator \S+ does not exist|No such operator|_OpNamespace|load custom C\+\+ ops")
@@ -35,7 +35,7 @@ class Shelf:
     def _one(self, path: str) -> Library | None:
         if path not in self._libraries:
             try:
-                library = Library(path, FileSource(path), cache.facts_of(path), partial(self._owners.of, path))
+                library = Library(path, Source(path), cache.facts_of(path), partial(self._owners.of, path))
             except Unreadable as error:
                 library = None
                 self._unreadable.append(Unchecked(f"clashes with {path}", str(error)))
@@ -65,7 +65,7 @@ class Process:
 
     def would_load(self, path: str, library_path: list[str]) -> list[str]:
         """For a load that never ended: the library, and the new ones that its search path leads to."""
-        names = {library.facts.soname or library.name for library in self.history.loaded_at}
+        names = {library.soname for library in self.history.loaded_at}
         if not (os.path.isabs(path) and os.path.isfile(path)):
             return []
         facts = self._facts(path)

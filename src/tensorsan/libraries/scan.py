@@ -17,7 +17,7 @@ from tensorsan.libraries import environments
 from tensorsan.libraries.elf import LinkerScript
 from tensorsan.libraries.library import Libraries, Library, read_facts
 from tensorsan.libraries.packages import ZIP_ERRORS, Owners, Package, is_library_name, wheel_package
-from tensorsan.libraries.sources import FileSource, MemberSource, Source, Unreadable
+from tensorsan.libraries.sources import MemberSource, Source, Unreadable
 
 Progress = Callable[[int, int, str], None]  # Libraries done, libraries in all, and the name of the next.
 
@@ -144,9 +144,8 @@ class _Finder:
         try:
             status = path.stat()
         except OSError as error:
-            why = (
-                "it is a link that leads to no file" if os.path.islink(path) else f"it cannot be read: {error.strerror}"
-            )
+            is_link = os.path.islink(path)
+            why = "it is a link that leads to no file" if is_link else f"it cannot be read: {error.strerror}"
             self.unchecked.append(Unchecked(str(path), why))
             return
         identity = (status.st_dev, status.st_ino)  # As for the loader, one file under two names is one library.
@@ -159,7 +158,7 @@ class _Finder:
             self._seen[identity] = None
             self._wheel(str(path), root)
         else:
-            candidate = self._seen[identity] = _Candidate(str(path), FileSource(str(path)), root, environment)
+            candidate = self._seen[identity] = _Candidate(str(path), Source(str(path)), root, environment)
             self.candidates.append(candidate)
 
     def _wheel(self, path: str, root: str) -> None:

@@ -7,7 +7,6 @@ import stat
 import struct
 import zipfile
 import zlib
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,8 +21,8 @@ class Unreadable(Exception):
     """The file cannot be judged. The message says why, and reads as a sentence about "it"."""
 
 
-class Source(ABC):
-    """Bytes that can be read while `opened()` is in force. An environment has more libraries than descriptors."""
+class Source:
+    """A file's bytes. An environment has more libraries than descriptors, so they can be read only while `opened()`."""
 
     size: int
 
@@ -59,23 +58,12 @@ class Source(ABC):
     def unpack(self, layout: struct.Struct, offset: int, what: str) -> tuple[Any, ...]:
         return layout.unpack(self.read(offset, layout.size, what))
 
-    def _read_file(self, count: int, offset: int) -> bytes:
-        os.lseek(self._descriptor, offset, os.SEEK_SET)  # Windows has no pread.
-        return os.read(self._descriptor, count)
-
-    @abstractmethod
-    def _prepare(self, file_size: int) -> None: ...
-
-    @abstractmethod
-    def _read(self, offset: int, count: int) -> bytes: ...
-
-
-class FileSource(Source):
     def _prepare(self, file_size: int) -> None:
         self.size = file_size
 
     def _read(self, offset: int, count: int) -> bytes:
-        return self._read_file(count, offset)
+        os.lseek(self._descriptor, offset, os.SEEK_SET)  # Windows has no pread.
+        return os.read(self._descriptor, count)
 
 
 class MemberSource(Source):
@@ -116,7 +104,7 @@ class MemberSource(Source):
             raise Unreadable(f"it would unpack to more than {MAX_MEMBER >> 30} GiB")
         if not 0 <= member.header_offset <= file_size - self._LOCAL_HEADER.size:
             raise Unreadable("its place in the wheel is damaged")
-        header = self._read_file(self._LOCAL_HEADER.size, member.header_offset)
+        header = super()._read(member.header_offset, self._LOCAL_HEADER.size)
         magic, name_size, extra_size = self._LOCAL_HEADER.unpack(header)
         position = member.header_offset + len(header) + name_size + extra_size
         self._end = position + member.compress_size
@@ -138,7 +126,7 @@ class MemberSource(Source):
         pieces = []
         wanted = min(self.BLOCK, self.size - start)
         while wanted:
-            packed = self._read_file(min(wanted, 1 << 18, self._end - position), position)
+            packed = super()._read(position, min(wanted, 1 << 18, self._end - position))
             piece = inflater.decompress(packed, wanted) if inflater else packed
             position += len(packed) - (len(inflater.unconsumed_tail) if inflater else 0)
             if not piece and (not packed or (inflater and inflater.eof)):

@@ -1,30 +1,16 @@
 """The rules. Each has a page in docs/lint/."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from enum import Enum
 
 
-@dataclass(frozen=True)
-class Rule:
-    name: str
-    kind: str
+class Rule(Enum):
+    TEMPORARY_ADDRESS = "temporary-address", "use-after-free"
+    DANGLING_ADDRESS = "dangling-address", "use-after-free"
+    DANGLING_BLOB = "dangling-blob", "use-after-free"
+    WRITE_TO_COPY = "write-to-copy", "lost-write"
+    DISCARDED_RESULT = "discarded-result", "lost-write"
+    TEMPORARY_OUTPUT = "temporary-output", "lost-write"
+    DEFAULT_STREAM = "default-stream", "wrong-stream"
 
-
-TEMPORARY_ADDRESS = Rule("temporary-address", "use-after-free")
-DANGLING_ADDRESS = Rule("dangling-address", "use-after-free")
-DANGLING_BLOB = Rule("dangling-blob", "use-after-free")
-WRITE_TO_COPY = Rule("write-to-copy", "lost-write")
-DISCARDED_RESULT = Rule("discarded-result", "lost-write")
-TEMPORARY_OUTPUT = Rule("temporary-output", "lost-write")
-DEFAULT_STREAM = Rule("default-stream", "wrong-stream")
-
-RULES = (
-    TEMPORARY_ADDRESS,
-    DANGLING_ADDRESS,
-    DANGLING_BLOB,
-    WRITE_TO_COPY,
-    DISCARDED_RESULT,
-    TEMPORARY_OUTPUT,
-    DEFAULT_STREAM,
-)
+    def __init__(self, title: str, kind: str) -> None:
+        self.title, self.kind = title, kind

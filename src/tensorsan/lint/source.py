@@ -94,7 +94,7 @@ class Source:
             return
         self._seen.add((rule.kind, span))
         lines = {*range(span.line, span.end_line + 1), statement.line, statement.end_line}
-        if any(self._ignores.get(line, set()) & {"*", rule.kind, rule.name} for line in lines):
+        if any(self._ignores.get(line, set()) & {"*", rule.kind, rule.title} for line in lines):
             self.ignored += 1
             return
         self._per_line[span.line] += 1
@@ -109,7 +109,7 @@ class Source:
                 label=label,
                 story=[Step(role, self._frame(where, function), text) for role, where, text in story],
                 help=f"{fix}. But {doubt}" if doubt else fix,
-                rule=rule.name,
+                rule=rule.title,
             )
         )
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import pytest
 
 from tensorsan.finding import Finding
-from tensorsan.report.json_format import finding_from_data, to_data
+from tensorsan.report.json_format import from_data, to_data
 
 _ATTRIBUTE = "tensorsan"
 
@@ -35,9 +34,4 @@ class Record:
 
     @classmethod
     def of(cls, report: pytest.TestReport) -> Record | None:
-        if not hasattr(report, _ATTRIBUTE):
-            return None
-        data: dict[str, Any] = json.loads(getattr(report, _ATTRIBUTE))
-        for name in ("caused", "expected", "outside"):
-            data[name] = list(map(finding_from_data, data.get(name, [])))
-        return cls(**data)
+        return from_data(cls, json.loads(getattr(report, _ATTRIBUTE))) if hasattr(report, _ATTRIBUTE) else None

@@ -21,20 +21,15 @@ FORMATS = {
 }
 
 
-def destinations(
-    names: Mapping[str, str | None], inputs: Collection[str], json_kind: str = "json"
-) -> dict[str, Destination]:
+def destinations(names: Mapping[str, str | None], inputs: Collection[str]) -> dict[str, Destination]:
     """Checks the file that was named for each format. Raises `UsageError`."""
-    kinds = {name: json_kind if name == "json" else name for name in names}
     files = [expand_placeholders(name) for name in names.values() if name is not None]
     for file in filter(_could_be_lost, files):
         if any(is_same_file(file, other) for other in inputs):
             raise UsageError(
                 f"will not write to {printable(file)}: it is also an input here; give the option another name"
             )
-    chosen = {
-        format_name: Destination(name, kinds[format_name]) for format_name, name in names.items() if name is not None
-    }
+    chosen = {kind: Destination(name, kind) for kind, name in names.items() if name is not None}
     paths = [destination.path for destination in chosen.values() if not destination.is_stream]
     for first, second in itertools.combinations(paths, 2):
         if is_same_file(first, second):

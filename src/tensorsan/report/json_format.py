@@ -13,9 +13,10 @@ from typing import Any
 
 from tensorsan.errors import UsageError, undecodable
 from tensorsan.files import read_bytes
-from tensorsan.finding import Finding, Report
+from tensorsan.finding import Report
 from tensorsan.report.recognition import LARGEST_REPORT
 
+T = typing.TypeVar("T")
 SCHEMA = 1
 _LARGEST_INTEGER = 1 << 128  # Beyond any product of a size and a stride, and small enough to print.
 _KIND = re.compile(r"[a-z][a-z0-9-]*")
@@ -48,10 +49,10 @@ class Malformed(ValueError):
         return f"{self.path.lstrip('.') or 'the top level'} {self.args[0]}"
 
 
-def finding_from_data(data: object) -> Finding:
+def from_data(cls: type[T], data: object) -> T:
     """The reverse of `to_data`. Raises `Malformed`."""
-    finding: Finding = _reader(Finding)(data)
-    return finding
+    value: T = _reader(cls)(data)  # type: ignore[arg-type]
+    return value
 
 
 def read_report(path: str) -> Report:
@@ -74,10 +75,9 @@ def read_report(path: str) -> Report:
     if "findings" not in data:
         raise UsageError(f'{path} is not a report of findings: it has no "findings"')
     try:
-        report: Report = _reader(Report)(data)
+        return from_data(Report, data)
     except Malformed as error:
         raise UsageError(f"{path} is damaged: {error}") from None
-    return report
 
 
 def _number(text: str) -> float:

@@ -9,7 +9,7 @@ from typing import TextIO
 
 from tensorsan.console import write
 from tensorsan.errors import EXIT_FINDINGS, UsageError
-from tensorsan.finding import Finding, Report, merge, merge_unchecked
+from tensorsan.finding import Finding, Report, merge_unchecked
 from tensorsan.report import text
 from tensorsan.report.destination import Destination
 from tensorsan.report.formats import write_reports
@@ -40,13 +40,7 @@ class Output:
         self, report: Report, stream: TextIO, already_shown: Collection[tuple[object, ...]] = (), ending: str = ""
     ) -> int:
         """Applies the suppressions, prints the rest and the summary, writes the files, and returns 66 or 0."""
-        kept: list[Finding] = []
-        dropped: list[Finding] = []
-        for finding in report.findings:
-            (kept if self.keeps(finding) else dropped).append(finding)
-        unchecked = merge_unchecked(report.unchecked)
-        suppressed = report.suppressed + len(merge(dropped))
-        report = dataclasses.replace(report, findings=kept, unchecked=unchecked, suppressed=suppressed)
+        report = dataclasses.replace(self.suppressions.drop(report), unchecked=merge_unchecked(report.unchecked))
         if report.failed and ending:
             ending += f" (exit code {EXIT_FINDINGS})"
         try:
@@ -62,9 +56,9 @@ class Output:
     ) -> None:
         stream = self.text_stream(stream)
         colour = text.wants_colour(stream)
-        parts = [text.render_finding(f, colour) + "\n" for f in report.findings if f.identity not in already_shown]
-        parts += [
-            text.render_repeats(f, colour) for f in report.findings if f.identity in already_shown and f.count > 1
-        ]
+        new = [finding for finding in report.findings if finding.identity not in already_shown]
+        repeated = [finding for finding in report.findings if finding.identity in already_shown and finding.count > 1]
+        parts = [text.render_finding(finding, colour) + "\n" for finding in new]
+        parts += [text.render_repeats(finding, colour) for finding in repeated]
         parts += [text.render_note(f"{entry} matched nothing", colour) for entry in self.suppressions.unused()]
         write(stream, "".join(parts) + text.render_summary(report, colour, ending))

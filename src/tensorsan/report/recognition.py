@@ -37,11 +37,8 @@ def is_output(path: str, kind: str) -> bool:
 def read_object(path: str) -> dict[str, Any]:
     """The JSON object in a file, or an empty one if it has none. Raises `OSError`."""
     with open(path, "rb") as file:
-        # A checkpoint is not worth reading through.
-        if (
-            not file.read(_HEAD).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
-            or file.seek(0, 2) > LARGEST_REPORT
-        ):
+        is_object = file.read(_HEAD).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
+        if not is_object or file.seek(0, 2) > LARGEST_REPORT:  # A checkpoint is not worth reading through.
             return {}
         file.seek(0)
         try:

@@ -23,10 +23,6 @@ def wants_colour(stream: TextIO | None) -> bool:
     return is_terminal(stream)
 
 
-def _paint(text: str, style: str, colour: bool) -> str:
-    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if colour else text
-
-
 def _width(text: str) -> int:
     """The terminal cells that printable text takes."""
     visible = [character for character in text if unicodedata.category(character) not in ("Mn", "Me")]
@@ -42,7 +38,7 @@ class _Page:
         self.rows: list[str] = []
 
     def paint(self, text: str, style: str) -> str:
-        return _paint(printable(text), style, self.colour)
+        return f"\x1b[{_STYLES[style]}m{printable(text)}\x1b[0m" if self.colour else printable(text)
 
     def entry(self, heading: str, text: str, style: str = "bold") -> None:
         first, *rest = text.split("\n")

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 
 from tensorsan.console import short_path
-from tensorsan.finding import Finding, Frame, NativeFrame, Report, TensorInfo
+from tensorsan.finding import SEVERITIES, Finding, Frame, NativeFrame, Report, TensorInfo
 from tensorsan.grammar import counted
 
 _CALLERS_SHOWN = 3
@@ -99,7 +99,7 @@ def manual_page(finding: Finding) -> str:
 def tally(report: Report) -> str:
     """Such as "1 error, 2 warnings, 3 suppressed"."""
     severities = [finding.severity for finding in report.findings]
-    parts = [counted(severities.count(name), name) for name in ("error", "warning", "note") if name in severities]
+    parts = [counted(severities.count(name), name) for name in SEVERITIES if name in severities]
     parts = parts or ["no findings"]
     if report.suppressed:
         parts.append(f"{report.suppressed:,} suppressed")

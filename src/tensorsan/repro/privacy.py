@@ -30,7 +30,8 @@ def kept_values(original: Program, final: Program, script: Script) -> list[str]:
             if (number in own or number in ids) and not sizes.is_plain(number) and not _is_power_of_two(number):
                 is_narrow = isinstance(value, Buffer) and isinstance(number, float)
                 numbers[spelling.number(shortest(number, value.dtype) if is_narrow else number)] = None
-        for text in (*leaves(value, str), *leaves(value, bytes), *names):
+        texts: list[Any] = [*leaves(value, str), *leaves(value, bytes), *names]
+        for text in texts:
             if not _is_blank(text):
                 strings[spelling.text(text)] = None
     # Whatever else puts a large number into the text, such as the offset of a view, or a value less a size.

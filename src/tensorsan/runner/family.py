@@ -38,8 +38,8 @@ class Family:
             with contextlib.suppress(OSError):
                 status = _read(pid, "stat").rpartition(b")")[2].split()
                 program = pid, status[STACK_FIELD]  # An exec moves the stack.
-                is_copy = int(status[FLAGS_FIELD]) & FORKED_WITHOUT_EXEC  # Then it is watched if its parent is.
-                if not is_copy and program not in self._judged and self._judge(pid, pid in started):
+                is_fork = int(status[FLAGS_FIELD]) & FORKED_WITHOUT_EXEC  # A fork is watched if its parent is.
+                if not is_fork and program not in self._judged and self._judge(pid, pid in started):
                     self._judged.add(program)
 
     def _judge(self, pid: int, has_started: bool) -> bool:

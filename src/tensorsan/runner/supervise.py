@@ -60,7 +60,7 @@ def _follow(program: Program | Detached, diagnosis: Diagnosis, stop: StopConditi
     gaps: dict[Unchecked, None] = {}
 
     @contextlib.contextmanager
-    def guarded(what: str) -> Iterator[None]:
+    def contained(what: str) -> Iterator[None]:
         """The program dies with this process, so no mistake of tensorsan's may end it."""
         try:
             yield
@@ -70,11 +70,11 @@ def _follow(program: Program | Detached, diagnosis: Diagnosis, stop: StopConditi
     size, status, kill_at = 0, None, None
     while status is None:
         status = program.wait(POLL_SECONDS)
-        with guarded("findings while the program ran"):
+        with contained("findings while the program ran"):
             if size != (size := os.stat(diagnosis.path).st_size) or status is not None:
                 stop.read(diagnosis, has_ended=status is not None)
         if status is None:
-            with guarded("whether every process was watched"):
+            with contained("whether every process was watched"):
                 processes.inspect(diagnosis.started)
             if kill_at is None and stop.is_met():
                 program.signal_all(signal.SIGTERM)
@@ -87,7 +87,7 @@ def _follow(program: Program | Detached, diagnosis: Diagnosis, stop: StopConditi
     if stopped:  # It had no chance to end its own workers.
         program.signal_all(signal.SIGTERM)
     else:
-        with guarded("whether processes were left running"):
+        with contained("whether processes were left running"):
             gaps |= dict.fromkeys(_stragglers(mark))
     report = diagnosis.report()
     report.unchecked += [*processes.unwatched, *gaps]

@@ -44,13 +44,18 @@ class Suppressions:
         self.used |= matching
         return bool(matching)
 
-    def apply(self, report: Report) -> Report:
-        """Drops what matches, and only then merges, so that it cannot take another finding on its line with it."""
+    def drop(self, report: Report) -> Report:
+        """The report without the findings that match, which it counts instead."""
         kept: list[Finding] = []
         dropped: list[Finding] = []
         for finding in report.findings:
             (dropped if self.matches(finding) else kept).append(finding)
-        return dataclasses.replace(report, findings=merge(kept), suppressed=report.suppressed + len(merge(dropped)))
+        return dataclasses.replace(report, findings=kept, suppressed=report.suppressed + len(merge(dropped)))
+
+    def apply(self, report: Report) -> Report:
+        """Drops what matches, and only then merges, so that it cannot take another finding on its line with it."""
+        report = self.drop(report)
+        return dataclasses.replace(report, findings=merge(report.findings))
 
     def unused(self) -> list[Suppression]:
         return [entry for index, entry in enumerate(self.entries) if index not in self.used]

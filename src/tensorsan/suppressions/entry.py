@@ -56,10 +56,8 @@ def _path_matches(path: str, glob: str, project: str) -> bool:
     glob += "*" if glob.endswith("/") else ""
     if glob.startswith(("./", "../")):
         names = [os.path.relpath(whole, project), os.path.relpath(os.path.realpath(whole), os.path.realpath(project))]
-        names, glob = (
-            [name for name in names if name.startswith("../") == glob.startswith("../")],
-            os.path.normpath(glob),
-        )
+        names = [name for name in names if name.startswith("../") == glob.startswith("../")]
+        glob = os.path.normpath(glob)
     elif os.path.isabs(glob):
         names = [whole]
     else:

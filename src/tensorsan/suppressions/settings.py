@@ -49,10 +49,9 @@ def _parse(content: bytes, path: str) -> dict[str, Any]:
         raise UsageError(f"{path} is nested too deeply") from None
     except ValueError as error:
         # The line is spelled out, since what is wrong with it may be invisible, as a no-break space is.
-        lines = [
-            text.split("\n")[int(number) - 1] for number in re.findall(r"\(at line (\d+), column \d+\)$", str(error))
-        ]
-        raise UsageError(f"{path} is not valid TOML: {error}" + "".join(f": {line[:80]!a}" for line in lines)) from None
+        place = re.search(r"\(at line (\d+), column \d+\)$", str(error))
+        line = ": " + ascii(text.split("\n")[int(place[1]) - 1][:80]) if place else ""
+        raise UsageError(f"{path} is not valid TOML: {error}{line}") from None
 
 
 def _project_files(folder: str) -> Iterator[str]:

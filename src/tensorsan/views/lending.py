@@ -1,4 +1,4 @@
-"""`pointers`: lends native code the addresses of dense data for the length of a `with` block."""
+"""`pointers`: gives native code the addresses of dense data for the length of a `with` block."""
 
 from __future__ import annotations
 
@@ -32,12 +32,14 @@ def pointers(
     for key, tensor in originals.items():
         _check(tensor, key in written)
     dense = {key: tensor.detach().resolve_conj().resolve_neg().contiguous() for key, tensor in originals.items()}
-    _declare_writes(list(written.values()))
-    _hand_over(list(originals.values()), list(dense.values()), stream)
+    for tensor in written.values():
+        if not tensor.is_inference():  # Autograd may have saved it, and notices a change only by its version.
+            torch.autograd.graph.increment_version(tensor)
+    _order_start(list(originals.values()), list(dense.values()), stream)
     try:
         yield tuple(0 if tensor is None else dense[id(tensor)].data_ptr() for tensor in everything)
     finally:
-        _take_back(list(dense.values()), stream)
+        _order_end(list(dense.values()), stream)
     for key, tensor in written.items():
         if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
             with torch.inference_mode(tensor.is_inference()):
@@ -57,14 +59,7 @@ def _check(tensor: torch.Tensor, is_output: bool) -> None:
         )
 
 
-def _declare_writes(tensors: list[torch.Tensor]) -> None:
-    """Lets autograd notice if it had saved one of these."""
-    for tensor in tensors:
-        if not tensor.is_inference():
-            torch.autograd.graph.increment_version(tensor)
-
-
-def _hand_over(originals: list[torch.Tensor], dense: list[torch.Tensor], stream: torch.cuda.Stream | None) -> None:
+def _order_start(originals: list[torch.Tensor], dense: list[torch.Tensor], stream: torch.cuda.Stream | None) -> None:
     for tensor in originals:
         if tensor.is_cuda:  # It may be freed right after the block, while its copy in or out is still under way.
             tensor.record_stream(torch.cuda.current_stream(tensor.device))
@@ -72,7 +67,7 @@ def _hand_over(originals: list[torch.Tensor], dense: list[torch.Tensor], stream:
         _order(stream, after=current, device=current.device)
 
 
-def _take_back(dense: list[torch.Tensor], stream: torch.cuda.Stream | None) -> None:
+def _order_end(dense: list[torch.Tensor], stream: torch.cuda.Stream | None) -> None:
     if stream is not None and not all(tensor.is_cuda for tensor in dense):
         stream.synchronize()  # Host memory is read and freed by the host, which no stream can hold back.
     for current in _current_streams(dense):

@@ -8,16 +8,17 @@ The exit code is 1 if any bug was not caught, or any correct program was not lef
 from __future__ import annotations
 
 import argparse
+import json
 import sys
+from dataclasses import asdict
 
 import tensorsan
 from tensorsan.cli.arguments import add_output_arguments
 from tensorsan.console import printable, write
 from tensorsan.errors import EXIT_FAILED, UsageError
-from tensorsan.report.formats import destinations
-from tensorsan.report.output import Output
+from tensorsan.finding import Unchecked
+from tensorsan.report.destination import Destination
 from tensorsan.runner.requirements import require_core
-from tensorsan.suppressions import Suppressions
 
 EXAMPLE = "tensorsan selftest --json selftest.json"
 
@@ -31,15 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     require_core()
-    import json
-    from dataclasses import asdict
-
-    from tensorsan.finding import Unchecked
     from tensorsan.report.json_format import to_data
     from tensorsan.selftest import judging
 
-    output = Output(destinations({"json": args.json}, (), json_kind="selftest"), Suppressions())
-    stream = output.text_stream(sys.stdout)
+    destination = None if args.json is None else Destination(args.json, "selftest")
+    stream = sys.stderr if destination and destination.descriptor == 1 else sys.stdout
 
     def say(line: str = "") -> None:
         write(stream, printable(line) + "\n")
@@ -66,16 +63,13 @@ def run(args: argparse.Namespace) -> int:
         correct += of_correct
         unchecked |= dict.fromkeys(gaps)
 
-    planted = [result for result in results if result.verdict != "skipped"]
-    caught = sum(not result.failed for result in planted)
-    tried = [result for result in correct if result.verdict != "skipped"]
-    left_alone = sum(not result.failed for result in tried)
     say()
     for gap in unchecked:
         say(f"unchecked: {gap}")
-    say(f"tensorsan: {left_alone} of {len(tried)} correct programs were left alone")
-    say(f"tensorsan: {caught} of {len(planted)} planted bugs were caught")
-    if destination := output.destinations.get("json"):
+    for group, success in ((correct, "correct programs were left alone"), (results, "planted bugs were caught")):
+        passed = [not result.failed for result in group if result.verdict != "skipped"]
+        say(f"tensorsan: {sum(passed)} of {len(passed)} {success}")
+    if destination:
         data = {
             "schema": 1,
             "versions": versions,
@@ -85,4 +79,4 @@ def run(args: argparse.Namespace) -> int:
             "unchecked": to_data(list(unchecked)),
         }
         destination.write(json.dumps(data, indent=2) + "\n")
-    return 0 if caught == len(planted) and left_alone == len(tried) else EXIT_FAILED
+    return EXIT_FAILED if any(result.failed for result in results + correct) else 0

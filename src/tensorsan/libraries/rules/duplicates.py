@@ -26,10 +26,6 @@ def _rivals(copies: list[Library], differ: Callable[[Library, Library], bool]) -
     return [one for one in copies if any(differ(one, other) and one.can_meet(other) for other in copies)]
 
 
-def _soname(library: Library) -> str:
-    return library.facts.soname or library.name
-
-
 def _openmp_family(library: Library) -> str | None:
     named = _OPENMP_NAME.match(library.name)
     return library.facts.openmp or (named and ("GNU" if named[1] == "gomp" else "LLVM"))
@@ -40,7 +36,7 @@ def _openmp(libraries: Libraries, are_loaded: bool) -> Iterator[Finding]:
         # Many wheels bundle GNU's runtime, and its copies ignore one another.
         if _openmp_family(one) == _openmp_family(other) == "GNU":
             return False
-        return are_loaded or (_soname(one) != _soname(other) and one.group is not other.group)
+        return are_loaded or (one.soname != other.soname and one.group is not other.group)
 
     if not (runtimes := _rivals([library for library in libraries if _openmp_family(library)], differ)):
         return
@@ -62,7 +58,7 @@ def _openmp(libraries: Libraries, are_loaded: bool) -> Iterator[Finding]:
 def _cuda(libraries: Libraries) -> Iterator[Finding]:
     copies, major = defaultdict(list), {}
     for library in libraries:
-        if match := _CUDA_NAME.match(_soname(library)):
+        if match := _CUDA_NAME.match(library.soname):
             copies[match[1]].append(library)
             major[library] = match[2]
     for name, found in copies.items():

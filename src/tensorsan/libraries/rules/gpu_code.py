@@ -31,7 +31,7 @@ def check(libraries: Libraries, gpu: int, unchecked: list[Unchecked], are_loaded
         elif is_nvidia(library) and library.path != library.root:
             too_new.append(library)
         else:
-            yield _finding(library, gpu, [other for other in serving if other.group is library.group], are_loaded)
+            yield _without_code(library, gpu, [other for other in serving if other.group is library.group], are_loaded)
     if too_new:
         yield Finding(
             kind="missing-gpu-code",
@@ -56,14 +56,12 @@ def _may_be_unified(library: Library, gpu: int) -> bool:
 
 
 def _for_desktops(library: Library, gpu: int) -> Finding:
-    return Finding(
-        kind="missing-gpu-code",
-        severity="note",
-        message=f"{library} has no code of its own for sm_{gpu}, which is a Tegra GPU",
-        libraries=[library.path],
-        notes=[f"its {fatbin.describe(fatbin.targets(library.gpu_code))} serves only if CUDA 13.2 or later built it"],
-        help=_remedy(library, gpu),
-    )
+    note = f"its {_targets(library)} serves only if CUDA 13.2 or later built it"
+    return _finding(library, gpu, "note", f"has no code of its own for sm_{gpu}, which is a Tegra GPU", [note])
+
+
+def _targets(library: Library) -> str:
+    return fatbin.describe(fatbin.targets(library.gpu_code))
 
 
 def is_nvidia(library: Library) -> bool:
@@ -74,9 +72,9 @@ def _is_too_new(library: Library, gpu: int) -> bool:
     return all(code.arch > gpu for code in fatbin.targets(library.gpu_code))
 
 
-def _finding(library: Library, gpu: int, serving: list[Library], are_loaded: bool) -> Finding:
+def _without_code(library: Library, gpu: int, serving: list[Library], are_loaded: bool) -> Finding:
     severity: Severity = "error"
-    notes = [f"it has {fatbin.describe(fatbin.targets(library.gpu_code))}", f"each of its kernels {_FAILURE}"]
+    notes = [f"it has {_targets(library)}", f"each of its kernels {_FAILURE}"]
     if variants := [other for other in serving if other.is_variant_of(library)]:
         severity = "note"
         notes.append(f"the package probably loads {listed(other.name for other in variants)} instead")
@@ -86,32 +84,24 @@ def _finding(library: Library, gpu: int, serving: list[Library], are_loaded: boo
         severity = "error" if is_needed else "note"
         others = listed(other.name for other in serving)
         notes.append(f"the package has code for this GPU in {others}; `tensorsan run` tells whether it needs more")
-    return Finding(
-        kind="missing-gpu-code",
-        severity=severity,
-        message=f"{library} has no code that an sm_{gpu} GPU can run",
-        libraries=[library.path],
-        notes=notes,
-        help=_remedy(library, gpu),
-    )
+    return _finding(library, gpu, severity, f"has no code that an sm_{gpu} GPU can run", notes)
 
 
 def _partly(library: Library, gpu: int) -> Finding:
-    return Finding(
-        kind="missing-gpu-code",
-        severity="note",
-        message=f"{library} has code for sm_{gpu} in only {_containers_for(library, gpu):,} of its "
-        f"{library.gpu_code.total():,} source files",
-        libraries=[library.path],
-        notes=[f"a kernel from any other {_FAILURE}"],
-        help=_remedy(library, gpu),
-    )
+    share = f"{_containers_for(library, gpu):,} of its {library.gpu_code.total():,} source files"
+    note = f"a kernel from any other {_FAILURE}"
+    return _finding(library, gpu, "note", f"has code for sm_{gpu} in only {share}", [note])
 
 
-def _remedy(library: Library, gpu: int) -> str:
+def _finding(library: Library, gpu: int, severity: Severity, lack: str, notes: list[str]) -> Finding:
     age = "an older" if _is_too_new(library, gpu) else "a newer"
     install = f"install a build of {library.owner} that covers sm_{gpu}, usually one for {age} CUDA, or rebuild it\n"
-    return (
-        f"{install if library.package else 'rebuild it '}with TORCH_CUDA_ARCH_LIST={gpu // 10}.{gpu % 10}+PTX, "
-        f"or with nvcc's -gencode arch=compute_{gpu},code=sm_{gpu}"
+    return Finding(
+        kind="missing-gpu-code",
+        severity=severity,
+        message=f"{library} {lack}",
+        libraries=[library.path],
+        notes=notes,
+        help=f"{install if library.package else 'rebuild it '}with TORCH_CUDA_ARCH_LIST={gpu // 10}.{gpu % 10}+PTX, "
+        f"or with nvcc's -gencode arch=compute_{gpu},code=sm_{gpu}",
     )

@@ -8,13 +8,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tensorsan.finding import Finding
+from tensorsan.finding import SEVERITIES, Finding
 from tensorsan.kinds import Severity
 from tensorsan.libraries import mangling
 from tensorsan.libraries.library import History, Libraries, Library
 from tensorsan.libraries.rules.phrases import listed, makers, paths
-
-_BY_WEIGHT: tuple[Severity, ...] = ("error", "warning", "note")
 
 
 def check(libraries: Libraries, history: History | None = None) -> Iterator[Finding]:
@@ -30,7 +28,7 @@ def check(libraries: Libraries, history: History | None = None) -> Iterator[Find
         for hider in (library for library in sharing if guard in library.facts.split_guards):
             for other in filter(hider.can_meet, sharing):
                 involved[_severity(guard, hider, other, libraries, history)].update((hider, other))
-        if severity := next((severity for severity in _BY_WEIGHT if severity in involved), None):
+        if severity := next((severity for severity in SEVERITIES if severity in involved), None):
             clashes[severity, tuple(library for library in sharing if library in involved[severity])].append(guard)
     for (severity, group), guards in clashes.items():
         yield _finding(severity, group, sorted(guards, key=lambda guard: not _is_cub(guard)))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from tensorsan.finding import Finding
+from tensorsan.finding import SEVERITIES, Finding
 from tensorsan.kinds import Severity
 from tensorsan.libraries import mangling, torches
 from tensorsan.libraries.elf import GLOBAL
@@ -48,9 +48,8 @@ def check(libraries: Libraries) -> Iterator[Finding]:
     possibilities: defaultdict[str, _Takeovers] = defaultdict(dict)
     reported = set()
     for owners, pairs in _by_owners(_possible(libraries), libraries, only_cpp=True).items():
-        if likely := {
-            pair: taken for pair, taken in pairs.items() if _is_fatal(*pair, taken) and loads_globally(pair[0])
-        }:
+        likely = {pair: taken for pair, taken in pairs.items() if _is_fatal(*pair, taken) and loads_globally(pair[0])}
+        if likely:
             reported.add(frozenset(owners))
             yield _finding("note", likely, is_observed=False)
         else:
@@ -75,7 +74,7 @@ def suspects(victims: Iterable[Library], history: History) -> list[_Pair]:
 def check_observed(candidates: list[_Pair], libraries: Libraries, history: History) -> Iterator[Finding]:
     for pairs in _by_owners(candidates, libraries, only_cpp=False).values():
         severities = {pair: _observed_severity(*pair, taken, history) for pair, taken in pairs.items()}
-        worst = min(severities.values(), key=["error", "warning", "note"].index)
+        worst = min(severities.values(), key=SEVERITIES.index)
         yield _finding(worst, {pair: pairs[pair] for pair in pairs if severities[pair] == worst}, is_observed=True)
 
 
@@ -184,10 +183,8 @@ def _loads_globally(library: Library) -> bool:
 
 def _runtime(symbols: list[str]) -> str:
     """A name for the code that most of the symbols belong to."""
-    counts: defaultdict[str, int] = defaultdict(int)
-    for name in symbols:
-        space = mangling.namespace(name)
-        counts[_RUNTIMES.get(space, f"the {space}:: code") if space else ""] += 1
+    spaces = map(mangling.namespace, symbols)
+    counts = Counter(_RUNTIMES.get(space, f"the {space}:: code") if space else "" for space in spaces)
     return _FATAL if _FATAL in counts else max(counts, key=counts.__getitem__) or mangling.demangle(symbols[0])
 
 

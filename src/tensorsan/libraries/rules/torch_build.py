@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from tensorsan.finding import Finding, Unchecked
 from tensorsan.kinds import Severity
 from tensorsan.libraries import mangling, search, torches
-from tensorsan.libraries.elf import Elf
+from tensorsan.libraries.elf import open_elf
 from tensorsan.libraries.facts import Facts
 from tensorsan.libraries.library import Libraries, Library, read_facts
 from tensorsan.libraries.rules.phrases import listed, makers, paths
-from tensorsan.libraries.sources import FileSource, Unreadable
+from tensorsan.libraries.sources import Source, Unreadable
 from tensorsan.libraries.torches import Torch
 
 _MAY_BE_OPTIONAL = "the package's other libraries fit, and it may do without this one; `tensorsan run` would tell"
@@ -99,20 +99,19 @@ def _defined_outside(extension: Library, libraries: Libraries) -> set[str]:
     folders = search.library_path(os.environ.get("LD_LIBRARY_PATH", ""))
     known = [name for name in extension.facts.needed if libraries.resolve(extension, name)]
     for path in search.dependencies(extension.path, extension.facts, _facts_unless_torchs, folders, known):
-        source = FileSource(path)
-        with contextlib.suppress(Unreadable), source.opened():
-            defined.update(Elf(source).symbols().defined)
+        with contextlib.suppress(Unreadable), open_elf(Source(path)) as elf:
+            defined.update(elf.symbols().defined)
     return defined
 
 
 def _facts_unless_torchs(path: str) -> Facts | None:
     try:
-        return None if torches.is_core(os.path.basename(path)) else read_facts(FileSource(path))
+        return None if torches.is_core(os.path.basename(path)) else read_facts(Source(path))
     except Unreadable:
         return None
 
 
-def abi_flag(new: bool | None) -> str:
+def _abi_flag(new: bool | None) -> str:
     return f"-D_GLIBCXX_USE_CXX11_ABI={int(bool(new))}"
 
 
@@ -129,8 +128,8 @@ def _finding(severity: Severity, torch: Torch, misfits: list[_Misfit]) -> Findin
         message = f"{maker} needs a {platform} build of torch, but {torch} is a {torch.platform} build"
     elif any(_has_other_abi(misfit, torch) for misfit in misfits):
         message = f"{maker} was built with the other C++ ABI than {torch}"
-        notes.append(f"it was compiled with {abi_flag(not torch.new_abi)}, and torch with {abi_flag(torch.new_abi)}")
-        flag = f" with {abi_flag(torch.new_abi)}"
+        notes.append(f"it was compiled with {_abi_flag(not torch.new_abi)}, and torch with {_abi_flag(torch.new_abi)}")
+        flag = f" with {_abi_flag(torch.new_abi)}"
     else:
         message = f"{maker} was built for another torch than {torch}"
     if absent:
@@ -164,15 +163,14 @@ def _other_cuda(torch: Torch, extensions: list[Library], libraries: Libraries) -
     places += search.library_path(os.environ.get("LD_LIBRARY_PATH", ""))
     found = libraries.resolve(extension, runtime) or any(os.path.exists(f"{place}/{runtime}") for place in places)
     effect = "it loads a second CUDA runtime, which often works; some packages refuse to start"
+    lack = f"it needs {runtime}, which is in none of the usual places; importing it would tell"
     return Finding(
         kind="wrong-torch-build",
         severity="note",
         message=f"{makers(extensions)} was built for CUDA {torches.cuda_major(extension)}, "
         f"but {torch} for CUDA {torch.cuda_major}",
         libraries=paths([*extensions, torch.main]),
-        notes=[
-            effect if found else f"it needs {runtime}, which is in none of the usual places; importing it would tell"
-        ],
+        notes=[effect if found else lack],
         help=_remedy(extension, torch),
     )
 

@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tensorsan.lint import rules
 from tensorsan.lint import vocabulary as names
 from tensorsan.lint.cpp import tensors
 from tensorsan.lint.cpp.syntax import (
@@ -29,10 +28,12 @@ from tensorsan.lint.cpp.syntax import (
 from tensorsan.lint.cpp.tensors import MOST_HOPS
 from tensorsan.lint.cpp.tree import FUNCTIONS, Node, text
 from tensorsan.lint.memo import remembered
+from tensorsan.lint.rules import Rule
 
 MOST_STEPS = 200  # Uses that one pointer is followed through.
 
-_BUNDLES = ("make_tuple", "make_pair", "make_optional", "move")
+_BUNDLES = ("make_tuple", "make_pair", "make_optional", "move", "tuple", "pair")
+_WRAPPERS = ("initializer_list", "initializer_pair", "compound_literal_expression", "parenthesized_expression")
 _ADDS = ("push_back", "emplace_back", "insert", "emplace", "push")
 _OWNING_TYPES = re.compile(
     r"""(std::)?(vector|array|valarray|unique_ptr|unique)\s*<.* | (std::)?string | (c10|at)::SmallVector<.*
@@ -72,10 +73,10 @@ def check_call(unit: Unit, call: Node) -> None:
 def _check_pointer(unit: Unit, call: Node, tensor: Node) -> None:
     if made := tensors.temporary(unit, tensor):
         fate = _fate(unit, call, _around_pointer)
-        if fate and not _only_inspected(unit, fate):
+        if fate and not _is_only_inspected(unit, unit.variable(fate.target)):
             what = "is a temporary" if made.certain else "can be a temporary copy"
             unit.report(
-                rules.TEMPORARY_ADDRESS,
+                Rule.TEMPORARY_ADDRESS,
                 call,
                 f"a pointer into `{unit.quote(made.node)}` is {fate.verb}, but that {what}, freed with the statement",
                 "the pointer dangles from the next statement on",
@@ -83,7 +84,7 @@ def _check_pointer(unit: Unit, call: Node, tensor: Node) -> None:
             )
     elif (owner := _local_tensor(unit, tensor)) and (fate := _Trace(unit, owner, _around_pointer).escape(call)):
         unit.report(
-            rules.DANGLING_ADDRESS,
+            Rule.DANGLING_ADDRESS,
             call,
             f"a pointer into `{text(owner.name)}` is {fate.verb}, and outlives that local tensor",
             "this pointer does not keep the tensor alive",
@@ -104,7 +105,7 @@ def _check_blob(unit: Unit, call: Node) -> None:
     if owner and fate:
         memory = f"the local `{text(owner.name)}`" if isinstance(owner, Variable) else "a temporary"
         unit.report(
-            rules.DANGLING_BLOB,
+            Rule.DANGLING_BLOB,
             call,
             f"a `from_blob` tensor over {memory} is {fate.verb}, and outlives that memory",
             "this neither copies the memory nor owns it",
@@ -169,22 +170,18 @@ def _owns_buffer(unit: Unit, variable: Variable, is_scalar: bool) -> bool:
     kind = text(variable.value).partition("(")[0].replace("make_", "") if variable.type == "auto" else variable.type
     if _SHARING_TYPES.fullmatch(kind):
         # Others may share these, unless they were made here and go nowhere else.
-        if variable.declarator == variable.name and not variable.is_parameter and "Mat" in kind:
-            return all(_is_member_access(use) or _is_opencv_argument(use) for use in unit.uses(variable))
-        made_here = re.match(r"std::make_shared|cv::imread|new ", text(variable.value))
-        return bool(made_here) and all(
-            _is_member_access(use) or _is_opencv_argument(use) for use in unit.uses(variable)
-        )
+        is_new_matrix = variable.declarator == variable.name and not variable.is_parameter and "Mat" in kind
+        made_here = is_new_matrix or re.match(r"std::make_shared|cv::imread|new ", text(variable.value))
+        return bool(made_here) and all(map(_stays_here, unit.uses(variable)))
     if any(_gives_away(use) for use in unit.uses(variable)):
         return False
     return bool(_OWNING_TYPES.fullmatch(kind) or (is_scalar and _SCALAR_TYPES.fullmatch(kind)))
 
 
-def _is_member_access(use: Node) -> bool:
-    return use.parent is not None and use.parent.type == "field_expression"
-
-
-def _is_opencv_argument(use: Node) -> bool:
+def _stays_here(use: Node) -> bool:
+    """Neither a member's access nor a function of OpenCV's gives the memory another owner."""
+    if use.parent and use.parent.type == "field_expression":
+        return True
     call = _call_with(use)
     return call is not None and (text(call).startswith("cv::") or callee(call) in ("convertTo", "copyTo"))
 
@@ -232,17 +229,12 @@ def _around_either(node: Node) -> Node | None:
     items = [text(item) for item in operands(parent)] if is_short_list else []
     if len(items) == 2 and items[1].startswith(items[0]):
         return None  # `{p, p + n}` is a range that a container copies.
-    if parent.type in (
-        "initializer_list",
-        "initializer_pair",
-        "compound_literal_expression",
-        "parenthesized_expression",
-    ):
+    if parent.type in _WRAPPERS:
         return parent
     if parent.type == "conditional_expression" and parent.child_by_field_name("condition") != node:
         return parent
     call = _call_with(node)
-    return call if call and (callee(call) in _BUNDLES or callee(call) in ("tuple", "pair")) else None
+    return call if call and callee(call) in _BUNDLES else None
 
 
 def _around_pointer(node: Node) -> Node | None:
@@ -271,9 +263,8 @@ def _blob_has(blob: Node, wanted: str) -> bool:
         return False
     if not options:
         return constant[1] in ("kCPU", "kFloat", "kFloat32")
-    return options[-1] == wanted or (
-        constant[1] == "kCPU" and bool(re.fullmatch(r"(at|torch)::k(?!CUDA)\w+", options[-1]))
-    )
+    is_on_cpu = constant[1] == "kCPU" and re.fullmatch(r"(at|torch)::k(?!CUDA)\w+", options[-1])
+    return options[-1] == wanted or bool(is_on_cpu)
 
 
 def _fate(unit: Unit, node: Node, carrier: Carrier) -> Fate | None:
@@ -286,31 +277,21 @@ def _fate(unit: Unit, node: Node, carrier: Carrier) -> Fate | None:
         return Fate("returned", parent)
     if parent.type == "assignment_expression" and parent.child_by_field_name("right") == node:
         target = parent.child_by_field_name("left")
-        # Assigning to a part of a tensor copies the values.
-        is_part = (
-            target is not None
-            and target.type != "identifier"
-            and tensors.is_tensor(unit, tensors.beneath_views(target))
-        )
-        return (
-            None if is_part or text(parent.child_by_field_name("operator")) != "=" else Fate("stored", parent, target)
-        )
+        if target and target.type != "identifier" and tensors.is_tensor(unit, tensors.beneath_views(target)):
+            return None  # Assigning to a part of a tensor copies the values.
+        return Fate("stored", parent, target) if text(parent.child_by_field_name("operator")) == "=" else None
     holder = _call_with(node) or parent
     if holder.type == "init_declarator":
         variable = unit.variable(declared_name(holder))
         if variable and parent.type == "argument_list":  # Any other constructor may copy the data.
-            borrows = "*" in variable.marks or any(
-                kind.fullmatch(variable.type) for kind in (_BORROWING_TYPES, tensors.TYPES)
-            )
+            borrows = "*" in variable.marks or _BORROWING_TYPES.fullmatch(variable.type)
+            borrows = borrows or tensors.TYPES.fullmatch(variable.type)
             return Fate("stored", holder, variable.name) if borrows else None
         return Fate("stored", holder, declared_name(holder))
     if holder.type == "field_initializer" and len(operands(parent)) == 1:
         return Fate("stored", holder, operands(holder)[0])
-    if (
-        holder is not parent
-        and callee(holder) in _ADDS
-        and (len(arguments(holder)) == 1 or callee(holder) == "emplace")
-    ):
+    name = callee(holder) if holder is not parent else ""
+    if name in _ADDS and (name == "emplace" or len(arguments(holder)) == 1):
         return Fate("stored", holder, receiver(holder))
     return None
 
@@ -323,14 +304,9 @@ def _is_inspection(use: Node) -> bool:
     return use.parent is not None and use.parent.type in ("binary_expression", "unary_expression", "condition_clause")
 
 
-def _only_inspected(unit: Unit, fate: Fate) -> bool:
-    variable = unit.variable(fate.target)
-    return variable is not None and _is_only_inspected(unit, variable)
-
-
 @remembered
-def _is_only_inspected(unit: Unit, variable: Variable) -> bool:
-    uses = [use for use in unit.uses(variable) if not is_assigned(use)]
+def _is_only_inspected(unit: Unit, variable: Variable | None) -> bool:
+    uses = [use for use in unit.uses(variable) if not is_assigned(use)] if variable else []
     return bool(uses) and all(map(_is_inspection, uses))
 
 

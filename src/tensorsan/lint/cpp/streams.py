@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from tensorsan.lint import rules
 from tensorsan.lint.cpp.syntax import Unit, arguments, callee, function_of, operands
 from tensorsan.lint.cpp.tree import Node, text
 from tensorsan.lint.memo import remembered
+from tensorsan.lint.rules import Rule
 
 MOST_HEADER_BYTES = 1 << 20
 _TORCH_HEADER = re.compile(r"""[<"](torch|ATen|c10|THC)/""")
@@ -24,14 +24,11 @@ def check_call(unit: Unit, call: Node) -> None:
         stream = arguments(call)[5:]
     else:
         return
-    if (
-        (stream and text(stream[0]) not in ("0", "NULL", "nullptr"))
-        or not _is_extension(unit)
-        or _is_ordered(unit, call)
-    ):
+    names_a_stream = stream and text(stream[0]) not in ("0", "NULL", "nullptr")
+    if names_a_stream or not _is_extension(unit) or _is_ordered(unit, call):
         return
     unit.report(
-        rules.DEFAULT_STREAM,
+        Rule.DEFAULT_STREAM,
         launch or call,
         f"`{callee(call) if launch else unit.quote(next(iter(arguments(call)), call))}` is launched on the default "
         "stream, which is not ordered with torch's current stream",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,13 +23,11 @@ def span(node: Node) -> Span:
     return Span(node.start_point[0] + 1, node.start_point[1], node.end_point[0] + 1, node.end_point[1])
 
 
-def ancestors(node: Node) -> Iterator[Node]:
-    while parent := node.parent:
-        yield (node := parent)
-
-
 def enclosing(node: Node, types: Sequence[str]) -> Node | None:
-    return next((parent for parent in ancestors(node) if parent.type in types), None)
+    parent = node.parent
+    while parent and parent.type not in types:
+        parent = parent.parent
+    return parent
 
 
 def function_of(node: Node) -> Node | None:

@@ -10,6 +10,7 @@ from tensorsan.lint.cpp.syntax import (
     Unit,
     arguments,
     callee,
+    first_operand,
     function_of,
     is_torch_call,
     operands,
@@ -52,7 +53,7 @@ def beneath_views(node: Node) -> Node:
     """`x` of `x.view(...)[0]`."""
     while True:
         if node.type == "parenthesized_expression":
-            inner = next(iter(operands(node)), None)
+            inner = first_operand(node)
         elif node.type == "subscript_expression":
             inner = node.child_by_field_name("argument")
         else:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 
-from tensorsan.lint import rules
 from tensorsan.lint import vocabulary as names
 from tensorsan.lint.cpp import tensors
 from tensorsan.lint.cpp.syntax import (
@@ -24,6 +23,7 @@ from tensorsan.lint.cpp.syntax import (
 )
 from tensorsan.lint.cpp.tree import Node, text
 from tensorsan.lint.memo import remembered
+from tensorsan.lint.rules import Rule
 
 _PURE = names.VIEWS | names.RESHAPES | names.ARITHMETIC | {"contiguous", "to", "toType", "cuda", "clone"}
 _FILLS_FIRST = re.compile(
@@ -55,7 +55,7 @@ def _check_output(unit: Unit, call: Node, position: int, pointer: Node) -> None:
         return
     if why := _output_evidence(unit, call, position, pointer, made.node):
         unit.report(
-            rules.TEMPORARY_OUTPUT,
+            Rule.TEMPORARY_OUTPUT,
             pointer,
             f"`{callee(call)}` writes to `{unit.quote(made.node)}`, which "
             f"{'is' if made.certain else 'can be'} a temporary copy, so the results are lost",
@@ -169,7 +169,7 @@ def _check_statement(unit: Unit, call: Node) -> None:
     elif name not in names.WRITES:
         if target and name in _PURE and tensors.is_tensor(unit, call) and not _expects_error(unit, call):
             message = f"the result of `{unit.quote(call)}` is thrown away, and the tensor stays as it was"
-            unit.report(rules.DISCARDED_RESULT, call, message, "this does not work in place", "assign the result")
+            unit.report(Rule.DISCARDED_RESULT, call, message, "this does not work in place", "assign the result")
         return
     _check_write(unit, call, target)
 
@@ -178,7 +178,7 @@ def _check_write(unit: Unit, call: Node, target: Node | None) -> None:
     made = tensors.temporary(unit, target) if target else None
     if made and made.is_copy and not _expects_error(unit, call):
         unit.report(
-            rules.WRITE_TO_COPY,
+            Rule.WRITE_TO_COPY,
             call,
             f"this writes to `{unit.quote(made.node)}`, which {'is' if made.certain else 'can be'} a temporary copy",
             "the original does not change",

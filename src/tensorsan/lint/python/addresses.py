@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 
 from tensorsan.finding import Unchecked
-from tensorsan.lint import rules
+from tensorsan.lint.python.index import start
 from tensorsan.lint.python.scope import Scope
 from tensorsan.lint.python.values import MOST_FOLLOWED, Address, Cause, Kind, Value
+from tensorsan.lint.rules import Rule
 
 _CERTAIN = (Cause.FACTORY, Cause.COMPUTED, Cause.SELECTED)
 
@@ -91,13 +92,13 @@ class Addresses:
         tensor = scope.quote(allocation.node)
         story: list[tuple[str, ast.AST, str]] = []
         if address.temporary:
-            rule = rules.TEMPORARY_ADDRESS
+            rule = Rule.TEMPORARY_ADDRESS
             what = "is a temporary" if allocation.cause in _CERTAIN else "can be a temporary copy"
             message = f"the address of `{tensor}` is {fate}, but that {what}, which is freed at once"
             label = "the tensor is freed as soon as its address is taken"
             fix = "keep the tensor in a variable for as long as the address is in use, or use `tensorsan.pointers(...)`"
         else:
-            rule, label = rules.DANGLING_ADDRESS, "this address does not keep the tensor alive"
+            rule, label = Rule.DANGLING_ADDRESS, "this address does not keep the tensor alive"
             story.append(("made", allocation.node, "made here"))
             if allocation.dropped and not scope.holders(allocation):
                 site, how = allocation.dropped
@@ -116,6 +117,4 @@ class Addresses:
 
 
 def _in_order(value: Value) -> list[Address]:
-    return sorted(
-        value.addresses, key=lambda address: (address.allocation.node.lineno, address.allocation.node.col_offset)
-    )
+    return sorted(value.addresses, key=lambda address: start(address.allocation.node))

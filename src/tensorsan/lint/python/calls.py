@@ -97,21 +97,16 @@ class CallEvaluator(Evaluator):
                 return result
         elif base.kind is Kind.OTHER and name in names.CONVERSIONS | {"eval", "train"}:
             return base
-        is_statement = isinstance(self.scope.statement, ast.Expr)
         is_container = base.kind is Kind.LIST or any(owner.cause is Cause.CONTAINER for owner in base.owners)
         if is_container and name == "clear" and dotted(receiver):
             self.scope.variables[dotted(receiver)] = replace(base, addresses=frozenset(), parts=())
             return OTHER
-        if (
-            name in _BINDS
-            or (name in _APPENDS and len(arguments) == 1 and is_statement)
-            or (is_container and name in ("insert", "update"))
-        ):
+        appends = name in _APPENDS and len(arguments) == 1 and isinstance(self.scope.statement, ast.Expr)
+        if name in _BINDS or appends or (is_container and name in ("insert", "update")):
             for value in given.parts:
                 for part in value.parts if name == "extend" and value.parts else [value]:
-                    self._put(
-                        receiver, self.evaluate(receiver) if dotted(receiver) else base, part, last_name(receiver)
-                    )
+                    holder = self.evaluate(receiver) if dotted(receiver) else base
+                    self._put(receiver, holder, part, last_name(receiver))
             return OTHER
         if looks_up(node):
             self.addresses.inspect(arguments[0])
@@ -139,16 +134,14 @@ class CallEvaluator(Evaluator):
             return replace(pairs, holds=frozenset().union(*(argument.holds for argument in arguments)))
         if name in ("max", "min", "next") and arguments and given.addresses:
             return Value(Kind.NUMBER, addresses=given.addresses)
-        if (
-            name == "map"
-            and node.args
-            and last_name(node.args[0]) in names.CONVERSIONS | {"clone"}
-            and dotted(node.args[0]).startswith(("torch.", "Tensor."))
-        ):
-            return Value(Kind.LIST, parts=tuple(fresh(node, Cause.CONVERTED) for _ in range(2)))
-        if name == "map" and node.args and isinstance(node.args[0], ast.Lambda) and arguments[0].parts:
-            turns = [arguments[0].parts[0], self.again(node.args[0]).parts[0]]
-            return replace(container(Kind.LIST, turns), holds=frozenset())
+        if name == "map" and node.args:
+            function = node.args[0]
+            is_torchs = dotted(function).startswith(("torch.", "Tensor."))
+            if is_torchs and last_name(function) in names.CONVERSIONS | {"clone"}:
+                return Value(Kind.LIST, parts=tuple(fresh(node, Cause.CONVERTED) for _ in range(2)))
+            if isinstance(function, ast.Lambda) and arguments[0].parts:
+                turns = [arguments[0].parts[0], self.again(function).parts[0]]
+                return replace(container(Kind.LIST, turns), holds=frozenset())
         return _BUILTINS.get(name)
 
     def _instance(self, node: ast.Call, name: str, given: Value) -> Value:

@@ -241,15 +241,12 @@ class Evaluator:
     def _subscript(self, node: ast.Subscript) -> Value:
         base, index = self.evaluate(node.value), self.evaluate(node.slice)
         self.addresses.inspect(index)
-        if base.kind is Kind.UNKNOWN and index.kind is not Kind.NUMBER and self._is_used_as_array(node.value, index):
-            base = replace(base, facts=base.facts | {"array"})
+        may_select = index.strided or (index.kind is not Kind.NUMBER and "mask" in index.facts)
+        if base.kind is Kind.UNKNOWN and may_select:
+            use = writes.strongest_use(self.module, self.scope.node, dotted(node.value))
+            if use >= writes.Use.NO_CONTAINER:
+                base = replace(base, facts=base.facts | {"array"})
         return inference.subscript(node, base, index, self.module)
-
-    def _is_used_as_array(self, node: ast.expr, index: Value) -> bool:
-        may_select = index.strided or "mask" in index.facts
-        return (
-            may_select and writes.strongest_use(self.module, self.scope.node, dotted(node)) >= writes.Use.NO_CONTAINER
-        )
 
     def _lambda(self, node: ast.Lambda) -> Value:
         carried = self.capture(node)

@@ -69,8 +69,10 @@ def attribute(base: Value, name: str) -> Value:
         return TENSOR
     if base.kind is Kind.TUPLE and name in ("values", "indices") and base.parts:
         return base.parts[0]
-    if name in ("ndim", "nbytes", "itemsize") or base.strided:
-        return UNKNOWN if base.strided and name not in ("ndim", "nbytes", "itemsize") else NUMBER
+    if name in ("ndim", "nbytes", "itemsize"):
+        return NUMBER
+    if base.strided:
+        return UNKNOWN
     return Value(holds=base.holds, addresses=base.addresses if name == "value" else frozenset())
 
 
@@ -91,9 +93,8 @@ def method(call: ast.Call, name: str, base: Value, arguments: list[Value]) -> Va
     if name in names.RESHAPES and not (base.kind is Kind.ARRAY and name == "flatten"):
         if "dense" in base.facts or any(a.cause is not Cause.RESHAPED for a in base.owners):
             return base
-        return fresh(
-            call, Cause.CONVERTED if "strided" in base.facts else Cause.RESHAPED, replace(base, facts=frozenset())
-        )
+        cause = Cause.CONVERTED if "strided" in base.facts else Cause.RESHAPED
+        return fresh(call, cause, replace(base, facts=frozenset()))
     if name in names.VIEWS:
         facts = base.facts if name in names.PLAIN_VIEWS else STRIDED if name in names.STRIDED_VIEWS else frozenset()
         return replace(base, facts=facts, scalar=name in ("squeeze", "select") or (base.scalar and name == "detach"))
@@ -221,9 +222,8 @@ def subscript(node: ast.Subscript, base: Value, index: Value, module: Module) ->
     if isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str):
         return Value(holds=base.holds)
     items = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-    values = (
-        index.parts if isinstance(node.slice, ast.Tuple) and len(index.parts) == len(items) else [index] * len(items)
-    )
+    has_each_part = isinstance(node.slice, ast.Tuple) and len(index.parts) == len(items)
+    values = index.parts if has_each_part else [index]
     slices = [item for item in items if isinstance(item, ast.Slice)]
     is_array = base.strided or "array" in base.facts or bool(slices)
     is_array = is_array or bool(index.facts & {"many", f"compares {dotted(node.value)}"})

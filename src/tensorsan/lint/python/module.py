@@ -34,9 +34,8 @@ _INSPECTING_METHODS = torch_names.words(
     "print pprint format Counter echo debug info warn warning error critical exception"
 )
 _MESSAGE = re.compile(r"%[#\d]*[dsxr]|\w \w|[:=] ?$")
-_CASTS = re.compile(
-    r"int|cast|uintp|u?int64|c_(void_p|char_p|s?size_t|u?(long|longlong|int64))"
-)  # Python's, NumPy's, cffi's and ctypes'.
+# Python's, NumPy's, cffi's and ctypes'.
+_CASTS = re.compile(r"int|cast|uintp|u?int64|c_(void_p|char_p|s?size_t|u?(long|longlong|int64))")
 _LOOPS = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.Lambda)
 _TAKES_ADDRESS = re.compile(r"data_ptr|\.ctypes\.data\b")
 
@@ -49,14 +48,12 @@ def span(node: ast.AST) -> Span:
 def inspects(call: ast.Call) -> bool:
     """Whether it asserts, prints or logs. One that is given a message does, whatever it is called."""
     name = last_name(call.func)
-    if name.startswith("assert") or name in (
-        _INSPECTING_METHODS if isinstance(call.func, ast.Attribute) else _INSPECTING_FUNCTIONS
-    ):
+    known = _INSPECTING_METHODS if isinstance(call.func, ast.Attribute) else _INSPECTING_FUNCTIONS
+    if name.startswith("assert") or name in known:
         return True
-    texts = (getattr(argument, "value", None) for argument in call.args[:2] if isinstance(argument, ast.Constant))
-    return any(isinstance(text, str) and _MESSAGE.search(text) for text in texts) and not (
-        is_cast(call) or name == "new"
-    )
+    texts = (argument.value for argument in call.args[:2] if isinstance(argument, ast.Constant))
+    has_message = any(isinstance(text, str) and _MESSAGE.search(text) for text in texts)
+    return has_message and not is_cast(call) and name != "new"
 
 
 def looks_up(call: ast.Call) -> bool:

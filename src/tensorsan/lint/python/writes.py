@@ -7,7 +7,6 @@ import bisect
 import enum
 from collections.abc import Mapping
 
-from tensorsan.lint import rules
 from tensorsan.lint import vocabulary as names
 from tensorsan.lint.memo import remembered
 from tensorsan.lint.python import purpose
@@ -17,6 +16,7 @@ from tensorsan.lint.python.module import COLLECTIVES, PURE, Module, statements
 from tensorsan.lint.python.purpose import Purpose
 from tensorsan.lint.python.scope import Scope
 from tensorsan.lint.python.values import UNKNOWN, Allocation, Cause, Kind, Value
+from tensorsan.lint.rules import Rule
 
 _COPIES = (Cause.SELECTED, Cause.CONVERTED, Cause.COMPUTED)
 _ON_TENSORS = names.ARITHMETIC | names.ACTIVATIONS | names.REDUCTIONS
@@ -60,14 +60,14 @@ def check_statement(scope: Scope, node: ast.expr, values: Mapping[ast.expr, Valu
         message = f"the result of `{scope.quote(node)}` is thrown away, and the tensor stays as it was"
         doubt = "this is right if the call is only timed, traced or tried; assigning it to `_` says so" * bool(intent)
         label = "this does not work in place"
-        scope.report(rules.DISCARDED_RESULT, node, scope.statement, message, label, fix, doubt=doubt)
+        scope.report(Rule.DISCARDED_RESULT, node, scope.statement, message, label, fix, doubt=doubt)
 
 
 def check_write(scope: Scope, node: ast.AST, written: ast.expr, value: Value) -> None:
     copies = [owner for owner in value.owners if owner.cause in _COPIES and not owner.kept]
     if not copies or len(copies) != len(value.owners):
         return
-    copy = max(copies, key=lambda owner: (owner.node.lineno, owner.node.col_offset))
+    copy = max(copies, key=lambda owner: start(owner.node))
     if not all(_unread(scope, owner, written) for owner in copies):
         return
     code = scope.quote(copy.node)
@@ -81,7 +81,7 @@ def check_write(scope: Scope, node: ast.AST, written: ast.expr, value: Value) ->
         why, fix = "which is a new tensor", "assign the result, or use in-place methods all along the chain"
     story = [("made", copy.node, "the copy is made here")] if scope.holders(copy) else []
     message = f"this writes to `{code}`, {why}; nothing reads it afterwards"
-    scope.report(rules.WRITE_TO_COPY, node, scope.statement, message, "the original does not change", fix, story)
+    scope.report(Rule.WRITE_TO_COPY, node, scope.statement, message, "the original does not change", fix, story)
 
 
 def _selected(value: Value) -> bool:
@@ -100,20 +100,14 @@ def _written(scope: Scope, call: ast.Call, values: Mapping[ast.expr, Value]) -> 
         if call.args and collective:
             # Reducing a throwaway tensor is a common barrier.
             causes = {owner.cause for owner in values.get(call.args[0], UNKNOWN).owners}
-            return (
-                call.args[0]
-                if causes <= {Cause.SELECTED} or last_name(getattr(call.args[0], "func", call)) == "contiguous"
-                else None
-            )
+            is_dense_copy = last_name(getattr(call.args[0], "func", call)) == "contiguous"
+            return call.args[0] if causes <= {Cause.SELECTED} or is_dense_copy else None
         if call.args and (in_place or getattr(keywords.get("inplace"), "value", None) is True):
             return call.args[0]
     elif isinstance(call.func, ast.Attribute):
         kind = values.get(call.func.value, UNKNOWN).kind
-        if name in names.WRITES and (
-            kind is Kind.TENSOR or (kind is Kind.UNKNOWN and name not in scope.module.methods)
-        ):
-            return call.func.value
-        if name == "fill" and kind is Kind.ARRAY:
+        may_be_tensor = kind is Kind.TENSOR or (kind is Kind.UNKNOWN and name not in scope.module.methods)
+        if (name in names.WRITES and may_be_tensor) or (name == "fill" and kind is Kind.ARRAY):
             return call.func.value
     return None
 
@@ -129,10 +123,8 @@ def _unread(scope: Scope, copy: Allocation, written: ast.expr) -> bool:
         return False
     if isinstance(scope.node, ast.Module) and (copy.cause is not Cause.SELECTED or scope.module.source.origins):
         return False  # Other files and later cells can read a global.
-    if copy.cause is Cause.CONVERTED and last_name(getattr(copy.node, "func", copy.node)) not in {
-        "contiguous",
-        *names.RESHAPES,
-    }:
+    maker = last_name(getattr(copy.node, "func", copy.node))
+    if copy.cause is Cause.CONVERTED and maker != "contiguous" and maker not in names.RESHAPES:
         return False  # Such a conversion is often known to change nothing.
     if _last_assertion(scope.module, scope.node) > start(written):
         return False  # A test writes to a copy to show that it is one.
