@@ -24,11 +24,11 @@ typedef struct {
 } Held;
 
 typedef struct {
-  size_t hole_slots, page_size;
+  size_t own_mappings, page_size;
   bool markers;
 } Setup;
 
-static const Birth birth = {.made.call = "the model", .from_numpy = true};
+static const Provenance provenance = {.made.call = "the model", .from_numpy = true};
 
 /* Asks the kernel, past the sanitizer's own checks of the buffer. */
 static bool is_readable(const char *address, const int ends[2]) {
@@ -54,7 +54,7 @@ static Held make(uint64_t *seed, char fill) {
   request.offset = request.alignment > 16 && below(seed, 2) ? 16 : 0;
   Held made = {.size = request.size};
   if (arena_is_small(request.size) && below(seed, 2)) {
-    made.data = arena_pack(request, &birth);
+    made.data = arena_pack(request, &provenance);
     EXPECT(made.data && arena_holds(made.data) && !arena_find(made.data));
   } else {
     Block *block = made.block = arena_allocate(request);
@@ -75,7 +75,7 @@ static Block *examine(uint64_t *seed, Held made, char fill, const int ends[2]) {
   EXPECT(is_filled(made.data, made.size, fill));
   Block *block = made.block ? made.block : arena_adopt(made.data + below(seed, made.size));
   EXPECT(block && block->data == made.data && block->size == made.size);
-  EXPECT(made.block || (block->allocation.made.call == birth.made.call && block->reach.from_numpy && !block->allocation.escaped.call));
+  EXPECT(made.block || (block->allocation.made.call == provenance.made.call && block->reach.from_numpy && !block->allocation.escaped.call));
   EXPECT(arena_find_live(block->data + below(seed, block->size)) == block);
   EXPECT((size_t)(block->data - block->body.start) < page_size + 64);
   EXPECT(made.block || (block->data - block->body.start >= 32 && block->body.end - block_span(block).end >= 32));
@@ -138,7 +138,7 @@ static void check_hoards(void) {
   static char *hoard[6000];
   for (size_t size = 8; size < 1000; size *= 10) {
     for (size_t i = 0; i < COUNT(hoard); i++)
-      memset(hoard[i] = arena_pack((Request){.size = size, .alignment = 64}, &birth), (char)i, size);
+      memset(hoard[i] = arena_pack((Request){.size = size, .alignment = 64}, &provenance), (char)i, size);
     for (size_t i = 0; i < COUNT(hoard); i += 997) hoard[i][size] = 0;
     arena_adopt_damaged();
     for (size_t i = 0; i < COUNT(hoard); i++) {
@@ -201,7 +201,7 @@ static void check_mappings_come_back(void) {
 static void run(Setup setup) {
   ArenaLimits limits = arena_default_limits();
   page_size = MAX(page_size, setup.page_size);
-  limits.hole_slots = setup.hole_slots;
+  limits.own_mappings = setup.own_mappings;
   limits.markers &= setup.markers;
   limits.quarantine_bytes = 100 * page_size;
 #ifdef __SANITIZE_THREAD__ /* It allows the program only a few ranges of addresses. */
@@ -213,7 +213,7 @@ static void run(Setup setup) {
   int ends[2];
   EXPECT(arena_init(limits) && !pipe(ends));
 #ifndef __SANITIZE_THREAD__ /* Its own mappings would be counted. */
-  if (setup.hole_slots == SIZE_MAX && !limits.markers && pages_mapping_limit() < 100000) check_mappings_come_back();
+  if (setup.own_mappings == SIZE_MAX && !limits.markers && pages_mapping_limit() < 100000) check_mappings_come_back();
 #else
   (void)check_mappings_come_back;
 #endif

@@ -26,7 +26,7 @@ typedef struct _ts PyThreadState;
 #ifndef __cplusplus /* Device back ends share the rest. */
 #include <stdatomic.h>
 
-/* A lock that a signal handler may take and that a forked child may simply reset. */
+/* A spin lock. Waiting for it is signal-safe, and a forked child may simply unlock it. */
 typedef atomic_bool Lock;
 
 static inline void lock(Lock *held) {

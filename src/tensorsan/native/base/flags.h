@@ -1,5 +1,4 @@
-/* One flag for each element of a shape, held as a view of bytes so that it broadcasts as tensors do. Needs no Python.
- */
+/* One flag for each element of a shape, held as a view of bytes so that it broadcasts as tensors do. */
 #pragma once
 
 #include "base/view.h"

@@ -82,10 +82,6 @@ void json_text(const char *key, const char *text) {
   }
 }
 
-void json_flag(const char *key, bool value) {
-  if (value) json_raw(key, "true");
-}
-
 void json_number(const char *key, int64_t value) {
   put_key(key);
   if (value < 0) put('-');

@@ -1,4 +1,4 @@
-/* The NaNs in a view of floats. Those with the pattern's payload are tensorsan's own. Needs no Python. */
+/* The NaNs in a view of floats. Those with the pattern's payload are tensorsan's own. */
 #pragma once
 
 #include "base/view.h"

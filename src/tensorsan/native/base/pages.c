@@ -108,30 +108,30 @@ void *pages_table(size_t bytes) {
 }
 
 bool pages_open(GuardKind guard, char *start, size_t bytes) {
-  if (guard == GUARD_HOLE) return pages_map(start, bytes);
+  if (guard == GUARD_UNMAPPED) return pages_map(start, bytes);
   return guard == GUARD_NONE || !madvise(start, bytes, MADV_GUARD_REMOVE);
 }
 
 bool pages_close(GuardKind guard, char *start, size_t bytes) {
-  if (guard == GUARD_HOLE) return !munmap(start, bytes);
+  if (guard == GUARD_UNMAPPED) return !munmap(start, bytes);
   if (guard == GUARD_MARKER && !madvise(start, bytes, MADV_GUARD_INSTALL)) return true;
   pages_zero(start, bytes);
   return false;
 }
 
 void pages_protect(GuardKind guard, char *start, size_t bytes) {
-  if (guard == GUARD_HOLE)
+  if (guard == GUARD_UNMAPPED)
     mprotect(start, bytes, PROT_NONE);
   else
     pages_close(guard, start, bytes);
 }
 
 bool pages_unprotect(GuardKind guard, char *start, size_t bytes) {
-  return guard == GUARD_HOLE ? !mprotect(start, bytes, READ_WRITE) : pages_open(guard, start, bytes);
+  return guard == GUARD_UNMAPPED ? !mprotect(start, bytes, READ_WRITE) : pages_open(guard, start, bytes);
 }
 
 bool pages_open_for_reading(GuardKind guard, char *start, size_t bytes) {
-  if (guard == GUARD_HOLE) return map_exactly(start, bytes, PROT_READ, 0);
+  if (guard == GUARD_UNMAPPED) return map_exactly(start, bytes, PROT_READ, 0);
   return guard == GUARD_MARKER && !mprotect(start, bytes, PROT_READ) && pages_open(guard, start, bytes);
 }
 
@@ -151,7 +151,7 @@ void pages_copy_sparsely(char *start, const char *source, size_t bytes) {
     /* Reading a page that was never written takes no memory. */
     const char *decisive = (source ? source : start) + done;
     if (!memcmp(decisive, zeros, part)) continue;
-    source ? memcpy(start + done, decisive, part) : memset(start + done, 0, part);
+    memcpy(start + done, source ? decisive : zeros, part);
   }
 }
 

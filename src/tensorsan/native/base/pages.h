@@ -4,9 +4,9 @@
 #include "base/base.h"
 
 typedef enum {
-  GUARD_HOLE,   /* Unmapped address space: as wide as we like, but each block costs one mapping. */
-  GUARD_MARKER, /* MADV_GUARD_INSTALL (Linux 6.13): narrow, with no limit on their number. */
-  GUARD_NONE,   /* Redzones only. */
+  GUARD_UNMAPPED, /* It can be as wide as we like, but each block then takes a mapping of its own. */
+  GUARD_MARKER,   /* MADV_GUARD_INSTALL (Linux 6.13): narrow, with no limit on their number. */
+  GUARD_NONE,     /* Redzones only. */
   GUARD_KINDS,
 } GuardKind;
 

@@ -7,7 +7,7 @@
 #define CHUNK_BYTES 512
 #define SMALL_VIEW 1024
 #define PACKED_REACH (16 * KIB)
-#define STRAY_SEARCH_BYTES MIB
+#define REMNANT_SEARCH_BYTES MIB
 #define SMALL_BYTE 16 /* Less than any part of the pattern. */
 #define SMALL_SHORT 4096
 
@@ -64,8 +64,8 @@ static PatternMatch match_unit(const Search *search, const char *at) {
   return !difference ? PATTERN_UNTOUCHED : !(difference & search->pattern.mask) ? PATTERN_COMPUTED : 0;
 }
 
-/* Quantised weights are kept in float tensors too, and such bytes hit a narrow pattern by chance. They give themselves
- * away by other signalling NaNs, which no arithmetic makes. */
+/* Quantised weights are kept in float tensors too, and such bytes hit a narrow pattern by chance. They also form other
+ * signalling NaNs, which no arithmetic makes, and can be told by those. */
 static bool is_among_packed_bytes(Search *search, const char *at) {
   size_t unit = search->pattern.unit;
   if (unit == 8) return false;
@@ -146,22 +146,19 @@ static Search plan_search(const View *view, const DType *dtype, PatternMatch mat
                    .storage = view_storage(view),
                    .itemsize = view->dtype->itemsize,
                    .is_small = view_numel(view) <= SMALL_VIEW};
-  if (!pattern_is_shared(
-          view->dtype,
-          dtype)) { /* Seen as another type, anything is an ordinary value, so a whole word has to match. */
-    search.pattern = (Pattern){8, search.pattern.bits, ~(uint64_t)0, true};
-  }
+  /* Read as another type, the pattern is an ordinary value, so a whole word has to match. */
+  if (!pattern_is_shared(view->dtype, dtype)) search.pattern = (Pattern){8, search.pattern.bits, ~(uint64_t)0, true};
   return search;
 }
 
-/* Narrow elements that hold their part of the pattern, wherever their neighbours have been written. */
+/* Narrow elements that still hold their part of the pattern, although the rest of their word has been written. */
 typedef struct {
   uint64_t bits;
   size_t itemsize, total;
   const void *replacement;
   char *first, *last;
   unsigned lanes; /* A bit for each place in a word where one was seen. */
-} Strays;
+} Remnants;
 
 static bool is_small_integer(const char *at, size_t itemsize) {
   int64_t value = integer_at(at, itemsize), small = itemsize == 1 ? SMALL_BYTE : SMALL_SHORT;
@@ -169,56 +166,56 @@ static bool is_small_integer(const char *at, size_t itemsize) {
 }
 
 /* Stops at any other value that is not small. */
-static bool collect_strays(char *first, size_t count, size_t step, void *context) {
-  Strays *strays = context;
+static bool collect_remnants(char *first, size_t count, size_t step, void *context) {
+  Remnants *remnants = context;
   for (char *at = first; count--; at += step) {
-    if (is_small_integer(at, strays->itemsize)) continue;
-    size_t lane = (uintptr_t)at % 8 & -strays->itemsize;
-    if (memcmp(at, (const char *)&strays->bits + lane, strays->itemsize)) return true;
-    strays->first = strays->first ? strays->first : at;
-    strays->last = at;
-    strays->total++;
-    strays->lanes |= 1u << lane;
-    if (strays->replacement) memcpy(at, strays->replacement, strays->itemsize);
+    if (is_small_integer(at, remnants->itemsize)) continue;
+    size_t lane = (uintptr_t)at % 8 & -remnants->itemsize;
+    if (memcmp(at, (const char *)&remnants->bits + lane, remnants->itemsize)) return true;
+    remnants->first = remnants->first ? remnants->first : at;
+    remnants->last = at;
+    remnants->total++;
+    remnants->lanes |= 1u << lane;
+    if (remnants->replacement) memcpy(at, remnants->replacement, remnants->itemsize);
   }
   return false;
 }
 
 /* One byte matches by chance all the time. In a mask, or among small labels and counts, a few are evidence enough. */
-static Strays find_strays(const View *view, const DType *dtype) {
-  Strays strays = {.bits = pattern_for(dtype).bits, .itemsize = dtype->itemsize};
+static Remnants find_remnants(const View *view, const DType *dtype) {
+  Remnants remnants = {.bits = pattern_for(dtype).bits, .itemsize = dtype->itemsize};
   Span span = view_span(view);
-  if (view->dtype != dtype || dtype->float_size || dtype->itemsize > 2 || span_bytes(span) > STRAY_SEARCH_BYTES ||
-      view_visit(view, span, collect_strays, &strays) || !strays.total)
-    return (Strays){0};
+  if (view->dtype != dtype || dtype->float_size || dtype->itemsize > 2 || span_bytes(span) > REMNANT_SEARCH_BYTES ||
+      view_visit(view, span, collect_remnants, &remnants) || !remnants.total)
+    return (Remnants){0};
   bool is_at_an_end =
-      view_numel(view) >= 16 && (strays.first == span.start || strays.last + dtype->itemsize == span.end);
-  size_t matching_bytes = (size_t)__builtin_popcount(strays.lanes) * dtype->itemsize + is_at_an_end;
-  return dtype_is_bool(dtype) || matching_bytes >= 3 ? strays : (Strays){0};
+      view_numel(view) >= 16 && (remnants.first == span.start || remnants.last + dtype->itemsize == span.end);
+  size_t matching_bytes = (size_t)__builtin_popcount(remnants.lanes) * dtype->itemsize + is_at_an_end;
+  return dtype_is_bool(dtype) || matching_bytes >= 3 ? remnants : (Remnants){0};
 }
 
 char *pattern_find(const View *view, Span window, const DType *dtype, PatternMatch match) {
   Search search = plan_search(view, dtype, match);
   view_visit(view, window, search_run, &search);
-  bool seeks_strays = !search.found && match & PATTERN_UNTOUCHED && window.end >= view_span(view).end;
-  return seeks_strays ? find_strays(view, dtype).first : search.found;
+  bool seeks_remnants = !search.found && match & PATTERN_UNTOUCHED && window.end >= view_span(view).end;
+  return seeks_remnants ? find_remnants(view, dtype).first : search.found;
 }
 
 void pattern_flag(const View *view, const DType *dtype, const View *flags) {
   Search search = plan_search(view, dtype, PATTERN_ANY);
   search.is_small = true;
-  bool has_strays = find_strays(view, dtype).total;
+  bool has_remnants = find_remnants(view, dtype).total;
   Cursor element = cursor_on(view), flag = cursor_on(flags);
   for (int64_t left = view_numel(view); left--; cursor_next(&element), cursor_next(&flag))
-    *flag.at |= has_strays ? !is_small_integer(element.at, search.itemsize) : matches(&search, element.at);
+    *flag.at |= has_remnants ? !is_small_integer(element.at, search.itemsize) : matches(&search, element.at);
 }
 
 size_t pattern_count(const View *view, const DType *dtype, const void *replacement) {
-  Strays strays = find_strays(view, dtype);
-  if (strays.total) {
-    Strays again = {.bits = strays.bits, .itemsize = strays.itemsize, .replacement = replacement};
-    if (replacement) view_visit(view, view_span(view), collect_strays, &again);
-    return strays.total;
+  Remnants remnants = find_remnants(view, dtype);
+  if (remnants.total) {
+    Remnants again = {.bits = remnants.bits, .itemsize = remnants.itemsize, .replacement = replacement};
+    if (replacement) view_visit(view, view_span(view), collect_remnants, &again);
+    return remnants.total;
   }
   Search search = plan_search(view, dtype, dtype->float_size > 1 ? PATTERN_ANY : PATTERN_UNTOUCHED);
   search.counts = search.is_small = true;

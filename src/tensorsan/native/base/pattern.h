@@ -1,4 +1,4 @@
-/* The bytes that stand for "nothing wrote this", and the search for them. Needs no Python.
+/* The bytes that stand for "nothing wrote this", and the search for them.
  *
  * Floats get a signalling NaN. A copy keeps it as it is and arithmetic makes it quiet, so the two can be told apart
  * afterwards. Integers get a value far from zero, which a sum of small ones leaves near. */

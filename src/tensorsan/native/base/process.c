@@ -1,10 +1,15 @@
 #include "base/process.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 Options options;
 bool is_sandboxed, is_asleep;
 void (*unchecked_sink)(const char *what, const char *why);
 
 static ForkHandler *fork_handlers;
+
+int own_thread_id(void) { return (int)syscall(SYS_gettid); }
 
 void unchecked(const char *what, const char *why) {
   if (unchecked_sink && !is_sandboxed) unchecked_sink(what, why);

@@ -19,8 +19,11 @@ typedef struct {
 extern Options options;
 /* This process is a forked child that replays one call and is then thrown away. */
 extern bool is_sandboxed;
-/* Hooks cannot be taken out again. So after `tensorsan.check` on a GPU they stay, but guard nothing. */
+/* Hooks cannot be taken out again. So they stay after `tensorsan.check` on a GPU, and this makes them do nothing. */
 extern bool is_asleep;
+
+/* The kernel's number for the calling thread. glibc has `gettid` only from 2.30 on. */
+int own_thread_id(void);
 
 /* Counts one skipped check. Each `what` and `why` becomes one line of the report, with its count, however the process
  * ends. After the first time it takes no lock and makes no system call. */

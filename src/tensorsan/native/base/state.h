@@ -1,6 +1,6 @@
 /* Lets a file keep state of its own in each block, call or thread, without those structs knowing of it.
  *
- * Each of them has some bytes named `state`. A file reserves its part of them while the library is loaded. */
+ * Each of them has some bytes named `state`. A file reserves its part of them as the library loads. */
 #pragma once
 
 #include <stdlib.h>

@@ -40,7 +40,8 @@ Span view_span(const View *view) {
   Span span = {view->data, view->data + view->dtype->itemsize};
   for (int d = 0; d < view->ndim; d++) {
     int64_t reach = (view->sizes[d] - 1) * view->strides[d];
-    *(reach < 0 ? &span.start : &span.end) += reach;
+    span.start += MIN(reach, 0);
+    span.end += MAX(reach, 0);
   }
   return span;
 }

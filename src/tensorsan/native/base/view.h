@@ -1,4 +1,4 @@
-/* Layout arithmetic on plain addresses, sizes and strides. Needs no Python and no torch. */
+/* Layout arithmetic on plain addresses, sizes and strides. */
 #pragma once
 
 #include "base/base.h"
@@ -57,7 +57,7 @@ bool view_equal(const View *a, const View *b);
 uint64_t view_layout_hash(const View *view);
 
 /* Visits the elements that may touch `window` in memory order, as runs of `count` elements `step` bytes apart.
- * Repeats made by a zero stride are visited once. Stops, and returns true, when the visitor returns true. */
+ * Elements that a zero stride makes alike are visited once. Stops, and returns true, when the visitor returns true. */
 typedef bool (*RunVisitor)(char *first, size_t count, size_t step, void *context);
 bool view_visit(const View *view, Span window, RunVisitor visit, void *context);
 

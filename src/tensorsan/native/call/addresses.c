@@ -38,12 +38,12 @@ void address_note(Thread *thread, const View *view, int device, PyObject *number
   Entry *ways = entries[bucket];
   bool forgets = true;
   for (size_t way = 0; way < WAYS; way++) {
-    bool repeats = ways[way].address == view->data && view_equal(&views[bucket][way], view);
-    if (repeats || (forgets && !is_current(&ways[way]))) {
+    bool is_same = ways[way].address == view->data && view_equal(&views[bucket][way], view);
+    if (is_same || (forgets && !is_current(&ways[way]))) {
       chosen = way;
       forgets = false;
     }
-    if (repeats) break;
+    if (is_same) break;
     if (forgets && ways[way].time < ways[chosen].time) chosen = way;
   }
   if (forgets && ways[chosen].block.block) ways[chosen].block.block->reach.address_forgotten = true;
@@ -126,7 +126,7 @@ AddressKind address_resolve(const Thread *thread, char *address, PyObject *numbe
   if (!block) return resolve_outside_arena(thread, address, view);
   if (known_count > 1 || block->reach.address_forgotten)
     unchecked("the view behind some addresses", "several views could be meant, so the whole storage stands in");
-  *view = view_of_bytes(block->data, block->size);
+  *view = block_view(block);
   return ADDRESS_IN_BLOCK;
 }
 

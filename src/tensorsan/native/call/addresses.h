@@ -1,4 +1,4 @@
-/* The table of addresses: maps a raw address, on any device, back to the view that gave it out. Needs the GIL. */
+/* The table of addresses: maps a raw address, on any device, back to the view that it was taken from. Needs the GIL. */
 #pragma once
 
 #include "context/threads.h"
@@ -10,7 +10,7 @@ typedef enum {
   ADDRESS_UNKNOWN,
   ADDRESS_IN_BLOCK,    /* The view is the whole block, because which part was meant is not known. */
   ADDRESS_LIKELY_VIEW, /* No other view is likely to be meant. */
-  ADDRESS_OF_VIEW,     /* It is the very int that this view gave out. */
+  ADDRESS_OF_VIEW,     /* It is the very int that was taken from this view. */
 } AddressKind;
 
 AddressKind address_resolve(const Thread *thread, char *address, PyObject *number, View *view, int *device);

@@ -16,7 +16,7 @@ extern const RouteFacts routes[COUNT(Route_names)];
 /* The integers among a call's arguments that are not known to be addresses. */
 typedef struct {
   int count;
-  uint64_t holders; /* Not 0 if an argument is a native object that was given an address earlier. */
+  uint64_t keepers; /* Not 0 if an argument is a keeper: a native object that was given an address earlier. */
   int64_t items[MAX_NUMBERS];
 } Numbers;
 

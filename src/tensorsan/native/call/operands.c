@@ -66,7 +66,7 @@ static void describe(Operand *operand, const TensorImpl *tensor, Use use, int po
 
 static Span given_earlier(const Operand *operand) {
   const Block *block = operand->block.block;
-  /* An address that Python holds may have been stored where we do not look. */
+  /* Once Python has had the address as a number, it may have stored it where we do not look. */
   bool is_unknown =
       !block || block->reach.address_taken_at || (block->reach.address_pending && operand->form != FORM_ADDRESS);
   return is_unknown ? view_storage(&operand->view) : block->reach.given;

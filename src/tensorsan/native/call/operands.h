@@ -8,6 +8,12 @@
 /* Of a foreign call. An operator of torch's may have any number. */
 #define MAX_FOREIGN_OPERANDS 64
 
+/* For sets of a foreign call's inputs. */
+static inline uint64_t input_bit(const Call *call, const Operand *input) {
+  return (uint64_t)1 << (input - call->inputs.items);
+}
+_Static_assert(MAX_FOREIGN_OPERANDS <= 64, "each input needs a bit");
+
 #define FOR_OPERANDS(operand, list) \
   for (Operand *operand = (list)->items; operand < (list)->items + (list)->count; operand++)
 #define FOR_HOST_OPERANDS(operand, list)                                       \
@@ -34,7 +40,7 @@ Operand *operands_add_unlimited(Operands *list, const TensorImpl *tensor, int po
 /* Describes a tensor that is in no list. False unless it is plain. */
 bool operand_of_tensor(Operand *operand, const TensorImpl *tensor, Use use);
 
-/* Whether it has elements or sizes that must not be trusted. */
+/* Whether its sizes or its elements must not be trusted. */
 static inline bool operand_is_broken(const Operand *operand) {
   return operand->condition == OPERAND_MISFIT || (operand->condition != OPERAND_SOUND && view_numel(&operand->view));
 }

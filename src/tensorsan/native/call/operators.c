@@ -66,7 +66,8 @@ static void describe_awaited(Thread *thread) {
   if (!frame_current() || !atomic_exchange(&any_awaited, false)) return;
   for (size_t i = 0; i < TABLE_SIZE; i++) {
     const Operator *op = table[i];
-    if (op && op->is_awaited && (op = describe(thread, op->schema, op->name, op->overload))) table[i] = op;
+    const Operator *described = op && op->is_awaited ? describe(thread, op->schema, op->name, op->overload) : NULL;
+    if (described) table[i] = described;
   }
 }
 

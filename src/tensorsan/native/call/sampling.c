@@ -7,7 +7,7 @@
 #define FIRST_CALLS 2
 #define FIRST_SHAPES 8
 #define FACT_BITS 4096
-#define COMPARED_ARGUMENTS 8
+#define COMPARED_OPERANDS 8
 #define PAIRED_NUMBERS 6
 #define SCANNED_INDICES 8192
 #define COMPARED_NUMBERS 16
@@ -20,7 +20,7 @@ typedef struct {
   int count, number_count;
   const Operand *items[MAX_FOREIGN_OPERANDS];
   const int64_t *numbers;
-} Arguments;
+} Sample;
 
 typedef struct {
   uint64_t key, calls, shapes[FIRST_SHAPES];
@@ -61,14 +61,13 @@ static int64_t room_of(const Operand *operand) {
   return view->base + view->storage_bytes - (operand->is_whole_block ? operand->address : view->data);
 }
 
-/* Whether `value`, for the first time, reaches or passes one of the arguments' sizes: along a dimension, or in all, in
+/* Whether `value`, for the first time, reaches or passes one of the operands' sizes: along a dimension, or in all, in
  * elements or in bytes. `subject` tells the call's numbers apart. */
-static bool reaches_new_size(History *past, const Arguments *arguments, uint64_t subject, int64_t value,
-                             bool is_total) {
+static bool reaches_new_size(History *past, const Sample *sample, uint64_t subject, int64_t value, bool is_total) {
   bool is_new = false;
-  for (int i = 0; i < MIN(arguments->count, COMPARED_ARGUMENTS); i++) {
-    const View *view = &arguments->items[i]->view;
-    int64_t room = room_of(arguments->items[i]);
+  for (int i = 0; i < MIN(sample->count, COMPARED_OPERANDS); i++) {
+    const View *view = &sample->items[i]->view;
+    int64_t room = room_of(sample->items[i]);
     int64_t sizes[3 + MAX_DIMS] = {room, room / view->dtype->itemsize, view_numel(view)};
     int count = 3;
     for (int d = 0; !is_total && view->ndim > 1 && d < view->ndim; d++) sizes[count++] = view->sizes[d];
@@ -81,28 +80,28 @@ static bool reaches_new_size(History *past, const Arguments *arguments, uint64_t
 
 /* An overrun that comes late in a run comes with an index or a count that, for the first time, is zero or negative, or
  * reaches or passes some size. */
-static bool has_new_bound(History *past, const Arguments *arguments, uint64_t subject, int64_t low, int64_t high) {
+static bool has_new_bound(History *past, const Sample *sample, uint64_t subject, int64_t low, int64_t high) {
   bool is_new = low <= 0 && learn(past, mix(subject, low < 0));
-  return reaches_new_size(past, arguments, subject, high, false) || is_new;
+  return reaches_new_size(past, sample, subject, high, false) || is_new;
 }
 
 /* Or two numbers pass a size together, as an offset and a count do, or rows and columns. */
-static bool has_new_pair(History *past, const Arguments *arguments) {
+static bool has_new_pair(History *past, const Sample *sample) {
   bool is_new = false;
-  for (int i = 0; i < MIN(arguments->number_count, PAIRED_NUMBERS); i++)
+  for (int i = 0; i < MIN(sample->number_count, PAIRED_NUMBERS); i++)
     for (int j = 0; j < i; j++) {
-      int64_t a = arguments->numbers[i], b = arguments->numbers[j];
+      int64_t a = sample->numbers[i], b = sample->numbers[j];
       uint64_t subject = mix(2, (uint64_t)(i * PAIRED_NUMBERS + j));
-      is_new |= reaches_new_size(past, arguments, subject, a + b, true);
-      is_new |= reaches_new_size(past, arguments, ~subject, a * b, true);
+      is_new |= reaches_new_size(past, sample, subject, a + b, true);
+      is_new |= reaches_new_size(past, sample, ~subject, a * b, true);
     }
   return is_new;
 }
 
-static bool has_new_numbers(History *past, const Arguments *arguments, uint64_t sizes) {
+static bool has_new_numbers(History *past, const Sample *sample, uint64_t sizes) {
   uint64_t numbers = 1;
-  for (int i = 0; i < arguments->number_count; i++) numbers = mix(numbers, (uint64_t)arguments->numbers[i]);
-  for (int i = 0; i < arguments->count; i++) sizes = mix(sizes, (uint64_t)room_of(arguments->items[i]));
+  for (int i = 0; i < sample->number_count; i++) numbers = mix(numbers, (uint64_t)sample->numbers[i]);
+  for (int i = 0; i < sample->count; i++) sizes = mix(sizes, (uint64_t)room_of(sample->items[i]));
   bool has_changed = numbers != past->last_numbers;
   /* Numbers that have long been the same may mean anything, so their first few changes are tried. */
   bool is_new = has_changed && past->steady_calls > FIRST_CALLS && learn(past, mix(3, numbers % FIRST_SHAPES));
@@ -110,19 +109,19 @@ static bool has_new_numbers(History *past, const Arguments *arguments, uint64_t 
   if (!has_changed && sizes == past->last_sizes) return false;
   past->last_numbers = numbers;
   past->last_sizes = sizes;
-  for (int i = 0; i < arguments->number_count; i++)
-    is_new |= has_new_bound(past, arguments, mix(1, (uint64_t)i), arguments->numbers[i], arguments->numbers[i]);
-  return has_new_pair(past, arguments) || is_new;
+  for (int i = 0; i < sample->number_count; i++)
+    is_new |= has_new_bound(past, sample, mix(1, (uint64_t)i), sample->numbers[i], sample->numbers[i]);
+  return has_new_pair(past, sample) || is_new;
 }
 
-static bool has_new_indices(History *past, const Arguments *arguments) {
+static bool has_new_indices(History *past, const Sample *sample) {
   bool is_new = false;
-  for (int i = 0; i < MIN(arguments->count, COMPARED_ARGUMENTS); i++) {
-    const Operand *operand = arguments->items[i];
+  for (int i = 0; i < MIN(sample->count, COMPARED_OPERANDS); i++) {
+    const Operand *operand = sample->items[i];
     const View *view = &operand->view;
     if (!view->dtype->is_index || view_numel(view) > SCANNED_INDICES || !operand_is_readable(operand)) continue;
     Extremes found = view_extremes(view);
-    is_new |= has_new_bound(past, arguments, mix(1000, (uint64_t)i), found.low, found.high);
+    is_new |= has_new_bound(past, sample, mix(1000, (uint64_t)i), found.low, found.high);
   }
   return is_new;
 }
@@ -138,19 +137,19 @@ static bool has_new_shape(History *past, uint64_t shape) {
 
 bool sampling_is_due(Call *call) {
   ForeignCall *foreign = foreign_of(call);
-  Arguments arguments;
-  arguments.count = 0;
-  arguments.numbers = foreign->numbers.items;
-  arguments.number_count = MIN(foreign->numbers.count, COMPARED_NUMBERS);
+  Sample sample;
+  sample.count = 0;
+  sample.numbers = foreign->numbers.items;
+  sample.number_count = MIN(foreign->numbers.count, COMPARED_NUMBERS);
   FOR_OPERANDS (operand, &call->inputs)
-    if (foreign_inspects(operand)) arguments.items[arguments.count++] = operand;
-  if (!arguments.count && !foreign->numbers.holders) return false;
+    if (foreign_inspects(operand)) sample.items[sample.count++] = operand;
+  if (!sample.count && !foreign->numbers.keepers) return false;
 
   uint64_t key = mix_pointer(mix_pointer(mix_pointer(1, call_site(call)), call->name), call->code);
-  if (!arguments.count) key = mix(key, foreign->numbers.holders);
+  if (!sample.count) key = mix(key, foreign->numbers.keepers);
   uint64_t shape = 1;
-  for (int i = 0; i < arguments.count; i++) {
-    const View *view = &arguments.items[i]->view;
+  for (int i = 0; i < sample.count; i++) {
+    const View *view = &sample.items[i]->view;
     key = mix(mix_pointer(key, view->dtype),
               view_is_contiguous(view) + 2u * view_is_solid(view) + 4u * (view->data == view->base));
     shape = mix(shape, view_layout_hash(view));
@@ -161,7 +160,7 @@ bool sampling_is_due(Call *call) {
   bool is_due = budget_allows(&calls_per_key, ++past->calls) || past->requested;
   past->requested = false;
   is_due |= has_new_shape(past, shape);
-  is_due |= !options.light && has_new_numbers(past, &arguments, shape);
-  is_due |= !options.light && has_new_indices(past, &arguments);
+  is_due |= !options.light && has_new_numbers(past, &sample, shape);
+  is_due |= !options.light && has_new_indices(past, &sample);
   return is_due;
 }

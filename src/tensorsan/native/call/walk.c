@@ -5,7 +5,6 @@
 #include "base/process.h"
 #include "call/addresses.h"
 #include "call/operands.h"
-#include "memory/arena.h"
 
 #define MAX_DEPTH 4
 #define MAX_ITEMS 256    /* Of one container. */
@@ -19,7 +18,7 @@ typedef struct {
   Thread *thread;
   Operands *operands;
   Numbers *numbers;
-  int position, budget;
+  int position, objects_left;
 } Search;
 
 /* The start of PyArrayObject and of PyArray_Descr, which NumPy 1 and 2 share. */
@@ -52,15 +51,15 @@ static void skip(const char *why) { unchecked("some arguments of native calls", 
 static struct {
   PyTypeObject *type;
   uint64_t marked_at;
-} holders[64];
-static size_t holder_count;
+} keepers[64];
+static size_t keeper_count;
 
-void walk_mark_holder(PyTypeObject *type) {
+void walk_mark_keeper(PyTypeObject *type) {
   size_t i = 0;
-  while (i < holder_count && holders[i].type != type) i++;
-  if (i == COUNT(holders)) return skip("more than 64 classes of native objects keep addresses");
-  if (i == holder_count) holders[holder_count++].type = (PyTypeObject *)Py_NewRef(type);
-  holders[i].marked_at = tick();
+  while (i < keeper_count && keepers[i].type != type) i++;
+  if (i == COUNT(keepers)) return skip("more than 64 classes of native objects keep addresses");
+  if (i == keeper_count) keepers[keeper_count++].type = (PyTypeObject *)Py_NewRef(type);
+  keepers[i].marked_at = tick();
 }
 
 static const DType *dtype_of(const char *family, size_t itemsize) {
@@ -90,10 +89,13 @@ static void find_storage(View *view) {
   view->storage_bytes = span_bytes(storage);
 }
 
+static bool is_a(PyObject *object, PyTypeObject *type) { return type && PyObject_TypeCheck(object, type); }
+
 bool walk_array_view(PyObject *object, View *view) {
-  if (!known_types.array || !PyObject_TypeCheck(object, known_types.array)) return false;
+  if (!is_a(object, known_types.array)) return false;
   Array *array = (Array *)object;
-  if (array->ndim > MAX_DIMS || !(view->dtype = array_dtype(array->dtype))) return false;
+  view->dtype = array_dtype(array->dtype);
+  if (array->ndim > MAX_DIMS || !view->dtype) return false;
   view->data = array->data;
   view->ndim = array->ndim;
   for (int d = 0; d < array->ndim; d++) {
@@ -104,6 +106,10 @@ bool walk_array_view(PyObject *object, View *view) {
   return true;
 }
 
+Block *walk_array_block(PyObject *object, View *view) {
+  return walk_array_view(object, view) ? arena_find_live(view->base) : NULL;
+}
+
 char **walk_cffi_word(PyObject *object) { return (char **)(object + 1) + 1; /* After the header and the type. */ }
 
 static bool add_address(Search *search, char *address, PyObject *object, void *word) {
@@ -112,9 +118,8 @@ static bool add_address(Search *search, char *address, PyObject *object, void *w
   int device;
   PyObject *number = object && PyLong_CheckExact(object) ? object : NULL;
   AddressKind kind = address_resolve(search->thread, address, number, &view, &device);
-  Operand *operand = kind == ADDRESS_UNKNOWN
-                         ? NULL
-                         : operands_add_view(search->operands, &view, device, FORM_ADDRESS, search->position);
+  if (kind == ADDRESS_UNKNOWN) return false;
+  Operand *operand = operands_add_view(search->operands, &view, device, FORM_ADDRESS, search->position);
   if (!operand) return false;
   operand->is_inferred = kind != ADDRESS_OF_VIEW;
   operand->is_whole_block = kind == ADDRESS_IN_BLOCK;
@@ -222,9 +227,9 @@ static void search_object(Search *search, PyObject *object, int depth) {
   PyTypeObject *type = Py_TYPE(object);
   View view;
   if (type == &PyFloat_Type || type == &PyUnicode_Type || object == Py_None || type == &PyBool_Type) return;
-  if (depth > MAX_DEPTH || --search->budget < 0) {
+  if (depth > MAX_DEPTH || --search->objects_left < 0) {
     search->operands->is_incomplete = true;
-    if (tensor_of(object) || (known_types.array && PyObject_TypeCheck(object, known_types.array)))
+    if (tensor_of(object) || is_a(object, known_types.array))
       skip("a tensor or an array is nested too deeply, or comes after 1,024 other objects");
     else if (depth > MAX_DEPTH && (PyTuple_Check(object) || PyList_Check(object) || PyDict_Check(object)))
       skip("containers are followed only four levels deep");
@@ -240,13 +245,13 @@ static void search_object(Search *search, PyObject *object, int depth) {
     Operand *operand = operands_add_view(search->operands, &view, DEVICE_HOST, FORM_ARRAY, search->position);
     if (operand) operand->word = (void **)&((Array *)object)->data;
     finish_view(search, operand, object);
-  } else if (known_types.array && PyObject_TypeCheck(object, known_types.array)) {
+  } else if (is_a(object, known_types.array)) {
     add_address(search, ((Array *)object)->data, object, &((Array *)object)->data);
-  } else if (known_types.ctypes_data && PyObject_TypeCheck(object, known_types.ctypes_data)) {
+  } else if (is_a(object, known_types.ctypes_data)) {
     int known = search->operands->count;
     search_buffer(search, object, object);
     if (search->operands->count == known) search_attribute(search, object, "_objects", depth); /* What it points to. */
-  } else if (known_types.cffi_data && PyObject_TypeCheck(object, known_types.cffi_data)) {
+  } else if (is_a(object, known_types.cffi_data)) {
     search_cffi(search, object);
   } else if (type == &PyCapsule_Type) {
     add_capsule(search, object);
@@ -257,8 +262,8 @@ static void search_object(Search *search, PyObject *object, int depth) {
   } else if (!strcmp(type->tp_name, "_ctypes")) { /* array.ctypes */
     search_attribute(search, object, "_data", depth);
   } else {
-    for (size_t i = 0; i < holder_count; i++)
-      if (holders[i].type == type) search->numbers->holders += holders[i].marked_at;
+    for (size_t i = 0; i < keeper_count; i++)
+      if (keepers[i].type == type) search->numbers->keepers += keepers[i].marked_at;
   }
 }
 

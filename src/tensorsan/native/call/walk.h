@@ -5,6 +5,7 @@
 #include <Python.h>
 
 #include "call/foreign.h"
+#include "memory/arena.h"
 
 typedef struct {
   PyTypeObject *array, *ctypes_data, *cffi_data;
@@ -16,8 +17,10 @@ extern KnownTypes known_types;
 void walk_object(Thread *thread, Operands *operands, Numbers *numbers, PyObject *object, int position);
 /* False if the object is not a NumPy array of numbers. */
 bool walk_array_view(PyObject *object, View *view);
+/* The same, and returns the array's block. NULL if it is no such array or lies outside the arena. */
+Block *walk_array_block(PyObject *object, View *view);
 /* A cffi pointer's value. */
 char **walk_cffi_word(PyObject *object);
 
-/* From now on, calls that are given an instance of this type are worth a look: it holds addresses. */
-void walk_mark_holder(PyTypeObject *type);
+/* Instances of this type keep addresses, so from now on a call that is given one may be inspected. */
+void walk_mark_keeper(PyTypeObject *type);

@@ -41,7 +41,7 @@ void writers_look(const Thread *thread, const Call *call) {
 
 Writers writers_of(const Operand *operand) {
   const Block *block = operand->block.block;
-  if (operand->is_raced || (block && block->reach.contested)) return WRITERS_SEEN;
+  if (operand->is_raced || (block && block->reach.has_unseen_writers)) return WRITERS_SEEN;
   if (!block && pages_are_shared(operand->view.base)) return WRITERS_POSSIBLE;
   bool is_open_to_python = !block || block_is_seen_by_numpy(block);
   return is_open_to_python && python_has_other_threads() ? WRITERS_POSSIBLE : WRITERS_NONE;

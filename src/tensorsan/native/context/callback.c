@@ -131,8 +131,7 @@ void callback_exit_at_next_object(void) {
 
 /* torch swallows what an observer throws, and a pending call may come too late for the enclosing `try`.
  * A trace function runs before the very next instruction. `armed` is (exception, old function, old object). */
-static int raise_armed(PyObject *armed, PyFrameObject *frame, int what, PyObject *argument) {
-  (void)argument;
+static int raise_armed(PyObject *armed, PyFrameObject *frame, int what, PyObject *argument UNUSED) {
   if (what != PyTrace_OPCODE && what != PyTrace_LINE && what != PyTrace_EXCEPTION) return 0;
   Py_INCREF(armed);
   PyObject *exception = PyTuple_GET_ITEM(armed, 0), *old_object = PyTuple_GET_ITEM(armed, 2);

@@ -4,7 +4,6 @@
 
 #include <pthread.h>
 #include <signal.h>
-#include <sys/syscall.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -104,7 +103,8 @@ void interrupts_install(void) {
   static Import import = {.symbol = "PyThreadState_SetAsyncExc",
                           .replacement = interrupts_set_async_exception,
                           .original = &real_set_async_exception};
-  if (!(signal_module = PyImport_ImportModule("_signal"))) return PyErr_Clear();
+  signal_module = PyImport_ImportModule("_signal");
+  if (!signal_module) return PyErr_Clear();
   set_handler = replace_function("signal", set_handler_hook);
   get_handler = replace_function("getsignal", get_handler_hook);
   Py_AddPendingCall(relay_existing_handlers, signal_module);
@@ -120,7 +120,10 @@ int interrupts_set_async_exception(unsigned long thread, PyObject *exception) {
 
 void interrupts_raise_shield(void) {
   Shield *shield = shield_of(PyThread_get_thread_ident());
-  if (shield) return (void)shield->depth++;
+  if (shield) {
+    shield->depth++;
+    return;
+  }
   for (shield = shields; shield->depth;)
     if (++shield == shields + COUNT(shields)) return;
   PyThreadState *state = PyThreadState_Get();
@@ -163,7 +166,7 @@ bool interrupts_are_urgent(void) {
 
 /* The main thread is the one that sets alarms and hears them, and it must not see a paused one. */
 static bool has_alarm(struct itimerval *alarm) {
-  return syscall(SYS_gettid) == getpid() && !getitimer(ITIMER_REAL, alarm) && timerisset(&alarm->it_value);
+  return own_thread_id() == getpid() && !getitimer(ITIMER_REAL, alarm) && timerisset(&alarm->it_value);
 }
 
 void interrupts_pause_alarm(void) {

@@ -1,7 +1,8 @@
 /* Keeps what interrupts the program out of tensorsan's own Python code, which would catch it or show in its traceback.
  *
  * Python runs a signal's handler, and raises another thread's asynchronous exception, in whatever bytecode comes next.
- * Inside a shield both are put off until it is lowered, as they would be during a native call. All needs the GIL. */
+ * Inside a shield both are put off until it is lowered, as they would be during a native call.
+ * All of this needs the GIL. */
 #pragma once
 
 #include "base/base.h"

@@ -81,12 +81,14 @@ static void *keep(size_t bytes) {
   bytes = round_up(bytes, sizeof(void *));
   if ((size_t)(end - next) < bytes) {
     char *chunk = total < MEMORY_LIMIT ? pages_table(MIB) : NULL;
-    if ((is_full = !chunk)) return NULL;
+    is_full = !chunk;
+    if (is_full) return NULL;
     next = chunk;
     end = chunk + MIB;
     total += MIB;
   }
-  return (next += bytes) - bytes;
+  next += bytes;
+  return next - bytes;
 }
 
 bool sites_are_full(void) { return is_full; }
@@ -135,10 +137,10 @@ static void find_owner(Code *code) {
 }
 
 static size_t encode(Py_UCS4 c, char *out) {
-  if (c < 0x80 || (c >= 0xDC80 && c <= 0xDCFF)) {
+  if (c < 0x80 || (c >= 0xDC80 && c <= 0xDCFF)) { /* Python uses these surrogates for raw bytes. */
     *out = (char)c;
     return 1;
-  } /* The latter stand for raw bytes. */
+  }
   size_t length = c < 0x800 ? 2 : c < 0x10000 ? 3 : 4;
   for (size_t i = length - 1; i; i--, c >>= 6) out[i] = (char)(0x80 | (c & 0x3F));
   *out = (char)((0xF00 >> length) | c);

@@ -63,5 +63,5 @@ static inline uint64_t site_number(const Site *site) {
 
 static inline const Site *site_current(void) { return site_of_user(frame_current()); }
 
-/* For a child that runs no fork handlers. */
+/* For a sandbox that runs no fork handlers. */
 void sites_unlock(void);

@@ -69,7 +69,8 @@ static TensorKind read_view(const TensorImpl *tensor, View *view) {
   const void *storage = tensor_storage(tensor);
   uint16_t dtype = FIELD_AT(uint16_t, tensor, tensor_dtype);
   if (!storage || is_placeholder(storage)) return TENSOR_OTHER;
-  if (dtype >= COUNT(torch_layout.dtypes) || !(view->dtype = torch_layout.dtypes[dtype])) {
+  view->dtype = dtype < COUNT(torch_layout.dtypes) ? torch_layout.dtypes[dtype] : NULL;
+  if (!view->dtype) {
     unchecked("all but overruns and use after free on some tensors", "their dtype is experimental");
     return TENSOR_OTHER;
   }

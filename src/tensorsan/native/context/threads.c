@@ -1,9 +1,5 @@
 #include "context/threads.h"
 
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
-
 #include "base/pages.h"
 #include "base/process.h"
 
@@ -37,7 +33,7 @@ Thread *thread_create(void) {
     while (!atomic_compare_exchange_weak(&all_threads, &thread->next, thread)) continue;
     if (thread->next) threads_are_many = true;
   }
-  thread->id = (pid_t)syscall(SYS_gettid);
+  thread->id = own_thread_id();
   thread->calls = MAX(thread->calls, (uint64_t)thread->id << 40); /* Serial numbers differ between threads. */
   pthread_setspecific(thread_key, thread);
   return thread;
@@ -47,7 +43,7 @@ AFTER_FORK {
   Thread *survivor = thread_if_known();
   for (Thread *thread = all_threads; thread; thread = thread->next)
     if (thread != survivor) retire(thread);
-  if (survivor) survivor->id = (pid_t)syscall(SYS_gettid);
+  if (survivor) survivor->id = own_thread_id();
 }
 
 static void clear_operands(Operands *operands) {
@@ -62,7 +58,7 @@ Call *call_push(Thread *thread, CallKind kind, const void *key, const char *name
   }
   Call *parent = call_top(thread), *call = &thread->stack[thread->depth];
   call->kind = kind;
-  call->opaque = call->is_extensions = call->interpreted = call->moves_storage = false;
+  call->opaque = call->is_extension_node = call->interpreted = call->moves_storage = false;
   call->serial = ++thread->calls;
   call->key = key;
   call->name = name;
@@ -79,9 +75,11 @@ Call *call_push(Thread *thread, CallKind kind, const void *key, const char *name
 }
 
 Call *call_reopen(Thread *thread, const void *key) {
-  for (int depth = thread->depth; depth; depth--)
-    if (thread->stack[depth - 1].key == key) return &thread->stack[(thread->depth = depth) - 1];
-  return NULL;
+  int depth = thread->depth;
+  while (depth && thread->stack[depth - 1].key != key) depth--;
+  if (!depth) return NULL;
+  thread->depth = depth;
+  return call_top(thread);
 }
 
 Call *call_enclosing(Thread *thread, CallKind kind) {

@@ -23,10 +23,10 @@ typedef struct {
 
 typedef struct {
   CallKind kind;
-  bool is_extensions; /* A step of backward that an extension wrote in C++. */
-  bool opaque;        /* The operators that it calls are its own business. */
-  bool interpreted;   /* Its body is Python, yet it counts as one native call. */
-  bool moves_storage; /* What it frees is a storage's old memory. */
+  bool is_extension_node; /* A step of backward that an extension wrote in C++. */
+  bool opaque;            /* The operators that it calls are its own business. */
+  bool interpreted;       /* Its body is Python, yet it counts as one foreign call. */
+  bool moves_storage;     /* What it frees is a storage's old memory. */
   uint64_t serial;
   const void *key; /* Tells its end from another's. */
   const char *name;
@@ -36,7 +36,7 @@ typedef struct {
   const Site *site;
   int64_t sequence; /* Autograd's number for a node. */
   Operands inputs, outputs;
-  char *state; /* It holds what the last call at this depth left. */
+  char *state; /* For CALL_STATE. It is not cleared, so it holds what the last call at this depth left. */
 } Call;
 
 typedef struct Thread {
@@ -44,10 +44,10 @@ typedef struct Thread {
   atomic_bool in_use;
   pid_t id;
   PyThreadState *python;
-  int muted;          /* Our own code is running. */
-  bool pending;       /* It recorded something that Python should hear about. */
-  bool has_news;      /* Its last event was no repeat. */
-  uint64_t active_at; /* In ticks. */
+  int muted;               /* Our own code is running. */
+  bool pending;            /* It has recorded something, and `verdict_settle` is due. */
+  bool last_event_was_new; /* And not a repeat. */
+  uint64_t active_at;      /* In ticks. */
   uint64_t calls, foreign_calls;
   uint64_t last_ended;   /* The serial number of the call that ended last. */
   uint64_t last_made_in; /* And of the latest in which it allocated. */
@@ -68,7 +68,8 @@ bool threads_init(void);
 Thread *thread_create(void);
 Thread *threads_first(void);
 
-/* Not thread-local storage, which may allocate in a signal handler, and whose static kind other libraries need. */
+/* Dynamic thread-local storage may allocate in a signal handler, and other libraries need the static kind. So this is a
+ * key. */
 static inline Thread *thread_if_known(void) { return pthread_getspecific(thread_key); }
 
 static inline Thread *thread_current(void) {
@@ -97,10 +98,11 @@ static inline Call *call_parent(Thread *thread, Call *call) {
   return call > thread->stack && call[-1].frame == call->frame ? call - 1 : NULL;
 }
 
-static inline bool call_is_foreign(const Call *call) { return call->kind == CALL_FOREIGN || call->is_extensions; }
+static inline bool call_is_foreign(const Call *call) { return call->kind == CALL_FOREIGN || call->is_extension_node; }
 
 static inline const Site *call_site(Call *call) {
-  return call->site ? call->site : (call->site = site_of_user(call->frame));
+  if (!call->site) call->site = site_of_user(call->frame);
+  return call->site;
 }
 
 static inline Place call_place(Call *call) { return (Place){call_site(call), call->name}; }

@@ -24,7 +24,7 @@ typedef struct {
   const void *storage, *data;
   PyObject *owner; /* The storage keeps it alive for as long as it has `data`. */
   const Site *site;
-} Lender;
+} Buffer;
 
 /* The last frees of a foreign call. */
 typedef struct {
@@ -36,7 +36,7 @@ CALL_STATE(PutOff, put_off_by)
 
 /* Nothing tells us when a tensor stops borrowing, so in each row the newest pushes out the oldest. */
 static Borrowed borrowed[1024][4];
-static Lender lenders[4096];
+static Buffer buffers[4096];
 
 static Lock quarantine_lock;
 static Quarantined quarantine[32];
@@ -63,20 +63,20 @@ void borrowed_note(const void *data, const Site *site) {
   *row = (Borrowed){data, site};
 }
 
-void borrowed_note_lender(const void *storage, PyObject *owner, const Site *site) {
-  Lender *lender = SLOT(lenders, storage);
-  if (owner && lender->storage && lender->storage != storage)
+void borrowed_note_buffer(const void *storage, PyObject *owner, const Site *site) {
+  Buffer *buffer = SLOT(buffers, storage);
+  if (owner && buffer->storage && buffer->storage != storage)
     unchecked("some tensors from frombuffer", "too many were alive to follow each one's buffer");
-  if (owner) *lender = (Lender){storage, *storage_data(storage), owner, site};
-  if (!owner && lender->storage == storage) lender->storage = NULL;
+  if (owner) *buffer = (Buffer){storage, *storage_data(storage), owner, site};
+  if (!owner && buffer->storage == storage) buffer->storage = NULL;
 }
 
 static bool has_room_for(Span span) {
   return quarantined_count < COUNT(quarantine) && quarantined_bytes + span_bytes(span) <= QUARANTINE_BYTES;
 }
 
-/* Keeps malloc from handing the memory out again, so that whatever still points at it is surely stale. */
-static void hold(Quarantined memory) {
+/* Keeps malloc from reusing the memory, so that whatever still points at it is surely stale. */
+static void add_to_quarantine(Quarantined memory) {
   lock(&quarantine_lock);
   while (quarantined_count && !has_room_for(memory.span)) {
     Quarantined leaving = quarantine[oldest++ % COUNT(quarantine)];
@@ -98,7 +98,7 @@ bool borrowed_quarantine(Freed freed, size_t header) {
     if (!known || !span_holds(heap_span(pointer), data)) continue;
     known->data = NULL;
     if (span_bytes(heap_span(pointer)) > QUARANTINE_BYTES) return false; /* malloc unmaps it, so its use faults. */
-    hold((Quarantined){heap_span(pointer), freed.release, known->site, site_current()});
+    add_to_quarantine((Quarantined){heap_span(pointer), freed.release, known->site, site_current()});
     return true;
   }
   return false;
@@ -116,14 +116,14 @@ void borrowed_free_after_call(Freed freed) {
   if (freed.pointer) freed.release(freed.pointer);
 }
 
-static void check_lender(const Operand *operand) {
-  const Lender *lender = SLOT(lenders, operand->storage);
-  if (lender->storage != operand->storage || lender->data != operand->view.base) return;
+static void check_buffer(const Operand *operand) {
+  const Buffer *buffer = SLOT(buffers, operand->storage);
+  if (buffer->storage != operand->storage || buffer->data != operand->view.base) return;
   Span now, used = view_span(&operand->view);
   const char *type;
-  if (!callback_find_buffer(thread_current(), lender->owner, &now, &type)) return;
+  if (!callback_find_buffer(thread_current(), buffer->owner, &now, &type)) return;
   if (used.start < now.start || used.end > now.end)
-    REPORT(StaleBorrowEvent, .view = &operand->view, .memory = MEMORY_BUFFER, .owner = type, .borrowed = lender->site);
+    REPORT(StaleBorrowEvent, .view = &operand->view, .memory = MEMORY_BUFFER, .owner = type, .borrowed = buffer->site);
 }
 
 static void check_quarantine(const View *view) {
@@ -141,7 +141,7 @@ static void check_quarantine(const View *view) {
 
 void borrowed_check(const Operand *operand) {
   if (operand->block.block || operand->condition == OPERAND_MISFIT || view_numel(&operand->view) <= 0) return;
-  check_lender(operand);
+  check_buffer(operand);
   check_quarantine(&operand->view);
 }
 
@@ -155,7 +155,7 @@ static void before_replays(Thread *thread UNUSED, Call *call) {
     if (!operand->block.block) check_quarantine(&operand->view);
 }
 
-/* Whatever lies below a frame of ours, or of the dispatcher that called us, is no caller's. A call's key is in one. */
+/* The stack below our own frame is dead, and so is that below the call's key, which is in our caller's frame. */
 static bool is_on_dead_stack(const char *address, const Call *call) {
   const char *here = __builtin_frame_address(0), *key = call->key;
   if ((size_t)(here + 64 * KIB - address) > 8 * MIB) return false; /* Asking for the stack is slow. */
@@ -175,7 +175,7 @@ static void check_result(Call *call, const View *view, Freed *first, Freed *end)
   const Site *site = call_site(call);
   for (Freed *freed = first; freed < end; freed++) {
     if (!freed->pointer || !span_holds(heap_span(freed->pointer), view->data)) continue;
-    hold((Quarantined){heap_span(freed->pointer), freed->release, site, site});
+    add_to_quarantine((Quarantined){heap_span(freed->pointer), freed->release, site, site});
     freed->pointer = NULL;
     REPORT(StaleBorrowEvent, .view = view, .memory = MEMORY_HEAP, .result = true);
     return;

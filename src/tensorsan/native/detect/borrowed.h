@@ -12,13 +12,12 @@ typedef struct {
 /* A tensor now borrows this memory, so its `free` is worth noticing. */
 void borrowed_note(const void *data, const Site *site);
 /* torch.frombuffer does not lock the buffer, so its owner may move it. `owner` is NULL to forget. Needs the GIL. */
-void borrowed_note_lender(const void *storage, PyObject *owner, const Site *site);
+void borrowed_note_buffer(const void *storage, PyObject *owner, const Site *site);
 
-/* Takes over memory that is being freed, if a tensor borrows it. The data may follow a header of up to `header` bytes.
- */
+/* Takes over memory that is being freed, if a tensor borrows it. Up to `header` bytes may precede the data. */
 bool borrowed_quarantine(Freed freed, size_t header);
-/* Frees memory when the running foreign call ends, or now if there is none. So a result that points into it can be told
- * from one that points into newer memory at the same address. */
+/* A result that points into freed memory looks like one that points into newer memory at the same address. So this
+ * puts the free off until the running foreign call ends, if there is one. */
 void borrowed_free_after_call(Freed freed);
 
 /* Records an error if an operand outside the arena points at memory that has gone. */

@@ -18,7 +18,7 @@ typedef struct {
 THREAD_STATE(Given, given_by)
 
 static void report_damage(const Block *block, Span damage, DamageTime when) {
-  /* If the damage is older than this call, the best lead is the line that gave the address away. */
+  /* If the damage is older than this call, the best lead is the line where the address escaped. */
   const Allocation *allocation = &block->allocation;
   const Site *lead = allocation->escaped.site ? allocation->escaped.site : allocation->made.site;
   bool is_late = when == DAMAGE_EARLIER;

@@ -28,7 +28,7 @@ typedef struct Detector {
   void (*before_foreign)(Thread *thread, Call *call);
   void (*after_foreign)(Thread *thread, Call *call);
 
-  /* An address gets out other than to a foreign call. */
+  /* An address escapes other than to a foreign call. */
   void (*on_escape)(Thread *thread, Block *block, const View *view, Escape how);
   /* Something that is no operator may read the block. */
   void (*on_read)(Thread *thread, Block *block, const View *view, Reader reader);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <execinfo.h>
-#include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -16,8 +15,8 @@
 #include "log/events.h"
 #include "log/records.h"
 #include "log/verdict.h"
-#include "os/code.h"
 #include "os/confine.h"
+#include "os/libraries.h"
 #include "os/signals.h"
 
 #define NATIVE_FRAMES 24
@@ -35,8 +34,6 @@ typedef struct {
 
 /* The thread that is recording a fault. The others wait their turn. */
 static _Atomic pid_t recording;
-
-static pid_t own_id(void) { return (pid_t)syscall(SYS_gettid); }
 
 /* gVisor and QEMU do not say whether it was a write. */
 static Fault read_fault(const siginfo_t *info, const ucontext_t *context) {
@@ -195,7 +192,7 @@ static void record(const Fault *fault, const siginfo_t *info, Block *block, Thre
 static void look_ahead(Fault *fault, const Block *block, const Thread *owner, ucontext_t *context) {
   bool is_overread = block ? block->status == BLOCK_LIVE : is_sandboxed;
   if (fault->access == ACCESS_WRITE || (fault->access == ACCESS_READ && !is_overread)) return;
-  Sighting seen = lookahead_find_write(fault->address, fault->instruction, owner, &context->uc_sigmask);
+  Lookahead seen = lookahead_find_write(fault->address, fault->instruction, owner, &context->uc_sigmask);
   if (seen.has_begun && fault->access == ACCESS_UNKNOWN) fault->access = seen.is_first ? ACCESS_WRITE : ACCESS_READ;
   if (seen.written && !seen.is_first && is_overread && (is_sandboxed || arena_find(seen.written))) {
     fault->address = seen.written;
@@ -205,7 +202,7 @@ static void look_ahead(Fault *fault, const Block *block, const Thread *owner, uc
 }
 
 static void begin_recording(void) {
-  for (pid_t nobody = 0; !atomic_compare_exchange_strong(&recording, &nobody, own_id()); nobody = 0) {
+  for (pid_t nobody = 0; !atomic_compare_exchange_strong(&recording, &nobody, own_thread_id()); nobody = 0) {
     if (verdict_is_stopping()) verdict_stop(NULL);
     sched_yield();
   }
@@ -234,6 +231,8 @@ static void stop_if_in_handler(void) {
   verdict_stop(owner);
 }
 
+static void end_recording(void) { recording = 0; }
+
 static void judge(Fault fault, siginfo_t *info, ucontext_t *context, bool may_pass_on) {
   Block *block = arena_find(fault.address);
   Thread *owner = owner_of(block);
@@ -251,10 +250,10 @@ static void judge(Fault fault, siginfo_t *info, ucontext_t *context, bool may_pa
   if (lookahead_is_child()) return;
   fault.access = worst.foreseen ? ACCESS_READ : worst.access;
   if (!worst.foreseen && fault.access == ACCESS_READ && allow_vector_overread(&fault, block, owner))
-    return (void)(recording = 0);
+    return end_recording();
   owner = record_for_owner(&worst, info, owner);
   arena_close_guards();
-  if (has_address && verdict_resume(owner, fault.address)) return (void)(recording = 0);
+  if (has_address && verdict_resume(owner, fault.address)) return end_recording();
   if (may_pass_on) signals_pass_on((Passing){info, context, true}); /* faulthandler has a traceback to print. */
   verdict_stop(owner);
 }
@@ -269,7 +268,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     lookahead_on_fault(fault.address, fault.instruction, fault.access);
   } else {
     stop_if_in_handler();
-    if (verdict_is_stopping() || recording == own_id() || (!was_sent && event_is_open())) verdict_stop(NULL);
+    if (verdict_is_stopping() || recording == own_thread_id() || (!was_sent && event_is_open())) verdict_stop(NULL);
     bool is_in_handler = signals_unfinished();
     if (!was_sent && !is_asleep)
       judge(fault, info, context, !is_in_handler);
@@ -279,6 +278,6 @@ static void on_signal(int number, siginfo_t *info, void *context) {
   errno = saved_errno;
 }
 
-AFTER_FORK { recording = 0; }
+AFTER_FORK { end_recording(); }
 
 void fault_install(void) { signals_install(on_signal, stop_if_in_handler); }

@@ -29,8 +29,8 @@ static bool is_child;
 
 bool lookahead_is_child(void) { return is_child; }
 
-static void tell(Sighting sighting) {
-  if (write(child.output, &sighting, sizeof sighting) < 0) _exit(0);
+static void tell(Lookahead found) {
+  if (write(child.output, &found, sizeof found) < 0) _exit(0);
 }
 
 static void let_read(char *address) {
@@ -42,25 +42,24 @@ static void let_read(char *address) {
 
 void lookahead_on_fault(char *address, char *instruction, Access access) {
   bool is_same_call = site_at(frame_current()) == child.site && (!child.owner || child.owner->calls == child.calls);
-  /* The same step of the loop meets each tensor's guard at the same place. Anything else may come of the made-up data.
-   */
+  /* One step of a loop meets each tensor's guard at the same offset. A fault elsewhere may come of the made-up data. */
   bool is_same_step =
       labs((address - page_start(address)) - (child.address - page_start(child.address))) < VECTOR_BYTES;
   if (!is_same_call || !is_same_step || (uintptr_t)address < MIB || confine_was_shared(address)) _exit(0);
   for (int i = 0; i < child.reads; i++)
     if (child.readable[i] == page_start(address)) access = ACCESS_WRITE;
   if (access != ACCESS_WRITE) return let_read(address);
-  tell((Sighting){true, address == child.address && instruction == child.instruction, address});
+  tell((Lookahead){true, address == child.address && instruction == child.instruction, address});
   _exit(0);
 }
 
-Sighting lookahead_find_write(char *address, char *instruction, const Thread *owner, sigset_t *resumed_mask) {
+Lookahead lookahead_find_write(char *address, char *instruction, const Thread *owner, sigset_t *resumed_mask) {
   static const char what[] = "whether a stray read leads to a write";
   /* Each costs a fork, and a program that goes on after errors may have many. */
   static const Budget budget = {.first = 64, .what = what, .why = "only the first 64 faults are followed up"};
   static _Atomic uint64_t looks;
   const Site *site = site_at(frame_current());
-  Sighting told[3] = {0};
+  Lookahead told[3] = {0};
   Sandbox sandbox;
   if (!budget_allows(&budget, ++looks)) return *told;
   if (!sandbox_fork(&sandbox, NULL, 0)) {
@@ -76,7 +75,7 @@ Sighting lookahead_find_write(char *address, char *instruction, const Thread *ow
     let_read(address);
     if (!confine_waits()) _exit(SANDBOX_UNAVAILABLE);
     sandbox_signal_mask(resumed_mask);
-    tell((Sighting){.has_begun = true});
+    tell((Lookahead){.has_begun = true});
     return *told;
   }
   size_t length = 0;

@@ -1,5 +1,5 @@
-/* `x[i] += 1` past the end faults as a read, yet the damage is the write. A sandbox goes on from
- * a faulting access with the page readable, to see whether a write follows. For use in the signal handler. */
+/* `x[i] += 1` past the end faults as a read, yet the damage is the write. So a sandbox goes on from a faulting access
+ * with the page readable, to see whether a write follows. For use in the fault handler. */
 #pragma once
 
 #include <signal.h>
@@ -12,10 +12,10 @@ typedef struct {
   bool has_begun; /* The sandbox got as far as to try the access again. */
   bool is_first;  /* That access was the write. */
   char *written;  /* NULL if the native code ended without a write. */
-} Sighting;
+} Lookahead;
 
 /* Returns twice. In the sandbox, where `lookahead_is_child` holds, the handler has to return. */
-Sighting lookahead_find_write(char *address, char *instruction, const Thread *owner, sigset_t *resumed_mask);
+Lookahead lookahead_find_write(char *address, char *instruction, const Thread *owner, sigset_t *resumed_mask);
 bool lookahead_is_child(void);
 /* Takes each further fault of the sandbox. Returns only if that is to go on. */
 void lookahead_on_fault(char *address, char *instruction, Access access);

@@ -13,7 +13,8 @@ static struct {
   const Site *site;
 } resizes[256];
 
-/* An observer cannot keep an operator from running, so a released storage gets a stand-in until the operator ends. */
+/* An observer cannot keep an operator from running, so a released storage gets scratch memory as a stand-in until the
+ * operator ends. */
 static Lock stand_in_lock;
 static struct {
   uint64_t call;

@@ -135,7 +135,7 @@ static void judge_doubtful(const ForeignCall *foreign, const Operand *operand, S
   report(operand, damage, SUSPECTED);
 }
 
-/* Python's rules/ has the whole judgement. Only the part that stops the program has to be applied here. */
+/* The reader of the log makes the whole judgement. Only the part that stops the program has to be applied here. */
 static void judge(const Call *call, const Operand *operand, Span damage) {
   const ForeignCall *foreign = foreign_of(call);
   Span span = view_span(&operand->view);

@@ -7,7 +7,7 @@
 #include "base/process.h"
 #include "log/events.h"
 
-/* Only against a hang: a thread may block the signal, or stop while it holds a lock that the holder needs. */
+/* Only against a hang: a thread may block the signal, or stop while it holds a lock that the other needs. */
 #define MAX_NAPS 10000
 
 static Thread *_Atomic wanted, *_Atomic parked;

@@ -6,5 +6,5 @@
 
 /* The program's allocations are the measure of its work, and pay for protection. */
 void quarantine_note_allocation(size_t size);
-/* For a block whose address got out, and that is being freed. The call may be NULL. */
+/* For a block whose address has escaped, and that is being freed. The call may be NULL. */
 bool quarantine_wants(const Block *block, const Call *freeing);

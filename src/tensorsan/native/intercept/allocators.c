@@ -4,7 +4,6 @@
 
 #include "base/pages.h"
 #include "base/process.h"
-#include "intercept/mappings.h"
 #include "os/patch.h"
 #include "pipeline/blocks.h"
 
@@ -34,6 +33,36 @@ static void *fell_back(void *data, size_t size) {
   return data;
 }
 
+static void *(*system_mmap)(void *, size_t, int, int, int, off_t);
+static size_t mapping_limit;
+
+/* The mappings that glibc makes for threads and for malloc pass us by, so this must act well before the limit. */
+static void *mmap_for_program(void *start, size_t bytes, int protection, int flags, int file, off_t offset) {
+  static atomic_size_t calls;
+  if (++calls % (mapping_limit / 16 + 1) == 0 && !is_sandboxed && arena_takes_many_mappings()) {
+    int saved_errno = errno;
+    if (pages_count_mappings() > mapping_limit / 4 * 3) {
+      arena_give_back_mappings();
+      unchecked("reads, far writes and use after free on some tensors",
+                "the program needed the mappings that their guard pages took, and this kernel has no "
+                "MADV_GUARD_INSTALL (Linux 6.13); canaries still show small overruns");
+    }
+    errno = saved_errno;
+  }
+  return system_mmap(start, bytes, protection, flags, file, offset);
+}
+
+/* Without markers, each guarded block takes one of the process's mappings. This notices when the program needs them. */
+static void watch_mappings(void) {
+  static Import imports[] = {
+      {.symbol = "mmap", .replacement = mmap_for_program, .original = (void **)&system_mmap},
+      {.symbol = "mmap64", .replacement = mmap_for_program, .original = (void **)&system_mmap},
+  };
+  if (mapping_limit || arena_has_markers()) return;
+  mapping_limit = pages_mapping_limit();
+  patch_imports(imports, COUNT(imports));
+}
+
 static void *(*torch_allocate)(size_t);
 static void (*torch_free)(void *);
 
@@ -46,7 +75,7 @@ static void free_for_torch(void *data) {
   if (!allocators_release(data)) torch_free(data);
 }
 
-/* Other callers hand the result to a `free_cpu` whose address they may have taken before we came. */
+/* Other libraries may have taken the address of `free_cpu` before it was patched, so only c10's `alloc_cpu` is. */
 static bool is_c10(const char *library) { return strstr(library, "libc10.so"); }
 static bool is_not_c10(const char *library) { return !is_c10(library); }
 
@@ -59,7 +88,7 @@ bool allocators_take_torch(void) {
                               .replacement = allocate_for_torch,
                               .original = (void **)&torch_allocate,
                               .wanted = is_c10};
-  mappings_watch();
+  watch_mappings();
   patch_imports(freeing, COUNT(freeing));
   if (freeing[0].patched) patch_imports(&allocating, 1);
   return allocating.patched;
@@ -113,9 +142,9 @@ static void *reallocate_for_numpy(void *context, void *data, size_t size) {
   if (!moved) return NULL;
   if (leaves) unchecked("some NumPy arrays", "they grew past 1 MB in place, which only malloc can do quickly");
   pages_copy_sparsely(moved, data, MIN(size, block->size));
-  if (block->reach.lent_at) {
+  if (block->reach.borrowed_at) {
     block->allocation.escape = ESCAPE_BUFFER;
-    block->allocation.escaped = (Place){block->reach.lent_at, "from_numpy()"};
+    block->allocation.escaped = (Place){block->reach.borrowed_at, "from_numpy()"};
   }
   block_free(block);
   return moved;
@@ -132,7 +161,7 @@ bool allocators_take_numpy(PyObject *table) {
   PyErr_Clear();
   if (!handler || handler->version != 1 || strcmp(handler->name, "default_allocator")) return false;
   if (handler->free == free_for_numpy) return true;
-  mappings_watch();
+  watch_mappings();
   numpy = *handler;
   return patch_word((void **)&handler->free, free_for_numpy) &&
          patch_word((void **)&handler->reallocate, reallocate_for_numpy) &&

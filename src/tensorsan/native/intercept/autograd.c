@@ -52,8 +52,8 @@ bool autograd_watch(void) {
        NULL, 0},
   };
   keeps_graph = patch_symbol("libtorch_cpu.so", "_ZN5torch8autograd33get_current_graph_task_keep_graphEv");
-  if (!saves_init()) return false;
-  if (!(next_sequence = patch_symbol("libtorch_cpu.so", "_ZN2at15sequence_number4peekEv"))) return false;
+  next_sequence = patch_symbol("libtorch_cpu.so", "_ZN2at15sequence_number4peekEv");
+  if (!next_sequence || !saves_init()) return false;
   patch_imports(imports, COUNT(imports));
   return imports[0].patched && imports[1].patched;
 }

@@ -2,8 +2,7 @@
 
 #include "intercept/hooks.h"
 
-#include "intercept/array_writes.h"
-#include "intercept/numpy_flow.h"
+#include "intercept/numpy.h"
 #include "intercept/routes.h"
 #include "intercept/tensor_methods.h"
 

@@ -3,13 +3,13 @@
 #include "intercept/loads.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <unistd.h>
 
 #include "base/process.h"
 #include "context/callback.h"
 #include "log/events.h"
 #include "log/verdict.h"
+#include "os/libraries.h"
 #include "os/patch.h"
 #include "os/signals.h"
 
@@ -34,40 +34,23 @@ static uint64_t serial;
 static pid_t recorded_by;
 static bool unjudged;
 
-static void choose_probes(Loaded *library, uintptr_t base, const ElfW(Dyn) * dynamic) {
-  uintptr_t symbols_at = 0, names_at = 0, gnu_at = 0, sysv_at = 0;
-  for (; dynamic->d_tag; dynamic++) {
-    /* glibc has added the base; musl has not. */
-    uintptr_t address = dynamic->d_un.d_ptr + (dynamic->d_un.d_ptr < base ? base : 0);
-    if (dynamic->d_tag == DT_SYMTAB) symbols_at = address;
-    if (dynamic->d_tag == DT_STRTAB) names_at = address;
-    if (dynamic->d_tag == DT_GNU_HASH) gnu_at = address;
-    if (dynamic->d_tag == DT_HASH) sysv_at = address;
-  }
-  if (!symbols_at || !names_at || !(gnu_at || sysv_at)) return;
-  const uint32_t *table = (const uint32_t *)(gnu_at ? gnu_at : sysv_at);
-  uint32_t first = gnu_at ? table[1] : 1, end = gnu_at ? 0 : table[1];
-  if (gnu_at) { /* The last chain ends at the last symbol. */
-    const uint32_t *buckets = table + 4 + 2 * table[2], *chains = buckets + table[0];
-    for (uint32_t bucket = table[0]; bucket && !end; bucket--) end = buckets[bucket - 1];
-    while (end && !(chains[end++ - first] & 1)) continue;
-  }
-  for (uint32_t index = first, found = 0; index < end && found < PROBES; index++) {
-    const ElfW(Sym) *symbol = (const ElfW(Sym) *)symbols_at + index;
-    int type = ELF64_ST_TYPE(symbol->st_info), binding = ELF64_ST_BIND(symbol->st_info);
-    bool is_plain = (type == STT_FUNC || type == STT_OBJECT) && (binding == STB_GLOBAL || binding == STB_WEAK);
-    if (!is_plain || symbol->st_shndx == SHN_UNDEF || symbol->st_shndx == SHN_ABS) continue;
-    library->probes[found].name = strdup((const char *)names_at + symbol->st_name);
+static void choose_probes(Loaded *library, uintptr_t base) {
+  Tables tables = library_tables(base, library->dynamic);
+  Symbols symbols = library_symbols(&tables);
+  int found = 0;
+  for (const ElfW(Sym) *symbol = symbols.first; symbol < symbols.end && found < PROBES; symbol++) {
+    int type = ELF64_ST_TYPE(symbol->st_info);
+    bool is_plain = (type == STT_FUNC || type == STT_OBJECT) && ELF64_ST_BIND(symbol->st_info) != STB_GNU_UNIQUE;
+    if (!is_plain || !symbol_is_exported(symbol)) continue;
+    library->probes[found].name = strdup(tables.names + symbol->st_name);
     library->probes[found++].address = base + symbol->st_value;
   }
 }
 
-static int add_library(struct dl_phdr_info *info, size_t size, void *additions) {
-  (void)size;
-  if ((*(unsigned long long *)additions = info->dlpi_adds) == additions_seen) return 1;
-  const ElfW(Dyn) *dynamic = NULL;
-  for (int i = 0; i < info->dlpi_phnum; i++)
-    if (info->dlpi_phdr[i].p_type == PT_DYNAMIC) dynamic = (void *)(info->dlpi_addr + info->dlpi_phdr[i].p_vaddr);
+static int add_library(Library *info, size_t size UNUSED, void *additions) {
+  *(unsigned long long *)additions = info->dlpi_adds;
+  if (info->dlpi_adds == additions_seen) return 1;
+  const ElfW(Dyn) *dynamic = library_dynamic(info);
   if (!dynamic || dynamic == _DYNAMIC || !strchr(info->dlpi_name, '/')) return 0; /* Ours, the program, the vDSO. */
   for (size_t i = 0; i < loaded_count; i++)
     if (loaded[i].dynamic == dynamic && !strcmp(loaded[i].name, info->dlpi_name)) return 0;
@@ -78,7 +61,7 @@ static int add_library(struct dl_phdr_info *info, size_t size, void *additions) 
   *library = (Loaded){.name = strdup(info->dlpi_name), .path = realpath(info->dlpi_name, NULL), .dynamic = dynamic};
   if (library->name) {
     loaded_count++;
-    choose_probes(library, info->dlpi_addr, dynamic);
+    choose_probes(library, info->dlpi_addr);
   }
   return 0;
 }
@@ -99,17 +82,17 @@ static bool is_global(const Loaded *library) {
 }
 
 /* Writes the libraries that the log does not yet have as they are. Returns whether it wrote an event. */
-static bool write_libraries(Occasion when) {
+static bool write_libraries(Occasion when, size_t end) {
   LoadedLibraryRecord batch[LIBRARIES_PER_EVENT];
   int count = 0;
   bool wrote = false;
-  for (size_t at = 0; at < loaded_count; at++) {
+  for (size_t at = 0; at < end; at++) {
     Loaded *library = &loaded[at];
     if (!library->recorded)
       batch[count++] =
           (LoadedLibraryRecord){.path = library->path ? library->path : library->name, .global = library->global};
     library->recorded = true;
-    if (!count || (count < LIBRARIES_PER_EVENT && at + 1 < loaded_count)) continue;
+    if (!count || (count < LIBRARIES_PER_EVENT && at + 1 < end)) continue;
     wrote |= LOG_EVENT(LibrariesEvent, ++serial, .when = when, .libraries = {batch, count});
     count = 0;
   }
@@ -124,11 +107,8 @@ static void record_libraries(Occasion when, bool promotes) {
   additions_seen = additions;
   if (known == loaded_count && !promotes) return;
   if (recorded_by != getpid()) { /* A forked child's part of the log must stand alone. */
-    size_t all = loaded_count;
     for (size_t i = 0; i < known; i++) loaded[i].recorded = false;
-    loaded_count = known;
-    write_libraries(OCCASION_FORK);
-    loaded_count = all;
+    write_libraries(OCCASION_FORK, known);
     recorded_by = getpid();
   }
   for (size_t i = promotes ? 0 : known; i < loaded_count; i++)
@@ -136,7 +116,7 @@ static void record_libraries(Occasion when, bool promotes) {
       loaded[i].global = true;
       loaded[i].recorded = false;
     }
-  unjudged |= write_libraries(when);
+  unjudged |= write_libraries(when, loaded_count);
 }
 
 void loads_notice(Occasion when) {
@@ -146,7 +126,7 @@ void loads_notice(Occasion when) {
   /* Under `enable()` the process judges its own log: once for a run of imports, and not for each library. */
   if (unjudged && when == OCCASION_CALL && thread_current()) {
     unjudged = false;
-    thread_current()->has_news = true;
+    thread_current()->last_event_was_new = true;
     verdict_warning();
   }
   errno = saved_errno;

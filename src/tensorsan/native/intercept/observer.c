@@ -31,10 +31,7 @@ static const Thread *prober;
 static const char *(*record_name)(const void *);
 
 static void probe(Thread *thread, const char *phase, const void *record) {
-  Gil gil;
-  if (thread != prober || !callback_enter(thread, &gil)) return;
-  Py_XDECREF(callback("on_probe", "sK", phase, (unsigned long long)(uintptr_t)record));
-  callback_leave(thread, gil);
+  if (thread == prober) callback_ask(thread, 0, "on_probe", "sK", phase, (unsigned long long)(uintptr_t)record);
 }
 
 static Values inputs_of(const void *record) {
@@ -108,8 +105,7 @@ void observer_start(const void *record) {
   if (kind == CALL_OPERATOR) operator_call_start(thread, call, inputs);
 }
 
-static void observer_end(const void *record, void *context) {
-  (void)context;
+static void observer_end(const void *record, void *context UNUSED) {
   Thread *thread = mode == OBSERVER_OFF ? NULL : thread_if_known();
   if (!thread || thread->muted) return;
   if (mode == OBSERVER_PROBING) return probe(thread, "end", record);
@@ -129,7 +125,7 @@ void observer_node_start(const void *record) {
       thread && !thread->muted ? call_push(thread, CALL_NODE, record, record_name(record), frame_current()) : NULL;
   if (!call) return;
   call->sequence = FIELD_AT(int64_t, record, record_sequence);
-  call->is_extensions = starts_with(call->name, "torch::autograd::CppNode<");
+  call->is_extension_node = starts_with(call->name, "torch::autograd::CppNode<");
 }
 
 static bool subscribe(void) {
@@ -146,7 +142,8 @@ static bool subscribe(void) {
 
 bool observer_set_mode(ObserverMode wanted) {
   static bool subscribed;
-  if (wanted != OBSERVER_OFF && !subscribed && !(subscribed = subscribe())) return false;
+  if (wanted != OBSERVER_OFF && !subscribed) subscribed = subscribe();
+  if (wanted != OBSERVER_OFF && !subscribed) return false;
   prober = thread_current();
   mode = wanted;
   return true;

@@ -5,7 +5,7 @@
 
 typedef enum {
   OBSERVER_OFF,
-  OBSERVER_PROBING, /* Hands the calling thread's raw records to Python, which measures their layout. */
+  OBSERVER_PROBING, /* Passes the calling thread's raw records to Python, which measures their layout. */
   OBSERVER_ON,
 } ObserverMode;
 

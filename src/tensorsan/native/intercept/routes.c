@@ -32,9 +32,9 @@ static void list_inputs(Invocation *invocation, Call *call, Numbers *numbers) {
 }
 
 static void list_outputs(Invocation *invocation, Call *call, PyObject *result) {
-  Numbers ignored;
-  ignored.count = ignored.holders = 0;
-  if (result) walk_object(invocation->thread, &call->outputs, &ignored, result, -1);
+  Numbers unused;
+  unused.count = unused.keepers = 0;
+  if (result) walk_object(invocation->thread, &call->outputs, &unused, result, -1);
   /* A tensor whose layout the call has changed is a result too. Only one that the caller holds is sure to be alive. */
   FOR_HOST_OPERANDS (operand, &call->inputs) {
     int position = operand->position;
@@ -112,14 +112,8 @@ static PyObject *watch_pointer(Invocation *invocation, Route route, void **word)
   void *code = *word;
   for (size_t i = 0; i < ignored_count; i++)
     if (code == ignored[i]) return invoke(invocation);
-  if (heap_is_free(code)) {
-    *word = free_for_python;
-    PyObject *result = invoke(invocation);
-    *word = code;
-    return result;
-  }
-  if (code == PyThreadState_SetAsyncExc) {
-    *word = interrupts_set_async_exception;
+  if (heap_is_free(code) || code == PyThreadState_SetAsyncExc) {
+    *word = heap_is_free(code) ? (void *)free_for_python : (void *)interrupts_set_async_exception;
     PyObject *result = invoke(invocation);
     *word = code;
     return result;

@@ -13,7 +13,7 @@
 #include "detect/metadata.h"
 #include "detect/uninitialized/readouts.h"
 #include "intercept/frees.h"
-#include "intercept/numpy_flow.h"
+#include "intercept/numpy.h"
 #include "pipeline/blocks.h"
 #include "pipeline/inspection.h"
 
@@ -54,7 +54,7 @@ static bool escape_tensor(Invocation *invocation, const Operand *tensor, Escape 
 static Block *escape_storage(Invocation *invocation, char *address) {
   Block *block = arena_find_live(address);
   if (!block) return NULL;
-  View whole = view_of_bytes(block->data, block->size);
+  View whole = block_view(block);
   block_escape(invocation->thread, block, &whole, ESCAPE_ADDRESS, invocation_name(invocation));
   return block;
 }
@@ -78,7 +78,7 @@ PyObject *hook_storage_address(Invocation *invocation) {
   char *address = PyLong_AsVoidPtr(result);
   const Block *block = escape_storage(invocation, address);
   if (block) {
-    View whole = view_of_bytes(block->data, block->size);
+    View whole = block_view(block);
     address_note(invocation->thread, &whole, DEVICE_HOST, result, site_current());
   } else if (backend) {
     backend->escaped(&(View){.data = address, .base = address}, ESCAPE_ADDRESS,
@@ -110,7 +110,7 @@ PyObject *hook_to_numpy(Invocation *invocation) {
     pop_quiet(invocation);
   }
   View view;
-  Block *block = walk_array_view(result, &view) ? arena_find_live(view.base) : NULL;
+  Block *block = walk_array_block(result, &view);
   if (!block) return result;
   escape_view(invocation, block, &view, ESCAPE_NUMPY);
   share_with_numpy(block);
@@ -125,31 +125,31 @@ PyObject *hook_to_dlpack(Invocation *invocation) {
   return result;
 }
 
-static void borrow_block(Invocation *invocation, PyObject *lender, Block *block, const View *view) {
+static void borrow_block(Invocation *invocation, PyObject *owner, Block *block, const View *view) {
   if (!block->reach.from_numpy && !block->allocation.escape) return;
   block_describe(block, view);
   /* An array keeps its block alive for the tensor. Only the bare memory that a buffer wraps can go. */
-  bool is_array = known_types.array && PyObject_TypeCheck(lender, known_types.array);
+  bool is_array = known_types.array && PyObject_TypeCheck(owner, known_types.array);
   if (!block->allocation.escape && !is_array)
     escape_record(invocation->thread, block, ESCAPE_BUFFER, (Place){site_current(), invocation_name(invocation)});
-  if (block->reach.from_numpy) block->reach.lent_at = site_current();
+  if (block->reach.from_numpy) block->reach.borrowed_at = site_current();
   share_with_numpy(block);
   DETECT(on_escape, invocation->thread, block, view, ESCAPE_BUFFER);
 }
 
 PyObject *hook_borrow(Invocation *invocation) {
-  PyObject *result = invoke(invocation), *lender = invocation->positional ? invocation->items[0] : NULL;
+  PyObject *result = invoke(invocation), *owner = invocation->positional ? invocation->items[0] : NULL;
   View view;
-  if (!result || !lender || tensor_of(lender) || !tensor_read(tensor_of(result), &view) || !view_fits(&view))
+  if (!result || !owner || tensor_of(owner) || !tensor_read(tensor_of(result), &view) || !view_fits(&view))
     return result;
   Block *block = arena_find_live(view.base);
   if (block) {
-    borrow_block(invocation, lender, block, &view);
+    borrow_block(invocation, owner, block, &view);
   } else if (view.base && !options.light) {
     frees_watch_python();
     borrowed_note(view.base, site_current());
-    if (!PyBytes_Check(lender) && PyObject_CheckBuffer(lender))
-      callback_ask(invocation->thread, 0, "on_buffer_borrowed", "OO", result, lender);
+    if (!PyBytes_Check(owner) && PyObject_CheckBuffer(owner))
+      callback_ask(invocation->thread, 0, "on_buffer_borrowed", "OO", result, owner);
   }
   return result;
 }
@@ -195,13 +195,14 @@ static void check_printed(Thread *thread, PyObject *object, int depth, int *item
   Operand tensor;
   View view;
   if (--*items_left < 0) return;
-  if (readout_printed_number(thread, numpy_flow_number(object))) {
+  if (readout_printed_number(thread, numpy_float_value(object))) {
     *items_left = 0;
   } else if (operand_of(object, &tensor)) {
     if (tensor.block.block && tensor.condition == OPERAND_SOUND)
       readout_printed(thread, tensor.block.block, &tensor.view);
   } else if (walk_array_view(object, &view)) {
-    if (arena_find_live(view.base)) readout_printed(thread, arena_find_live(view.base), &view);
+    Block *block = arena_find_live(view.base);
+    if (block) readout_printed(thread, block, &view);
   } else if (depth < PRINTED_DEPTH && (PyList_CheckExact(object) || PyTuple_CheckExact(object))) {
     for (Py_ssize_t i = 0; *items_left > 0 && i < PySequence_Fast_GET_SIZE(object); i++)
       check_printed(thread, PySequence_Fast_GET_ITEM(object, i), depth + 1, items_left);

@@ -12,7 +12,7 @@ PyObject *(*around_hooks)(Invocation *invocation);
 static Wrapper wrappers[THUNK_COUNT];
 static size_t wrapper_count;
 
-void invocation_set_vector(Invocation *invocation, PyObject *const *items, size_t flagged_count, PyObject *names) {
+static void set_vector(Invocation *invocation, PyObject *const *items, size_t flagged_count, PyObject *names) {
   invocation->items = items;
   invocation->positional = (uint32_t)flagged_count; /* nanobind keeps a flag of its own beside Python's. */
   invocation->names = names;
@@ -28,12 +28,12 @@ static void read_arguments(Invocation *invocation) {
                                           : METH_NOARGS;
   if (flags & METH_FASTCALL) {
     r += !!(flags & METH_METHOD);
-    invocation_set_vector(invocation, r[1], (size_t)r[2], flags & METH_KEYWORDS ? r[3] : NULL);
+    set_vector(invocation, r[1], (size_t)r[2], flags & METH_KEYWORDS ? r[3] : NULL);
   } else if (flags & METH_VARARGS && r[1]) {
-    invocation_set_vector(invocation, ((PyTupleObject *)r[1])->ob_item, (size_t)PyTuple_GET_SIZE(r[1]), NULL);
+    set_vector(invocation, ((PyTupleObject *)r[1])->ob_item, (size_t)PyTuple_GET_SIZE(r[1]), NULL);
     invocation->keywords = flags & METH_KEYWORDS ? r[2] : NULL;
   } else if (flags & METH_O) {
-    invocation_set_vector(invocation, (PyObject **)&r[1], 1, NULL);
+    set_vector(invocation, (PyObject **)&r[1], 1, NULL);
   }
 }
 
@@ -42,9 +42,9 @@ void *wrapper_enter(void *a, void *b, void *c, void *d, void *e, size_t index) {
   Invocation invocation = {.thread = thread, .wrapper = &wrappers[index], .self = a, .registers = {a, b, c, d, e}};
   if (!thread || thread->muted) return invoke(&invocation);
   read_arguments(&invocation);
-  blocks_set_onlooker(invocation.wrapper->hook->only_looks ? thread : NULL);
+  blocks_set_looking_thread(invocation.wrapper->hook->only_looks ? thread : NULL);
   PyObject *result = around_hooks ? around_hooks(&invocation) : invocation.wrapper->hook->run(&invocation);
-  blocks_set_onlooker(NULL);
+  blocks_set_looking_thread(NULL);
   if (thread->pending && invocation.wrapper->style != STYLE_SET_ITEM) {
     PyObject *exception = verdict_settle(thread);
     if (!exception) return result;
@@ -76,7 +76,8 @@ static bool wrap_word(void **word, CallStyle style, int flags, const Hook *hook,
   if ((size_t)((char *)*word - abi_thunks) < THUNK_COUNT * THUNK_BYTES) return true;
   if (wrapper_count == THUNK_COUNT)
     unchecked("calls into some extensions", "the program has too many native functions");
-  if (!*word || wrapper_count == THUNK_COUNT || !(name = strdup(name))) return false;
+  name = *word && wrapper_count < THUNK_COUNT ? strdup(name) : NULL;
+  if (!name) return false;
   wrappers[wrapper_count] =
       (Wrapper){{name, (PyCFunction)*word, flags & ~(METH_STATIC | METH_CLASS), NULL}, style, hook};
   return patch_word(word, (void *)(abi_thunks + wrapper_count++ * THUNK_BYTES));

@@ -48,8 +48,6 @@ static inline PyObject *invoke(const Invocation *invocation) {
 /* If set, it is called in place of each hook, and has to run that. */
 extern PyObject *(*around_hooks)(Invocation *invocation);
 
-/* Fills in the arguments from a vectorcall's. */
-void invocation_set_vector(Invocation *invocation, PyObject *const *items, size_t flagged_count, PyObject *names);
 /* (function, args, kwargs), with which Python can make the same call. */
 PyObject *invocation_as_python(const Invocation *invocation);
 

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/json.h"
@@ -22,10 +21,10 @@ typedef struct {
   off_t offset; /* -1 if it is not in the log. */
 } Seen;
 
-/* A reason for skipping checks. */
+/* A reason for skipping checks, and its count in the log. */
 typedef struct {
   _Atomic uint64_t key, *_Atomic times;
-} Gap;
+} Skip;
 
 static _Atomic pid_t writer; /* The thread that holds the event lock. */
 static int pipe_descriptor = -1;
@@ -36,16 +35,14 @@ static off_t last_finding = -1;
 /* Findings for which there was no log, until there is a new one. */
 static char unsent[64 * KIB];
 static size_t unsent_bytes;
-static Gap gaps[2048];
-static size_t gap_count;
-
-static pid_t own_thread(void) { return (pid_t)syscall(SYS_gettid); }
+static Skip skips[2048];
+static size_t skip_count;
 
 /* False if this thread has the lock already: a fault or a signal has interrupted it. */
 static bool take_lock(void) {
-  pid_t own = own_thread();
-  for (pid_t holder = 0; !atomic_compare_exchange_strong(&writer, &holder, own); holder = 0) {
-    if (holder == own) return false;
+  pid_t own = own_thread_id();
+  for (pid_t owner = 0; !atomic_compare_exchange_strong(&writer, &owner, own); owner = 0) {
+    if (owner == own) return false;
     sched_yield();
   }
   return true;
@@ -62,8 +59,8 @@ void events_open(const char *path) {
   if (!take_lock()) return;
   logfile_choose(path);
   forget_all();
-  for (size_t i = 0; gap_count && i < COUNT(gaps); i++) gaps[i].key = 0;
-  gap_count = 0;
+  for (size_t i = 0; skip_count && i < COUNT(skips); i++) skips[i].key = 0;
+  skip_count = 0;
   last_finding = -1;
   if (unsent_bytes && logfile_append(&(struct iovec){unsent, unsent_bytes}, 1) >= 0) unsent_bytes = 0;
   release_lock();
@@ -96,8 +93,10 @@ static void keep_unsent(const struct iovec parts[2]) {
   static const char sorry[] = "tensorsan: its log is out of reach, so here is the bare record of a finding:\n";
   if (write(STDERR_FILENO, sorry, sizeof sorry - 1) > 0) (void)!writev(STDERR_FILENO, parts, 2);
   if (unsent_bytes + parts[0].iov_len + parts[1].iov_len > sizeof unsent) return;
-  for (int i = 0; i < 2; unsent_bytes += parts[i++].iov_len)
+  for (int i = 0; i < 2; i++) {
     memcpy(unsent + unsent_bytes, parts[i].iov_base, parts[i].iov_len);
+    unsent_bytes += parts[i].iov_len;
+  }
 }
 
 /* Writes the record as far as it has got. Returns its offset in the log, or -1. */
@@ -147,10 +146,10 @@ static bool begin(const char *type, uint64_t key, uint64_t call, bool is_evidenc
   }
   Seen *known = key ? find_seen(key) : NULL;
   if (known && known->key) {
-    if (!call || call != known->call) {
+    if (!call || call != known->call) { /* A call counts once. */
       known->count++;
       store_count(known);
-    } /* A call counts once. */
+    }
     known->call = call;
     release_lock();
     return false;
@@ -183,7 +182,7 @@ void event_close(void) {
   errno = saved_errno;
 }
 
-bool event_is_open(void) { return writer == own_thread(); }
+bool event_is_open(void) { return writer == own_thread_id(); }
 
 void events_before_stop(void) {
   if (event_is_open()) save_unfinished();
@@ -201,8 +200,8 @@ void events_print_last(void) {
   }
 }
 
-/* MPI's come before Slurm's, which the ranks of an mpirun inherit from the batch script. report/files.py has the same.
- */
+/* The ranks of an mpirun inherit Slurm's variable from the batch script, so MPI's come first. report/files.py has the
+ * same list. */
 static const char *rank(void) {
   static const char *const names[] = {"RANK",     "OMPI_COMM_WORLD_RANK", "PMIX_RANK",
                                       "PMI_RANK", "MV2_COMM_WORLD_RANK",  "SLURM_PROCID"};
@@ -248,14 +247,14 @@ static void locate(LocatedEvent *event, Thread *thread, Frame innermost, const S
 }
 
 bool event_open(Thread *thread, const char *type, uint64_t variant, bool is_evidence, LocatedEvent *event) {
-  if (event_is_open()) return begin(type, 0, 0, false); /* It refuses. Reading the frames may be what faulted. */
+  if (event_is_open()) return begin(type, 0, 0, false); /* Reading the frames may be what faulted. */
   Frame innermost = !thread || thread == thread_if_known() ? frame_current() : frame_of(thread->python);
   const Site *here = site_of_user(innermost);
   const Call *call = thread && !event->culprit ? call_running(thread, innermost) : NULL;
   if (call) variant = mix(hash_callees(thread, call), variant);
   uint64_t key = mix(mix_text(site_hash(event->culprit ? event->culprit : here), type), variant) | 1;
   bool is_new = begin(type, key, call ? call->serial : 0, is_evidence);
-  if (thread) thread->has_news = is_new;
+  if (thread) thread->last_event_was_new = is_new;
   if (is_new) locate(event, thread, innermost, here);
   return is_new;
 }
@@ -307,42 +306,43 @@ static uint64_t mix_words(uint64_t hash, const char *text) {
   return mix_text(hash, text);
 }
 
-static Gap *find_gap(uint64_t key) {
-  size_t at = key / 2 % COUNT(gaps);
-  while (gaps[at].key && gaps[at].key != key) at = (at + 1) % COUNT(gaps);
-  return &gaps[at];
+static Skip *find_skip(uint64_t key) {
+  size_t at = key / 2 % COUNT(skips);
+  while (skips[at].key && skips[at].key != key) at = (at + 1) % COUNT(skips);
+  return &skips[at];
 }
 
 /* Its count is an aligned word among the blanks of "times", which stays mapped from the log. */
-static void record_gap(Gap *gap, const char *what, const char *why) {
+static void record_skip(Skip *skip, const char *what, const char *why) {
   record_write_fields(&SkipEvent_schema, &(SkipEvent){.what = what, .why = why, .times = TIMES_BLANKS});
   size_t blanks = json_length() - strlen(TIMES_BLANKS "\"");
   off_t start = append(true), word = (off_t)round_up((size_t)start + blanks, sizeof(uint64_t));
-  gap->times = start < 0 || !json_fits() ? NULL : logfile_map(word, (void *)gap->times);
+  skip->times = start < 0 || !json_fits() ? NULL : logfile_map(word, (void *)skip->times);
 }
 
-static void count_gap(const char *what, const char *why) {
+static void count_skip(const char *what, const char *why) {
   uint64_t key = mix_words(mix_words(0, what), why) | 1;
-  Gap *gap = find_gap(key);
-  if (gap->key != key) {
+  Skip *skip = find_skip(key);
+  if (skip->key != key) {
     static const char others[] = "other checks";
-    if (gap_count >= COUNT(gaps) / 2 && what != others) return count_gap(others, "too many reasons to list");
+    if (skip_count >= COUNT(skips) / 2 && what != others) return count_skip(others, "too many reasons to list");
     int saved_errno = errno;
     if (!begin(SkipEvent_schema.type, 0, 0, false)) return;
     is_open = false;
-    if (!(gap = find_gap(key))->key) {
-      record_gap(gap, what, why);
-      gap_count++;
-      gap->key = key;
+    skip = find_skip(key); /* Another thread may have got the lock first. */
+    if (!skip->key) {
+      record_skip(skip, what, why);
+      skip_count++;
+      skip->key = key;
     }
     release_lock();
     errno = saved_errno;
   }
-  _Atomic uint64_t *times = gap->times;
+  _Atomic uint64_t *times = skip->times;
   if (times) count_up(times);
 }
 
-AT_LOAD static void take_unchecked(void) { unchecked_sink = count_gap; }
+AT_LOAD static void take_unchecked(void) { unchecked_sink = count_skip; }
 
 void event_plain(const char *type, const char *fields) {
   if (is_sandboxed || !begin(type, 0, 0, false)) return;

@@ -7,7 +7,7 @@
 #include "context/threads.h"
 
 void events_open(const char *path);
-/* Sends the events of a sandboxed copy to a pipe. */
+/* Sends a sandbox's events to a pipe. */
 void events_redirect(int descriptor);
 void events_close_pipe(void);
 /* The next repeat of each event is recorded in full, and not just counted. */

@@ -57,7 +57,10 @@ int logfile_descriptor(void) {
   struct stat found;
   if (stat(file->path, &found) || !is_log(&found)) return -1;
   int opened = open(file->path, O_RDWR | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-  if (holds_log(opened)) return file->descriptor = move_up(opened);
+  if (holds_log(opened)) {
+    file->descriptor = move_up(opened);
+    return file->descriptor;
+  }
   if (opened >= 0) close(opened);
   return -1;
 }

@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "base/schema.h"
-#include "os/code.h"
+#include "os/libraries.h"
 
 typedef LIST_OF(char) AnyList;
 
@@ -36,8 +36,7 @@ void event_view(const char *key, const View *view) {
 
 void event_code(const char *key, const void *address) {
   CodePlace place = code_find(address);
-  NativePlaceRecord record = {
-      .library = place.library, .offset = place.library ? (const void *)place.offset : NULL, .symbol = place.symbol};
+  NativePlaceRecord record = {.library = place.library, .offset = (const void *)place.offset, .symbol = place.symbol};
   event_record(key, &NativePlaceRecord_schema, &record);
 }
 

@@ -34,11 +34,11 @@ static Lock open_lock;
 static OpenPage open_pages[16384];
 static size_t open_count;
 
-static void say_unread_findings(void);
+static void report_unread_findings(void);
 
 void verdict_set_reporter(char **command, const int streams[3]) {
-  static bool speaks_at_exit;
-  if (!speaks_at_exit) speaks_at_exit = !atexit(say_unread_findings);
+  static bool reports_at_exit;
+  if (!reports_at_exit) reports_at_exit = !atexit(report_unread_findings);
   reporter = command && *command ? command : NULL;
   to_be_replaced = streams[STDERR_FILENO] < 0 ? 0 : getpid();
   memcpy(last_streams, streams, sizeof last_streams);
@@ -51,10 +51,7 @@ AFTER_FORK {
   stopping_thread = 0;
 }
 
-static void exit_now(int signal_number) {
-  (void)signal_number;
-  _exit(EXIT_FINDINGS);
-}
+static void exit_now(int signal_number UNUSED) { _exit(EXIT_FINDINGS); }
 
 /* What the program printed must not be lost in its buffers. The record is safe by now, so this may try Python even
  * from a signal handler: if it hangs or faults, the process ends all the same. */
@@ -98,31 +95,31 @@ static bool run_reporter(char *occasion) {
   return child > 0 && !status;
 }
 
-static void say(char *occasion) {
+static void report(char *occasion) {
   if (!run_reporter(occasion)) events_print_last();
 }
 
-static void say_reporter(void) {
+static void report_stop(void) {
   if (to_be_replaced == getpid()) {
     for (int i = 0; i < 3; i++) dup2(last_streams[i], i);
     execv(reporter[0], reporter);
   }
   if (to_be_replaced || (last_streams[0] == REPORTER_IF_UNREAD && !events_are_unread())) return;
   if (frame_current() && PyGILState_Check()) PyEval_SaveThread(); /* In Jupyter, a Python thread carries the output. */
-  say(last_streams[0] == REPORTER_IF_UNREAD ? "stopped-unread" : "stopped");
+  report(last_streams[0] == REPORTER_IF_UNREAD ? "stopped-unread" : "stopped");
 }
 
-static void say_unread_findings(void) {
-  if (reporter && last_streams[0] == REPORTER_IF_UNREAD && !is_sandboxed && events_are_unread()) say("unread");
+static void report_unread_findings(void) {
+  if (reporter && last_streams[0] == REPORTER_IF_UNREAD && !is_sandboxed && events_are_unread()) report("unread");
 }
 
 void verdict_stop(Thread *owner) {
-  pid_t own = (pid_t)syscall(SYS_gettid), first = 0;
+  pid_t own = own_thread_id(), first = 0;
   events_before_stop();
   if (!atomic_compare_exchange_strong(&stopping_thread, &first, own))
     while (first != own) pause();
   if (first || is_sandboxed) exit_now(0);
-  if (reporter) say_reporter();
+  if (reporter) report_stop();
 
   sigset_t timer;
   sigemptyset(&timer);
@@ -139,8 +136,7 @@ void verdict_stop(Thread *owner) {
   __builtin_unreachable();
 }
 
-static int settle_from_main_thread(void *unused) {
-  (void)unused;
+static int settle_from_main_thread(void *unused UNUSED) {
   Thread *thread = thread_if_known();
   if (thread && thread->pending && !thread->muted) verdict_settle_soon(thread);
   return 0;
@@ -156,7 +152,7 @@ static void mark_pending(Thread *thread) {
 
 void verdict_warning(void) {
   Thread *thread = thread_current();
-  if (options.on_error == ON_ERROR_ASK && thread && thread->has_news) mark_pending(thread);
+  if (options.on_error == ON_ERROR_ASK && thread && thread->last_event_was_new) mark_pending(thread);
 }
 
 void verdict_error(void) {
@@ -174,7 +170,7 @@ void verdict_report(const Schema *schema, void *event, uint64_t variant) {
     verdict_warning();
 }
 
-static bool is_held_freed(const Block *block, const char *page) {
+static bool is_protected(const Block *block, const char *page) {
   return block->status == BLOCK_QUARANTINED && !block->zeroed && span_holds(block->body, page);
 }
 
@@ -186,9 +182,9 @@ static bool open_page(char *page) {
   /* A loop that has run through a whole guard is about to reach the next block's data. */
   bool runs_on = last && last->block != block && (last->page + page_size == page || last->page == page + page_size);
   if (open_count == COUNT(open_pages) || runs_on) return false;
-  bool opened = !block                       ? pages_map(page, page_size)
-                : is_held_freed(block, page) ? pages_unprotect(block->guard, page, page_size)
-                                             : pages_open(block->guard, page, page_size);
+  bool opened = !block                      ? pages_map(page, page_size)
+                : is_protected(block, page) ? pages_unprotect(block->guard, page, page_size)
+                                            : pages_open(block->guard, page, page_size);
   if (opened) open_pages[open_count++] = (OpenPage){page, block};
   return opened;
 }
@@ -210,7 +206,7 @@ static void close_pages(void) {
     OpenPage open = open_pages[--open_count];
     if (!open.block)
       munmap(open.page, page_size);
-    else if (is_held_freed(open.block, open.page))
+    else if (is_protected(open.block, open.page))
       pages_protect(open.block->guard, open.page, page_size);
     else if (!span_holds(open.block->body, open.page) || open.block->status == BLOCK_QUARANTINED)
       pages_close(open.block->guard, open.page, page_size);

@@ -29,5 +29,5 @@ bool verdict_resume(Thread *owner, char *address);
 /* At the end of a call: closes those pages and lets Python react. Returns an exception to raise, or NULL.
  * Needs the GIL, and is only worth calling if `thread->pending`. */
 PyObject *verdict_settle(Thread *thread);
-/* The same from any state, where an exception cannot be returned. */
+/* The same with or without the GIL. The exception is raised at Python's next instruction. */
 void verdict_settle_soon(Thread *thread);

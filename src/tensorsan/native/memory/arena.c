@@ -12,9 +12,9 @@
 #define SMALL_BLOCK (64 * KIB)
 #define LARGE_BLOCK (4 * MIB)
 #define HUGE_BLOCK (64 * MIB)
-#define MOST_HOLES 32768
+#define MOST_MAPPINGS 32768
 #define MARKER_PAGES 4
-#define UNGUARDD_TAIL 64
+#define UNGUARDED_TAIL 64
 #define QUARANTINE_BLOCKS 4096
 #define QUARANTINE_ADDRESSES ((size_t)8 << 30)
 /* Under a limit on memory, the pool, the quarantine and the idle parts of slots may each take this part of it. */
@@ -25,21 +25,21 @@ typedef struct {
   Span span;
   char *frontier;
   Table table;
-} Zone;
+} Area;
 
 Lock arena_lock;
 _Atomic uint64_t arena_last_id;
 StateLayout block_layout = {.capacity = BLOCK_STATE_BYTES};
 static ArenaLimits limits;
-/* Slots without holes touch, and share one mapping as long as no hole comes between them. */
-static Zone with_holes, touching;
+/* Slots with unmapped guards lie apart, and take a mapping each. The others touch, and so share one. */
+static Area apart, touching;
 static Block *_Atomic recently_found[4096];
 
 static List pooled_by_size[SIZE_CLASSES], pooled; /* Free blocks that still have their pages, oldest last. */
 static List closed_by_size[GUARD_KINDS][SIZE_CLASSES];
 static List quarantined;
-static atomic_size_t open_holes; /* Slots that have a mapping of their own now. */
-static size_t few_holes;         /* So few that no program misses their mappings. */
+static atomic_size_t own_mappings; /* Slots that have a mapping of their own now. */
+static size_t few_mappings;        /* So few that no program misses them. */
 static size_t live_bytes, peak_live_bytes, pooled_bytes;
 static size_t idle_bytes; /* Mapped, but in no body. */
 static size_t quarantined_blocks, quarantined_bytes, quarantined_addresses;
@@ -52,7 +52,7 @@ ArenaLimits arena_default_limits(void) {
    * region needs no reservation, which would count against `ulimit -v`. */
   uintptr_t top = pages_top();
   return (ArenaLimits){
-      .hole_slots = SIZE_MAX,
+      .own_mappings = SIZE_MAX,
       .slots = 2048 * MIB / page_size, /* The smallest block takes a page. */
       .quarantine_bytes = 32 * MIB,
       .markers = pages_have_markers(),
@@ -63,25 +63,25 @@ ArenaLimits arena_default_limits(void) {
 bool arena_init(ArenaLimits wanted) {
   limits = wanted;
   limits.slots = MIN(limits.slots, SHELVES * BLOCKS_PER_SHELF);
-  /* The mappings are the program's. Without markers we borrow more, since there is no other guard. */
+  /* The program needs mappings too, so we take few. Without markers there is no other guard, and we take more. */
   size_t mappings = pages_mapping_limit();
-  few_holes = MIN(mappings / 64, MOST_HOLES);
-  limits.hole_slots = MIN(limits.hole_slots, limits.markers ? few_holes : MIN(mappings / 4, MOST_HOLES));
+  few_mappings = MIN(mappings / 64, MOST_MAPPINGS);
+  limits.own_mappings = MIN(limits.own_mappings, limits.markers ? few_mappings : MIN(mappings / 4, MOST_MAPPINGS));
   char *start = limits.region.start;
   size_t eighth = span_bytes(limits.region) / 8;
-  with_holes.span = (Span){start, start + 5 * eighth};
+  apart.span = (Span){start, start + 5 * eighth};
   touching.span = (Span){start + 5 * eighth, start + 7 * eighth};
   cells_init((Span){touching.span.end, limits.region.end});
   /* Low halves that are far from 0 make a pointer cut to 32 bits look unlike a null pointer. */
-  with_holes.frontier = with_holes.span.start + 0x90000000u;
+  apart.frontier = apart.span.start + 0x90000000u;
   touching.frontier = touching.span.start + 0x90000000u;
-  Block *trial = arena_allocate((Request){.size = 1, .alignment = 1});
-  if (trial) arena_free(trial, false);
-  return trial;
+  Block *first = arena_allocate((Request){.size = 1, .alignment = 1});
+  if (first) arena_free(first, false);
+  return first;
 }
 
 Block *arena_block(size_t index) {
-  const Table *tables[] = {&with_holes.table, &touching.table, &packed_blocks};
+  const Table *tables[] = {&apart.table, &touching.table, &packed_blocks};
   for (size_t i = 0; i < COUNT(tables); i++) {
     size_t count = count_of(tables[i]);
     if (index < count) return entry_of(tables[i], index);
@@ -103,7 +103,7 @@ Block *arena_find(const void *address) {
   Block *_Atomic *cached = &recently_found[mix(0, (uintptr_t)address >> 12) % COUNT(recently_found)];
   Block *block = atomic_load_explicit(cached, memory_order_acquire);
   if (block && span_holds(block->slot, address)) return block;
-  const Table *table = span_holds(with_holes.span, address) ? &with_holes.table : &touching.table;
+  const Table *table = span_holds(apart.span, address) ? &apart.table : &touching.table;
   for (size_t low = 0, high = count_of(table); low < high;) {
     size_t middle = (low + high) / 2;
     block = entry_of(table, middle);
@@ -119,7 +119,7 @@ Block *arena_find(const void *address) {
   return NULL;
 }
 
-bool arena_is_full(void) { return count_of(&with_holes.table) + count_of(&touching.table) >= limits.slots; }
+bool arena_is_full(void) { return count_of(&apart.table) + count_of(&touching.table) >= limits.slots; }
 bool arena_is_small(size_t size) { return size <= cells_largest(); }
 size_t arena_small_blocks(void) { return atomic_load_explicit(&small_blocks, memory_order_relaxed); }
 
@@ -135,42 +135,47 @@ static unsigned size_class_of(size_t pages, size_t *capacity) {
   return (unsigned)(shift * 8) + (unsigned)steps;
 }
 
-/* The last holes are kept for the largest blocks, whose rows are the longest. */
-static bool can_open_hole(size_t size) {
+/* The last mappings are kept for the largest blocks, whose rows are the longest. */
+static bool may_take_mapping(size_t size) {
   size_t eighths = size < SMALL_BLOCK ? 5 : size < LARGE_BLOCK ? 7 : 8;
-  return open_holes < limits.hole_slots * eighths / 8 && (size >= SMALL_BLOCK || open_holes < spare_bytes / page_size);
+  return own_mappings < limits.own_mappings * eighths / 8 &&
+         (size >= SMALL_BLOCK || own_mappings < spare_bytes / page_size);
 }
 
 static GuardKind next_guard(size_t size) {
-  return can_open_hole(size) ? GUARD_HOLE : limits.markers ? GUARD_MARKER : GUARD_NONE;
+  return may_take_mapping(size) ? GUARD_UNMAPPED : limits.markers ? GUARD_MARKER : GUARD_NONE;
 }
 
 /* Uneven, so that a regular stride does not hop from block to block, and blocks do not all compete for one set of the
- * TLB. A hole is so wide that a jump of many rows lands in it. Markers count as mapped memory, and must be narrower. */
+ * TLB. An unmapped guard is so wide that a jump of many rows lands in it. Markers count as mapped memory, and must be
+ * narrower. */
 static size_t guard_width(GuardKind guard, size_t capacity, size_t index) {
   if (guard == GUARD_NONE) return 0;
-  if (guard == GUARD_HOLE)
+  if (guard == GUARD_UNMAPPED)
     return MAX(256 * KIB, capacity * (capacity < HUGE_BLOCK ? 16 : 2)) + mix(1, index) % 61 * page_size;
   if (spare_bytes != SIZE_MAX) return page_size;
   return round_up(MIN(capacity / 4, LARGE_BLOCK), page_size) + (MARKER_PAGES - 1 + mix(1, index) % 3) * page_size;
 }
 
-/* Linux joins two mappings that have been written to only if they were cut from the same one. So a body whose holes may
- * have to be filled is cut from a mapping that grows out of a page at the frontier. */
+/* Linux joins two mappings that have been written to only if they were cut from the same one. So a body whose guards
+ * may have to be filled is cut from a mapping that grows out of a page at the frontier. */
 static bool map_joinable_body(Span slot, Span body) {
   static char *seed;
   bool is_wanted = !limits.markers && span_bytes(body) < LARGE_BLOCK && spare_bytes == SIZE_MAX;
-  if (is_wanted && !seed && pages_map(slot.start, page_size)) *(seed = slot.start) = 0;
+  if (is_wanted && !seed && pages_map(slot.start, page_size)) {
+    seed = slot.start;
+    *seed = 0;
+  }
   if (!seed) return false;
   bool has_grown = is_wanted && seed == slot.start && pages_map(seed + page_size, span_bytes(slot));
-  pages_close(GUARD_HOLE, seed, has_grown ? (size_t)(body.start - seed) : page_size);
-  if (has_grown) pages_close(GUARD_HOLE, body.end, (size_t)(slot.end - body.end));
+  pages_close(GUARD_UNMAPPED, seed, has_grown ? (size_t)(body.start - seed) : page_size);
+  if (has_grown) pages_close(GUARD_UNMAPPED, body.end, (size_t)(slot.end - body.end));
   seed = has_grown ? slot.end : NULL;
   return has_grown;
 }
 
 static bool map_slot(GuardKind guard, Span slot, Span body) {
-  if (guard == GUARD_HOLE) return map_joinable_body(slot, body) || pages_map(body.start, span_bytes(body));
+  if (guard == GUARD_UNMAPPED) return map_joinable_body(slot, body) || pages_map(body.start, span_bytes(body));
   if (idle_bytes + span_bytes(slot) - span_bytes(body) > spare_bytes) {
     errno = 0;
     return false;
@@ -188,27 +193,27 @@ static bool map_slot(GuardKind guard, Span slot, Span body) {
 }
 
 static Block *new_slot(GuardKind guard, unsigned size_class, size_t capacity, size_t body_bytes) {
-  Zone *zone = guard == GUARD_HOLE ? &with_holes : &touching;
-  size_t width = guard_width(guard, capacity, count_of(&zone->table)), slot_bytes = capacity + 2 * width;
+  Area *area = guard == GUARD_UNMAPPED ? &apart : &touching;
+  size_t width = guard_width(guard, capacity, count_of(&area->table)), slot_bytes = capacity + 2 * width;
   if (arena_is_full()) {
     errno = 0;
     return NULL;
   }
-  Block *block = next_entry(&zone->table);
-  for (int attempt = 0; block && attempt < 8; attempt++) {
-    if (span_bytes((Span){zone->frontier, zone->span.end}) < slot_bytes) return NULL;
-    Span slot = {zone->frontier, zone->frontier + slot_bytes};
+  Block *block = next_entry(&area->table);
+  for (int tries = 0; block && tries < 8; tries++) {
+    if (span_bytes((Span){area->frontier, area->span.end}) < slot_bytes) return NULL;
+    Span slot = {area->frontier, area->frontier + slot_bytes};
     Span body = {slot.end - width - body_bytes, slot.end - width};
     if (!map_slot(guard, slot, body)) {
       if (errno != EEXIST) return NULL;
-      zone->frontier += round_up(span_bytes(zone->span) / 64, page_size); /* Someone else asked for addresses here. */
+      area->frontier += round_up(span_bytes(area->span) / 64, page_size); /* Someone else asked for addresses here. */
       continue;
     }
     *block = (Block){
         .slot = slot, .body = body, .data = body.start, .guard = guard, .size_class = size_class, .zeroed = true};
-    zone->frontier = slot.end;
-    open_holes += guard == GUARD_HOLE;
-    zone->table.count++;
+    area->frontier = slot.end;
+    own_mappings += guard == GUARD_UNMAPPED;
+    area->table.count++;
     return block;
   }
   return NULL;
@@ -227,9 +232,9 @@ static bool fit_body(Block *block, size_t body_bytes) {
       pages_close(block->guard, block->body.start, (size_t)(start - block->body.start));
     else if (!pages_open(block->guard, start, (size_t)(block->body.start - start)))
       return false;
-    if (block->guard != GUARD_HOLE) idle_bytes += span_bytes(block->body) - body_bytes;
+    if (block->guard != GUARD_UNMAPPED) idle_bytes += span_bytes(block->body) - body_bytes;
   }
-  if (block->zeroed && block->guard == GUARD_HOLE) open_holes++;
+  if (block->zeroed && block->guard == GUARD_UNMAPPED) own_mappings++;
   block->data = block->body.start = start;
   return true;
 }
@@ -246,10 +251,12 @@ static void close_body(Block *block) {
   pages_close(block->guard, block->body.start, bytes);
   block->body.start = block->body.end;
   block->has_huge_pages = false;
-  if (block->guard == GUARD_HOLE)
-    open_holes--;
-  else if ((idle_bytes += bytes) > spare_bytes / 2 || bytes >= HUGE_BLOCK)
-    unmap_closed_slot(block);
+  if (block->guard == GUARD_UNMAPPED) {
+    own_mappings--;
+  } else {
+    idle_bytes += bytes;
+    if (idle_bytes > spare_bytes / 2 || bytes >= HUGE_BLOCK) unmap_closed_slot(block);
+  }
 }
 
 static List *free_list_of(const Block *block) {
@@ -298,7 +305,7 @@ static void release_oldest_quarantined(void) {
   add_to_free(block);
 }
 
-/* What we hold back belongs to the program. */
+/* For when the program needs the memory that the pool and the quarantine hold. */
 static void give_back_memory(void) {
   while (quarantined.last) release_oldest_quarantined();
   trim_pool(0);
@@ -319,9 +326,9 @@ static void notice_byte_limit(void) {
   spare_bytes = pages_bytes_left() / SPARE_SHARE;
 }
 
-/* Without a guard, a tail of redzones has to fit as well. */
+/* Without a guard, a redzone has to fit as well. */
 static size_t body_bytes_for(GuardKind guard, size_t size) {
-  return round_up(size + (guard == GUARD_NONE ? UNGUARDD_TAIL : 0), page_size);
+  return round_up(size + (guard == GUARD_NONE ? UNGUARDED_TAIL : 0), page_size);
 }
 
 /* If it fails, `errno` tells whether the system was out of memory. */
@@ -364,13 +371,13 @@ Block *arena_allocate(Request request) {
   unlock(&arena_lock);
   if (!block) return NULL;
 
-  bool has_tail = block->guard == GUARD_NONE && padded + UNGUARDD_TAIL <= span_bytes(block->body);
-  char *data = block->body.end - padded - (has_tail ? UNGUARDD_TAIL : 0);
+  bool has_tail = block->guard == GUARD_NONE && padded + UNGUARDED_TAIL <= span_bytes(block->body);
+  char *data = block->body.end - padded - (has_tail ? UNGUARDED_TAIL : 0);
   /* What lay before the last owner's data is redzone already. */
   if (data > block->data) memset(block->data, REDZONE, (size_t)(data - block->data));
   memset(data + size, REDZONE, (size_t)(block->body.end - data) - size);
   /* Advice about a part of a mapping would split it. */
-  if (request.huge_pages && block->guard == GUARD_HOLE)
+  if (request.huge_pages && block->guard == GUARD_UNMAPPED)
     block->has_huge_pages = !madvise(block->body.start, span_bytes(block->body), MADV_HUGEPAGE);
   begin_allocation(block, data, size);
   return block;
@@ -388,35 +395,38 @@ void arena_zero(Block *block) {
   pages_copy_sparsely(span.start, NULL, span_bytes(span));
 }
 
-static void fill_holes(Block *block) {
+static void fill_guards(Block *block) {
   Span before = {block->slot.start, block->body.start}, after = {block->body.end, block->slot.end};
   if (!pages_map(before.start, span_bytes(before))) return;
-  if (!pages_map(after.start, span_bytes(after))) return (void)munmap(before.start, span_bytes(before));
-  open_holes -= span_bytes(block->body) != 0;
+  if (!pages_map(after.start, span_bytes(after))) {
+    munmap(before.start, span_bytes(before));
+    return;
+  }
+  own_mappings -= span_bytes(block->body) != 0;
   idle_bytes += span_bytes(before) + span_bytes(after);
   block->guard = GUARD_NONE;
 }
 
 bool arena_has_markers(void) { return limits.markers; }
-bool arena_takes_many_mappings(void) { return open_holes > few_holes; }
+bool arena_takes_many_mappings(void) { return own_mappings > few_mappings; }
 
 void arena_give_back_mappings(void) {
   lock(&arena_lock);
   guards_close(NULL);
   give_back_memory();
-  limits.hole_slots = MIN(limits.hole_slots, few_holes);
+  limits.own_mappings = MIN(limits.own_mappings, few_mappings);
   size_t capacity;
   unsigned first_large_class = size_class_of(LARGE_BLOCK / page_size + 1, &capacity);
-  /* Filled holes count against a limit on memory. A block that another thread is making or freeing is left out. */
-  for (size_t i = 0; spare_bytes == SIZE_MAX && i < count_of(&with_holes.table); i++) {
-    Block *block = entry_of(&with_holes.table, i);
-    if (block->guard != GUARD_HOLE || block->size_class >= first_large_class) continue;
-    BlockStatus state = __atomic_load_n(&block->status, __ATOMIC_ACQUIRE);
-    if (state == BLOCK_LIVE) {
-      fill_holes(block);
-    } else if (state == BLOCK_FREE && !span_bytes(block->body)) {
+  /* Filled guards count against a limit on memory. A block that another thread is making or freeing is left out. */
+  for (size_t i = 0; spare_bytes == SIZE_MAX && i < count_of(&apart.table); i++) {
+    Block *block = entry_of(&apart.table, i);
+    if (block->guard != GUARD_UNMAPPED || block->size_class >= first_large_class) continue;
+    BlockStatus status = __atomic_load_n(&block->status, __ATOMIC_ACQUIRE);
+    if (status == BLOCK_LIVE) {
+      fill_guards(block);
+    } else if (status == BLOCK_FREE && !span_bytes(block->body)) {
       take_from_free(block);
-      fill_holes(block);
+      fill_guards(block);
       add_to_free(block);
     }
   }

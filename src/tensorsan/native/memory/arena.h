@@ -1,4 +1,4 @@
-/* The guarding allocator. Needs no Python and no torch.
+/* The guarding allocator.
  *
  * Each block has a slot of its own, and ends as near to the trailing guard as its alignment allows:
  *
@@ -21,12 +21,12 @@ typedef struct Block Block;
 /* Who besides torch's operators can get at a block's memory. */
 typedef struct {
   bool from_numpy, seen_by_torch, shared_with_numpy;
-  bool contested;            /* Threads that we do not see may write to it at any time. */
+  bool has_unseen_writers;   /* Threads that we do not see may write to it at any time. */
   bool address_forgotten;    /* The table of addresses no longer has every view whose address was taken. */
   bool address_pending;      /* Python has its address as a number, and no call has been given that yet. */
   uint64_t address_taken_at; /* When the program last asked for the address of all of it, in ticks. */
   Span given;                /* Holds every view of it that foreign code has been given or has returned. */
-  const Site *lent_at;       /* Where a tensor borrowed it from an array. */
+  const Site *borrowed_at;   /* Where a tensor borrowed it from an array. */
 } Reach;
 
 typedef enum { BLOCK_FREE, BLOCK_LIVE, BLOCK_QUARANTINED } BlockStatus;
@@ -43,8 +43,8 @@ struct Block {
 
   uint8_t status, guard, size_class;
   bool zeroed, is_packed, has_huge_pages;
-  bool is_unmapped; /* A closed slot without holes, whose addresses the program needed. */
-  uint16_t maker;   /* For pipeline/blocks.c. */
+  bool is_unmapped; /* A closed slot that shared a mapping, and whose addresses the program needed. */
+  uint16_t maker;   /* The line and operator that pipeline/blocks.c has counted it for, or 0. */
   Links by_size, by_age;
 
   /* These are cleared for each new owner. */
@@ -57,7 +57,7 @@ extern StateLayout block_layout;
 #define BLOCK_STATE(Type, name) DEFINE_STATE(Block, block_layout, Type, name)
 
 typedef struct {
-  size_t hole_slots;       /* How many slots may have a mapping of their own at one time. */
+  size_t own_mappings;     /* How many slots may have a mapping of their own at one time. */
   size_t slots;            /* How many slots there may be in all. */
   size_t quarantine_bytes; /* How much freed memory may stay resident for the sake of use-after-free. */
   bool markers;
@@ -84,20 +84,20 @@ bool arena_is_full(void);
 typedef struct {
   Place made;
   bool from_numpy;
-} Birth;
+} Provenance;
 
-static inline void block_set_birth(Block *block, const Birth *birth) {
-  block->allocation.made = birth->made;
-  block->reach.from_numpy = birth->from_numpy;
-  block->reach.seen_by_torch = !birth->from_numpy;
+static inline void block_set_provenance(Block *block, const Provenance *provenance) {
+  block->allocation.made = provenance->made;
+  block->reach.from_numpy = provenance->from_numpy;
+  block->reach.seen_by_torch = !provenance->from_numpy;
 }
 
 /* Whether an allocation of this size can be packed, and how many live ones that could be have slots. */
 bool arena_is_small(size_t size);
 size_t arena_small_blocks(void);
 /* Returns the data, or NULL. */
-char *arena_pack(Request request, const Birth *birth);
-/* The block of the live packed allocation at the address, which is made now if it has none. Otherwise NULL. */
+char *arena_pack(Request request, const Provenance *provenance);
+/* The block of the live packed allocation at the address, or NULL. One that has none yet gets it now. */
 Block *arena_adopt(const void *address);
 /* For when there is no memory left for that. False unless a packed allocation with no block starts there. */
 bool arena_free_without_block(const void *data);
@@ -113,6 +113,8 @@ Block *arena_find(const void *address);
 Block *arena_block(size_t index);
 
 static inline Span block_span(const Block *block) { return (Span){block->data, block->data + block->size}; }
+static inline View block_view(const Block *block) { return view_of_bytes(block->data, block->size); }
+
 static inline void block_describe(Block *block, const View *view) {
   allocation_describe(&block->allocation, block->size, view);
 }
@@ -138,11 +140,11 @@ static inline Block *block_if_live(BlockRef ref) {
 static inline Block *arena_find_live(const void *address) {
   Block *block = arena_find(address);
   if (!block && arena_may_adopt && arena_holds(address) && arena_may_adopt()) block = arena_adopt(address);
-  return block && block->status == BLOCK_LIVE && (size_t)((const char *)address - block->data) <= block->size ? block
-                                                                                                              : NULL;
+  if (!block || block->status != BLOCK_LIVE) return NULL;
+  return (size_t)((const char *)address - block->data) <= block->size ? block : NULL;
 }
 
-/* The changed redzone bytes on one side of the data, looking `reach` bytes before it. Mends them. */
+/* Finds and mends the changed redzone bytes after the data, or else those within `reach` bytes before it. */
 #define REDZONE_NEAR 64
 #define REDZONE_ALL SIZE_MAX
 Span arena_take_damage(Block *block, size_t reach);
@@ -156,7 +158,7 @@ void arena_close_guards(void);
 
 bool arena_has_markers(void);
 bool arena_takes_many_mappings(void);
-/* Fills the holes around all but large blocks, which leaves them only their redzones, and makes few new ones. */
+/* Maps the guards of all but large blocks, which leaves them only their redzones, and takes few new mappings. */
 void arena_give_back_mappings(void);
 
 /* Holds off every allocation and free, as a fork needs. */

@@ -56,7 +56,8 @@ static inline Block *next_entry(Table *table) {
   size_t index = count_of(table);
   if (index == SHELVES * BLOCKS_PER_SHELF) return NULL;
   Block **shelf = &table->shelves[index / BLOCKS_PER_SHELF];
-  return *shelf || (*shelf = pages_table(BLOCKS_PER_SHELF * sizeof(Block))) ? entry_of(table, index) : NULL;
+  if (!*shelf) *shelf = pages_table(BLOCKS_PER_SHELF * sizeof(Block));
+  return *shelf ? entry_of(table, index) : NULL;
 }
 
 static inline void begin_allocation(Block *block, char *data, size_t size) {

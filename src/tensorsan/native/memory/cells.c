@@ -26,7 +26,7 @@ void cells_init(Span region) {
 
 static Slab *slab_at(size_t index) { return (Slab *)(records_start + index * record_bytes); }
 static size_t index_of(const Slab *slab) { return (size_t)((const char *)slab - records_start) / record_bytes; }
-static char *first_cell(const Slab *slab) { return data_start + index_of(slab) * slab_bytes + GRAIN - CELL_MARGIN; }
+static char *first_cell(const Slab *slab) { return data_start + index_of(slab) * slab_bytes + GRAIN - CELL_REDZONE; }
 static size_t capacity(size_t stride) { return (slab_bytes - GRAIN) / stride; }
 static bool is_full(const Slab *slab) { return slab->live == capacity(slab->stride); }
 
@@ -53,7 +53,7 @@ static bool add_empty_slab(void) {
   char *record = (char *)slab_at(index);
   if (index == slab_limit || !pages_map(record, record_bytes)) return false;
   if (!pages_map(data_start + index * slab_bytes, slab_bytes)) {
-    pages_close(GUARD_HOLE, record, record_bytes);
+    pages_close(GUARD_UNMAPPED, record, record_bytes);
     return false;
   }
   push(&empty, slab_at(index));
@@ -62,11 +62,12 @@ static bool add_empty_slab(void) {
 }
 
 CellPlace cell_take(size_t size) {
-  size_t stride = round_up(size + 2 * CELL_MARGIN, GRAIN);
+  size_t stride = round_up(size + 2 * CELL_REDZONE, GRAIN);
   Slab **list = &with_room[stride / GRAIN], *slab = *list;
   if (!slab) {
     if (!empty && !add_empty_slab()) return (CellPlace){0};
-    take_out(&empty, slab = empty);
+    slab = empty;
+    take_out(&empty, slab);
     slab->stride = (uint32_t)stride;
     push(list, slab);
   }

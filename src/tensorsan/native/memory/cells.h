@@ -10,7 +10,7 @@
 #include "memory/arena.h"
 
 /* The data starts this far into its cell, on a 64-byte boundary, and at least as much redzone follows it. */
-#define CELL_MARGIN 32
+#define CELL_REDZONE 32
 #define LARGEST_CELL (128 * KIB)
 
 typedef struct {
@@ -18,7 +18,7 @@ typedef struct {
   Place made;
   uint32_t size; /* 0 while it is free. */
   uint16_t next_free;
-  uint8_t offset; /* Of the data, past the margin. */
+  uint8_t offset; /* Of the data, past the redzone. */
   bool from_numpy;
 } Cell;
 
@@ -39,4 +39,4 @@ CellPlace cell_at(const void *address);
 CellPlace cell_after(CellPlace place);
 void cell_give_back(CellPlace place);
 
-static inline char *cell_data(CellPlace place) { return place.span.start + CELL_MARGIN + place.cell->offset; }
+static inline char *cell_data(CellPlace place) { return place.span.start + CELL_REDZONE + place.cell->offset; }

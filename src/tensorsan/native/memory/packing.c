@@ -6,14 +6,14 @@ Table packed_blocks;
 static List unused_records;
 bool (*_Atomic arena_may_adopt)(void);
 
-char *arena_pack(Request request, const Birth *birth) {
+char *arena_pack(Request request, const Provenance *provenance) {
   if (!request.size || !arena_is_small(request.size)) return NULL;
   lock(&arena_lock);
   CellPlace place = cell_take(request.size + request.offset);
   char *data = NULL;
   if (place.cell) {
-    place.cell->made = birth->made;
-    place.cell->from_numpy = birth->from_numpy;
+    place.cell->made = provenance->made;
+    place.cell->from_numpy = provenance->from_numpy;
     place.cell->size = (uint32_t)request.size;
     place.cell->offset = (uint8_t)request.offset;
     data = cell_data(place);
@@ -27,19 +27,19 @@ char *arena_pack(Request request, const Birth *birth) {
 static Block *adopt(CellPlace place) {
   Cell *cell = place.cell;
   if (!cell || !cell->size || cell->block) return cell ? cell->block : NULL;
-  Block *block = unused_records.first;
-  if (block)
+  Block *block = unused_records.first ? unused_records.first : next_entry(&packed_blocks);
+  if (!block) return NULL;
+  if (unused_records.first)
     unlink_from(&unused_records, BY_SIZE, block);
-  else if ((block = next_entry(&packed_blocks)))
-    packed_blocks.count++;
   else
-    return NULL;
+    packed_blocks.count++;
   block->slot = block->body = place.span;
   block->guard = GUARD_NONE;
   block->is_packed = true;
   begin_allocation(block, cell_data(place), cell->size);
-  block_set_birth(block, &(Birth){cell->made, cell->from_numpy});
-  return cell->block = block;
+  block_set_provenance(block, &(Provenance){cell->made, cell->from_numpy});
+  cell->block = block;
+  return block;
 }
 
 Block *arena_adopt(const void *address) {

@@ -91,7 +91,7 @@ FUNCTION(know) {
   if (!strcmp(name, "ctypes_data")) known_types.ctypes_data = (PyTypeObject *)Py_NewRef(object);
   if (!strcmp(name, "cffi_data")) known_types.cffi_data = (PyTypeObject *)Py_NewRef(object);
   if (!strcmp(name, "cffi_owner")) frees_watch_cffi((PyTypeObject *)object);
-  if (!strcmp(name, "holder")) walk_mark_holder((PyTypeObject *)object);
+  if (!strcmp(name, "holder")) walk_mark_keeper((PyTypeObject *)object);
   Py_RETURN_NONE;
 }
 

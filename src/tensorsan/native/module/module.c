@@ -22,11 +22,11 @@ FUNCTION(start) {
   PyObject *handlers;
   const char *log;
   int markers;
-  Py_ssize_t hole_slots;
-  PARSE("Oypn", &handlers, &log, &markers, &hole_slots);
+  Py_ssize_t own_mappings;
+  PARSE("Oypn", &handlers, &log, &markers, &own_mappings);
   ArenaLimits limits = arena_default_limits();
   limits.markers &= markers;
-  if (hole_slots >= 0) limits.hole_slots = (size_t)hole_slots;
+  if (own_mappings >= 0) limits.own_mappings = (size_t)own_mappings;
   if (!threads_init()) return PyErr_NoMemory();
   events_open(log);
   callback_set_handlers(handlers);

@@ -56,7 +56,7 @@ FUNCTION(note_lender) {
   PARSE("KO", &storage, &owner);
   /* A memoryview keeps its memory in place. Once it is released, it cannot tell whether the memory is still there. */
   bool is_followed = owner != Py_None && !PyMemoryView_Check(owner);
-  borrowed_note_lender((void *)storage, is_followed ? owner : NULL, site_current());
+  borrowed_note_buffer((void *)storage, is_followed ? owner : NULL, site_current());
   Py_RETURN_NONE;
 }
 

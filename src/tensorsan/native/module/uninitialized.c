@@ -3,7 +3,7 @@
 
 #include "detect/uninitialized/foreign_flow.h"
 #include "detect/uninitialized/harm.h"
-#include "intercept/numpy_flow.h"
+#include "intercept/numpy.h"
 #include "module/bindings.h"
 
 FUNCTION(know_file) {
@@ -19,7 +19,7 @@ FUNCTION(know_numpy) {
   PyObject *errstate;
   PyTypeObject *float32;
   PARSE("OO!", &errstate, &PyType_Type, &float32);
-  numpy_flow_know(errstate, float32);
+  numpy_know(errstate, float32);
   Py_RETURN_NONE;
 }
 

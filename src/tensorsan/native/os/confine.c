@@ -136,7 +136,8 @@ bool confine_descriptors(int output) {
     for (char *at = entries; at < entries + bytes; at += ((struct dirent64 *)at)->d_reclen)
       highest_cut = MAX(highest_cut, atoi(((struct dirent64 *)at)->d_name));
   /* The unused numbers are taken too, so that the filter can tell an old descriptor by one comparison. */
-  if (!(cut_files = pages_table((size_t)(highest_cut + 1) * sizeof *cut_files))) return false;
+  cut_files = pages_table((size_t)(highest_cut + 1) * sizeof *cut_files);
+  if (!cut_files) return false;
   for (int descriptor = 0; descriptor <= highest_cut; descriptor++) {
     fstat(descriptor, &cut_files[descriptor]);
     if (descriptor != output && dup2(nothing, descriptor) < 0) close(descriptor);
@@ -149,8 +150,9 @@ static bool make_private(Span span) {
   span = (Span){page_start(span.start), page_start(span.end + page_size - 1)};
   size_t bytes = span_bytes(span);
   char *copy = pages_table(bytes);
-  return copy &&
-         mremap(memcpy(copy, span.start, bytes), bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, span.start) != MAP_FAILED;
+  if (!copy) return false;
+  memcpy(copy, span.start, bytes);
+  return mremap(copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, span.start) != MAP_FAILED;
 }
 
 /* `line` is the start of a line of /proc/self/maps, such as "7f00-7f10 rw-s". */
@@ -163,10 +165,10 @@ static bool note_if_shared(char *line) {
   return true;
 }
 
-static bool seal(Span span, const Span *keep, size_t keep_count) {
+static bool make_read_only(Span span, const Span *keep, size_t keep_count) {
   if (mprotect(span.start, span_bytes(span), PROT_READ)) return false;
   for (const Span *kept = keep; kept < keep + keep_count; kept++)
-    if (span_bytes(span_common(span, *kept)) && !make_private(span_common(span, *kept))) return false;
+    if (spans_meet(span, *kept) && !make_private(span_common(span, *kept))) return false;
   return true;
 }
 
@@ -174,7 +176,8 @@ bool confine_memory(const Span *keep, size_t keep_count) {
   enum { BUFFER_BYTES = 64 * KIB };
   char *buffer = pages_table(BUFFER_BYTES), line[48];
   int maps = open("/proc/self/maps", O_RDONLY);
-  if (maps < 0 || !buffer || !(shared = pages_table(MAX_SHARED * sizeof *shared))) return false;
+  shared = pages_table(MAX_SHARED * sizeof *shared);
+  if (maps < 0 || !buffer || !shared) return false;
   size_t length = 0;
   ssize_t bytes;
   while ((bytes = read(maps, buffer, BUFFER_BYTES)) > 0)
@@ -185,7 +188,7 @@ bool confine_memory(const Span *keep, size_t keep_count) {
       length = 0;
     }
   for (size_t i = 0; i < shared_count; i++)
-    if (shared[i].writable && !seal(shared[i].span, keep, keep_count)) return false;
+    if (shared[i].writable && !make_read_only(shared[i].span, keep, keep_count)) return false;
   return !bytes && !close(maps);
 }
 
@@ -249,8 +252,7 @@ static long emulate(int number, const mcontext_t *machine) {
   }
 }
 
-static void on_trap(int number, siginfo_t *info, void *context) {
-  (void)number;
+static void on_trap(int number UNUSED, siginfo_t *info, void *context) {
   if (info->si_code <= 0) return; /* It was sent to the process group. */
   mcontext_t *machine = &((ucontext_t *)context)->uc_mcontext;
   int saved_errno = errno;
@@ -310,9 +312,9 @@ static Step *add_rules(Step *end) {
   ADD(SKIP_UNLESS(BPF_JEQ, SYS_ioctl, 7), LOAD(args[1]), SKIP_UNLESS(BPF_JEQ, TCGETS, 1),
       RETURN(SECCOMP_RET_ERRNO | ENOTTY), SKIP_IF(BPF_JEQ, FIOCLEX, 2), SKIP_IF(BPF_JEQ, FIONCLEX, 1), TRAP, ALLOW);
   ADD(SKIP_UNLESS(BPF_JEQ, SYS_prlimit64, 4), LOAD(args[0]), SKIP_IF(BPF_JEQ, 0, 1), TRAP, ALLOW); /* Its own limits. */
-  /* This advice punches a hole in a mapped file. */
+  /* This advice erases a part of a mapped file. */
   ADD(SKIP_UNLESS(BPF_JEQ, SYS_madvise, 4), LOAD(args[2]), SKIP_UNLESS(BPF_JEQ, MADV_REMOVE, 1), TRAP, ALLOW);
-  /* Threads end with the copy. A process could outlive it. */
+  /* Threads end with the sandbox, but a process could outlive it. */
   ADD(SKIP_UNLESS(BPF_JEQ, SYS_clone, 3), LOAD(args[0]), SKIP_UNLESS(BPF_JSET, CLONE_THREAD, 1), ALLOW);
   return ADD(TRAP);
 }

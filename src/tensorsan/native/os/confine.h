@@ -1,5 +1,5 @@
-/* Cuts a forked copy of the process off from everything outside it. Takes no lock and calls no malloc, because the copy
- * may come from a signal handler, or while another thread was in the allocator. */
+/* Cuts a sandbox off from everything outside it. The sandbox may have been forked from a signal handler, or while
+ * another thread was in malloc, so nothing here takes a lock or allocates. */
 #pragma once
 
 #include "base/view.h"
@@ -9,14 +9,13 @@
 #define SANDBOX_STUCK 78       /* It waits for something that a copy lacks. */
 #define SANDBOX_REFUSED 79     /* It reached outside. */
 
-/* Afterwards `output` is the only descriptor that leads anywhere. Writes to the others vanish, and reads are refused.
- */
+/* Afterwards only `output` leads anywhere. Writes to other descriptors vanish, and reads are refused. */
 bool confine_descriptors(int output);
 /* Shared memory becomes read-only, except that the `keep` spans become private copies. */
 bool confine_memory(const Span *keep, size_t keep_count);
 /* Comes after the other two. A system call that could be noticed outside ends the process with SANDBOX_REFUSED. */
 bool confine_system_calls(void);
-/* For a copy that will never have a second thread: waiting for a lock ends it. */
+/* For a sandbox that will never have a second thread: waiting for a lock ends it. */
 bool confine_waits(void);
 
 /* While this is on, such a system call fails with EPERM instead. */

@@ -8,7 +8,7 @@ extern void (*system_free)(void *);
 /* The path of its library. */
 extern const char *allocator_path;
 
-/* False if it cannot tell the size of an allocation. Nothing else here may be used then, but `heap_is_free`. */
+/* False if it cannot tell the size of an allocation. Only `heap_is_free` may be used then. */
 bool heap_is_known(void);
 bool heap_is_free(const void *function);
 Span heap_span(void *pointer);

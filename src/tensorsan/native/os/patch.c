@@ -2,12 +2,12 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <link.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
 #include "base/pages.h"
+#include "base/process.h"
+#include "os/libraries.h"
 
 #if defined(__x86_64__)
 #define IS_IMPORT(type) ((type) == R_X86_64_JUMP_SLOT || (type) == R_X86_64_GLOB_DAT)
@@ -19,59 +19,49 @@
 
 typedef struct {
   char *path;
-  uintptr_t base;
   const ElfW(Dyn) * dynamic;
   uint64_t layout; /* Tells it from another file that is loaded under the same name, in the same place. */
   size_t imports_done;
   /* One word that we changed. If it has changed back, the library was unloaded and loaded again. */
-  void **first_offset, *witness_value;
+  void **patched_word, *patched_value;
   bool is_loaded, is_visited;
-} Library;
+} Known;
 
 static Import **imports;
 static size_t import_count;
-static Library *libraries;
+static Known *libraries;
 static size_t library_count;
 static unsigned long long loads_seen, unloads_seen;
-static bool has_news;
+static bool has_new_libraries;
 
 static Visitor visit;
 static const Import *visitors_imports, *visitors_end;
 
-/* The holder waits for the loader's lock, so only `patch_imports` waits for this one. */
-static Lock busy;
-static bool try_lock(void) { return !atomic_exchange_explicit(&busy, true, memory_order_acquire); }
-static void release(void) { unlock(&busy); }
+/* Its owner may wait for the loader's lock, under which `patch_follow` and `patch_refresh` may be called. So those two
+ * only try it, and only `patch_imports` waits. */
+static Lock patch_lock;
+static bool try_lock(void) { return !atomic_exchange_explicit(&patch_lock, true, memory_order_acquire); }
 
-typedef struct {
-  uintptr_t address;
-  int protection; /* -1 outside every library. */
-} Lookup;
+AFTER_FORK { unlock(&patch_lock); }
 
-static int find_protection(struct dl_phdr_info *info, size_t size, void *context) {
-  (void)size;
-  Lookup *lookup = context;
-  bool sealed = false;
-  for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++) {
-    uintptr_t start = info->dlpi_addr + segment->p_vaddr, end = start + segment->p_memsz;
-    if (lookup->address < start || lookup->address >= end) continue;
-    /* The loader seals whole pages only. */
-    if (segment->p_type == PT_GNU_RELRO) sealed = lookup->address < (end & ~(page_size - 1));
-    if (segment->p_type == PT_LOAD)
-      lookup->protection =
-          PROT_READ | (segment->p_flags & PF_W ? PROT_WRITE : 0) | (segment->p_flags & PF_X ? PROT_EXEC : 0);
-  }
-  if (sealed) lookup->protection &= ~PROT_WRITE;
-  return lookup->protection != -1;
+/* Whatever lies outside every library is taken to be writable. */
+static int protection_of(const void *address) {
+  Library library;
+  if (!library_holding(address, &library)) return PROT_READ | PROT_WRITE;
+  ElfW(Word) flags = library_segment(&library, PT_LOAD, address)->p_flags;
+  /* After relocating this segment, the loader makes it read-only, except for a last page that it does not fill. */
+  const ElfW(Phdr) *relro = library_segment(&library, PT_GNU_RELRO, address);
+  if (relro && (char *)address < page_start((char *)library.dlpi_addr + relro->p_vaddr + relro->p_memsz))
+    flags &= ~PF_W;
+  return PROT_READ | (flags & PF_W ? PROT_WRITE : 0) | (flags & PF_X ? PROT_EXEC : 0);
 }
 
 bool patch_word(void **word, void *value) {
-  Lookup lookup = {(uintptr_t)word, -1};
-  dl_iterate_phdr(find_protection, &lookup);
-  bool sealed = !(lookup.protection & PROT_WRITE);
-  if (sealed && mprotect(page_start(word), page_size, lookup.protection | PROT_WRITE)) return false;
+  int protection = protection_of(word);
+  bool is_read_only = !(protection & PROT_WRITE);
+  if (is_read_only && mprotect(page_start(word), page_size, protection | PROT_WRITE)) return false;
   __atomic_store_n(word, value, __ATOMIC_RELEASE);
-  if (sealed) mprotect(page_start(word), page_size, lookup.protection);
+  if (is_read_only) mprotect(page_start(word), page_size, protection);
   return true;
 }
 
@@ -83,7 +73,7 @@ static bool matches(const char *pattern, const char *name) {
   return *pattern == '*' || *pattern == *name;
 }
 
-static struct link_map *library_holding(const void *address, const ElfW(Sym) * *symbol) {
+static struct link_map *map_holding(const void *address, const ElfW(Sym) * *symbol) {
   Dl_info info;
   struct link_map *library = NULL;
   if (symbol && !dladdr1(address, &info, (void **)symbol, RTLD_DL_SYMENT)) return NULL;
@@ -91,80 +81,48 @@ static struct link_map *library_holding(const void *address, const ElfW(Sym) * *
 }
 
 const char *patch_library_of(const void *address) {
-  struct link_map *library = library_holding(address, NULL);
+  struct link_map *library = map_holding(address, NULL);
   return library ? library->l_name : NULL;
 }
 
-static int find_program(struct dl_phdr_info *info, size_t size, void *context) {
-  (void)size;
-  uintptr_t *address = context;
-  for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++)
-    if (segment->p_type == PT_LOAD && *address - info->dlpi_addr - segment->p_vaddr < segment->p_memsz) return 1;
-  return -1;
-}
-
 void *patch_definition(void *address, const char *name) {
-  uintptr_t number = (uintptr_t)address;
-  if (dl_iterate_phdr(find_program, &number) < 0) return address; /* dladdr is slow in a large library. */
+  Library program;
+  /* Only the program has such stubs, and dladdr is slow in a large library. */
+  if (!library_holding(address, &program) || *program.dlpi_name) return address;
   const ElfW(Sym) *symbol = NULL;
-  struct link_map *library = library_holding(address, &symbol);
+  struct link_map *library = map_holding(address, &symbol);
   if (!library || !symbol || symbol->st_shndx != SHN_UNDEF) return address;
   /* What the program imports comes from the libraries that it started with, which are listed in search order. */
   while ((library = library->l_next)) {
     void *found = *library->l_name ? patch_symbol(library->l_name, name) : NULL;
-    if (found && library_holding(found, NULL) == library) return found;
+    if (found && map_holding(found, NULL) == library) return found;
   }
   return NULL;
 }
 
-typedef struct {
-  const struct link_map *map;
-  const ElfW(Sym) * symbols;
-  const char *names;
-  struct {
-    const ElfW(Rela) * first, *end;
-  } tables[2]; /* For data and for calls. */
-} Relocations;
-
-static Relocations relocations_of(const struct link_map *map) {
-  uintptr_t value[DT_NUM] = {0}, relative = 0;
-  for (const ElfW(Dyn) *entry = map->l_ld; entry->d_tag; entry++) {
-    if (entry->d_tag < DT_NUM) value[entry->d_tag] = entry->d_un.d_val;
-    if (entry->d_tag == DT_RELACOUNT) relative = entry->d_un.d_val;
-  }
-  uintptr_t shift = value[DT_STRTAB] < map->l_addr ? map->l_addr : 0; /* glibc has added the base; musl has not. */
-  const ElfW(Rela) *data = (const ElfW(Rela) *)(value[DT_RELA] + shift),
-                   *calls = (const ElfW(Rela) *)(value[DT_JMPREL] + shift);
-  return (Relocations){
-      map,
-      (const ElfW(Sym) *)(value[DT_SYMTAB] + shift),
-      (const char *)(value[DT_STRTAB] + shift),
-      {{data + relative, data + value[DT_RELASZ] / sizeof *data}, {calls, calls + value[DT_PLTRELSZ] / sizeof *calls}}};
-}
-
 /* Steps to the next import, and returns its word, or NULL after the last. */
-static void **next_import(Relocations *rest, const char **name) {
-  for (size_t i = 0; i < COUNT(rest->tables); i++) {
-    while (rest->tables[i].first < rest->tables[i].end) {
-      const ElfW(Rela) *relocation = rest->tables[i].first++;
+static void **next_import(const struct link_map *map, Tables *rest, const char **name) {
+  for (size_t i = 0; i < COUNT(rest->relocations); i++) {
+    while (rest->relocations[i].first < rest->relocations[i].end) {
+      const ElfW(Rela) *relocation = rest->relocations[i].first++;
       if (!IS_IMPORT(ELF64_R_TYPE(relocation->r_info))) continue;
       *name = rest->names + rest->symbols[ELF64_R_SYM(relocation->r_info)].st_name;
-      return (void **)(rest->map->l_addr + relocation->r_offset);
+      return (void **)(map->l_addr + relocation->r_offset);
     }
   }
   return NULL;
 }
 
 /* Until its first call, an import that is bound lazily points into its own library. */
-static bool is_unbound(const struct link_map *map, void *bound) { return library_holding(bound, NULL) == map; }
+static bool is_unbound(const struct link_map *map, void *bound) { return map_holding(bound, NULL) == map; }
 
 void *patch_binding(const char *library, const char *symbol) {
   void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD), *bound = NULL;
   struct link_map *map;
   if (handle && !dlinfo(handle, RTLD_DI_LINKMAP, &map)) {
-    Relocations rest = relocations_of(map);
+    Tables rest = library_tables(map->l_addr, map->l_ld);
     const char *name;
-    for (void **word; !bound && (word = next_import(&rest, &name));)
+    for (void **word; !bound && (word = next_import(map, &rest, &name));)
       if (!strcmp(name, symbol) && !is_unbound(map, *word)) bound = *word;
   }
   if (handle) dlclose(handle);
@@ -182,8 +140,8 @@ typedef struct {
 
 /* A library that could be bound to another definition, such as an allocator of its own, is left alone. */
 static bool is_bound_to_original(Import *import, Job *job, const char *name, void *bound) {
-  void *global = patch_definition(dlsym(RTLD_DEFAULT, name), name),
-       *local = patch_definition(dlsym(job->handle, name), name);
+  void *global = patch_definition(dlsym(RTLD_DEFAULT, name), name);
+  void *local = patch_definition(dlsym(job->handle, name), name);
   if (!*import->original) *import->original = global ? global : local;
   void *original = patch_definition(*import->original, name);
   if (!original) return false;
@@ -195,23 +153,23 @@ static bool is_bound_to_original(Import *import, Job *job, const char *name, voi
   return false;
 }
 
-static void patch_words(Library *library, Job *job) {
-  Relocations rest = relocations_of(job->map);
+static void patch_words(Known *library, Job *job) {
+  Tables rest = library_tables(job->map->l_addr, job->map->l_ld);
   const char *name;
-  for (void **word; (word = next_import(&rest, &name));) {
+  for (void **word; (word = next_import(job->map, &rest, &name));) {
     for (size_t i = 0; i < job->wanted_count; i++) {
       Import *import = job->wanted[i];
       if (!matches(import->symbol, name) || (import->original && !is_bound_to_original(import, job, name, *word)))
         continue;
       if (!patch_word(word, import->replacement)) continue;
       import->patched++;
-      library->first_offset = word;
-      library->witness_value = import->replacement;
+      library->patched_word = word;
+      library->patched_value = import->replacement;
     }
   }
 }
 
-static void patch_library(Library *library) {
+static void patch_library(Known *library) {
   if (library->imports_done == import_count) return;
   Import *wanted[import_count];
   Job job = {.wanted = wanted};
@@ -222,7 +180,8 @@ static void patch_library(Library *library) {
   bool visits = visit && !library->is_visited;
   if (!job.wanted_count && !visits) return;
   /* Opening it again waits for a thread that is still loading it, and keeps it from being unloaded. */
-  if (!(job.handle = dlopen(*library->path ? library->path : NULL, RTLD_LAZY | RTLD_NOLOAD))) return;
+  job.handle = dlopen(*library->path ? library->path : NULL, RTLD_LAZY | RTLD_NOLOAD);
+  if (!job.handle) return;
   if (!dlinfo(job.handle, RTLD_DI_LINKMAP, &job.map) && job.map->l_ld == library->dynamic) {
     if (job.wanted_count) patch_words(library, &job);
     if (visits) {
@@ -237,8 +196,7 @@ typedef struct {
   bool has_begun, has_unloads, has_new;
 } Survey;
 
-static int note_library(struct dl_phdr_info *info, size_t size, void *context) {
-  (void)size;
+static int note_library(Library *info, size_t size UNUSED, void *context) {
   Survey *survey = context;
   if (!survey->has_begun) {
     if (info->dlpi_adds == loads_seen && info->dlpi_subs == unloads_seen) return 1;
@@ -247,22 +205,20 @@ static int note_library(struct dl_phdr_info *info, size_t size, void *context) {
     unloads_seen = info->dlpi_subs;
     for (size_t i = 0; i < library_count; i++) libraries[i].is_loaded = false;
   }
-  const ElfW(Dyn) *dynamic = NULL;
-  uint64_t layout = info->dlpi_addr;
-  for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++) {
-    if (segment->p_type == PT_DYNAMIC) dynamic = (const ElfW(Dyn) *)(info->dlpi_addr + segment->p_vaddr);
-    layout = mix(mix(layout, segment->p_vaddr), segment->p_memsz);
-  }
+  const ElfW(Dyn) *dynamic = library_dynamic(info);
   if (!dynamic || dynamic == _DYNAMIC) return 0;
-  for (Library *known = libraries; known < libraries + library_count; known++) {
+  uint64_t layout = info->dlpi_addr;
+  for (int i = 0; i < info->dlpi_phnum; i++)
+    layout = mix(mix(layout, info->dlpi_phdr[i].p_vaddr), info->dlpi_phdr[i].p_memsz);
+  for (Known *known = libraries; known < libraries + library_count; known++) {
     if (known->layout != layout || strcmp(known->path, info->dlpi_name)) continue;
-    known->is_loaded = !(survey->has_unloads && known->first_offset && *known->first_offset != known->witness_value);
+    known->is_loaded = !(survey->has_unloads && known->patched_word && *known->patched_word != known->patched_value);
     if (known->is_loaded) return 0;
   }
-  Library *grown = realloc(libraries, (library_count + 1) * sizeof *libraries);
+  Known *grown = realloc(libraries, (library_count + 1) * sizeof *libraries);
   if (grown) libraries = grown;
   char *path = grown ? strdup(info->dlpi_name) : NULL;
-  if (path) libraries[library_count++] = (Library){path, info->dlpi_addr, dynamic, layout, .is_loaded = true};
+  if (path) libraries[library_count++] = (Known){path, dynamic, layout, .is_loaded = true};
   survey->has_new = true;
   return 0;
 }
@@ -285,7 +241,7 @@ static void refresh(void) {
   }
   library_count = kept;
   if (survey.has_new) {
-    has_news = true;
+    has_new_libraries = true;
     patch_libraries();
   }
 }
@@ -293,15 +249,13 @@ static void refresh(void) {
 bool patch_refresh(void) {
   if (!try_lock()) return false;
   refresh();
-  bool any = has_news;
-  has_news = false;
-  release();
+  bool any = has_new_libraries;
+  has_new_libraries = false;
+  unlock(&patch_lock);
   return any;
 }
 
-static int has_unloads(struct dl_phdr_info *info, size_t size, void *context) {
-  (void)size;
-  (void)context;
+static int has_unloads(Library *info, size_t size UNUSED, void *context UNUSED) {
   return info->dlpi_subs != unloads_seen ? 1 : -1;
 }
 
@@ -314,12 +268,11 @@ void patch_follow(void *handle) {
   while (known < library_count && libraries[known].dynamic != map->l_ld) known++;
   if (known == library_count || dl_iterate_phdr(has_unloads, NULL) > 0) refresh();
   errno = saved_errno;
-  release();
+  unlock(&patch_lock);
 }
 
 void patch_imports_and_visit(Import *added, size_t count, Visitor visitor) {
-  if (!import_count) pthread_atfork(NULL, NULL, release);
-  lock(&busy);
+  lock(&patch_lock);
   Import **grown = count ? realloc(imports, (import_count + count) * sizeof *imports) : NULL;
   if (grown) imports = grown;
   for (size_t i = 0; grown && i < count; i++) imports[import_count++] = &added[i];
@@ -330,8 +283,8 @@ void patch_imports_and_visit(Import *added, size_t count, Visitor visitor) {
   }
   refresh();
   patch_libraries();
-  has_news = false;
-  release();
+  has_new_libraries = false;
+  unlock(&patch_lock);
 }
 
 void patch_imports(Import *added, size_t count) { patch_imports_and_visit(added, count, NULL); }

@@ -15,7 +15,7 @@ typedef struct {
 void patch_imports(Import *imports, size_t count);
 /* Patches the libraries that were loaded since the last time. Returns whether there were any. */
 bool patch_refresh(void);
-/* The same, if this handle of dlopen's is that of a new library. The next `patch_refresh` returns the news. */
+/* The same, if this handle of dlopen's is that of a new library. The next `patch_refresh` then returns true. */
 void patch_follow(void *handle);
 
 /* `undecided` is an import that was left alone because it is not bound yet and has two definitions, or NULL. */

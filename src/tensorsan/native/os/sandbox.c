@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <link.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -29,8 +28,7 @@
 
 static int own_output = -1;
 
-static int note_openmp(struct dl_phdr_info *info, size_t size, void *context) {
-  (void)size;
+static int note_openmp(struct dl_phdr_info *info, size_t size UNUSED, void *context) {
   const char ***next = context, *name = strrchr(info->dlpi_name, '/');
   if (name && strstr(name, "omp") && !**next) *(*next)++ = info->dlpi_name;
   return 0;
@@ -62,7 +60,7 @@ void sandbox_signal_mask(sigset_t *mask) {
     sigdelset(mask, *number);
 }
 
-/* If memory runs out, the kernel is to end the copy and not the program. */
+/* If memory runs out, the kernel is to end the sandbox and not the program. */
 static void volunteer_for_oom(void) {
   int score = open("/proc/self/oom_score_adj", O_WRONLY);
   if (score >= 0) {
@@ -182,7 +180,7 @@ int sandbox_end(Sandbox *sandbox, double *seconds) {
   if (!sandbox->has_ended) confine_bypass(SYS_kill, sandbox->pid, SIGKILL, 0, 0);
   int status = 0;
   struct rusage used = {0};
-  /* On a busy machine a child may take long to end, and a copy that slept until then would seem to be stuck. */
+  /* On a busy machine a child may take long to end, and a sandbox that slept until then would seem to be stuck. */
   int options = __WALL | (is_sandboxed ? WNOHANG : 0);
   for (long ended, naps = 1; (ended = wait4(sandbox->pid, &status, options, &used)) <= 0; naps++) {
     if (ended && errno != EINTR) break;
@@ -198,6 +196,8 @@ int sandbox_end(Sandbox *sandbox, double *seconds) {
 char *sandbox_place(Span bytes, bool at_start) {
   size_t size = span_bytes(bytes), body = round_up(size, page_size);
   char *start = mmap(NULL, body + 2 * PLACEMENT_GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (start == MAP_FAILED || mprotect(start += PLACEMENT_GUARD, body, PROT_READ | PROT_WRITE)) return NULL;
+  if (start == MAP_FAILED) return NULL;
+  start += PLACEMENT_GUARD;
+  if (mprotect(start, body, PROT_READ | PROT_WRITE)) return NULL;
   return memcpy(at_start ? start : start + body - size, bytes.start, size);
 }

@@ -1,4 +1,4 @@
-/* A throw-away copy of the process, in which a call can be repeated without any effect outside. */
+/* A sandbox is a forked child in which a call can be replayed without any effect outside. */
 #pragma once
 
 #include <signal.h>
@@ -34,5 +34,5 @@ void sandbox_serialise_openmp(void);
  * for a library such as numba to start up and allow parallel regions again. */
 void sandbox_dismiss_openmp(void);
 
-/* Copies bytes to fresh memory in which they start right after, or end right before, a wide unmapped range. */
+/* Copies bytes to fresh memory in which they start right after, or end right before, a wide guard. */
 char *sandbox_place(Span bytes, bool at_start);

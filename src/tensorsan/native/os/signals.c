@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "os/code.h"
+#include "os/libraries.h"
 #include "os/patch.h"
 
 #define HANDLER_FRAMES 128

@@ -1,5 +1,5 @@
-/* Which pages the process has never touched, so that filling a large block can wait until it is used. Needs no Python.
- */
+/* Which pages the process has never touched, so that filling a large block can wait until it is used.
+ * Each function returns false if the kernel does not tell. */
 #pragma once
 
 #include "base/view.h"
@@ -7,7 +7,6 @@
 typedef void (*SpanVisitor)(Span span, void *context);
 typedef bool (*PageTest)(Span page, void *context);
 
-/* Each returns false if the kernel does not tell. */
 /* Visits the parts of `span` that lie in pages which have been touched. `*is_all` tells whether that is all of it. */
 bool untouched_visit_others(Span span, SpanVisitor visit, void *context, bool *is_all);
 /* Has `fill` write to each untouched page inside `span` that is `wanted`. With huge pages that makes its neighbours

@@ -15,11 +15,11 @@
 #define BLOCKS_PER_MAKER 1024
 
 static _Atomic uint32_t held_by_maker[4096];
-Thread *_Atomic blocks_onlooker;
+Thread *_Atomic blocks_looking_thread;
 Placement blocks_placement;
 
-static uint16_t maker_of(const Birth *birth) {
-  uint64_t hash = mix_text(site_number(birth->made.site), birth->made.call ? birth->made.call : "");
+static uint16_t maker_of(const Provenance *provenance) {
+  uint64_t hash = mix_text(site_number(provenance->made.site), provenance->made.call ? provenance->made.call : "");
   return (uint16_t)(1 + hash % (COUNT(held_by_maker) - 1));
 }
 
@@ -28,11 +28,11 @@ static bool may_adopt(void) {
   Thread *thread = thread_if_known();
   const Call *call = thread ? call_running(thread, frame_current()) : NULL;
   if (call && call_is_foreign(call)) return true;
-  return (!call || call->kind == CALL_QUIET) && !(thread && thread == blocks_onlooker);
+  return (!call || call->kind == CALL_QUIET) && !(thread && thread == blocks_looking_thread);
 }
 
-static char *pack(Request request, const Birth *birth) {
-  char *data = arena_pack(request, birth);
+static char *pack(Request request, const Provenance *provenance) {
+  char *data = arena_pack(request, provenance);
   if (!data) return NULL;
   arena_may_adopt = may_adopt;
   unchecked("some small tensors, but for short overruns",
@@ -40,14 +40,15 @@ static char *pack(Request request, const Birth *birth) {
   return data;
 }
 
-static Block *allocate(Request request, const Birth *birth) {
+static Block *allocate(Request request, const Provenance *provenance) {
   size_t crowd = arena_small_blocks() * page_size;
   bool is_rationed = crowd >= CROWD_BYTES && arena_is_small(request.size) && !options.exact && !is_sandboxed;
-  uint16_t maker = is_rationed ? maker_of(birth) : 0;
+  uint16_t maker = is_rationed ? maker_of(provenance) : 0;
   if (maker && (held_by_maker[maker] >= BLOCKS_PER_MAKER || crowd >= MOST_SMALL_BYTES)) return NULL;
   Block *block = arena_allocate(request);
   if (!block) return NULL;
-  if ((block->maker = maker)) held_by_maker[maker]++;
+  block->maker = maker;
+  if (maker) held_by_maker[maker]++;
   if (block->guard == GUARD_NONE)
     unchecked("reads, far writes and use after free on some tensors",
               "more were alive than vm.max_map_count allows guard pages for, and MADV_GUARD_INSTALL "
@@ -57,8 +58,9 @@ static Block *allocate(Request request, const Birth *birth) {
   if (blocks_placement.fill_byte && request.size <= LARGEST_FILLED) {
     memset(block->data, blocks_placement.fill_byte, request.size);
     block->zeroed = false;
-  } else if (is_sandboxed)
+  } else if (is_sandboxed) {
     arena_zero(block);
+  }
   return block;
 }
 
@@ -71,7 +73,8 @@ void *block_make(Request request, Purpose purpose) {
   }
   Frame frame = frame_current();
   Call *call = call_running(thread, frame), *outermost = call ? call_outermost(thread, frame) : NULL;
-  Birth birth = {{call ? call_site(call) : site_of_user(frame), call ? outermost->name : NULL}, purpose != FOR_TORCH};
+  Provenance provenance = {{call ? call_site(call) : site_of_user(frame), call ? outermost->name : NULL},
+                           purpose != FOR_TORCH};
   /* An extension can keep the address of anything that it makes. */
   bool escapes = call && outermost->kind == CALL_FOREIGN;
   if (!call && options.light && frame) { /* With no observer, this is all that tells a faulting worker its owner. */
@@ -80,20 +83,21 @@ void *block_make(Request request, Purpose purpose) {
   }
   quarantine_note_allocation(request.size);
 
-  Block *block = allocate(request, &birth);
+  Block *block = allocate(request, &provenance);
   if (!block) {
-    char *data = pack(request, &birth);
+    char *data = pack(request, &provenance);
     if (data && purpose == FOR_NUMPY_ZEROED) memset(data, 0, request.size);
-    if (!data || !escapes || !(block = arena_adopt(data))) return data;
+    if (data && escapes) block = arena_adopt(data);
+    if (!block) return data;
   } else if (purpose == FOR_NUMPY_ZEROED) {
     arena_zero(block);
   }
-  block_set_birth(block, &birth);
+  block_set_provenance(block, &provenance);
   if (call) {
     block->allocation.made_in = outermost->serial;
     thread->last_made_in = MAX(thread->last_made_in, outermost->serial);
   }
-  if (escapes) escape_record(thread, block, ESCAPE_CALL, birth.made);
+  if (escapes) escape_record(thread, block, ESCAPE_CALL, provenance.made);
   return block->data;
 }
 

@@ -14,14 +14,14 @@ void block_free(Block *block);
 /* For an address in the arena that is freed, but that `block_of` does not know. */
 void block_report_bad_free(void *data);
 
-/* The thread whose lookups need give no packed allocation a block, or NULL. If another thread takes its place, they do
- * again, which only costs memory. */
-extern Thread *_Atomic blocks_onlooker;
-static inline void blocks_set_onlooker(Thread *thread) {
-  atomic_store_explicit(&blocks_onlooker, thread, memory_order_relaxed);
+/* The thread that is in a hook which only looks at memory, or NULL. Its lookups adopt no packed allocation. If another
+ * thread takes its place they do again, which only costs memory. */
+extern Thread *_Atomic blocks_looking_thread;
+static inline void blocks_set_looking_thread(Thread *thread) {
+  atomic_store_explicit(&blocks_looking_thread, thread, memory_order_relaxed);
 }
 
-/* Its address has got out through one of torch's or NumPy's functions, whose name must never be freed. */
+/* Its address has escaped through one of torch's or NumPy's functions, whose name must never be freed. */
 void block_escape(Thread *thread, Block *block, const View *view, Escape how, const char *function);
 /* Shows the detectors every live block, as the program ends. */
 void blocks_finish(void);

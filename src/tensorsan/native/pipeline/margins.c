@@ -13,8 +13,6 @@
 #define MARGIN_BYTES 64
 #define HEADER_BYTES 128 /* A .npy file's. torch's shared files have a shorter one, or none. */
 
-_Static_assert(MAX_FOREIGN_OPERANDS <= 64, "each operand needs a bit");
-
 /* A bit for each operand whose margin was zero before the call. */
 CALL_STATE(uint64_t, zero_margins_of)
 
@@ -23,8 +21,7 @@ typedef enum { MARGIN_NONE, MARGIN_ZERO, MARGIN_WRITTEN } Margin;
 static Margin margin_of(const Operand *operand) {
   static const char zeros[MARGIN_BYTES];
   const View *view = &operand->view;
-  if (operand->block.block || !operand_is_on_host(operand) || operand_is_broken(operand) ||
-      view->base - page_start(view->base) > HEADER_BYTES)
+  if (operand->block.block || operand_is_broken(operand) || view->base - page_start(view->base) > HEADER_BYTES)
     return MARGIN_NONE;
   char copy[MARGIN_BYTES], *end = view->base + view->storage_bytes;
   size_t bytes = MIN(sizeof copy, -(uintptr_t)end & (page_size - 1));
@@ -35,15 +32,15 @@ static Margin margin_of(const Operand *operand) {
 }
 
 static void before_foreign(Thread *thread UNUSED, Call *call) {
-  uint64_t found = 0;
-  for (int i = 0; !is_sandboxed && !foreign_of(call)->inspected && i < call->inputs.count; i++)
-    found |= (uint64_t)(margin_of(&call->inputs.items[i]) == MARGIN_ZERO) << i;
-  *zero_margins_of(call) = found;
+  *zero_margins_of(call) = 0;
+  if (is_sandboxed || foreign_of(call)->inspected) return;
+  FOR_HOST_OPERANDS (operand, &call->inputs)
+    if (margin_of(operand) == MARGIN_ZERO) *zero_margins_of(call) |= input_bit(call, operand);
 }
 
 static bool has_written_margin(const Call *call) {
-  for (uint64_t left = *zero_margins_of(call); left; left &= left - 1)
-    if (margin_of(&call->inputs.items[__builtin_ctzll(left)]) == MARGIN_WRITTEN) return true;
+  FOR_OPERANDS (operand, &call->inputs)
+    if (*zero_margins_of(call) & input_bit(call, operand) && margin_of(operand) == MARGIN_WRITTEN) return true;
   return false;
 }
 

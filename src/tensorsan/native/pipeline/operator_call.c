@@ -13,7 +13,7 @@ void operator_call_start(Thread *thread, Call *call, Values inputs) {
   call->opaque = !call->inputs.has_other_tensors && !(flags & OPERATOR_COMPOSITE);
   if (flags & OPERATOR_ASYNCHRONOUS) {
     FOR_OPERANDS (operand, &call->inputs)
-      if (operand->block.block) operand->block.block->reach.contested = true;
+      if (operand->block.block) operand->block.block->reach.has_unseen_writers = true;
   }
   writers_announce(thread, call);
   if (backend) device_operator_start(call, inputs);

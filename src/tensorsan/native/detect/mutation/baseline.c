@@ -47,7 +47,7 @@ static bool work_on_run(char *first, size_t count, size_t step, void *context) {
   return work_on(pass, first, count, step, pass->itemsize);
 }
 
-/* A view without gaps is taken as its span, which also spares the repeats of overlapping windows. */
+/* A view without gaps is taken as its span, so elements that overlap are taken once. */
 static bool walk(Pass *pass, const View *view) {
   Span span = view_span(view);
   pass->itemsize = view->dtype->itemsize;

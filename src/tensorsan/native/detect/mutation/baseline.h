@@ -1,4 +1,4 @@
-/* What a view held at one moment: a copy, or where there is no room for that, a hash. Needs no Python. */
+/* What a view held at one moment: a copy, or where there is no room for that, a hash. */
 #pragma once
 
 #include "base/view.h"

@@ -1,5 +1,4 @@
-/* undeclared-mutation: a call changes an operand that its schema calls read-only, or a tensor that autograd has saved.
- */
+/* undeclared-mutation: a call changes an operand that is declared read-only, or a tensor that autograd has saved. */
 #include "base/process.h"
 #include "call/device.h"
 #include "call/foreign.h"
@@ -39,7 +38,7 @@ static void after_operator(Thread *thread UNUSED, Call *call, Values outputs UNU
   FOR_OPERANDS (operand, &call->inputs) {
     const Block *block = operand->may_write ? block_if_live(operand->block) : NULL;
     if (!block) continue;
-    View whole = view_of_bytes(block->data, block->size);
+    View whole = block_view(block);
     saved_recheck(&whole, call_site(call), call->name);
   }
 }

@@ -25,9 +25,7 @@ static Save *next_overlapping(const View *view, Save *save, int *steps) {
       return NULL;
     }
     /* A larger storage at this address was an earlier one. */
-    if (save->view.storage_bytes <= view->storage_bytes &&
-        span_bytes(span_common(view_span(&save->view), view_span(view))))
-      break;
+    if (save->view.storage_bytes <= view->storage_bytes && spans_meet(view_span(&save->view), view_span(view))) break;
   }
   return save;
 }
@@ -136,18 +134,18 @@ void saved_note(Thread *thread, const Operand *saved, uint64_t sequence) {
     saves_remove(save);
   if (!save || !is_same_save(save, &now)) save = saves_add(&now);
   save->last_sequence = now.first_sequence;
-  if (block && block->reach.shared_with_numpy) {
+  if (block && block->reach.shared_with_numpy) { /* NumPy gives no notice before it writes. */
     take_baseline(save);
     saved_shared_with_numpy = true;
-  } /* NumPy gives no notice. */
+  }
   unlock(&saves_lock);
 }
 
-/* A change that nobody was seen to make can only have come through an address that is out. */
+/* A change that nobody was seen to make can only have come through an address that has escaped. */
 static const Site *culprit_of(const Save *save) {
   const Block *block = save->block.block;
   if (save->changed_at || !block) return save->changed_at;
-  return block->allocation.escaped.site ? block->allocation.escaped.site : block->reach.lent_at;
+  return block->allocation.escaped.site ? block->allocation.escaped.site : block->reach.borrowed_at;
 }
 
 static void report(const Save *save, const Call *node, bool is_proved) {

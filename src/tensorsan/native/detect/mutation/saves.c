@@ -23,7 +23,10 @@ static size_t sweep_at = FIRST_SWEEP, sweep_at_bytes = FIRST_SWEEP_BYTES;
 
 AFTER_FORK { unlock(&saves_lock); }
 
-bool saves_init(void) { return pool || (pool = pages_table(CAPACITY * sizeof *pool)); }
+bool saves_init(void) {
+  if (!pool) pool = pages_table(CAPACITY * sizeof *pool);
+  return pool;
+}
 
 static Save **bucket_of(const void *storage) { return &buckets[mix_pointer(0, storage) % BUCKETS]; }
 static bool is_freed(const Save *save) { return save->block.block && !block_if_live(save->block); }
@@ -86,8 +89,9 @@ Save *saves_add(const Save *save) {
   *added = *save;
   added->id = ++last_id;
   added->older = *bucket;
+  *bucket = added;
   count++;
-  return *bucket = added;
+  return added;
 }
 
 /* Each round takes the older half of the span of ids that have a copy. */

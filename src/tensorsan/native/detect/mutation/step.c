@@ -16,9 +16,8 @@ static struct {
   } writes[256];
 } replay;
 
-/* For where no sandbox can be made. By torch's derivatives.yaml, these compute smoothly with each element that they
- * save.
- */
+/* By torch's derivatives.yaml, these steps compute smoothly with each element that they save. So any change affects
+ * them, which decides the matter where no sandbox can be made. */
 static bool needs_every_value(const char *node) {
   static const char *const names[] = {"Mul",        "Div",        "Mm",   "Bmm",     "Addmm", "Baddbmm", "Mv",
                                       "Dot",        "Exp",        "Log",  "Sqrt",    "Rsqrt", "Sin",     "Cos",
@@ -45,10 +44,8 @@ static StepVerdict ask_python(Thread *thread, const Call *node, const Save *save
 
 StepVerdict step_judge(Thread *thread, const Call *node, const Save *entry, const Save *save, const Site *culprit) {
   if (is_sandboxed) {
-    /* The step's other tensors are as they were saved in every sandbox, so that the one in question is the only
-     * difference.
-     */
-    if (replay.thread && !span_bytes(span_common(replay.changed, view_span(&save->view)))) put_back(entry, save->id);
+    /* The tensor in question must be the only difference between the sandboxes, so each puts the others back. */
+    if (replay.thread && !spans_meet(replay.changed, view_span(&save->view))) put_back(entry, save->id);
     return STEP_SKIPPED;
   }
   StepVerdict verdict = ask_python(thread, node, save, culprit);
@@ -63,8 +60,7 @@ StepVerdict step_judge(Thread *thread, const Call *node, const Save *entry, cons
 
 void step_note_write(const View *view) {
   Block *block = replay.thread ? arena_find_live(view->base) : NULL;
-  if (!block || replay.write_count == COUNT(replay.writes) || span_bytes(span_common(replay.changed, view_span(view))))
-    return;
+  if (!block || replay.write_count == COUNT(replay.writes) || spans_meet(replay.changed, view_span(view))) return;
   /* What the step has made itself matters only if it is returned. */
   if (block->allocation.made_in >= replay.node && block->allocation.made_in <= replay.thread->calls) return;
   replay.writes[replay.write_count].block = block_ref(block);

@@ -1,15 +1,14 @@
 #include "detect/uninitialized/dependence.h"
 
 #include "base/flags.h"
-#include "base/process.h"
+#include "detect/uninitialized/shadow.h"
 
 static const View NONE;
 
 static bool is_read(const Input *input) { return input->use != USE_OVERWRITE; }
 
 static View too_many(void) {
-  unchecked("some integers and truth values that depend on unwritten memory",
-            "their tensor has over 4 million elements, or is shared with NumPy or a collective");
+  shadow_count_unchecked();
   return NONE;
 }
 
@@ -31,14 +30,14 @@ static Gate gate_for(const Operator *op, const Flow *flow, const Input *gated) {
     if (op->flags & OPERATOR_CHOOSES && other->is_index) /* where(mask, a, b), and a.masked_fill(mask, b). */
       return (Gate){other, other->operand->position ? gated->operand->position != 0 : gated->operand->position == 1};
     if (op->flags & OPERATOR_ZERO_WINS) return (Gate){other, true};
-    if (op->flags & OPERATOR_TRUE_WINS && dtype_is_bool(other->operand->view.dtype)) return (Gate){other, false};
+    if (op->flags & OPERATOR_TRUE_WINS && dtype_is_bool(other->view->dtype)) return (Gate){other, false};
   }
   return (Gate){0};
 }
 
 static void add_flags(const View *result, const Input *input, Gate gate) {
   View clear = flags_uniform(false), flags = input->bad.flags;
-  View values = gate.input ? gate.input->operand->view : clear;
+  View values = gate.input ? *gate.input->view : clear;
   View excuses = gate.input && gate.input->bad.flags.data ? gate.input->bad.flags : clear;
   if (!view_broadcast(&flags, result) || !view_broadcast(&values, result) || !view_broadcast(&excuses, result)) return;
   Cursor cursors[] = {cursor_on(result), cursor_on(&flags), cursor_on(&values), cursor_on(&excuses)};
@@ -58,8 +57,7 @@ static bool may_be_constant(const Operator *op, const Flow *flow, Values inputs)
   }
   if (op->flags & (OPERATOR_CHOOSES | OPERATOR_CONVERTS) || flow->count < 2) return false;
   const Input *first = flow->inputs;
-  if (is_read(first + 1) && !first->operand->view.dtype->float_size &&
-      view_equal(&first[0].operand->view, &first[1].operand->view))
+  if (is_read(first + 1) && !first->view->dtype->float_size && view_equal(first[0].view, first[1].view))
     return !(op->flags & (OPERATOR_ZERO_WINS | OPERATOR_TRUE_WINS));
   for (const Value *value = inputs.start; value < inputs.end; value++)
     if (value_is_zero(value) && !(op->flags & OPERATOR_DECIDES)) return true;
@@ -69,8 +67,8 @@ static bool may_be_constant(const Operator *op, const Flow *flow, Values inputs)
 static View pointwise(const Operator *op, const Flow *flow, Values inputs) {
   View shape = {0};
   FOR_INPUTS (input, flow) {
-    if (is_read(input) && !shape_include(&shape, &input->operand->view)) return NONE;
-    if (op->flags & OPERATOR_BITWISE && !dtype_is_bool(input->operand->view.dtype)) return NONE;
+    if (is_read(input) && !shape_include(&shape, input->view)) return NONE;
+    if (op->flags & OPERATOR_BITWISE && !dtype_is_bool(input->view->dtype)) return NONE;
   }
   if (may_be_constant(op, flow, inputs)) return NONE;
   FOR_INPUTS (input, flow)
@@ -90,13 +88,13 @@ static unsigned reduced_dims(const Operator *op, Values inputs, int ndim) {
   return dims ? dims : ~0u;
 }
 
-/* Clears the flag of each slice that holds a sound value which settles it, as a true one does for `any`. */
-static void excuse_settled(View *reduced, const Input *input, bool settling_value) {
+/* Clears the flag of each slice that holds a sound value which decides it, as a true one does for `any`. */
+static void clear_decided(View *reduced, const Input *input, bool deciding_value) {
   View target = *reduced;
-  if (!view_broadcast(&target, &input->operand->view)) return;
-  Cursor element = cursor_on(&input->operand->view), flag = cursor_on(&input->bad.flags), result = cursor_on(&target);
+  if (!view_broadcast(&target, input->view)) return;
+  Cursor element = cursor_on(input->view), flag = cursor_on(&input->bad.flags), result = cursor_on(&target);
   for (int64_t left = view_numel(&target); left--; cursor_next(&element), cursor_next(&flag), cursor_next(&result))
-    if (!*flag.at && is_nonzero(element.at, input->operand->view.dtype->itemsize) == settling_value) *result.at = 0;
+    if (!*flag.at && is_nonzero(element.at, input->view->dtype->itemsize) == deciding_value) *result.at = 0;
 }
 
 static View reduction(const Operator *op, const Input *input, Values inputs) {
@@ -104,11 +102,11 @@ static View reduction(const Operator *op, const Input *input, Values inputs) {
   if (bad->extent != EXTENT_PART) return bad->flags;
   /* Computed values may have a bound that a sound one reaches, as when `argmax` finds the first true one. */
   if (op->flags & OPERATOR_RANKS && !bad->has_pattern && bad->mark.cause) return NONE;
-  unsigned dims = reduced_dims(op, inputs, input->operand->view.ndim);
-  bool can_be_settled = op->flags & (OPERATOR_ZERO_WINS | OPERATOR_TRUE_WINS);
-  if (!bad->flags.data) return dims == ~0u && !can_be_settled ? flags_uniform(true) : too_many();
+  unsigned dims = reduced_dims(op, inputs, input->view->ndim);
+  bool can_be_decided = op->flags & (OPERATOR_ZERO_WINS | OPERATOR_TRUE_WINS);
+  if (!bad->flags.data) return dims == ~0u && !can_be_decided ? flags_uniform(true) : too_many();
   View reduced = flags_reduce(&bad->flags, dims);
-  if (reduced.data && can_be_settled) excuse_settled(&reduced, input, op->flags & OPERATOR_TRUE_WINS);
+  if (reduced.data && can_be_decided) clear_decided(&reduced, input, op->flags & OPERATOR_TRUE_WINS);
   return reduced;
 }
 
@@ -119,7 +117,7 @@ static View by_index(const Operator *op, const Flow *flow, Values inputs) {
   FOR_INPUTS (input, flow)
     if (input->is_index) index = input;
   bool puts = op->flags & OPERATOR_PUTS;
-  if (!index || flow->count != 2 + puts || dtype_is_bool(index->operand->view.dtype) != puts) return NONE;
+  if (!index || flow->count != 2 + puts || dtype_is_bool(index->view->dtype) != puts) return NONE;
   /* `x[:, i]` and `index_select(1, i)` have other dimensions in front. */
   Values items = value_items(&inputs.start[index->operand->position]);
   bool is_in_front = items.end - items.start == 1 && (op->dim < 0 || !inputs.start[op->dim].integer);

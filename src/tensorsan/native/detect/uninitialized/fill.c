@@ -72,11 +72,7 @@ bool uninit_scan_is_due(Block *block) {
   return budget_allows(&scans, ++uninit_of(block)->scans);
 }
 
-static bool stop_at_once(char *first, size_t count, size_t step, void *context) {
-  (void)first;
-  (void)count;
-  (void)step;
-  (void)context;
+static bool stop_at_once(char *first UNUSED, size_t count UNUSED, size_t step UNUSED, void *context UNUSED) {
   return true;
 }
 
@@ -100,7 +96,7 @@ static void fill_late(Block *block, const View *view, FillNeed need, bool is_pri
 
 /* Whether someone whom we do not see may be writing to the block now. */
 static bool may_be_written(Thread *thread, const Block *block) {
-  return block->reach.contested || threads_busy(thread) ||
+  return block->reach.has_unseen_writers || threads_busy(thread) ||
          (block_is_seen_by_numpy(block) && python_has_other_threads());
 }
 
@@ -148,10 +144,7 @@ void uninit_quieten(Block *block, const View *view) {
   if (uninit_is_nan(block, view)) visit_touched(block, view_span(view), quieten_span, (void *)view->dtype);
 }
 
-static void wipe_span(Span span, void *context) {
-  (void)context;
-  memset(span.start, 0, span_bytes(span));
-}
+static void wipe_span(Span span, void *context UNUSED) { memset(span.start, 0, span_bytes(span)); }
 
 void uninit_release(Block *block) {
   shadow_drop(block);

@@ -17,8 +17,8 @@ void uninit_release(Block *block);
 typedef enum {
   FILL_TO_WRITE,
   FILL_TO_READ,
-  FILL_FOR_FOREIGN_CODE, /* To foreign code. */
-  FILL_TO_WAIT,          /* Nothing is filled, but another thread that is filling finishes first. */
+  FILL_FOR_FOREIGN_CODE,
+  FILL_TO_WAIT, /* Nothing is filled, but another thread that is filling finishes first. */
 } FillNeed;
 
 /* Fills the pages that were left, as far as the running call is about to touch them anyway. */

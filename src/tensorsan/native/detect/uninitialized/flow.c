@@ -28,7 +28,7 @@ static void add_operand(Flow *flow, const Operator *op, const Operand *operand) 
   Input *input = is_readable && use != USE_UNKNOWN ? add_input(flow) : NULL;
   flow->has_all &= input && tensor_ndim(operand->tensor) == operand->view.ndim;
   if (!input) return;
-  *input = (Input){.operand = operand, .use = use, .is_index = op->positions >> operand->position & 1};
+  *input = (Input){operand, block, &operand->view, use, .is_index = op->positions >> operand->position & 1};
   input->is_parameter = use == USE_UPDATE && !has_mark(block) && torch_is_updating_parameter(operand->tensor);
 }
 
@@ -43,12 +43,12 @@ void flow_list_inputs(Flow *flow, const Call *call) {
 
 bool input_is_added_to(const Operator *op, const Input *input) {
   return op->flags & OPERATOR_ADDS && input->use == USE_ACCUMULATE &&
-         span_bytes(view_span(&input->operand->view)) <= ACCUMULATOR_BYTES;
+         span_bytes(view_span(input->view)) <= ACCUMULATOR_BYTES;
 }
 
 bool input_holds_nans(const Input *input) {
   const Block *block = input->is_suspect ? block_if_live(input->operand->block) : NULL;
-  return block && uninit_is_nan(block, &input->operand->view);
+  return block && uninit_is_nan(block, input->view);
 }
 
 const Input *flow_source(Flow *flow, bool is_certain) {
@@ -56,22 +56,28 @@ const Input *flow_source(Flow *flow, bool is_certain) {
   int candidates = 0;
   FOR_INPUTS (input, flow) candidates += input_holds_nans(input);
   flow->has_sought_source = true;
+  flow->source = NULL;
   FOR_INPUTS (input, flow) {
     if (!input_holds_nans(input)) continue;
-    if (!(is_certain && !--candidates) && !uninit_is_in(input->operand->block.block, &input->operand->view)) continue;
-    flow->source_mark = uninit_of(input->operand->block.block)->mark;
-    return flow->source = input;
+    candidates--;
+    bool must_be_it = is_certain && !candidates;
+    if (!must_be_it && !uninit_is_in(input->block, input->view)) continue;
+    flow->source_mark = uninit_of(input->block)->mark;
+    flow->source = input;
+    break;
   }
-  return flow->source = NULL;
+  return flow->source;
 }
 
 bool flow_has_other_nans(Flow *flow, bool is_before) {
   if (flow->has_sought_others) return flow->has_other_nans;
   flow->has_sought_others = true;
+  flow->has_other_nans = false;
   FOR_INPUTS (input, flow) {
-    if (input->use == USE_OVERWRITE || !dtype_has_nans(input->operand->view.dtype)) continue;
-    bool is_readable = block_if_live(input->operand->block) || (is_before && !input->operand->block.block);
-    if (!is_readable || nans_in(&input->operand->view) & ~NAN_OWN) return flow->has_other_nans = true;
+    if (input->use == USE_OVERWRITE || !dtype_has_nans(input->view->dtype)) continue;
+    bool is_readable = block_if_live(input->operand->block) || (is_before && !input->block);
+    flow->has_other_nans = !is_readable || nans_in(input->view) & ~NAN_OWN;
+    if (flow->has_other_nans) break;
   }
-  return flow->has_other_nans = false;
+  return flow->has_other_nans;
 }

@@ -12,9 +12,11 @@
 /* An accumulator is searched, and filled, up to this size. A larger one is likely to be used sparsely. */
 #define ACCUMULATOR_BYTES (16 * MIB)
 
-/* What is known about an operand whose elements can be read. */
+/* What the rules know about an operand whose elements can be read. */
 typedef struct {
   const Operand *operand;
+  Block *block; /* The operand's, as is the view. The call may free it. */
+  const View *view;
   Use use;
   bool is_index;     /* Or a mask. */
   bool is_suspect;   /* It is read, and its block has a mark. */

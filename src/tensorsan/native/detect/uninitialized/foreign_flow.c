@@ -26,29 +26,22 @@ typedef struct {
   } outputs[MAX_EXPECTED];
 } Dependence;
 
-typedef struct {
-  bool had_pattern[MAX_FOREIGN_OPERANDS];
-} Before;
-
 CALL_STATE(Dependence, dependence_of)
-CALL_STATE(Before, before_of)
-
-static bool *had_pattern(const Call *call, const Operand *operand) {
-  return &before_of(call)->had_pattern[operand - call->inputs.items];
-}
+/* A bit for each input that had the pattern before the call. */
+CALL_STATE(uint64_t, had_pattern)
 
 static Block *readable_block(const Operand *operand) {
   return operand_is_readable(operand) ? block_if_live(operand->block) : NULL;
 }
 
 void foreign_flow_start(Thread *thread, Call *call) {
+  *had_pattern(call) = 0;
   FOR_HOST_OPERANDS (operand, &call->inputs) {
     Block *block = readable_block(operand);
-    *had_pattern(call, operand) = false;
     if (!block) continue;
     if (!operand_is_read_only(operand)) shadow_drop(block);
     uninit_prepare(thread, block, &operand->view, FILL_FOR_FOREIGN_CODE);
-    *had_pattern(call, operand) = uninit_remains(block);
+    if (uninit_remains(block)) *had_pattern(call) |= input_bit(call, operand);
   }
 }
 
@@ -148,7 +141,7 @@ static void follow(Thread *thread, const Operand *source, const Operand *output)
 void foreign_flow_end(Thread *thread, Call *call) {
   /* An output that the call has filled is the common case, and ends here after one search. */
   FOR_HOST_OPERANDS (operand, &call->inputs) {
-    Block *block = *had_pattern(call, operand) ? readable_block(operand) : NULL;
+    Block *block = *had_pattern(call) & input_bit(call, operand) ? readable_block(operand) : NULL;
     if (!block || !uninit_remains(block)) continue;
     FOR_HOST_OPERANDS (output, &call->inputs) follow(thread, operand, output);
     FOR_HOST_OPERANDS (output, &call->outputs) follow(thread, operand, output);

@@ -24,9 +24,8 @@ static const struct {
     /* The part may be padding. If it is not, it reaches the next loss. */
     [HARM_BACKWARD] = {{LEGAL, LEGAL}, {LEGAL, PROVEN}},
     [HARM_PARAMETER] = {{SUSPECT, PROVEN}, {SUSPECT, PROVEN}},
-    /* An uninitialized index can be out of range. One that was computed is not, and whole ones are how shapes are
-     * probed.
-     */
+    /* An uninitialized index can be out of range. A computed one cannot, and a wholly uninitialized one is how
+     * programs probe shapes. */
     [HARM_INDEX] = {{PROVEN, LEGAL}, {LEGAL, LEGAL}},
     [HARM_SIZE] = {{PROVEN, PROVEN}, {PROVEN, PROVEN}},
     [HARM_RAISED] = {{PROVEN, PROVEN}, {PROVEN, PROVEN}},
@@ -62,7 +61,8 @@ void harm_judge(Thread *thread, Harm harm, Mark mark, Extent extent, const Block
   /* Values whose mark was lost most likely come from a cause that has been named. */
   if (!judgement || (!mark.origin && has_reported) || harm_is_under(FILE_VALIDATES)) return;
   bool was_computed = mark.cause;
-  if (!(mark = mark_computed(thread, mark, block, view)).cause) return;
+  mark = mark_computed(thread, mark, block, view);
+  if (!mark.cause) return;
   has_event = true;
   has_reported |= judgement == PROVEN && mark.origin;
   UninitializedEvent event = cause_event(mark.cause);

@@ -1,7 +1,6 @@
 #include "detect/uninitialized/readouts.h"
 
-#include <stdlib.h>
-
+#include "base/flags.h"
 #include "base/nans.h"
 #include "detect/uninitialized/causes.h"
 #include "detect/uninitialized/device_flow.h"
@@ -28,7 +27,7 @@ void readout_list(Thread *thread, Block *block, const View *view) {
 void readout_array(Thread *thread, Block *block, const View *view) {
   if (uninit_of(block)->shadow || (uninit_of(block)->dtype && uninit_of(block)->mark.cause)) {
     Bad bad = uninit_examine(block, view, true);
-    free(bad.flags.base);
+    flags_free(&bad.flags);
     /* NaNs can be followed further, and an array over uninitialized memory is there to be filled. */
     if (bad.mark.cause && (bad.extent == EXTENT_ALL || !bad.has_pattern))
       harm_judge(thread, HARM_EXPORTED, bad.mark, bad.extent, block, view);

@@ -5,7 +5,7 @@
 #include "context/threads.h"
 #include "memory/arena.h"
 
-/* For a tensor that is about to become a list, to be shared with NumPy, or to give away its storage. */
+/* For a tensor that is about to become a list, to be shared with NumPy, or to let its storage escape. */
 void readout_list(Thread *thread, Block *block, const View *view);
 void readout_array(Thread *thread, Block *block, const View *view);
 void readout_storage(Thread *thread, Block *block, const View *view);

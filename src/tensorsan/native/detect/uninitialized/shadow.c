@@ -14,10 +14,7 @@ struct Shadow {
 
 static Lock shadow_lock;
 
-static uint64_t digest_of(const Block *block) {
-  View whole = view_of_bytes(block->data, block->size);
-  return view_hash(&whole, view_span(&whole));
-}
+static uint64_t digest_of(const Block *block) { return bytes_hash(1, block->data, block->size); }
 
 static void drop(Block *block) {
   free(uninit_of(block)->shadow);
@@ -26,7 +23,7 @@ static void drop(Block *block) {
 
 static Shadow *shadow_if_valid(Block *block) {
   Shadow *shadow = uninit_of(block)->shadow;
-  if (shadow && (!shadow->count || block->reach.contested || shadow->digest != digest_of(block))) drop(block);
+  if (shadow && (!shadow->count || block->reach.has_unseen_writers || shadow->digest != digest_of(block))) drop(block);
   return uninit_of(block)->shadow;
 }
 
@@ -71,12 +68,16 @@ void shadow_clear(Block *block, const View *view) {
   unlock(&shadow_lock);
 }
 
+void shadow_count_unchecked(void) {
+  unchecked("some integers and truth values that depend on unwritten memory",
+            "their tensor has over 4 million elements, or is shared with NumPy or a collective");
+}
+
 void shadow_write(Block *block, const View *view, const View *flags, Mark mark) {
   Uninit *uninit = uninit_of(block);
   size_t itemsize = view->dtype->itemsize, elements = block->size / itemsize;
-  if (block->reach.contested || block_is_seen_by_numpy(block) || elements > MAX_FLAGS)
-    return unchecked("some integers and truth values that depend on unwritten memory",
-                     "their tensor has over 4 million elements, or is shared with NumPy or a collective");
+  if (block->reach.has_unseen_writers || block_is_seen_by_numpy(block) || elements > MAX_FLAGS)
+    return shadow_count_unchecked();
   lock(&shadow_lock);
   if (uninit->shadow && uninit->shadow->itemsize != itemsize) drop(block);
   if (!uninit->shadow) uninit->shadow = calloc(1, sizeof(Shadow) + elements + 1);

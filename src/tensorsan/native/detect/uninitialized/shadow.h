@@ -12,5 +12,7 @@ size_t shadow_read(Block *block, const View *view, const View *flags, Mark *mark
 void shadow_clear(Block *block, const View *view);
 /* `flags` has the view's sizes. */
 void shadow_write(Block *block, const View *view, const View *flags, Mark mark);
+/* For flags that cannot be kept. */
+void shadow_count_unchecked(void);
 void shadow_take_digest(Block *block);
 void shadow_drop(Block *block);

@@ -1,11 +1,13 @@
 #include <Python.h>
 
-#include "intercept/numpy_flow.h"
+#include "intercept/numpy.h"
 
 #include "base/nans.h"
 #include "base/pattern.h"
 #include "base/process.h"
 #include "call/walk.h"
+#include "detect/lost_write.h"
+#include "detect/mutation/saved.h"
 #include "detect/uninitialized/causes.h"
 #include "detect/uninitialized/harm.h"
 
@@ -14,23 +16,23 @@
 static PyObject *ignoring_invalid;
 static PyTypeObject *float32_type;
 
-void numpy_flow_know(PyObject *errstate, PyTypeObject *float32) {
+void numpy_know(PyObject *errstate, PyTypeObject *float32) {
   ignoring_invalid = Py_NewRef(errstate);
   float32_type = (PyTypeObject *)Py_NewRef(float32);
 }
 
-double numpy_flow_number(PyObject *object) {
+double numpy_float_value(PyObject *object) {
   if (PyFloat_Check(object)) return PyFloat_AS_DOUBLE(object);
   return Py_TYPE(object) == float32_type ? *(const float *)(object + 1) : 0;
 }
 
-/* Only the user's own: a library may hand a half-filled array to code that refuses a NaN. */
+/* A library may pass a half-filled array to code that refuses a NaN, so only the user's own arrays are filled. */
 PyObject *hook_array_empty(Invocation *invocation) {
   PyObject *result = invoke(invocation);
   const Site *site = ignoring_invalid && !options.light ? site_at(frame_current()) : NULL;
+  if (!result || !site || site->owner != OWNER_USER) return result;
   View view;
-  Block *block =
-      result && site && site->owner == OWNER_USER && walk_array_view(result, &view) ? arena_find_live(view.base) : NULL;
+  Block *block = walk_array_block(result, &view);
   if (block && block->allocation.made.site == site) {
     block_describe(block, &view);
     uninit_fill(block, 0, view.dtype, site, false);
@@ -52,7 +54,7 @@ static bool find_in(Thread *thread, PyObject *object, bool computes, bool is_nes
       if (find_in(thread, PySequence_Fast_GET_ITEM(object, i), computes, true, source)) return true;
     return false;
   }
-  Block *block = walk_array_view(object, &source->view) ? arena_find_live(source->view.base) : NULL;
+  Block *block = walk_array_block(object, &source->view);
   if (!block || !uninit_of(block)->dtype || !uninit_remains(block)) return false;
   if (computes) uninit_prepare(thread, block, &source->view, FILL_TO_READ);
   source->block = block;
@@ -73,7 +75,7 @@ static bool has_marked_array(const Invocation *invocation) {
   View view;
   for (Py_ssize_t i = 0; i < invocation->positional; i++) {
     PyObject *object = invocation->items[i];
-    const Block *block = walk_array_view(object, &view) ? arena_find_live(view.base) : NULL;
+    const Block *block = walk_array_block(object, &view);
     if (block ? uninit_of(block)->dtype != NULL : PyList_CheckExact(object) || PyTuple_CheckExact(object)) return true;
   }
   return false;
@@ -122,7 +124,7 @@ static void pass_on(Invocation *invocation, PyObject *target, const Source *sour
     /* No NaN shows what an integer was computed from, but a reduction takes in every element. */
     bool is_total = !has_nans && invocation->wrapper->style != STYLE_VECTORCALL && !is_masked(invocation) &&
                     !dtype_is_bool(source->view.dtype);
-    if (is_total || nan_is_own(numpy_flow_number(target)))
+    if (is_total || nan_is_own(numpy_float_value(target)))
       harm_judge(invocation->thread, HARM_READ_OUT, mark, EXTENT_ALL, source->block, &source->view);
   } else if (block && dtype &&
              (has_nans ? dtype_has_nans(view.dtype) : !computes && view.dtype == source->view.dtype)) {
@@ -154,9 +156,11 @@ static PyObject *call_with(Invocation *invocation, const Source *source, bool co
 }
 
 static bool is_basic_index(PyObject *key, bool is_nested) {
-  for (Py_ssize_t i = 0; !is_nested && PyTuple_CheckExact(key); i++)
-    if (i == PyTuple_GET_SIZE(key) || !is_basic_index(PyTuple_GET_ITEM(key, i), true))
-      return i == PyTuple_GET_SIZE(key);
+  if (!is_nested && PyTuple_CheckExact(key)) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(key); i++)
+      if (!is_basic_index(PyTuple_GET_ITEM(key, i), true)) return false;
+    return true;
+  }
   if (!PySlice_Check(key)) return PyLong_CheckExact(key) || key == Py_Ellipsis || key == Py_None;
   const PySliceObject *slice = (const PySliceObject *)key;
   return is_basic_index(slice->start, true) && is_basic_index(slice->stop, true) && is_basic_index(slice->step, true);
@@ -165,7 +169,7 @@ static bool is_basic_index(PyObject *key, bool is_nested) {
 /* The pages around what is assigned are about to be touched, and then it is too late to fill them. */
 static void prepare_assignment(Thread *thread, PyObject *array, PyObject *key) {
   View view;
-  Block *block = walk_array_view(array, &view) ? arena_find_live(view.base) : NULL;
+  Block *block = walk_array_block(array, &view);
   if (!block || !uninit_of(block)->dtype || !uninit_of(block)->is_lazy || block->reach.shared_with_numpy ||
       Py_TYPE(array) != known_types.array || !is_basic_index(key, false))
     return;
@@ -183,7 +187,8 @@ static PyObject *assign(Invocation *invocation) {
   return is_marked ? call_with(invocation, &source, false) : invoke(invocation);
 }
 
-PyObject *numpy_flow_call(Invocation *invocation, bool computes) {
+/* Makes the call. If it `computes` it is a ufunc or a reduction, and otherwise it is taken to copy. */
+static PyObject *call_passing_marks(Invocation *invocation, bool computes) {
   Source source;
   if (!ignoring_invalid || options.light) return invoke(invocation);
   if (invocation->wrapper->style == STYLE_SET_ITEM) return assign(invocation);
@@ -204,4 +209,42 @@ PyObject *hook_array_copy(Invocation *invocation) {
   bool may_convert = is_method || invocation->count > 1;
   if (!object || !may_convert || !find_in(invocation->thread, object, false, false, &source)) return invoke(invocation);
   return call_with(invocation, &source, false);
+}
+
+/* ---- writes, which may change a copy or a tensor that autograd has saved ---- */
+
+static void recheck_saved(PyObject *object, const char *writer) {
+  if (!object) return;
+  for (Py_ssize_t i = 0; PyTuple_Check(object) && i < PyTuple_GET_SIZE(object); i++)
+    recheck_saved(PyTuple_GET_ITEM(object, i), writer);
+  View view;
+  const Block *block = walk_array_block(object, &view);
+  if (block && block->reach.shared_with_numpy) saved_recheck(&view, site_current(), writer);
+}
+
+static PyObject *call_writer(Invocation *invocation, bool is_ufunc) {
+  if (invocation->thread->depth) foreign_note_callback(invocation->thread, frame_current());
+  PyObject *result = call_passing_marks(invocation, is_ufunc);
+  bool is_assignment = invocation->wrapper->style == STYLE_SET_ITEM;
+  if (PyErr_Occurred() || (!result && !is_assignment)) return result;
+  const char *name = invocation_name(invocation);
+  View view;
+  bool writes_self = invocation->self && (is_assignment || result == Py_None);
+  Block *block = writes_self ? walk_array_block(invocation->self, &view) : NULL;
+  if (block) lost_write_note_array_write(invocation->thread, block, name);
+  if (!saved_shared_with_numpy) return result;
+  recheck_saved(invocation->self, name);
+  /* A function that returns an array returns what it wrote to. The others may write to any argument. */
+  bool returns_output = !is_assignment && (PyTuple_Check(result) || walk_array_view(result, &view));
+  if (returns_output) recheck_saved(result, name);
+  for (Py_ssize_t i = 0; !returns_output && !is_ufunc && i < invocation->count; i++)
+    recheck_saved(invocation->items[i], name);
+  return result;
+}
+
+PyObject *hook_array_write(Invocation *invocation) { return call_writer(invocation, false); }
+
+PyObject *hook_ufunc(Invocation *invocation) {
+  bool is_reduction = invocation->wrapper->style != STYLE_VECTORCALL;
+  return is_reduction ? call_passing_marks(invocation, true) : call_writer(invocation, true);
 }
