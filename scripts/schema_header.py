@@ -1,4 +1,4 @@
-"""Writes base/schema.h, the native side of src/tensorsan/events.py and kinds.py. setup.py runs it for each build.
+"""Writes base/schema.h, the native side of events.py, kinds.py and watch/codes.py. setup.py runs it for each build.
 
 usage: schema_header.py FOLDER
 """
@@ -6,6 +6,7 @@ usage: schema_header.py FOLDER
 from __future__ import annotations
 
 import dataclasses
+import re
 import sys
 from enum import Enum
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 
+import tensorsan.watch.codes  # noqa: F401
 from tensorsan import events, kinds
 from tensorsan.geometry import Address, View
 
@@ -44,10 +46,19 @@ def constant(prefix: str, name: str) -> str:
     return f"{prefix}_{name}".upper().replace("-", "_")
 
 
-def declare_enum(name: str, members: dict[str, str]) -> str:
-    constants = ", ".join(constant(name.removesuffix("Kind") or name, member) for member in members)
-    values = ", ".join(f'"{value}"' for value in members.values())
-    return f"typedef enum {{ {constants} }} {name};\nstatic const char *const {name}_names[] = {{{values}}};\n"
+def declare_enum(cls: type[Enum]) -> str:
+    """With the members' values if those are texts, and a table for each property, which must be a bool."""
+    name, prefix = cls.__name__, re.findall("[A-Z][a-z]*", cls.__name__)[0]
+    is_numbered = issubclass(cls, int)
+    constants = [constant(prefix, member.name) + (f" = {member.value}" if is_numbered else "") for member in cls]
+    lines = [f"typedef enum {{ {', '.join(constants)} }} {name};", f"enum {{ {name}_count = {len(cls)} }};"]
+    if not is_numbered:
+        values = ", ".join(f'"{member.value}"' for member in cls)
+        lines.append(f"static const char *const {name}_names[] = {{{values}}};")
+    for fact in (key for key, value in vars(cls).items() if isinstance(value, property)):
+        values = ", ".join(f"{getattr(member, fact):d}" for member in cls)
+        lines.append(f"static const bool {name}_{fact}[] = {{{values}}};")
+    return "\n".join([*lines, ""])
 
 
 def describe(annotation: Any) -> tuple[str, str, str]:
@@ -97,14 +108,13 @@ def declare_struct(cls: type) -> str:
 def header() -> str:
     stops = ", ".join(str(int(kind.severity == "error")) for kind in kinds.KINDS.values())
     parts = [
-        "/* Made by scripts/schema_header.py. Edit events.py or kinds.py. */",
+        "/* Made by scripts/schema_header.py. Edit events.py, kinds.py or watch/codes.py. */",
         '#pragma once\n\n#include "base/fields.h"\n',
-        declare_enum("Kind", {"unstated": ""} | {name: name for name in kinds.KINDS}),
+        declare_enum(Enum("Kind", {"unstated": ""} | {name: name for name in kinds.KINDS})),
         f"static const bool Kind_is_error[] = {{0, {stops}}};\n",
     ]
     for cls in [View, *events.NATIVE]:
-        is_enum = issubclass(cls, Enum)
-        parts.append(declare_enum(cls.__name__, {m.name: m.value for m in cls}) if is_enum else declare_struct(cls))
+        parts.append(declare_enum(cls) if issubclass(cls, Enum) else declare_struct(cls))
     return "\n".join(parts)
 
 

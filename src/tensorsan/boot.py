@@ -36,10 +36,7 @@ def boot() -> None:
     from tensorsan.runner import exit_command
 
     chosen = options.decode(run)
-    if chosen.prints:
-        control.run_at_stop(exit_command.command())
-    else:
-        control.run_if_log_is_unread(exit_command.command())
+    control.set_stop_command(exit_command.command(), "run" if chosen.prints else "run if unread")
     if chosen.record:
         start.after_import("torch", lambda: _begin_capture(chosen.record, log))
     start.start(log, chosen, _ask_session)

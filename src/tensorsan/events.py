@@ -60,6 +60,25 @@ class Route(Enum):
     NUMBA = "numba"
     INTERPRETER = "interpreter"  # Triton's.
 
+    @property
+    def passes_only_addresses(self) -> bool:
+        """The callee gets neither the sizes nor the strides of a tensor or an array."""
+        return self in (Route.CTYPES, Route.CFFI)
+
+    @property
+    def runs_python(self) -> bool:
+        """The callee's body is Python that works on bare addresses. It counts as one native call all the same."""
+        return self is Route.INTERPRETER
+
+    @property
+    def is_direct(self) -> bool:
+        """No Python code lies between the call and the callee."""
+        return self in (Route.EXTENSION, Route.CTYPES, Route.CFFI)
+
+    @property
+    def can_make_tensors(self) -> bool:
+        return self in (Route.EXTENSION, Route.OPERATOR)
+
 
 @native
 class Escape(Enum):

@@ -95,7 +95,7 @@ class Sandbox:
         sys.stdout = sys.stderr = io.StringIO()
         faulthandler.disable()  # It may write a crash to its own copy of standard error.
         forks.use_one_thread()
-        control.run_at_stop([])  # The caller's would print the finding, or restart pytest.
+        control.set_stop_command([], "run")  # The caller's would print the finding, or restart pytest.
         start.start(self.log.path, Options(exact=True, unbudgeted=True, skips_layouts=True))
 
     def replay(self, plan: Plan) -> Outcome:

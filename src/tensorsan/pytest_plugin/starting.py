@@ -94,6 +94,6 @@ def _restart_after_crash(config: pytest.Config, folder: str) -> None:
     arguments = list(config.invocation_params.args)
     # Another program that calls pytest.main() must not run a second time.
     command = own_command(arguments) or [sys.executable, "-m", "pytest", *arguments]
-    control.exec_at_stop(restart.prepare(folder, command))
+    control.set_stop_command(restart.prepare(folder, command), "exec")
     plain = exit_command.command()
-    config.add_cleanup(lambda: control.run_at_stop(plain))
+    config.add_cleanup(lambda: control.set_stop_command(plain, "run"))

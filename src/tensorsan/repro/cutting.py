@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from tensorsan.events import Route
 from tensorsan.repro.buffers import Buffer, Random
 from tensorsan.repro.code import SMALL, Source, find, is_series, leaves, transform
 from tensorsan.repro.fault import ADDRESSING
@@ -80,7 +79,7 @@ def _is_safe(program: Program, old: int, new: int, linked: dict[int, int]) -> bo
     is_built_in = old <= SMALL or any(abs(int(digits) - old) <= 1 for digits in re.findall(r"\b\d+\b", sources))
     is_told = any(number in linked for number in scalars) or old in _indices(program)
     # C code gets bare addresses, so only a number can tell it of the cut.
-    is_bare = any(statement.route in (Route.CTYPES, Route.CFFI) for statement in program)
+    is_bare = any(statement.route and statement.route.passes_only_addresses for statement in program)
     overtakes = any(new < number < old for number in (*_sizes(program), *scalars) if number not in linked)
     return (is_told or not is_bare) and not is_built_in and not overtakes
 

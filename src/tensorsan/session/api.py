@@ -31,7 +31,7 @@ def enable(light: bool = False, exact: bool = False, **more: object) -> None:
     if start.is_watching():
         start.start(start.log_path(), choose(start.options()), reaction.on_recorded)
     else:
-        control.run_at_stop(exit_command.command())
+        control.set_stop_command(exit_command.command(), "run")
         start.start(Log().path, choose(Options(prints=True)), reaction.on_recorded)
     control.record_enabled()
     if reaction.current().prints:

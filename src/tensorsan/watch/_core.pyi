@@ -2,56 +2,26 @@
 
 from collections.abc import Callable
 from types import CodeType
-from typing import Any, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar, type_check_only
+
+from tensorsan.options import Options
+from tensorsan.watch.codes import FileRole, ObserverMode
+from tensorsan.watch.handlers import Handlers
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-ON_ERROR_STOP: int
-ON_ERROR_GO_ON: int
-ON_ERROR_ASK: int
-OBSERVER_OFF: int
-OBSERVER_PROBING: int
-OBSERVER_ON: int
+@type_check_only
+class _Block:
+    id: int  # Its allocation's.
+    end: int  # Of its redzone.
+    may_be_uninitialized: bool
 
-# See native/operators.h.
-OPERATOR_FOREIGN: int
-OPERATOR_COMPOSITE: int
-OPERATOR_EMPTY: int
-OPERATOR_MAY_COPY: int
-OPERATOR_RULE: int
-OPERATOR_LAYOUT_RULE: int
-OPERATOR_RESHAPES: int
-OPERATOR_CHANGES_SAVED: int
-OPERATOR_ASYNCHRONOUS: int
-OPERATOR_CONVERTS: int
-OPERATOR_ADDS: int
-OPERATOR_SEEMS_A_VIEW: int
-OPERATOR_GROWS: int
-OPERATOR_POINTWISE: int
-OPERATOR_REDUCES: int
-OPERATOR_MIXES: int
-OPERATOR_GATHERS: int
-OPERATOR_CHOOSES: int
-OPERATOR_ZERO_WINS: int
-OPERATOR_TRUE_WINS: int
-OPERATOR_RANKS: int
-OPERATOR_BITWISE: int
-OPERATOR_DECIDES: int
-OPERATOR_SIZES: int
-OPERATOR_READS_OUT: int
-OPERATOR_REJECTS_NAN: int
-OPERATOR_REARRANGES: int
-OPERATOR_PUTS: int
-FILE_FORMATS: int
-FILE_VALIDATES: int
-FILE_SAVES: int
+def start(handlers: Handlers, log: bytes, markers: bool, own_mappings: int, /) -> bool:
+    """Once per process. Returns whether the arena works. A negative `own_mappings` means the default."""
 
-def start(handlers: object, log: bytes, markers: bool, hole_slots: int, /) -> bool:
-    """Once per process. Returns whether the arena works. A negative `hole_slots` means the default."""
-
-def configure(light: bool, exact: bool, on_error: int, /) -> None: ...
-def set_last_words(command: list[bytes], streams: tuple[int, int, int], /) -> None:
-    """The command that prints the log if the process has to end. Given standard `streams`, it replaces the process."""
+def configure(options: Options, /) -> None: ...
+def set_stop_command(command: list[str], mode: Literal["run", "run if unread", "exec"], /) -> None:
+    """The command that prints the log if an error ends the process, or an empty one. See ReporterMode in verdict.h."""
 
 def dismiss_workers() -> None:
     """Ends OpenMP's idle threads, so that a forked child does not wait for them."""
@@ -60,23 +30,22 @@ def run_serially() -> None:
     """For a forked child, which has none of the workers that OpenMP would wait for."""
 
 def set_numpy_huge_pages(for_empty: bool, for_zeros: bool, /) -> None: ...
-def count_unwritten(tensor: object, /) -> int: ...
+def count_uninitialized(tensor: object, /) -> int: ...
 def stop() -> NoReturn:
     """Flushes the program's output and exits with 66."""
 
-def finish() -> None:
-    """Checks the blocks that are still alive."""
+def check_live_blocks() -> None:
+    """Does now what is otherwise done at exit."""
 
-def forget() -> None:
+def describe_repeats_anew() -> None:
     """The next repeat of each event is recorded in full, with its own stack and tensor."""
 
-def add_runtime_path(path: bytes, /) -> None:
+def add_runtime_path(path: str, /) -> None:
     """This Python file, or those below this folder if it ends in a slash, are never the culprit."""
 
-def add_generated_path(path: bytes, /) -> None:
+def add_generated_path(path: str, /) -> None:
     """The same for code that torch.compile has generated, or that runs such code."""
 
-def sites_are_full() -> bool: ...
 def refresh() -> None:
     """Patches the libraries that were loaded since the last time."""
 
@@ -84,7 +53,7 @@ def mute(change: int, /) -> None:
     """While the calling thread's total is above 0, its operators and native calls are not checked."""
 
 def record(hidden: CodeType, /) -> None:
-    """From now on, calls the handlers in native/recorder.h, and looks through the frames of `hidden`."""
+    """From now on, calls the handlers in intercept/recorder.h, and looks through the frames of `hidden`."""
 
 def is_program() -> bool:
     """Whether the calling code runs for the program, and not for one of tensorsan's handlers or sandboxes."""
@@ -97,43 +66,54 @@ def note(type: str, details: str, /) -> None:
 
 def unchecked(what: str, why: str, /) -> None: ...
 def wrap(target: object, hook: str, name: str, /) -> bool:
-    """Puts one of the hooks that native/bindings_hooks.c lists around a native function, in place."""
+    """Puts one of the hooks that intercept/hooks.c lists around a native function, in place."""
 
 def wrap_slot(cls: type, slot: str, hook: str, name: str, /) -> bool:
     """The same for a type's `__call__` or `__setitem__`."""
 
-def around(function: _F, before: str | None, after: str | None, /) -> _F:
-    """A function with no frame of its own that calls the handlers `before(args)` and `after(args, result)`."""
+def call_before(function: _F, handler: Callable[[tuple[Any, ...]], None], /) -> _F:
+    """A stand-in for `function` that has no frame of its own, and first calls `handler(args)`."""
+
+def call_after(function: _F, handler: Callable[[tuple[Any, ...], Any], None], /) -> _F:
+    """The same with `handler(args, result)`, once `function` has returned."""
 
 def around_load(function: _F, /) -> _F:
-    """The same for a function that loads a library: see native/loads.h, as for the next two."""
+    """The same for a function that loads a library: see intercept/loads.h, as for the next two."""
 
 def notice_libraries(is_exit: bool, /) -> None: ...
 def gpus() -> list[int]: ...
-def ignore_function(address: int, /) -> None: ...
-def inspect(handler: str, value: object, /) -> None:
+def inspect(handler: Callable[[Any, bool], None], value: object, /) -> None:
     """Calls `handler(value, others_busy)` as the core would: unwatched, and with no failure reaching the program."""
 
 def assume_harm() -> None: ...
-def know_file(role: int, path: str, /) -> None: ...
+def know_file(role: FileRole, path: str, /) -> None: ...
 def know_numpy(errstate: Callable[[], object], float32: type, /) -> None: ...
 def expect_dependence(source: int, target: int, index: int, flags: bytes | None, /) -> None:
-    """Says what depends on the unwritten elements of the running call's argument at `source`.
+    """Says what depends on the uninitialized elements of the running call's operand at `source`.
 
-    That is the elements with `flags` of the argument at `target`, or of result `index` if `target` is 0.
+    That is the elements with `flags` of the operand at `target`, or of result `index` if `target` is 0.
     Without flags it is the number that the call returns.
     """
 
-def know(name: str, value: object, /) -> None:
-    """Hands the core a type or function of a library that it does not import."""
+def know_array(ndarray: type, /) -> None:
+    """This and the next three give the core types and functions of libraries that it does not import."""
+
+def know_ctypes(data: type, cast_address: int, /) -> None: ...
+def know_cffi(data: type, owner: type, buffer: type, /) -> None: ...
+def know_frame_hook_switch(set_eval_frame: Callable[[Any], Any], /) -> None: ...
+def note_keeper(cls: type, /) -> None:
+    """Its instances keep addresses, so from now on a call that gets one is inspected even if it has no operand."""
 
 def take_torch_allocator() -> bool: ...
 def take_numpy_allocator(api: object, /) -> bool: ...
-def set_torch_layout(tensor_type: type, fields: dict[str, int], dtypes: list[tuple[int, str, int]], /) -> None: ...
-def observe(mode: int, /) -> bool: ...
+def set_tensor_layout(tensor_type: type, fields: dict[str, int], dtypes: list[tuple[int, str, int]], /) -> None:
+    """This and the next raise `KeyError` unless they get each field that context/tensors.h lists."""
+
+def set_record_layout(fields: dict[str, int], /) -> None: ...
+def observe(mode: ObserverMode, /) -> bool: ...
 def watch_saved_tensors() -> bool: ...
 def hash_step_writes() -> int:
-    """In a copy of the process: a hash of the older tensors that the step of backward has written to."""
+    """In a sandbox: a hash of the older tensors that the step of backward has written to."""
 
 def note_lender(storage: int, owner: object, /) -> None: ...
 def operands_in(value: object, /) -> list[dict[str, Any]]:
@@ -143,8 +123,8 @@ def peek(address: int, size: int, /) -> bytes | None:
     """Up to a page of memory, or None where it cannot be read."""
 
 def memory(address: int, size: int, /) -> memoryview: ...
-def block_at(address: int, /) -> tuple[int, int, bool] | None:
-    """A live block's generation, the end of its canary, and whether it may hold unwritten bytes."""
+def block_at(address: int, /) -> _Block | None:
+    """The live block there."""
 
 def first_outside(
     data: int, itemsize: int, sizes: tuple[int, ...], strides: tuple[int, ...], low: int, high: int, /
@@ -161,22 +141,22 @@ def sample_again() -> None:
 def sandbox_fork(keep: list[tuple[int, int]], /) -> tuple[int, int]:
     """The child's id, which is 0 in the child, and this side's end of the pipe from it."""
 
-def sandbox_collect(child: int, pipe: int, max_seconds: float, /) -> tuple[bytearray, int, str | None, float]:
-    """Waits for the child: its output, exit code, what kept it from finishing, and its processor time."""
+def sandbox_collect(child: int, pipe: int, max_seconds: float, /) -> tuple[bytearray, int, float]:
+    """Waits for the child: its output, exit code or `SandboxObstacle`, and its processor time."""
 
 def sandbox_place(start: int, end: int, at_start: bool, /) -> int: ...
 def sandbox_refill(address: int, element: bytes, /) -> None:
-    """Sets each unwritten element of the block at this address."""
+    """Sets each uninitialized element of the block at this address."""
 
-def sandbox_allocate(at_start: bool, at_end: bool, filler: int, /) -> None:
-    """From now on, new blocks lie against their first or their last fence, and hold this byte."""
+def sandbox_allocate(at_start: bool, at_end: bool, byte: int, /) -> None:
+    """From now on, new blocks lie against their first or their last guard, and hold this byte."""
 
 def sandbox_unbox(values: int, index: int, /) -> Any: ...
 def device_core() -> object:
-    """The capsule that a device back end starts with. See native/device_api.h."""
+    """The capsule that a device back end starts with. See call/device_api.h."""
 
 def attach_device(backend: object, required_keys: int, allowed_keys: int, device_offset: int, /) -> None: ...
-def move_log(log: bytes, /) -> None:
+def move_log(log: str, /) -> None:
     """Sends later events to another log."""
 
 def sleep() -> None:

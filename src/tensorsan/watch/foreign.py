@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from tensorsan.watch import _core, libraries
 
 TYPE_CHECKING = False
@@ -15,16 +17,14 @@ def _wrap_call(cls: type, hook: str, what: str) -> None:
 
 
 def watch_ctypes(module: Any) -> None:
-    _core.know("ctypes_data", module.Structure.__base__)
-    _core.ignore_function(module._cast_addr)
+    _core.know_ctypes(module.Structure.__base__, module._cast_addr)
     _wrap_call(module.CFuncPtr, "ctypes", "ctypes")
     libraries.watch_ctypes(module)
 
 
 def watch_cffi(module: Any) -> None:
-    _core.know("cffi_data", module._CDataBase)
-    _core.know("cffi_buffer", module.buffer)
-    _core.know("cffi_owner", type(module.newp(module.new_pointer_type(module.new_primitive_type("int")))))
+    owner = module.newp(module.new_pointer_type(module.new_primitive_type("int")))
+    _core.know_cffi(module._CDataBase, type(owner), module.buffer)
     _wrap_call(module._CDataBase, "cffi", "cffi")
     libraries.watch_cffi(module)
 
@@ -34,7 +34,5 @@ def watch_numba(module: Any) -> None:
 
 
 def watch_triton(module: Any) -> None:
-    import os
-
-    _core.add_runtime_path(os.fsencode(os.path.dirname(os.path.dirname(module.__file__)) + os.sep))
+    _core.add_runtime_path(os.path.dirname(os.path.dirname(module.__file__)) + os.sep)
     _wrap_call(module.GridExecutor, "interpreter", "Triton's interpreter")

@@ -14,8 +14,6 @@ from tensorsan.geometry import View
 from tensorsan.watch import _core, nested
 from tensorsan.watch.torch import schemas
 
-# On these routes the callee gets only an address, even where Python passed a tensor or an array.
-BARE_ROUTES = (Route.CTYPES, Route.CFFI, Route.INTERPRETER)
 SHAPE_VECTOR = 16
 MAX_DEPTH = 4  # C structures may point at one another, so their walk ends earlier than that of plain containers.
 MAX_ITEMS = 256
@@ -64,6 +62,8 @@ class ForeignCall:
     operator: tuple[str, str, int] | None = None
     # The name of a call that the core does not see running.
     title: str | None = None
+    # Whether it has a workspace or a halo around its operands. None until the experiment on strides has shown that.
+    has_workspace: bool | None = None
 
     @classmethod
     def of(cls, route: Route, origin: tuple[Any, ...], operands: list[dict[str, Any]]) -> ForeignCall:
@@ -85,14 +85,15 @@ class ForeignCall:
     def may_allocate(self) -> bool:
         """Whether it is likely to make tensors of its own."""
         gets_tensors = any(operand.form is Form.TENSOR for operand in self.operands)
-        return gets_tensors and self.route in (Route.EXTENSION, Route.OPERATOR)
+        return gets_tensors and self.route.can_make_tensors
 
     def is_bare(self, operand: LiveOperand) -> bool:
-        return operand.form is Form.ADDRESS or self.route in BARE_ROUTES
+        """Whether the callee works on its address alone, even if Python has passed a tensor or an array."""
+        return not self.gets_layout(operand) or self.route.runs_python
 
     def gets_layout(self, operand: LiveOperand) -> bool:
         """Whether this very call is given the tensor or array, with its sizes and strides."""
-        return operand.form is not Form.ADDRESS and self.route not in (Route.CTYPES, Route.CFFI)
+        return operand.form is not Form.ADDRESS and not self.route.passes_only_addresses
 
     def has_options(self) -> bool:
         """Whether it is given anything besides memory and floats, such as a flag or an object with settings."""

@@ -7,9 +7,8 @@ from tensorsan.watch import _core
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
-    from typing import Any, TypeVar
+    from typing import Any
 
-    Function = TypeVar("Function", bound=Callable[..., Any])
     Arguments = tuple[Any, ...]
 
 
@@ -29,8 +28,7 @@ class Handlers:
     # Set by torch/setup.py.
     describe_operator: Callable[[str, str], tuple[int, int, int, int, bytes, tuple[str, ...]] | None]
     on_operator: Callable[[str, str, list[Any]], bool]
-    on_foreign_call: Callable[[str, Arguments, list[dict[str, Any]], bool, bool], None]
-    found_workspace: Callable[[], bool | None]
+    on_foreign_call: Callable[[str, Arguments, list[dict[str, Any]], bool, bool], bool | None]
     name_foreign_method: Callable[[Any], str | None]
     on_buffer_borrowed: Callable[[Any, object], None]
     on_backward: Callable[[Iterable[Any]], None]
@@ -39,6 +37,7 @@ class Handlers:
 
     # Set by recording.py.
     on_call: Callable[[str, str, tuple[Any, Arguments, dict[str, Any]]], object]
+    on_escape: Callable[[str, tuple[Any, Arguments, dict[str, Any]]], None]
     on_return: Callable[[Any, Any, bool], None]
     on_stop: Callable[[], None]
 
@@ -52,24 +51,3 @@ class Handlers:
 
 
 handlers = Handlers()
-
-
-def call_before(function: Function, handler: Callable[[Arguments], None]) -> Function:
-    """A stand-in for `function` that has no frame of its own, and first calls `handler(args)`."""
-    return _core.around(function, _name_for_core(handler), None)
-
-
-def call_after(function: Function, handler: Callable[[Arguments, Any], None]) -> Function:
-    """The same with `handler(args, result)`, once `function` has returned."""
-    return _core.around(function, None, _name_for_core(handler))
-
-
-def inspect(handler: Callable[[Any, bool], None], value: object) -> None:
-    """Calls `handler(value, others_busy)` as the core would: unwatched, and with no failure reaching the program."""
-    _core.inspect(_name_for_core(handler), value)
-
-
-def _name_for_core(handler: Callable[..., None]) -> str:
-    """The core takes a handler only by its name."""
-    setattr(handlers, handler.__name__, handler)
-    return handler.__name__

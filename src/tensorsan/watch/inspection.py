@@ -23,20 +23,22 @@ _bound: dict[int, dict[View, LiveOperand]] = {}
 
 def on_foreign_call(
     route: str, origin: tuple[Any, ...], operands: list[dict[str, Any]], incomplete: bool, others_busy: bool
-) -> None:
+) -> bool | None:
+    """Returns the call's `has_workspace`."""
     call = ForeignCall.of(Route(route), origin, operands)
     for operand in call.operands:
         view = buffer_view(operand) if operand.is_whole_block else operand.view
         declared = view and declared_type(call, operand)
         if view and declared and (mismatch := dtypes.check(dataclasses.replace(operand.record, view=view), declared)):
             evidence.record(mismatch)
-            return
+            return None
     call.operands = [operand for operand in call.operands if operand.device is None]
     if any(operand.is_broken for operand in call.operands):
-        return
+        return None
     if call.route is Route.EXTENSION:
         _track_bound(call)
     schedule.consider(call, incomplete, others_busy)
+    return call.has_workspace
 
 
 def _track_bound(call: ForeignCall) -> None:
@@ -57,7 +59,7 @@ def _track_bound(call: ForeignCall) -> None:
         integers = call.integers()
         for operand in given[: MAX_BOUND + 1 - len(bound)]:
             bound[operand.view] = dataclasses.replace(operand, object=None, word=0, is_bound=True, bound_with=integers)
-        _core.know("holder", type(native_object))
+        _core.note_keeper(type(native_object))
 
 
 def _is_native_object(value: object) -> bool:
@@ -67,4 +69,4 @@ def _is_native_object(value: object) -> bool:
 
 def _is_alive(operand: LiveOperand) -> bool:
     block = _core.block_at(operand.view.base)
-    return block is not None and block[0] == operand.id
+    return block is not None and block.id == operand.id

@@ -29,8 +29,8 @@ def watch(numpy: Any) -> None:
     native = sys.modules.get("numpy._core._multiarray_umath") or sys.modules.get("numpy.core._multiarray_umath")
     if native is None:  # Some other module of that name.
         return
-    _core.add_runtime_path(os.fsencode(os.path.dirname(numpy.__file__) + os.sep))
-    _core.know("array", numpy.ndarray)
+    _core.add_runtime_path(os.path.dirname(numpy.__file__) + os.sep)
+    _core.know_array(numpy.ndarray)
     if not hasattr(native, "get_handler_name") or not _core.take_numpy_allocator(native._ARRAY_API):
         _core.unchecked("overruns of NumPy's arrays", f"NumPy {numpy.__version__}'s allocator could not be replaced")
     huge_pages = native._set_madvise_hugepage(False)  # It returns the setting, and is older than the getter.

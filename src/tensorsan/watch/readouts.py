@@ -10,19 +10,20 @@ import sys
 from typing import Any
 
 from tensorsan.watch import _core
+from tensorsan.watch.codes import FileRole
 
 # Python code that reads values without the program's results depending on them, or that saves them.
 ROLES = {
-    ("torch", "_tensor_str.py"): _core.FILE_FORMATS,
-    ("numpy", "_core/arrayprint.py"): _core.FILE_FORMATS,
-    ("numpy", "core/arrayprint.py"): _core.FILE_FORMATS,
-    ("torch", "jit/_trace.py"): _core.FILE_VALIDATES,
-    ("torch", "_subclasses/schema_check_mode.py"): _core.FILE_VALIDATES,
-    ("torch", "distributions/"): _core.FILE_VALIDATES,
+    ("torch", "_tensor_str.py"): FileRole.FORMATS,
+    ("numpy", "_core/arrayprint.py"): FileRole.FORMATS,
+    ("numpy", "core/arrayprint.py"): FileRole.FORMATS,
+    ("torch", "jit/_trace.py"): FileRole.VALIDATES,
+    ("torch", "_subclasses/schema_check_mode.py"): FileRole.VALIDATES,
+    ("torch", "distributions/"): FileRole.VALIDATES,
     # These two set a layer up from its weights, which may be loaded later.
-    ("torch", "nn/utils/parametrizations.py"): _core.FILE_VALIDATES,
-    ("torch", "ao/"): _core.FILE_VALIDATES,
-    ("torch", "serialization.py"): _core.FILE_SAVES,
+    ("torch", "nn/utils/parametrizations.py"): FileRole.VALIDATES,
+    ("torch", "ao/"): FileRole.VALIDATES,
+    ("torch", "serialization.py"): FileRole.SAVES,
 }
 
 

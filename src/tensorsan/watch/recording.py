@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import torch
 
+from tensorsan.events import Escape, Route
 from tensorsan.watch import _core
 from tensorsan.watch.handlers import handlers
 
@@ -18,14 +19,16 @@ class Listener(Protocol):
     """Its methods run unwatched. A true result of the first two is passed to `on_return`."""
 
     def before_torch(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object: ...
-    def on_call(self, route: str, name: str, call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> object: ...
+    def on_call(self, route: Route, name: str, call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> object: ...
     def on_return(self, step: Any, result: Any, raised: bool) -> None: ...
+    def on_escape(self, escape: Escape, owner: Any) -> None: ...
     def on_stop(self) -> None: ...
 
 
 def listen(listener: Listener, ignored: Container[str]) -> None:
     """Shows it each foreign call, and each call of torch's API whose name is not `ignored`, on every thread."""
-    handlers.on_call = listener.on_call
+    handlers.on_call = lambda route, name, call: listener.on_call(Route(route), name, call)
+    handlers.on_escape = lambda escape, call: listener.on_escape(Escape(escape), getattr(call[0], "__self__", call[0]))
     handlers.on_return = listener.on_return
     handlers.on_stop = listener.on_stop
 
@@ -88,13 +91,13 @@ def operator_parameters(name: str) -> tuple[str, ...]:
 def may_be_uninitialized(base: int) -> bool:
     """About the allocation that starts at `base`."""
     block = _core.block_at(base)
-    return bool(block and block[2])
+    return bool(block and block.may_be_uninitialized)
 
 
 def read_bytes(base: int, start: int, end: int) -> bytes | None:
     """Those from `base + start` up to `base + end`. None if they cannot be read, as when they are what is broken."""
     block = _core.block_at(base)
-    is_inside_block = block is not None and base + end <= block[1]
+    is_inside_block = block is not None and base + end <= block.end
     if is_inside_block or all(_core.peek(base + at, 1) for at in (start, end - 1)):
         return bytes(_core.memory(base + start, end - start))
     return None

@@ -9,8 +9,8 @@ import sys
 
 import tensorsan.watch.gil  # noqa: F401
 from tensorsan.options import OnError, Options
-from tensorsan.watch import _core, control, extensions, libraries
-from tensorsan.watch.handlers import call_after, handlers
+from tensorsan.watch import _core, extensions, libraries
+from tensorsan.watch.handlers import handlers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def move_log(log: str) -> None:
     global _log
     if log != _log:
         _log = log
-        _core.move_log(os.fsencode(log))
+        _core.move_log(log)
 
 
 def set_on_error(on_error: OnError) -> None:
@@ -117,29 +117,23 @@ def _start_core(log: str) -> None:
     if not _core.start(handlers, os.fsencode(log), markers, int(mappings) if mappings.isdecimal() else -1):
         _core.unchecked("overruns and use after free", "the guarding allocator could not map its memory")
     for folder in (os.path.dirname(os.__file__), os.path.join(sys.prefix, "bin"), OWN_FOLDER):
-        _core.add_runtime_path(os.fsencode(os.path.join(folder, "")))
+        _core.add_runtime_path(os.path.join(folder, ""))
     _core.note("started", "{}")
-    atexit.register(control.check_live_blocks)
+    atexit.register(_core.check_live_blocks)
 
 
 def _configure(options: Options) -> None:
     global _options
     _options = options
-    if options.on_error == OnError.GO_ON:
-        on_error = _core.ON_ERROR_GO_ON
-    elif options.on_error == OnError.STOP and not options.suppressing:
-        on_error = _core.ON_ERROR_STOP
-    else:
-        on_error = _core.ON_ERROR_ASK  # The handler `on_recorded` decides.
-    _core.configure(options.light, options.exact, on_error)
+    _core.configure(options)
 
 
 def _watch_imports() -> None:
     """Watches what is imported already, and the rest when it comes. The hooks only look, and never load."""
     machinery = sys.modules["_frozen_importlib"]
-    machinery._load_unlocked = call_after(machinery._load_unlocked, on_module_loaded)  # type: ignore[attr-defined]
+    machinery._load_unlocked = _core.call_after(machinery._load_unlocked, on_module_loaded)  # type: ignore[attr-defined]
     # Extensions that are built on the fly are loaded without an import.
-    _imp.exec_dynamic = call_after(_imp.exec_dynamic, on_extension_loaded)
+    _imp.exec_dynamic = _core.call_after(_imp.exec_dynamic, on_extension_loaded)
     libraries.watch_imports()
     for module in list(sys.modules.values()):
         extensions.watch(module)

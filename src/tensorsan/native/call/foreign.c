@@ -5,12 +5,6 @@
 
 #define ROUTINE_COMPARED_BYTES (256 * KIB)
 
-const RouteFacts routes[COUNT(Route_names)] = {
-    [ROUTE_CTYPES] = {.passes_only_addresses = true},
-    [ROUTE_CFFI] = {.passes_only_addresses = true},
-    [ROUTE_INTERPRETER] = {.runs_python = true},
-};
-
 CALL_STATE(ForeignCall, state_of)
 
 ForeignCall *foreign_of(const Call *call) { return state_of(call); }
@@ -20,7 +14,7 @@ ForeignCall *foreign_open(Call *call, Route route) {
   memset(foreign, 0, offsetof(ForeignCall, numbers.items));
   foreign->route = route;
   foreign->is_light = options.light;
-  call->interpreted = routes[route].runs_python;
+  call->interpreted = Route_runs_python[route];
   return foreign;
 }
 

@@ -6,13 +6,6 @@
 
 #define MAX_NUMBERS 128
 
-typedef struct {
-  bool passes_only_addresses; /* The callee gets neither the sizes nor the strides of an array. */
-  bool runs_python;           /* Its body is Python, yet it counts as one native call. */
-} RouteFacts;
-
-extern const RouteFacts routes[COUNT(Route_names)];
-
 /* The integers among a call's arguments that are not known to be addresses. */
 typedef struct {
   int count;

@@ -37,8 +37,9 @@ static PyObject *take_exception(void) {
   return value;
 }
 
-static PyObject *call_handler(const char *name, PyObject *arguments) {
-  PyObject *handler = PyObject_GetAttrString(handlers, name);
+/* Calls `function`, or without one, the handler with that name. */
+static PyObject *call_handler(PyObject *function, const char *name, PyObject *arguments) {
+  PyObject *handler = function ? Py_NewRef(function) : PyObject_GetAttrString(handlers, name);
   PyObject *result = handler ? PyObject_Call(handler, arguments, NULL) : NULL;
   Py_XDECREF(handler);
   if (result) return result;
@@ -47,7 +48,8 @@ static PyObject *call_handler(const char *name, PyObject *arguments) {
     callback_raise_soon(exception);
     return NULL;
   }
-  Py_XDECREF(PyObject_CallMethod(handlers, "on_failure", "sN", name, exception));
+  PyObject *title = function ? PyObject_GetAttrString(function, "__name__") : PyUnicode_FromString(name);
+  Py_XDECREF(PyObject_CallMethod(handlers, "on_failure", "NN", title, exception));
   PyErr_Clear();
   return NULL;
 }
@@ -61,7 +63,7 @@ static void pause_tracing(PyThreadState *state, bool paused) {
 #endif
 }
 
-static PyObject *call_with(const char *name, const char *format, va_list rest) {
+static PyObject *call_with(PyObject *function, const char *name, const char *format, va_list rest) {
   if (!handlers) return NULL;
   PyObject *type, *value, *traceback, *frame_hook = NULL;
   PyErr_Fetch(&type, &value, &traceback);
@@ -74,7 +76,7 @@ static PyObject *call_with(const char *name, const char *format, va_list rest) {
   /* Inside a compiled region, torch.compile would try to compile our handler. */
   if (arguments && frame_hook_switch) frame_hook = PyObject_CallOneArg(frame_hook_switch, Py_None);
   PyErr_Clear();
-  PyObject *result = arguments ? call_handler(name, arguments) : NULL;
+  PyObject *result = arguments ? call_handler(function, name, arguments) : NULL;
   if (frame_hook && frame_hook != Py_None) Py_XDECREF(PyObject_CallOneArg(frame_hook_switch, frame_hook));
   pause_tracing(state, false);
 
@@ -88,7 +90,15 @@ static PyObject *call_with(const char *name, const char *format, va_list rest) {
 PyObject *callback(const char *name, const char *format, ...) {
   va_list rest;
   va_start(rest, format);
-  PyObject *result = call_with(name, format, rest);
+  PyObject *result = call_with(NULL, name, format, rest);
+  va_end(rest);
+  return result;
+}
+
+PyObject *callback_to(PyObject *function, const char *format, ...) {
+  va_list rest;
+  va_start(rest, format);
+  PyObject *result = call_with(function, NULL, format, rest);
   va_end(rest);
   return result;
 }
@@ -98,7 +108,7 @@ long callback_ask(Thread *thread, long otherwise, const char *name, const char *
   if (!callback_enter(thread, &gil)) return otherwise;
   va_list rest;
   va_start(rest, format);
-  PyObject *result = call_with(name, format, rest);
+  PyObject *result = call_with(NULL, name, format, rest);
   va_end(rest);
   long answer = result && PyLong_Check(result) ? PyLong_AsLong(result) : otherwise;
   Py_XDECREF(result);

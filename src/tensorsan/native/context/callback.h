@@ -14,6 +14,8 @@ void callback_leave(Thread *thread, Gil gil);
 
 /* Needs the GIL. `format` is Py_BuildValue's, for a tuple. Never leaves an exception set, and keeps one that was. */
 PyObject *callback(const char *name, const char *format, ...);
+/* The same for a function that Python has given the core. */
+PyObject *callback_to(PyObject *function, const char *format, ...);
 
 /* The same from any state, for a handler that returns an int or nothing. `otherwise` if there is no such answer. */
 long callback_ask(Thread *thread, long otherwise, const char *name, const char *format, ...);

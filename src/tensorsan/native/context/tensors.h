@@ -3,35 +3,39 @@
 
 #include "base/view.h"
 
-#define TORCH_LAYOUT(FIELD) \
-  FIELD(tensor_object)      \
-  FIELD(storage_object)     \
-  FIELD(tensor_storage)     \
-  FIELD(tensor_version)     \
-  FIELD(tensor_sizes)       \
-  FIELD(tensor_offset)      \
-  FIELD(tensor_dtype)       \
-  FIELD(tensor_keys)        \
-  FIELD(keys_elsewhere)     \
-  FIELD(keys_python)        \
-  FIELD(key_python)         \
-  FIELD(keys_required)      \
-  FIELD(keys_allowed)       \
-  FIELD(version_value)      \
-  FIELD(storage_data)       \
-  FIELD(storage_bytes)      \
-  FIELD(storage_allocator)  \
-  FIELD(meta_allocator)     \
-  FIELD(record_sequence)    \
-  FIELD(record_inputs)      \
-  FIELD(record_outputs)     \
-  FIELD(list_items)         \
-  FIELD(tag_tensor)         \
+#define TENSOR_LAYOUT(FIELD) \
+  FIELD(tensor_object)       \
+  FIELD(storage_object)      \
+  FIELD(tensor_storage)      \
+  FIELD(tensor_version)      \
+  FIELD(tensor_sizes)        \
+  FIELD(tensor_offset)       \
+  FIELD(tensor_dtype)        \
+  FIELD(tensor_keys)         \
+  FIELD(keys_elsewhere)      \
+  FIELD(keys_python)         \
+  FIELD(key_python)          \
+  FIELD(keys_required)       \
+  FIELD(keys_allowed)        \
+  FIELD(version_value)       \
+  FIELD(storage_data)        \
+  FIELD(storage_bytes)       \
+  FIELD(storage_allocator)   \
+  FIELD(meta_allocator)
+
+/* Of at::RecordFunction and c10::IValue, which only the observer reads. */
+#define RECORD_LAYOUT(FIELD) \
+  FIELD(record_sequence)     \
+  FIELD(record_inputs)       \
+  FIELD(record_outputs)      \
+  FIELD(list_items)          \
+  FIELD(tag_tensor)          \
   FIELD(tag_list) FIELD(tag_int) FIELD(tag_double) FIELD(tag_bool) FIELD(record_schema) FIELD(schema_overload)
 
 typedef struct {
 #define DECLARE(name) uint64_t name;
-  TORCH_LAYOUT(DECLARE)
+  TENSOR_LAYOUT(DECLARE)
+  RECORD_LAYOUT(DECLARE)
 #undef DECLARE
   /* A plain tensor on a device has all the required dispatch keys, and none that is not allowed. 0 without a device. */
   uint64_t device_keys_required, device_keys_allowed;

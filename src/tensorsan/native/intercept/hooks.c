@@ -7,18 +7,18 @@
 #include "intercept/tensor_methods.h"
 
 static const Hook hooks[] = {
-    {"extension", route_extension, .recorded_as = "extension"},
-    {"ctypes", route_ctypes, .recorded_as = "ctypes"},
-    {"cffi", route_cffi, .recorded_as = "cffi"},
-    {"numba", route_numba, .recorded_as = "numba"},
-    {"interpreter", route_interpreter, .recorded_as = "interpreter"},
+    {.run = route_extension, .route = {true, ROUTE_EXTENSION}},
+    {.run = route_ctypes, .route = {true, ROUTE_CTYPES}},
+    {.run = route_cffi, .route = {true, ROUTE_CFFI}},
+    {.run = route_numba, .route = {true, ROUTE_NUMBA}},
+    {.run = route_interpreter, .route = {true, ROUTE_INTERPRETER}},
     {"script_method", .run = route_script_method},
     {"generated", .run = route_generated},
 
-    {"data_ptr", hook_data_ptr, .recorded_as = "address"},
-    {"storage_address", hook_storage_address, .recorded_as = "address"},
-    {"array_address", hook_array_address, .recorded_as = "address"},
-    {"to_numpy", hook_to_numpy, .recorded_as = "array"},
+    {"data_ptr", hook_data_ptr, .escape = ESCAPE_ADDRESS},
+    {"storage_address", hook_storage_address, .escape = ESCAPE_ADDRESS},
+    {"array_address", hook_array_address, .escape = ESCAPE_ADDRESS},
+    {"to_numpy", hook_to_numpy, .escape = ESCAPE_NUMPY},
     {"to_dlpack", .run = hook_to_dlpack},
     {"borrow", .run = hook_borrow},
     {"storage_move", .run = hook_storage_move},
@@ -36,6 +36,6 @@ static const Hook hooks[] = {
 
 const Hook *hook_named(const char *name) {
   for (size_t i = 0; i < COUNT(hooks); i++)
-    if (!strcmp(hooks[i].name, name)) return &hooks[i];
+    if (!strcmp(hooks[i].route.is_set ? Route_names[hooks[i].route.value] : hooks[i].name, name)) return &hooks[i];
   return NULL;
 }

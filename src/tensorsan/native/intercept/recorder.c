@@ -13,13 +13,17 @@
 
 static PyObject *record_call(Invocation *invocation) {
   Thread *thread = invocation->thread;
-  const char *route = is_sandboxed ? NULL : invocation->wrapper->hook->recorded_as;
-  if (!route) return invocation->wrapper->hook->run(invocation);
+  const Hook *hook = invocation->wrapper->hook;
+  if (is_sandboxed || !(hook->route.is_set || hook->escape)) return hook->run(invocation);
 
   thread->muted++;
-  PyObject *step = callback("on_call", "ssN", route, invocation_name(invocation), invocation_as_python(invocation));
+  PyObject *step = NULL, *call = invocation_as_python(invocation);
+  if (hook->route.is_set)
+    step = callback("on_call", "ssN", Route_names[hook->route.value], invocation_name(invocation), call);
+  else
+    Py_XDECREF(callback("on_escape", "sN", Escape_names[hook->escape], call));
   thread->muted--;
-  PyObject *result = invocation->wrapper->hook->run(invocation);
+  PyObject *result = hook->run(invocation);
   thread->muted++;
   if (step && step != Py_None) Py_XDECREF(callback("on_return", "OOi", step, result ? result : Py_None, !result));
   Py_XDECREF(step);

@@ -13,8 +13,9 @@ typedef struct Invocation Invocation;
 typedef struct {
   const char *name;
   PyObject *(*run)(Invocation *invocation);
-  const char *recorded_as; /* For `repro`, or NULL if it has no use for the call. */
-  bool only_looks;         /* No address escapes through it. */
+  OptionalInt route; /* For a call into foreign code that `repro` records. The hook then has the route's name. */
+  Escape escape;     /* How its object's address gets out, if `repro` records that. */
+  bool only_looks;   /* No address escapes through it. */
 } Hook;
 
 typedef enum { STYLE_METHOD, STYLE_CALL, STYLE_VECTORCALL, STYLE_GETTER, STYLE_SET_ITEM } CallStyle;

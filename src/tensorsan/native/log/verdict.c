@@ -2,6 +2,7 @@
 
 #include "log/verdict.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -28,6 +29,7 @@ void (*verdict_before_exit)(void);
 
 static _Atomic pid_t stopping_thread;
 static char **reporter;
+static ReporterMode reporter_mode;
 static pid_t to_be_replaced;
 static int last_streams[3];
 static Lock open_lock;
@@ -36,12 +38,13 @@ static size_t open_count;
 
 static void report_unread_findings(void);
 
-void verdict_set_reporter(char **command, const int streams[3]) {
+void verdict_set_reporter(char **command, ReporterMode mode) {
   static bool reports_at_exit;
   if (!reports_at_exit) reports_at_exit = !atexit(report_unread_findings);
   reporter = command && *command ? command : NULL;
-  to_be_replaced = streams[STDERR_FILENO] < 0 ? 0 : getpid();
-  memcpy(last_streams, streams, sizeof last_streams);
+  reporter_mode = mode;
+  to_be_replaced = mode == REPORTER_EXEC ? getpid() : 0;
+  for (int i = 0; to_be_replaced && i < 3; i++) last_streams[i] = fcntl(i, F_DUPFD_CLOEXEC, 0);
 }
 
 bool verdict_is_stopping(void) { return stopping_thread; }
@@ -104,13 +107,13 @@ static void report_stop(void) {
     for (int i = 0; i < 3; i++) dup2(last_streams[i], i);
     execv(reporter[0], reporter);
   }
-  if (to_be_replaced || (last_streams[0] == REPORTER_IF_UNREAD && !events_are_unread())) return;
+  if (to_be_replaced || (reporter_mode == REPORTER_RUN_IF_UNREAD && !events_are_unread())) return;
   if (frame_current() && PyGILState_Check()) PyEval_SaveThread(); /* In Jupyter, a Python thread carries the output. */
-  report(last_streams[0] == REPORTER_IF_UNREAD ? "stopped-unread" : "stopped");
+  report(reporter_mode == REPORTER_RUN_IF_UNREAD ? "stopped-unread" : "stopped");
 }
 
 static void report_unread_findings(void) {
-  if (reporter && last_streams[0] == REPORTER_IF_UNREAD && !is_sandboxed && events_are_unread()) report("unread");
+  if (reporter && reporter_mode == REPORTER_RUN_IF_UNREAD && !is_sandboxed && events_are_unread()) report("unread");
 }
 
 void verdict_stop(Thread *owner) {

@@ -17,11 +17,15 @@ _Noreturn void verdict_stop(Thread *owner);
 bool verdict_is_stopping(void);
 /* If set, it runs with the GIL just before the process ends. */
 extern void (*verdict_before_exit)(void);
-/* A command that prints the log when the process cannot go on and no `tensorsan run` is above it. Given descriptors for
- * its standard streams, it replaces this process, and is not for forked children. Otherwise they are -1, or this,
- * to run it at a stop or at exit only if the run that was to print the findings has ended. */
-#define REPORTER_IF_UNREAD (-2)
-void verdict_set_reporter(char **command, const int streams[3]);
+
+typedef enum {
+  REPORTER_RUN,           /* The process runs it at a stop, and waits for it. */
+  REPORTER_RUN_IF_UNREAD, /* At a stop or at exit, but only if the run that was to print the findings has ended. */
+  REPORTER_EXEC, /* It replaces this process, with the standard streams as they are now. Not for forked children. */
+} ReporterMode;
+
+/* A command that prints the log when the process cannot go on and no `tensorsan run` is above it. */
+void verdict_set_reporter(char **command, ReporterMode mode);
 
 /* Makes a faulting page accessible until the running call ends. False if going on would not be safe. */
 bool verdict_resume(Thread *owner, char *address);

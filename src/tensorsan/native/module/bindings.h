@@ -10,6 +10,16 @@
 #define PARSE(...) \
   if (!PyArg_ParseTuple(args, __VA_ARGS__)) return NULL
 
+/* Defines a function whose one argument is a path. */
+#define PATH_FUNCTION(name, take)              \
+  FUNCTION(name) {                             \
+    PyObject *path;                            \
+    PARSE("O&", PyUnicode_FSConverter, &path); \
+    take(PyBytes_AS_STRING(path));             \
+    Py_DECREF(path);                           \
+    Py_RETURN_NONE;                            \
+  }
+
 typedef unsigned long long Address;
 
 #define ENTRY(name) {#name, core_##name, METH_VARARGS, NULL}

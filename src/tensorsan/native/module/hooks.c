@@ -29,22 +29,28 @@ FUNCTION(wrap_slot) {
   return find_hook(hook) ? PyBool_FromLong(wrap_slot(type, style, hook_named(hook), name)) : NULL;
 }
 
-/* `parts` is (function, name of the handler before, name of the handler after). */
-static PyObject *call_around(PyObject *parts, PyObject *args, PyObject *kwargs) {
-  PyObject *before = PyTuple_GET_ITEM(parts, 1), *after = PyTuple_GET_ITEM(parts, 2);
-  if (before != Py_None) Py_XDECREF(callback(PyUnicode_AsUTF8(before), "(O)", args));
+/* `parts` is (function, handler). */
+static PyObject *run_before(PyObject *parts, PyObject *args, PyObject *kwargs) {
+  Py_XDECREF(callback_to(PyTuple_GET_ITEM(parts, 1), "(O)", args));
+  return PyObject_Call(PyTuple_GET_ITEM(parts, 0), args, kwargs);
+}
+
+static PyObject *run_after(PyObject *parts, PyObject *args, PyObject *kwargs) {
   PyObject *result = PyObject_Call(PyTuple_GET_ITEM(parts, 0), args, kwargs);
-  if (result && after != Py_None) Py_XDECREF(callback(PyUnicode_AsUTF8(after), "OO", args, result));
+  if (result) Py_XDECREF(callback_to(PyTuple_GET_ITEM(parts, 1), "OO", args, result));
   return result;
 }
 
-FUNCTION(around) {
-  static PyMethodDef definition = {"watched", (PyCFunction)(void (*)(void))call_around, METH_VARARGS | METH_KEYWORDS,
-                                   NULL};
-  PyObject *function, *before, *after;
-  PARSE("OOO", &function, &before, &after);
-  return PyCFunction_New(&definition, args);
-}
+#define STAND_IN(name, run)                                                                                            \
+  FUNCTION(name) {                                                                                                     \
+    static PyMethodDef definition = {"watched", (PyCFunction)(void (*)(void))run, METH_VARARGS | METH_KEYWORDS, NULL}; \
+    PyObject *function, *handler;                                                                                      \
+    PARSE("OO", &function, &handler);                                                                                  \
+    return PyCFunction_New(&definition, args);                                                                         \
+  }
+
+STAND_IN(call_before, run_before)
+STAND_IN(call_after, run_after)
 
 FUNCTION(around_load) {
   PyObject *function;
@@ -61,41 +67,62 @@ FUNCTION(notice_libraries) {
 
 FUNCTION(gpus) { return loads_gpus(); }
 
-FUNCTION(ignore_function) {
-  Address function;
-  PARSE("K", &function);
-  routes_ignore((void *)function);
-  Py_RETURN_NONE;
-}
-
 FUNCTION(inspect) {
-  const char *handler;
-  PyObject *value;
-  PARSE("sO", &handler, &value);
+  PyObject *handler, *value;
+  PARSE("OO", &handler, &value);
   Thread *thread = thread_current();
   if (!thread || thread->muted) Py_RETURN_NONE;
   thread->muted++;
-  Py_XDECREF(callback(handler, "ON", value, PyBool_FromLong(threads_busy(thread))));
+  Py_XDECREF(callback_to(handler, "ON", value, PyBool_FromLong(threads_busy(thread))));
   thread->muted--;
   Py_RETURN_NONE;
 }
 
-FUNCTION(know) {
-  const char *name;
-  PyObject *object;
-  PARSE("sO", &name, &object);
-  if (!strcmp(name, "frame_hook_switch")) callback_set_frame_hook_switch(object);
-  if (!strcmp(name, "cffi_buffer")) known_types.cffi_buffer = Py_NewRef(object);
-  if (!PyType_Check(object)) Py_RETURN_NONE;
-  if (!strcmp(name, "array")) known_types.array = (PyTypeObject *)Py_NewRef(object);
-  if (!strcmp(name, "ctypes_data")) known_types.ctypes_data = (PyTypeObject *)Py_NewRef(object);
-  if (!strcmp(name, "cffi_data")) known_types.cffi_data = (PyTypeObject *)Py_NewRef(object);
-  if (!strcmp(name, "cffi_owner")) frees_watch_cffi((PyTypeObject *)object);
-  if (!strcmp(name, "holder")) walk_mark_keeper((PyTypeObject *)object);
+FUNCTION(know_array) {
+  PARSE("O!", &PyType_Type, &known_types.array);
+  Py_INCREF(known_types.array);
+  Py_RETURN_NONE;
+}
+
+FUNCTION(know_ctypes) {
+  PyTypeObject *data;
+  Address cast;
+  PARSE("O!K", &PyType_Type, &data, &cast);
+  known_types.ctypes_data = (PyTypeObject *)Py_NewRef(data);
+  routes_ignore((void *)cast);
+  Py_RETURN_NONE;
+}
+
+FUNCTION(know_cffi) {
+  PyTypeObject *data, *owner;
+  PyObject *buffer;
+  PARSE("O!O!O", &PyType_Type, &data, &PyType_Type, &owner, &buffer);
+  known_types.cffi_data = (PyTypeObject *)Py_NewRef(data);
+  known_types.cffi_buffer = Py_NewRef(buffer);
+  frees_watch_cffi(owner);
+  Py_RETURN_NONE;
+}
+
+FUNCTION(know_frame_hook_switch) {
+  PyObject *function;
+  PARSE("O", &function);
+  callback_set_frame_hook_switch(function);
+  Py_RETURN_NONE;
+}
+
+FUNCTION(note_keeper) {
+  PyTypeObject *type;
+  PARSE("O!", &PyType_Type, &type);
+  walk_mark_keeper(type);
   Py_RETURN_NONE;
 }
 
 PyMethodDef hook_functions[] = {
-    ENTRY(wrap), ENTRY(wrap_slot),       ENTRY(around), ENTRY(around_load), ENTRY(notice_libraries),
-    ENTRY(gpus), ENTRY(ignore_function), ENTRY(know),   ENTRY(inspect),     {0},
+    ENTRY(wrap),        ENTRY(wrap_slot),
+    ENTRY(call_before), ENTRY(call_after),
+    ENTRY(around_load), ENTRY(notice_libraries),
+    ENTRY(gpus),        ENTRY(inspect),
+    ENTRY(know_array),  ENTRY(know_ctypes),
+    ENTRY(know_cffi),   ENTRY(know_frame_hook_switch),
+    ENTRY(note_keeper), {0},
 };

@@ -40,15 +40,19 @@ FUNCTION(memory) {
 }
 
 FUNCTION(block_at) {
+  static PyStructSequence_Field fields[] = {{"id", NULL}, {"end", NULL}, {"may_be_uninitialized", NULL}, {0}};
+  static PyStructSequence_Desc description = {"tensorsan.watch._core._Block", NULL, fields, COUNT(fields) - 1};
+  static PyTypeObject *type;
   Address address;
   PARSE("K", &address);
   Block *block = arena_find_live((void *)address);
   if (!block) Py_RETURN_NONE;
-  return Py_BuildValue("KKN", (Address)block->allocation.id, (Address)(uintptr_t)block->body.end,
-                       PyBool_FromLong(uninit_remains(block)));
+  if (!type && !(type = PyStructSequence_NewType(&description))) return NULL;
+  return PyObject_CallFunction((PyObject *)type, "((KKN))", (Address)block->allocation.id,
+                               (Address)(uintptr_t)block->body.end, PyBool_FromLong(uninit_remains(block)));
 }
 
-FUNCTION(count_unwritten) {
+FUNCTION(count_uninitialized) {
   PyObject *tensor;
   PARSE("O", &tensor);
   View view;
@@ -82,7 +86,7 @@ PyMethodDef memory_functions[] = {
     ENTRY(peek),
     ENTRY(memory),
     ENTRY(block_at),
-    ENTRY(count_unwritten),
+    ENTRY(count_uninitialized),
     ENTRY(first_outside),
     ENTRY(set_numpy_huge_pages),
     {0},

@@ -2,11 +2,8 @@
 #include <Python.h>
 
 #include "base/process.h"
-#include "call/operators.h"
 #include "context/callback.h"
 #include "detect/fault.h"
-#include "detect/uninitialized/harm.h"
-#include "intercept/observer.h"
 #include "intercept/recorder.h"
 #include "log/events.h"
 #include "log/verdict.h"
@@ -35,28 +32,59 @@ FUNCTION(start) {
   return PyBool_FromLong(arena_init(limits));
 }
 
+/* These two read a field of options.py's record. They leave an exception set if there is none. */
+static bool option_is_on(PyObject *record, const char *name) {
+  PyObject *value = PyErr_Occurred() ? NULL : PyObject_GetAttrString(record, name);
+  bool is_on = value && PyObject_IsTrue(value) > 0;
+  Py_XDECREF(value);
+  return is_on;
+}
+
+static bool option_equals(PyObject *record, const char *name, const char *text) {
+  PyObject *value = PyErr_Occurred() ? NULL : PyObject_GetAttrString(record, name);
+  bool is_equal = value && PyUnicode_Check(value) && !PyUnicode_CompareWithASCIIString(value, text);
+  Py_XDECREF(value);
+  return is_equal;
+}
+
 FUNCTION(configure) {
-  int light, exact, on_error;
-  PARSE("ppi", &light, &exact, &on_error);
-  options = (Options){.light = light, .exact = exact, .on_error = (OnError)on_error};
+  PyObject *record;
+  PARSE("O", &record);
+  Options chosen = {
+      .light = option_is_on(record, "light"),
+      .exact = option_is_on(record, "exact"),
+      .on_error = ON_ERROR_ASK,
+  };
+  if (option_equals(record, "on_error", "go on")) chosen.on_error = ON_ERROR_GO_ON;
+  /* Only Python can tell whether an error is suppressed. */
+  if (option_equals(record, "on_error", "stop") && !option_is_on(record, "suppressing"))
+    chosen.on_error = ON_ERROR_STOP;
+  if (PyErr_Occurred()) return NULL;
+  options = chosen;
   is_asleep = false;
   Py_RETURN_NONE;
 }
 
-FUNCTION(set_last_words) {
+FUNCTION(set_stop_command) {
+  static const char *const modes[] = {
+      [REPORTER_RUN] = "run", [REPORTER_RUN_IF_UNREAD] = "run if unread", [REPORTER_EXEC] = "exec"};
   PyObject *words;
-  int streams[3];
-  PARSE("O!(iii)", &PyList_Type, &words, &streams[0], &streams[1], &streams[2]);
+  const char *name;
+  PARSE("O!s", &PyList_Type, &words, &name);
+  ReporterMode mode = 0;
+  while (mode < COUNT(modes) && strcmp(modes[mode], name)) mode++;
+  if (mode == COUNT(modes)) return PyErr_Format(PyExc_ValueError, "no mode is named %s", name);
   char **command = calloc((size_t)PyList_GET_SIZE(words) + 1, sizeof *command);
   for (Py_ssize_t i = 0; command && i < PyList_GET_SIZE(words); i++) {
-    const char *word = PyBytes_AsString(PyList_GET_ITEM(words, i));
-    if (!word) {
+    PyObject *word;
+    if (!PyUnicode_FSConverter(PyList_GET_ITEM(words, i), &word)) {
       free(command);
       return NULL;
     }
-    command[i] = strdup(word);
+    command[i] = strdup(PyBytes_AS_STRING(word));
+    Py_DECREF(word);
   }
-  verdict_set_reporter(command, streams);
+  verdict_set_reporter(command, mode);
   Py_RETURN_NONE;
 }
 
@@ -65,12 +93,7 @@ FUNCTION(sleep) {
   Py_RETURN_NONE;
 }
 
-FUNCTION(move_log) {
-  const char *log;
-  PARSE("y", &log);
-  events_open(log);
-  Py_RETURN_NONE;
-}
+PATH_FUNCTION(move_log, events_open)
 
 FUNCTION(run_serially) {
   sandbox_serialise_openmp();
@@ -84,22 +107,18 @@ FUNCTION(dismiss_workers) {
 
 FUNCTION(stop) { verdict_stop(NULL); }
 
-FUNCTION(finish) {
+FUNCTION(check_live_blocks) {
   blocks_finish();
+  if (sites_are_full()) unchecked("the Python lines of later findings", "the program has run too many pieces of code");
   Py_RETURN_NONE;
 }
 
-FUNCTION(forget) {
+FUNCTION(describe_repeats_anew) {
   events_forget();
   Py_RETURN_NONE;
 }
 
-FUNCTION(add_runtime_path) {
-  const char *part;
-  PARSE("y", &part);
-  sites_add_runtime(part);
-  Py_RETURN_NONE;
-}
+PATH_FUNCTION(add_runtime_path, sites_add_runtime)
 
 FUNCTION(refresh) {
   if (patch_refresh()) signals_reclaim();
@@ -155,14 +174,14 @@ FUNCTION(unchecked) {
 static PyMethodDef functions[] = {
     ENTRY(start),
     ENTRY(configure),
-    ENTRY(set_last_words),
+    ENTRY(set_stop_command),
     ENTRY(sleep),
     ENTRY(move_log),
     ENTRY(run_serially),
     ENTRY(dismiss_workers),
     ENTRY(stop),
-    ENTRY(finish),
-    ENTRY(forget),
+    ENTRY(check_live_blocks),
+    ENTRY(describe_repeats_anew),
     ENTRY(add_runtime_path),
     ENTRY(refresh),
     ENTRY(mute),
@@ -181,18 +200,5 @@ PyMODINIT_FUNC PyInit__core(void) {
   PyMethodDef *topics[] = {hook_functions, flow_functions, torch_functions, memory_functions, sandbox_functions};
   for (size_t i = 0; module && i < COUNT(topics); i++)
     if (PyModule_AddFunctions(module, topics[i])) Py_CLEAR(module);
-  if (!module) return NULL;
-#define CONSTANT(name) PyModule_AddIntConstant(module, #name, name);
-#define FLAG_CONSTANT(name, bit) CONSTANT(name)
-  OPERATOR_FLAGS(FLAG_CONSTANT);
-  CONSTANT(FILE_FORMATS);
-  CONSTANT(FILE_VALIDATES);
-  CONSTANT(FILE_SAVES);
-  CONSTANT(ON_ERROR_STOP);
-  CONSTANT(ON_ERROR_GO_ON);
-  CONSTANT(ON_ERROR_ASK);
-  CONSTANT(OBSERVER_OFF);
-  CONSTANT(OBSERVER_PROBING);
-  CONSTANT(OBSERVER_ON);
   return module;
 }

@@ -54,25 +54,6 @@ FUNCTION(sandbox_fork) {
   return error ? PyErr_SetFromErrno(PyExc_OSError) : Py_BuildValue("ii", sandbox.pid, sandbox.pipe);
 }
 
-static const char *obstacle_of(int status) {
-  switch (status) {
-    case SANDBOX_UNAVAILABLE:
-      return "unavailable";
-    case SANDBOX_STUCK:
-      return "stuck";
-    case SANDBOX_REFUSED:
-      return "refused";
-    case SANDBOX_SLOW:
-      return "slow";
-    case SANDBOX_INTERRUPTED:
-      return "interrupted";
-    case -SIGKILL:
-      return "killed";
-    default:
-      return NULL;
-  }
-}
-
 FUNCTION(sandbox_collect) {
   enum { CHUNK_BYTES = 64 * KIB };
   Sandbox sandbox = {0};
@@ -96,7 +77,7 @@ FUNCTION(sandbox_collect) {
     Py_XDECREF(output);
     return NULL;
   }
-  return Py_BuildValue("Nizd", output, status, obstacle_of(status), seconds);
+  return Py_BuildValue("Nid", output, status, seconds);
 }
 
 FUNCTION(pause_alarm) {

@@ -22,19 +22,33 @@ FUNCTION(take_numpy_allocator) {
   return PyBool_FromLong(allocators_take_numpy(table));
 }
 
-FUNCTION(set_torch_layout) {
-  PyObject *type, *fields, *dtypes, *value;
+static bool read_field(PyObject *fields, const char *name, uint64_t *field) {
+  PyObject *value = PyMapping_GetItemString(fields, name);
+  if (value) *field = PyLong_AsUnsignedLongLong(value);
+  Py_XDECREF(value);
+  return !PyErr_Occurred();
+}
+
+#define READ_FIELD(name) \
+  if (!read_field(fields, #name, &torch_layout.name)) return NULL;
+
+FUNCTION(set_record_layout) {
+  PyObject *fields;
+  PARSE("O!", &PyDict_Type, &fields);
+  RECORD_LAYOUT(READ_FIELD)
+  Py_RETURN_NONE;
+}
+
+FUNCTION(set_tensor_layout) {
+  PyObject *type, *fields, *dtypes;
   PARSE("O!O!O!", &PyType_Type, &type, &PyDict_Type, &fields, &PyList_Type, &dtypes);
-#define READ(name) \
-  if ((value = PyDict_GetItemString(fields, #name))) torch_layout.name = PyLong_AsUnsignedLongLong(value);
-  TORCH_LAYOUT(READ)
+  TENSOR_LAYOUT(READ_FIELD)
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(dtypes); i++) {
     const char *name;
     unsigned index, itemsize;
     if (!PyArg_ParseTuple(PyList_GET_ITEM(dtypes, i), "IsI", &index, &name, &itemsize)) return NULL;
     if (index < COUNT(torch_layout.dtypes)) torch_layout.dtypes[index] = dtype_named(name, itemsize);
   }
-  if (PyErr_Occurred()) return NULL;
   if (!tensors_bind()) return PyErr_Format(PyExc_LookupError, "the dispatcher's state");
   torch_layout.tensor_type = Py_NewRef(type);
   Py_RETURN_NONE;
@@ -60,14 +74,7 @@ FUNCTION(note_lender) {
   Py_RETURN_NONE;
 }
 
-FUNCTION(add_generated_path) {
-  const char *path;
-  PARSE("y", &path);
-  sites_add_generated(path);
-  Py_RETURN_NONE;
-}
-
-FUNCTION(sites_are_full) { return PyBool_FromLong(sites_are_full()); }
+PATH_FUNCTION(add_generated_path, sites_add_generated)
 
 FUNCTION(device_core) { return device_core_capsule(); }
 
@@ -84,7 +91,16 @@ FUNCTION(attach_device) {
 }
 
 PyMethodDef torch_functions[] = {
-    ENTRY(take_torch_allocator), ENTRY(take_numpy_allocator), ENTRY(set_torch_layout), ENTRY(observe),
-    ENTRY(watch_saved_tensors),  ENTRY(hash_step_writes),     ENTRY(note_lender),      ENTRY(add_generated_path),
-    ENTRY(sites_are_full),       ENTRY(device_core),          ENTRY(attach_device),    {0},
+    ENTRY(take_torch_allocator),
+    ENTRY(take_numpy_allocator),
+    ENTRY(set_tensor_layout),
+    ENTRY(set_record_layout),
+    ENTRY(observe),
+    ENTRY(watch_saved_tensors),
+    ENTRY(hash_step_writes),
+    ENTRY(note_lender),
+    ENTRY(add_generated_path),
+    ENTRY(device_core),
+    ENTRY(attach_device),
+    {0},
 };

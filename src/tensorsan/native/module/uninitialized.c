@@ -10,7 +10,7 @@ FUNCTION(know_file) {
   int role;
   PyObject *path;
   PARSE("iO&", &role, PyUnicode_FSConverter, &path);
-  if (role >= 0 && role < FILE_ROLES) harm_know_file((FileRole)role, PyBytes_AS_STRING(path));
+  if (role >= 0 && role < FileRole_count) harm_know_file((FileRole)role, PyBytes_AS_STRING(path));
   Py_DECREF(path);
   Py_RETURN_NONE;
 }

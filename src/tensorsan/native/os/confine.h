@@ -2,12 +2,7 @@
  * another thread was in malloc, so nothing here takes a lock or allocates. */
 #pragma once
 
-#include "base/view.h"
-
-/* The exit codes of a copy whose call cannot be repeated. */
-#define SANDBOX_UNAVAILABLE 77 /* The system does not allow confinement. */
-#define SANDBOX_STUCK 78       /* It waits for something that a copy lacks. */
-#define SANDBOX_REFUSED 79     /* It reached outside. */
+#include "base/schema.h"
 
 /* Afterwards only `output` leads anywhere. Writes to other descriptors vanish, and reads are refused. */
 bool confine_descriptors(int output);

@@ -4,11 +4,7 @@
 #include <signal.h>
 #include <sys/types.h>
 
-#include "base/view.h"
-
-/* Beside the exit codes in confine.h: */
-#define SANDBOX_SLOW 80        /* It used too much processor time. */
-#define SANDBOX_INTERRUPTED 81 /* The program was told to stop meanwhile. */
+#include "base/schema.h"
 
 typedef struct {
   pid_t pid; /* 0 in the child. */

@@ -37,7 +37,7 @@ static void note_given(Thread *thread, Call *call, const Operand *operand, bool 
 void foreign_call_start(Thread *thread, Call *call) {
   Route route = foreign_of(call)->route;
   FOR_HOST_OPERANDS (operand, &call->inputs) {
-    if (operand->form == FORM_ARRAY && routes[route].passes_only_addresses) operand->has_extent = false;
+    if (operand->form == FORM_ARRAY && Route_passes_only_addresses[route]) operand->has_extent = false;
     if (!operand->has_extent) operand->has_extent = is_given_to_enclosing_operator(thread, call, &operand->view);
     if (!operand->block.block) continue;
     /* For a raw address, the line that took it says more than this one. */

@@ -36,10 +36,10 @@ void inspect_call(Thread *thread, Call *call) {
   if (!foreign->is_light) {
     foreign->inspected = true;
     inspection_request_backward(thread);
-    Py_XDECREF(callback("on_foreign_call", "sNNNN", Route_names[foreign->route],
-                        foreign->as_python(call, foreign->source), operands_as_python(&call->inputs),
-                        PyBool_FromLong(call->inputs.is_incomplete), PyBool_FromLong(threads_busy(thread))));
-    PyObject *has_workspace = torch_layout.tensor_type ? callback("found_workspace", "()") : NULL;
+    PyObject *has_workspace =
+        callback("on_foreign_call", "sNNNN", Route_names[foreign->route], foreign->as_python(call, foreign->source),
+                 operands_as_python(&call->inputs), PyBool_FromLong(call->inputs.is_incomplete),
+                 PyBool_FromLong(threads_busy(thread)));
     foreign->replayed = has_workspace && has_workspace != Py_None;
     if (has_workspace == Py_True) note_workspace(call);
     Py_XDECREF(has_workspace);

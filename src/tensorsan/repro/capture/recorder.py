@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from tensorsan.events import Route
+from tensorsan.events import Escape, Route
 from tensorsan.libraries import installed
 from tensorsan.log import read_log
 from tensorsan.repro.aim import Aim
@@ -78,15 +78,14 @@ class Recorder:
             route = Route.OPERATOR if function.is_foreign else None
             return self._add(route, function.name, code, site, function.library)
 
-    def on_call(self, how: str, name: str, call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> object:
-        """`how` is a route's value, or the form in which the call lets memory escape."""
+    def on_escape(self, escape: Escape, owner: Any) -> None:
+        with recording.without_overrides(), contextlib.suppress(Exception):
+            self.memories.note_escape("array" if escape is Escape.NUMPY else "address", owner)
+
+    def on_call(self, route: Route, name: str, call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> object:
         function, args, kwargs = call
         owner = getattr(function, "__self__", function)
         with recording.without_overrides(), contextlib.suppress(Exception):
-            if how in ("address", "array"):
-                self.memories.note_escape(how, owner)
-                return None
-            route = Route(how)
             if route is Route.CTYPES and callees.is_cast(function):
                 return None
             callee, site = _callee(route, name, function), _site()
@@ -97,7 +96,7 @@ class Recorder:
             describe = self._describer(site, True)
             target = Code(f"{{}}.{method}", (describe(args[0]),)) if is_method and made is None else callee.code
             values = tuple(map(describe, args[is_method:]))
-            code = Call(target, values, tuple(describe(kwargs).items()), fixed=route in (Route.CTYPES, Route.CFFI))
+            code = Call(target, values, tuple(describe(kwargs).items()), fixed=route.passes_only_addresses)
             step = self._add(route, _name(route, name, function, callee), code, site, callee.library)
             if made is not None:
                 step.results = (self.handles.add(made, step),)
@@ -160,7 +159,7 @@ class Recorder:
 
 
 def _name(route: Route, name: str, function: Any, callee: callees.Callee) -> str:
-    if isinstance(callee.code, Code) and route in (Route.CTYPES, Route.CFFI):
+    if isinstance(callee.code, Code) and route.passes_only_addresses:
         return callee.code.template.rpartition(".")[2]
     return name if route is Route.EXTENSION else str(getattr(function, "__name__", name))
 

@@ -8,7 +8,6 @@ import os
 from typing import Any
 
 from tensorsan.watch import _core
-from tensorsan.watch.handlers import call_after
 from tensorsan.watch.torch import layouts
 
 PTX = os.path.join(os.path.dirname(__file__), "kernels.ptx")
@@ -63,7 +62,7 @@ def _start(torch: Any) -> None:
         raise Unavailable(str(error)) from None
     _core.attach_device(backend, *layout)
     # This is how torch.ops.load_library loads an extension, whose operators may then run without the GIL.
-    ctypes._dlopen = call_after(ctypes._dlopen, on_library_loaded)  # type: ignore[attr-defined]
+    ctypes._dlopen = _core.call_after(ctypes._dlopen, on_library_loaded)  # type: ignore[attr-defined]
     atexit.register(_backend.settle)
     if refusal := _backend.take_allocator():
         raise Unavailable(f"{refusal}; only launches and indices are checked")

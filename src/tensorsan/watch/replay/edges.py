@@ -69,13 +69,13 @@ def _missed_storage(storages: dict[range, list[LiveOperand]], outcome: Outcome) 
 def _of_operand(call: ForeignCall, operand: LiveOperand, offset: int, fault: Fault) -> NearMiss | None:
     storage = operand.view.storage
     block = _core.block_at(storage.start)
-    if block and storage.start + offset >= block[1]:
+    if block and storage.start + offset >= block.end:
         return None  # The real call is about to reach a guard page, and will have more to tell.
     # In the arena, the real call shows its own writes, and moving a storage to an unaligned address might cause one.
     if fault.write and not fault.foreseen and operand.id:
         return None
     is_vector = fault.whole_vectors and 0 <= offset - len(storage) < 2 * PADDING
-    if is_vector and not (block and _depends_on(call, range(storage.stop, block[1]))):
+    if is_vector and not (block and _depends_on(call, range(storage.stop, block.end))):
         _core.unchecked(
             "some reads just past a tensor's end", "BLAS and similar kernels read whole vectors there by design"
         )
@@ -131,7 +131,7 @@ def _near_miss(fault: Fault, offset: int, size: int, operand: Operand | None = N
 
 def _has_room_after(storage: range) -> bool:
     block = _core.block_at(storage.start)
-    return block is None or block[1] > storage.stop
+    return block is None or block.end > storage.stop
 
 
 def _movable_storages(call: ForeignCall) -> dict[range, list[LiveOperand]]:

@@ -1,4 +1,4 @@
-"""Runs a function in a sandbox: a confined fork of this process. See native/sandbox.h."""
+"""Runs a function in a sandbox: a confined fork of this process. See native/os/sandbox.h."""
 
 from __future__ import annotations
 
@@ -9,46 +9,29 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any
 
 from tensorsan.events import Fault, Placed
 from tensorsan.watch import _core
+from tensorsan.watch.codes import SandboxObstacle
 from tensorsan.wire import line_of, parse_event
 
 # Processor time in user mode, which the machine's load does not change.
 HANG_SECONDS = 10.0
 RESULT_MARK = b"\0result\0"
 
-
-class Obstacle(Enum):
-    """What keeps a sandbox from giving an outcome. The core reports the first six by their values."""
-
-    UNAVAILABLE = "unavailable"
-    STUCK = "stuck"
-    REFUSED = "refused"
-    SLOW = "slow"
-    KILLED = "killed"
-    INTERRUPTED = "interrupted"
-    NO_FORK = "no fork"
-    FAILED = "failed"
-
-    @property
-    def may_pass(self) -> bool:
-        """Whether another try may go better."""
-        return self in (Obstacle.STUCK, Obstacle.INTERRUPTED, Obstacle.NO_FORK)
-
-
 # As `unchecked` lists them.
 _REASONS = {
-    Obstacle.UNAVAILABLE: "this system does not allow a sandbox (seccomp)",
-    Obstacle.STUCK: "the call waits for something, such as a thread, that a copy of the process lacks",
-    Obstacle.REFUSED: "the call reaches outside the process, as to a file or with a signal, so it cannot be repeated",
-    Obstacle.SLOW: "a repeat of the call took too long",
-    Obstacle.KILLED: "the copy of the process was killed, as happens when memory runs out",
-    Obstacle.INTERRUPTED: "the program was interrupted during a repeat",
-    Obstacle.NO_FORK: "the process could not be copied: {}",
-    Obstacle.FAILED: "the call could not be repeated: {}",
+    SandboxObstacle.UNAVAILABLE: "this system does not allow a sandbox (seccomp)",
+    SandboxObstacle.STUCK: "the call waits for something, such as a thread, that a copy of the process lacks",
+    SandboxObstacle.REFUSED: (
+        "the call reaches outside the process, as to a file or with a signal, so it cannot be repeated"
+    ),
+    SandboxObstacle.SLOW: "a repeat of the call took too long",
+    SandboxObstacle.KILLED: "the copy of the process was killed, as happens when memory runs out",
+    SandboxObstacle.INTERRUPTED: "the program was interrupted during a repeat",
+    SandboxObstacle.NO_FORK: "the process could not be copied: {}",
+    SandboxObstacle.FAILED: "the call could not be repeated: {}",
 }
 
 seconds_used = 0.0  # By all sandboxes so far.
@@ -68,7 +51,7 @@ class Outcome:
 class Inconclusive(Exception):
     """The call could not be replayed faithfully. `why` is for `unchecked`."""
 
-    def __init__(self, obstacle: Obstacle, detail: str | None = None) -> None:
+    def __init__(self, obstacle: SandboxObstacle, detail: str | None = None) -> None:
         super().__init__(obstacle, detail)
         self.obstacle, self.why = obstacle, _REASONS[obstacle].format(detail)
 
@@ -83,7 +66,7 @@ class Sandbox:
         try:
             self._pid, self._pipe = _core.sandbox_fork([(span.start, span.stop) for span in keep])
         except OSError as error:
-            raise Inconclusive(Obstacle.NO_FORK, error.strerror) from None
+            raise Inconclusive(SandboxObstacle.NO_FORK, error.strerror) from None
         self.is_inside = self._pid == 0
         if self.is_inside:
             gc.disable()  # The program's finalizers must not run here.
@@ -100,19 +83,19 @@ class Sandbox:
         if self._pid:
             self._collect(0)
 
-    def _collect(self, max_seconds: float) -> tuple[bytearray, int, str | None]:
+    def _collect(self, max_seconds: float) -> tuple[bytearray, int]:
         global seconds_used
         pid, self._pid = self._pid, 0
-        output, status, obstacle, seconds = _core.sandbox_collect(pid, self._pipe, max_seconds)
+        output, status, seconds = _core.sandbox_collect(pid, self._pipe, max_seconds)
         seconds_used += seconds
-        return output, status, obstacle
+        return output, status
 
     def outcome(self, max_seconds: float = HANG_SECONDS) -> Outcome:
         """Waits for the sandbox, unless it hangs."""
-        output, status, obstacle = self._collect(max_seconds)
+        output, status = self._collect(max_seconds)
         events, mark, result = bytes(output).partition(RESULT_MARK)
-        if obstacle:
-            raise Inconclusive(Obstacle(obstacle))
+        if status in _REASONS:
+            raise Inconclusive(SandboxObstacle(status))
         if mark and status == 0:
             served: Outcome | Inconclusive = pickle.loads(result)
             if isinstance(served, Inconclusive):
@@ -125,7 +108,7 @@ class Sandbox:
             elif isinstance(event, Placed):
                 outcome.placed = event.starts
         if outcome.fault and outcome.fault.by_sandbox:
-            raise Inconclusive(Obstacle.REFUSED)
+            raise Inconclusive(SandboxObstacle.REFUSED)
         ending = signal.Signals(-status).name if -status in signal.valid_signals() else f"exit code {status}"
         outcome.failure = "it faulted" if outcome.fault else f"it ended with {ending}"
         return outcome
@@ -134,7 +117,7 @@ class Sandbox:
         """For work that is tensorsan's own, and so is not expected to fail."""
         outcome = self.outcome(max_seconds)
         if outcome.failure:
-            raise Inconclusive(Obstacle.FAILED, outcome.failure)
+            raise Inconclusive(SandboxObstacle.FAILED, outcome.failure)
         return outcome.value
 
 

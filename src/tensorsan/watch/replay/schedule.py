@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 
 from tensorsan.events import Evidence, Route
 from tensorsan.watch import _core, evidence, start
+from tensorsan.watch.codes import SandboxObstacle
 from tensorsan.watch.foreign_call import ForeignCall
 from tensorsan.watch.replay import edges, sandbox, strides, uninitialized
-from tensorsan.watch.replay.sandbox import Inconclusive, Obstacle
+from tensorsan.watch.replay.sandbox import Inconclusive
 from tensorsan.watch.torch import schemas
 
 # How many calls a process may have replayed for one more to be taken on.
@@ -30,6 +31,7 @@ BYTES_PER_REPLAY = 16 << 20  # So many bytes of arguments count as one more.
 MAX_REPLAYS = 64  # Of one function, with plain layouts.
 MAX_BYTES = 256 << 20
 MAX_SETBACKS = 2
+MAY_PASS = (SandboxObstacle.STUCK, SandboxObstacle.INTERRUPTED, SandboxObstacle.NO_FORK)  # Another try may go better.
 MAX_POSTPONEMENTS = 256
 # Nothing that can be counted tells how long a call is, so long calls need a guard. These are seconds of processor
 # time in user mode. The replays of a short call take a few thousandths, and so never meet it.
@@ -80,7 +82,7 @@ def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
         found = _experiment_patiently(call, has_layouts, past)
     except Inconclusive as error:
         past.setbacks += 1
-        if error.obstacle.may_pass and past.setbacks < MAX_SETBACKS:
+        if error.obstacle in MAY_PASS and past.setbacks < MAX_SETBACKS:
             return _postpone(call, past, error.why)
         past.given_up = error.why
         return _skip(call, error.why)
@@ -100,7 +102,7 @@ def _experiment_patiently(call: ForeignCall, has_layouts: bool, past: _History) 
     try:
         return _experiment(call, has_layouts)
     except Inconclusive as error:
-        if past.setbacks or error.obstacle is not Obstacle.STUCK:
+        if past.setbacks or error.obstacle is not SandboxObstacle.STUCK:
             raise
     return _experiment(call, has_layouts)
 

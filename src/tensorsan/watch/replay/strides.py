@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import sys
-import threading
 from collections.abc import Callable
 
 from tensorsan.events import Evidence, Form, LayoutDependence, OperandsEvent, Route, Use
@@ -17,9 +16,6 @@ from tensorsan.watch.replay.sandbox import Outcome, Sandbox
 from tensorsan.watch.replay.variants import Replay
 
 MAX_SUSPECTS = 6
-
-# For each thread whose current call has had this experiment: whether it has a workspace or a halo around its arguments.
-_workspaces: dict[int, bool] = {}
 
 
 def applies_to(call: ForeignCall) -> bool:
@@ -35,19 +31,12 @@ def experiment(call: ForeignCall) -> Evidence | None:
     """Returns what is proved. Notes are recorded here, since they are no reason to skip the other checks."""
     keep = [operand.view.storage for operand in call.operands]
     found: list[Evidence]
-    found, has_workspace = Sandbox(functools.partial(_experiment_in_sandbox, call), keep).value()
-    if not call.title:  # The core does not see such a call, and so will not ask.
-        _workspaces[threading.get_ident()] = has_workspace
+    found, call.has_workspace = Sandbox(functools.partial(_experiment_in_sandbox, call), keep).value()
     proved = next((each for each in found if not each.note), None)
     if found and not proved:
         found[0].title = call.title
         evidence.record(found[0])
     return proved
-
-
-def found_workspace() -> bool | None:
-    """None if the call was not replayed. The core asks this once after each inspection."""
-    return _workspaces.pop(threading.get_ident(), None)
 
 
 def _experiment_in_sandbox(call: ForeignCall) -> tuple[list[Evidence], bool]:

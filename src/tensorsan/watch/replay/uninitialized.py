@@ -31,7 +31,7 @@ def applies_to(call: ForeignCall) -> bool:
 
 def _is_suspect(operand: LiveOperand) -> bool:
     block = _core.block_at(operand.view.base) if operand.view.dtype in TEST_VALUES and operand.from_torch else None
-    return block is not None and block[2]
+    return block is not None and block.may_be_uninitialized
 
 
 def experiment(call: ForeignCall) -> OperandsEvent | None:

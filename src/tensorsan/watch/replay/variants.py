@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorsan.events import Form, Route
+from tensorsan.events import Form
 from tensorsan.geometry import View
 from tensorsan.rules import strides
 from tensorsan.watch import _core
@@ -17,7 +17,6 @@ from tensorsan.watch.replay import memory, results
 from tensorsan.watch.replay.results import Values
 
 PADDING = 4096
-DIRECT_ROUTES = (Route.CTYPES, Route.CFFI, Route.EXTENSION)  # The others have Python code of their own.
 
 
 @dataclass
@@ -57,7 +56,7 @@ def run(call: ForeignCall, views: Sequence[View] | None = None, replacements: di
 def _call(call: ForeignCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, bool]:
     """The result, and whether the native code called Python."""
     events: set[str] = set()
-    sys.setprofile((lambda frame, event, _: events.add(event)) if call.route in DIRECT_ROUTES else None)
+    sys.setprofile((lambda frame, event, _: events.add(event)) if call.route.is_direct else None)
     result = call.function(*args, **kwargs)
     sys.setprofile(None)
     return result, "call" in events
@@ -143,7 +142,7 @@ def with_other_gaps(call: ForeignCall, suspects: Sequence[LiveOperand]) -> Repla
     for view in (suspect.view for suspect in suspects):
         block = _core.block_at(view.base)
         reach = max(taken.span.stop for taken in strides.misreadings(view))
-        end = min(reach, block[1] if block else view.storage.stop)
+        end = min(reach, block.end if block else view.storage.stop)
         _disturb(range(view.data, end - (end - view.data) % view.itemsize), view)
     for view, elements in zip(views, kept, strict=True):
         memory.element_bytes(view).copy_(elements)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tensorsan.events import Route
-from tensorsan.watch import handlers
+from tensorsan.watch import _core
 from tensorsan.watch.foreign_call import ForeignCall, operands_in
 from tensorsan.watch.replay import schedule
 
@@ -37,7 +37,7 @@ def _before_step(gradients: tuple[Any, ...]) -> None:
     for gradient in gradients:
         if type(gradient) is sys.modules["torch"].Tensor and gradient.is_cuda and _is_strided(gradient):
             gradient.data_ptr()  # Tells the CUDA back end which view this address stands for in a launch.
-    handlers.inspect(on_backward_step, gradients)
+    _core.inspect(on_backward_step, gradients)
 
 
 def _is_strided(tensor: Any) -> bool:

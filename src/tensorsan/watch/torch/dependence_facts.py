@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorsan.watch import _core
+from tensorsan.watch.codes import OperatorFlag
 from tensorsan.watch.torch.operator_facts import names
 
 _RANKS = names("argmax argmin max min amax amin aminmax sort topk kthvalue median nanmedian mode")
@@ -23,22 +23,22 @@ _REDUCES = _RANKS | names("""
     _log_softmax
 """)
 _FLAGS = {
-    _core.OPERATOR_MIXES: names("""
+    OperatorFlag.MIXES: names("""
         mm bmm mv dot addmm addmv baddbmm convolution native_layer_norm native_group_norm cumsum mse_loss
         binary_cross_entropy multinomial _linalg_svd _linalg_eigh linalg_eig linalg_lstsq
     """),
-    _core.OPERATOR_REARRANGES: names("cat stack repeat flip roll index index_select gather take"),
-    _core.OPERATOR_GATHERS: names("index index_select gather take embedding nll_loss_forward"),
-    _core.OPERATOR_PUTS: names("index_put _index_put_impl"),
-    _core.OPERATOR_CHOOSES: names("where masked_fill"),
-    _core.OPERATOR_ZERO_WINS: names("mul logical_and bitwise_and all prod"),
-    _core.OPERATOR_TRUE_WINS: names("logical_or bitwise_or any"),
-    _core.OPERATOR_RANKS: _RANKS,
-    _core.OPERATOR_BITWISE: names("bitwise_and"),
-    _core.OPERATOR_DECIDES: _COMPARES | _RANKS - {"amax", "amin"} | names("any all count_nonzero nansum nonzero"),
-    _core.OPERATOR_SIZES: names("index masked_select nonzero bincount _unique2 unique_dim unique_consecutive"),
-    _core.OPERATOR_READS_OUT: names("_local_scalar_dense item is_nonzero equal allclose"),
-    _core.OPERATOR_REJECTS_NAN: names("""
+    OperatorFlag.REARRANGES: names("cat stack repeat flip roll index index_select gather take"),
+    OperatorFlag.GATHERS: names("index index_select gather take embedding nll_loss_forward"),
+    OperatorFlag.PUTS: names("index_put _index_put_impl"),
+    OperatorFlag.CHOOSES: names("where masked_fill"),
+    OperatorFlag.ZERO_WINS: names("mul logical_and bitwise_and all prod"),
+    OperatorFlag.TRUE_WINS: names("logical_or bitwise_or any"),
+    OperatorFlag.RANKS: _RANKS,
+    OperatorFlag.BITWISE: names("bitwise_and"),
+    OperatorFlag.DECIDES: _COMPARES | _RANKS - {"amax", "amin"} | names("any all count_nonzero nansum nonzero"),
+    OperatorFlag.SIZES: names("index masked_select nonzero bincount _unique2 unique_dim unique_consecutive"),
+    OperatorFlag.READS_OUT: names("_local_scalar_dense item is_nonzero equal allclose"),
+    OperatorFlag.REJECTS_NAN: names("""
         multinomial binary_cross_entropy poisson histc _linalg_svd linalg_eig linalg_lstsq
     """),
 }
@@ -50,8 +50,8 @@ def flags_of(torch: Any, name: str, overload: str) -> int:
     # `max` and `min` have overloads of both kinds.
     is_pointwise = family in _POINTWISE or torch.Tag.pointwise in _tags(torch, name, overload)
     if is_pointwise and family not in _NOT_ALWAYS_POINTWISE and not family.endswith("_backward"):
-        return flags | _core.OPERATOR_POINTWISE
-    return flags | (_core.OPERATOR_REDUCES if family in _REDUCES else 0)
+        return flags | OperatorFlag.POINTWISE
+    return flags | (OperatorFlag.REDUCES if family in _REDUCES else 0)
 
 
 def _tags(torch: Any, name: str, overload: str) -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tensorsan.watch import _core
+from tensorsan.watch.codes import ObserverMode
 from tensorsan.watch.handlers import handlers
 
 WORD = 8
@@ -214,11 +215,11 @@ def _observe(call: Callable[[], object], phase: str, measure: Callable[[int], No
                 outcomes.append(error)
 
     handlers.on_probe = on_probe
-    if not _core.observe(_core.OBSERVER_PROBING):
+    if not _core.observe(ObserverMode.PROBING):
         raise UnknownLayout("no profiler hook")
     try:
         call()
     finally:
-        _core.observe(_core.OBSERVER_OFF)
+        _core.observe(ObserverMode.OFF)
     if outcomes != [None]:
         raise (outcomes and outcomes[0]) or UnknownLayout("the profiler hook is not called")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorsan.watch import _core
+from tensorsan.watch.codes import OperatorFlag
 
 
 def names(text: str) -> frozenset[str]:
@@ -29,13 +29,13 @@ METADATA_ONLY = _RESHAPES | names("""
 """)
 _SEEM_VIEWS = names("index reshape reshape_as flatten ravel contiguous")
 FLAGS = {
-    _core.OPERATOR_RESHAPES: _RESHAPES,
-    _core.OPERATOR_EMPTY: names("empty empty_strided empty_permuted empty_like new_empty new_empty_strided"),
-    _core.OPERATOR_MAY_COPY: _SEEM_VIEWS | names("index_select masked_select gather take to type_as"),
-    _core.OPERATOR_SEEMS_A_VIEW: _SEEM_VIEWS,
-    _core.OPERATOR_ADDS: names("index_add index_add_ scatter_add scatter_add_"),
-    _core.OPERATOR_GROWS: names("resize_ resize_as_"),
-    _core.OPERATOR_CONVERTS: names("_to_copy copy_"),
+    OperatorFlag.RESHAPES: _RESHAPES,
+    OperatorFlag.EMPTY: names("empty empty_strided empty_permuted empty_like new_empty new_empty_strided"),
+    OperatorFlag.MAY_COPY: _SEEM_VIEWS | names("index_select masked_select gather take to type_as"),
+    OperatorFlag.SEEMS_A_VIEW: _SEEM_VIEWS,
+    OperatorFlag.ADDS: names("index_add index_add_ scatter_add scatter_add_"),
+    OperatorFlag.GROWS: names("resize_ resize_as_"),
+    OperatorFlag.CONVERTS: names("_to_copy copy_"),
 }
 SCALED_BY_BETA = names("addmm addmm_ addmv addmv_ addr addr_ addbmm addbmm_ baddbmm baddbmm_ _addmm_activation")
 KEEP_STATISTICS = ("batch_norm", "instance_norm", "rrelu", "moving_avg")

@@ -9,6 +9,7 @@ from tensorsan.events import Use
 from tensorsan.geometry import View
 from tensorsan.rules.operators import RULES
 from tensorsan.watch import _core, evidence
+from tensorsan.watch.codes import OperatorFlag
 from tensorsan.watch.torch import dependence_facts
 from tensorsan.watch.torch import operator_facts as facts
 
@@ -42,14 +43,14 @@ def describe_operator(name: str, overload: str) -> tuple[int, int, int, int, byt
     names = tuple(argument.name for argument in schema.arguments)
     if namespace not in facts.TORCH_NAMESPACES:
         uses = [Use.UPDATE if _may_change(short, schema, each) else Use.READ for each in schema.arguments]
-        return _core.OPERATOR_FOREIGN, -1, -1, 0, _numbered(uses), names
+        return OperatorFlag.FOREIGN, -1, -1, 0, _numbered(uses), names
 
-    flags = sum(flag for flag, members in facts.FLAGS.items() if namespace == "aten" and short in members)
-    flags |= _core.OPERATOR_COMPOSITE if composite else 0
-    flags |= _core.OPERATOR_ASYNCHRONOUS if "c10d" in namespace else 0
-    flags |= _core.OPERATOR_CHANGES_SAVED if any(part in short for part in facts.KEEP_STATISTICS) else 0
+    flags: int = sum(flag for flag, members in facts.FLAGS.items() if namespace == "aten" and short in members)
+    flags |= OperatorFlag.COMPOSITE if composite else 0
+    flags |= OperatorFlag.ASYNCHRONOUS if "c10d" in namespace else 0
+    flags |= OperatorFlag.CHANGES_SAVED if any(part in short for part in facts.KEEP_STATISTICS) else 0
     if rule := RULES.get(name):
-        flags |= _core.OPERATOR_LAYOUT_RULE if rule.layouts_only else _core.OPERATOR_RULE
+        flags |= OperatorFlag.LAYOUT_RULE if rule.layouts_only else OperatorFlag.RULE
     if namespace == "aten":
         flags |= dependence_facts.flags_of(torch, short, overload)
         uses = [_use(short, argument, composite) for argument in schema.arguments]

@@ -7,9 +7,9 @@ import weakref
 from typing import Any
 
 from tensorsan.watch import _core, inspection, readouts, start
+from tensorsan.watch.codes import ObserverMode
 from tensorsan.watch.cuda import setup as cuda
 from tensorsan.watch.handlers import handlers
-from tensorsan.watch.replay import strides
 from tensorsan.watch.torch import backward, layouts, schemas, steps
 
 TENSOR_HOOKS = {
@@ -56,14 +56,13 @@ def watch(torch: Any) -> None:
         _core.unchecked("everything but overruns and use after free", "light mode watches only the allocator")
     elif _done["basics"] and "observer" not in _done:
         _done["observer"] = _prepare_observer(torch)
-    _core.observe(_core.OBSERVER_ON if _done.get("observer") and not light else _core.OBSERVER_OFF)
+    _core.observe(ObserverMode.ON if _done.get("observer") and not light else ObserverMode.OFF)
 
 
 def _set_handlers() -> None:
     handlers.describe_operator = schemas.describe_operator
     handlers.on_operator = schemas.on_operator
     handlers.on_foreign_call = inspection.on_foreign_call
-    handlers.found_workspace = strides.found_workspace
     handlers.name_foreign_method = schemas.name_foreign_method
     handlers.on_buffer_borrowed = on_buffer_borrowed
     handlers.on_backward = backward.on_backward
@@ -74,7 +73,7 @@ def _set_handlers() -> None:
 def read_tensors(torch: Any) -> bool:
     """Teaches the core to read this torch's tensors."""
     try:
-        _core.set_torch_layout(torch.Tensor, *layouts.measure_tensors(torch))
+        _core.set_tensor_layout(torch.Tensor, *layouts.measure_tensors(torch))
     except layouts.UnknownLayout as error:
         _core.unchecked("everything but overruns", f"torch {torch.__version__} has an unknown layout: {error}")
         return False
@@ -82,7 +81,7 @@ def read_tensors(torch: Any) -> bool:
 
 
 def _watch_allocator(torch: Any) -> None:
-    _core.add_runtime_path(os.fsencode(os.path.dirname(torch.__file__) + os.sep))
+    _core.add_runtime_path(os.path.dirname(torch.__file__) + os.sep)
     sample = torch.UntypedStorage(8, device="cpu") if _core.take_torch_allocator() else None
     if sample is None or not _core.block_at(sample.data_ptr()):
         _core.unchecked("overruns and use after free", f"torch {torch.__version__}'s allocator could not be replaced")
@@ -95,7 +94,7 @@ def _wrap_functions(torch: Any) -> None:
     for name, hook in FUNCTION_HOOKS.items():
         _core.wrap(getattr(torch, name, None) or getattr(torch._C, name, None), hook, f"{name.lstrip('_')}()")
     if switch := getattr(getattr(torch._C._dynamo, "eval_frame", None), "set_eval_frame", None):
-        _core.know("frame_hook_switch", switch)
+        _core.know_frame_hook_switch(switch)
     _core.wrap(vars(torch._C._ImperativeEngine).get("run_backward"), "backward", "backward")
     if hasattr(torch._C.ScriptMethod, "raw_owner"):
         _core.wrap(vars(torch._C.ScriptMethod)["__call__"].__func__, "script_method", "a method of torch.classes")
@@ -112,7 +111,7 @@ def _keep_custom_operators_in_the_dispatcher(torch: Any) -> None:
 
 def _prepare_observer(torch: Any) -> bool:
     try:
-        _core.set_torch_layout(torch.Tensor, layouts.measure_records(torch), [])
+        _core.set_record_layout(layouts.measure_records(torch))
     except layouts.UnknownLayout as error:
         _core.unchecked(OBSERVER_CHECKS, f"torch {torch.__version__}'s operators cannot be observed: {error}")
         return False

@@ -1,71 +1,60 @@
-"""Finds out whether a change to a saved tensor changes the gradients of the step that uses it. See native/step.h."""
+"""Finds out whether a change to a saved tensor changes the gradients of the step that uses it. See its step.h."""
 
 from __future__ import annotations
 
 import hashlib
 import sys
 from collections import Counter
-from enum import IntEnum
 from typing import Any
 
 from tensorsan.watch import _core
+from tensorsan.watch.codes import SandboxObstacle, StepVerdict
 from tensorsan.watch.foreign_call import operands_in
 from tensorsan.watch.replay import memory
-from tensorsan.watch.replay.sandbox import Inconclusive, Obstacle, Sandbox
+from tensorsan.watch.replay.sandbox import Inconclusive, Sandbox
 
 FIRST_EXPERIMENTS = 8  # For each kind of step, line that saves and line that changes. Then ever more rarely.
 
 
-class Verdict(IntEnum):
-    """As the core's StepVerdict. The last two tell a sandbox on which values to run the step."""
-
-    UNKNOWN = 0
-    UNAFFECTED = 1
-    AFFECTED = 2
-    SKIPPED = 3
-    WITH_SAVED = 4
-    WITH_CHANGED = 5
-
-
 _changes: Counter[int] = Counter()
-_verdicts: dict[int, Verdict] = {}
+_verdicts: dict[int, StepVerdict] = {}
 _sandbox: Sandbox | None = None  # Set in a sandbox.
 
 
-def on_saved_changed(key: int, start: int, end: int, others_busy: bool) -> Verdict:
+def on_saved_changed(key: int, start: int, end: int, others_busy: bool) -> StepVerdict:
     _changes[key] += 1
-    count, last = _changes[key], _verdicts.get(key, Verdict.UNKNOWN)
-    if last == Verdict.AFFECTED:
-        return Verdict.AFFECTED
+    count, last = _changes[key], _verdicts.get(key, StepVerdict.UNKNOWN)
+    if last == StepVerdict.AFFECTED:
+        return StepVerdict.AFFECTED
     if count > FIRST_EXPERIMENTS and count & (count - 1):
-        if last == Verdict.UNKNOWN:
-            return Verdict.UNKNOWN
+        if last == StepVerdict.UNKNOWN:
+            return StepVerdict.UNKNOWN
         _core.unchecked("some changes to tensors that autograd saved", "earlier ones like them affected no gradient")
-        return Verdict.SKIPPED
+        return StepVerdict.SKIPPED
     if others_busy or sys.modules["torch"].cuda.is_initialized():
-        return Verdict.UNKNOWN
+        return StepVerdict.UNKNOWN
     try:
         _verdicts[key] = _compare(range(start, end))
     except Inconclusive:
-        _verdicts[key] = Verdict.UNKNOWN
+        _verdicts[key] = StepVerdict.UNKNOWN
     return _verdicts[key]
 
 
-def _compare(span: range) -> Verdict:
+def _compare(span: range) -> StepVerdict:
     results = []
     # The third replay shows that the step gives the same result each time.
-    for values in (Verdict.WITH_SAVED, Verdict.WITH_CHANGED, Verdict.WITH_SAVED):
+    for values in (StepVerdict.WITH_SAVED, StepVerdict.WITH_CHANGED, StepVerdict.WITH_SAVED):
         sandbox = Sandbox(None, [span])
         if sandbox.is_inside:
             _finish_with_step(sandbox)
             return values
         outcome = sandbox.outcome()
         results.append(outcome.failure or outcome.value)
-        if outcome.failure and values == Verdict.WITH_SAVED:
-            return Verdict.UNKNOWN
+        if outcome.failure and values == StepVerdict.WITH_SAVED:
+            return StepVerdict.UNKNOWN
         if len(results) == 2 and results[0] == results[1]:
-            return Verdict.UNAFFECTED
-    return Verdict.AFFECTED if results[0] == results[2] else Verdict.UNKNOWN
+            return StepVerdict.UNAFFECTED
+    return StepVerdict.AFFECTED if results[0] == results[2] else StepVerdict.UNKNOWN
 
 
 def _finish_with_step(sandbox: Sandbox) -> None:
@@ -87,7 +76,7 @@ def on_step_raised() -> None:
 
 
 def _give_up() -> None:
-    raise Inconclusive(Obstacle.FAILED, "the step's gradients could not be read")
+    raise Inconclusive(SandboxObstacle.FAILED, "the step's gradients could not be read")
 
 
 def _digest(gradients: tuple[Any, ...]) -> tuple[int, list[bytes]]:
@@ -96,7 +85,7 @@ def _digest(gradients: tuple[Any, ...]) -> tuple[int, list[bytes]]:
     try:
         return written, [_contents(part) for gradient in gradients for part in _parts(gradient)]
     except Exception:
-        raise Inconclusive(Obstacle.FAILED, "the step's gradients could not be read") from None
+        raise Inconclusive(SandboxObstacle.FAILED, "the step's gradients could not be read") from None
 
 
 def _parts(gradient: Any) -> list[Any]:

@@ -14,7 +14,7 @@ WORD_BYTES = 4
 def count(tensor: Any) -> int:
     """How many of its elements are uninitialized."""
     if not tensor.is_cuda:
-        return _core.count_unwritten(tensor)
+        return _core.count_uninitialized(tensor)
     from tensorsan.watch.cuda import _backend
 
     data = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous().view(-1).view(torch.uint8)

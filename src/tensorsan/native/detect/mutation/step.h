@@ -6,16 +6,6 @@
 
 #include "detect/mutation/saves.h"
 
-typedef enum {
-  STEP_UNKNOWN,
-  STEP_UNAFFECTED,
-  STEP_AFFECTED,
-  STEP_SKIPPED, /* Earlier steps like it were not affected. */
-  /* In a sandbox, which goes on with the step: */
-  STEP_WITH_SAVED,
-  STEP_WITH_CHANGED,
-} StepVerdict;
-
 /* `entry` is in the table, where another thread may remove it, and `save` is a copy of it. Takes `saves_lock`. */
 StepVerdict step_judge(Thread *thread, const Call *node, const Save *entry, const Save *save, const Site *culprit);
 

@@ -31,7 +31,7 @@ static const struct {
     [HARM_RAISED] = {{PROVEN, PROVEN}, {PROVEN, PROVEN}},
 };
 
-static const char *files[FILE_ROLES][FILES_PER_ROLE];
+static const char *files[FileRole_count][FILES_PER_ROLE];
 static bool has_reported, has_event;
 
 void harm_know_file(FileRole role, const char *path) {

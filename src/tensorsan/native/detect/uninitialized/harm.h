@@ -3,9 +3,6 @@
 
 #include "detect/uninitialized/fill.h"
 
-/* Python code whose reads are no use of the values. */
-typedef enum { FILE_FORMATS, FILE_VALIDATES, FILE_SAVES, FILE_ROLES } FileRole;
-
 /* `path` may be a folder's, with a slash at its end. */
 void harm_know_file(FileRole role, const char *path);
 /* Whether the runtime's code that is running now was called from a file with that role, or is in one. */
