@@ -11,6 +11,7 @@
 #include "base/pages.h"
 #include "memory/arena.h"
 #include "model.h"
+#include "region.h"
 
 #define LIVE 120
 #define STEPS 4000
@@ -204,12 +205,7 @@ static void run(Setup setup) {
   limits.own_mappings = setup.own_mappings;
   limits.markers &= setup.markers;
   limits.quarantine_bytes = 100 * page_size;
-#ifdef __SANITIZE_THREAD__ /* It allows the program only a few ranges of addresses. */
-  size_t bytes = 524288 * MIB;
-  char *room = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  limits.region = (Span){page_start(room + page_size), page_start(room + page_size) + bytes / 2};
-  munmap(room, bytes);
-#endif
+  fit_region(&limits);
   int ends[2];
   EXPECT(arena_init(limits) && !pipe(ends));
 #ifndef __SANITIZE_THREAD__ /* Its own mappings would be counted. */

@@ -1,0 +1,17 @@
+"""The arena and the layout arithmetic against simple models."""
+
+import pytest
+
+CORE = {
+    "arena": ["memory/*.c", "base/pages.c", "base/process.c"],
+    "view": ["base/view.c", "base/pattern.c"],
+}
+
+pytestmark = pytest.mark.xdist_group("native")
+
+
+@pytest.mark.parametrize(("model", "sanitizer"), [("arena", "asan"), ("arena", "tsan"), ("view", "asan")])
+def test_against_a_model(request, model, sanitizer):
+    build = request.getfixturevalue(sanitizer)
+    done = build.run(build.link(model, [f"{model}_model.c"], CORE[model]))
+    assert (done.returncode, done.stdout) == (0, "ok\n"), done.stderr
