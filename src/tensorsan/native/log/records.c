@@ -46,6 +46,8 @@ static bool is_zero(const Field *field, const void *value) {
       return !*(const int64_t *)value;
     case FIELD_ENUM:
       return false; /* Its first member need not be its default. */
+    case FIELD_KIND:
+      return !*(const Kind *)value;
     case FIELD_ADDRESS:
     case FIELD_TEXT:
     case FIELD_VIEW:
