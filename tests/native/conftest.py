@@ -1,6 +1,5 @@
 """Builds the parts of the core that need no Python under the compiler's sanitizers, once for each session."""
 
-import functools
 import os
 import platform
 import subprocess
@@ -29,7 +28,8 @@ OPTIONS = {
     # The core keeps pointers in mapped tables, where the search for leaks does not look. It also tells a dead stack
     # frame by its address, so frames have to stay on the stack.
     "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0",
-    "TSAN_OPTIONS": f"halt_on_error=1:suppressions='{HERE / 'races_by_design.txt'}'",
+    # A suppression can match the earlier of two accesses only while its stack is in the history.
+    "TSAN_OPTIONS": f"halt_on_error=1:history_size=7:suppressions='{HERE / 'races_by_design.txt'}'",
 }
 
 
@@ -43,12 +43,13 @@ class Sanitized:
     """Programs under one sanitizer, which share their object files."""
 
     def __init__(self, folder, sanitizer, scenarios):
-        self.folder, self.scenarios = folder, scenarios
+        self.folder = folder
         self.compiler = ["cc", *FLAGS, f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
         subprocess.run([sys.executable, ROOT / "scripts/schema_header.py", folder], check=True)
         # Older sanitizer runtimes cannot cope with today's address randomisation.
         fixed_addresses = ["setarch", platform.machine(), "-R"]
         self.prefix = fixed_addresses if subprocess.run([*fixed_addresses, "true"]).returncode == 0 else []
+        self.harness = self.link("harness", ["harness/*.c", *scenarios], CORE)
 
     def compile(self, source):
         target = self.folder / "-".join(source.relative_to(ROOT).with_suffix(".o").parts)
@@ -66,10 +67,6 @@ class Sanitized:
     def run(self, *command):
         environment = os.environ | OPTIONS
         return subprocess.run([*self.prefix, *command], capture_output=True, text=True, timeout=300, env=environment)
-
-    @functools.cached_property
-    def harness(self):
-        return self.link("harness", ["harness/*.c", *self.scenarios], CORE)
 
     def play(self, scenario, argument="", exit_code=0):
         """Returns the events that a scenario has logged."""

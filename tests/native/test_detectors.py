@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tensorsan import events
-from tensorsan.events import Escape, Harm, Memory
+from tensorsan.events import Escape, Harm, Memory, Use
 
 pytestmark = pytest.mark.xdist_group("native")
 
@@ -86,10 +86,10 @@ EXPECTED = {
         skip("a loop frees so many of its calls' tensors that only a sample of them is protected")
     ],
     # outside_view
-    "kernel_writes_past_its_slice": [outside(32, 8, argument={"declared": True, "view": {"sizes": (4,)}})],
+    "kernel_writes_past_its_slice": [outside(32, 8, operand={"has_extent": True, "view": {"sizes": (4,)}})],
     "kernel_ignores_a_stride": [outside(4, 4)],
-    "nearest_of_two_slices_is_blamed": [outside(48, 4, argument={"position": 1})],
-    "bare_address_proves_nothing": [outside(32, 4, unproved=True, argument={"declared": False})],
+    "nearest_of_two_slices_is_blamed": [outside(48, 4, operand={"position": 1})],
+    "bare_address_proves_nothing": [outside(32, 4, unproved=True, operand={"has_extent": False})],
     "halo_proves_nothing": [outside(12, 24, unproved=True)],
     "part_that_was_given_earlier_is_only_suspected": [OTHERS_COULD, outside(16, 4, note=True)],
     "another_thread_writes_beside_the_slice": [OTHERS_COULD],
@@ -103,7 +103,7 @@ EXPECTED = {
     "source_is_read_and_then_dies_first": [event(events.LostWrite, named=True, freed="DROP(flat)")],
     # mutation
     "operator_changes_a_read_only_operand": [
-        event(events.MutatedOperand, argument={"position": 1, "name": "other", "read_only": True})
+        event(events.MutatedOperand, operand={"position": 1, "name": "other", "use": Use.READ})
     ],
     "thread_with_an_array_may_have_made_the_change": [event(events.MutatedOperand, note=True)],
     "another_thread_changes_a_read_only_operand": [skip("another thread was writing to the same storage")],
@@ -129,7 +129,7 @@ EXPECTED = {
     "large_tensor_is_filled_when_it_is_read": [uninitialized("sum", elements=8)],
     # fault
     "kernel_writes_to_the_guard": [
-        event(events.Fault, offset=64, write=True, foreseen=False, worker=False, arguments=[{"position": 0}])
+        event(events.Fault, offset=64, write=True, foreseen=False, worker=False, operands=[{"position": 0}])
     ],
     "kernel_reads_the_guard": [event(events.Fault, offset=64, write=False, block={"live": True})],
     "read_of_the_guard_leads_to_a_write": [event(events.Fault, offset=64, write=True, foreseen=True)],

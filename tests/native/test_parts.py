@@ -60,7 +60,7 @@ def test_every_field_type_is_read_back(asan):
             culprit=events.Site(file="a.py", function="f", position=[1, -1, 3, 4]),
             native=[known, events.NativePlace()],
             operands=[
-                events.Operand(position=-1, view=view, name="x", device=0, use=events.Use.METADATA, declared=True),
+                events.Operand(position=-1, view=view, name="x", device=0, use=events.Use.METADATA, has_extent=True),
                 events.Operand(position=0, view=view, form=events.Form.ADDRESS),
             ],
         ),

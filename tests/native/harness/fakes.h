@@ -27,11 +27,14 @@ static inline Value boxed(Tensor *tensor) { return (Value){.pointer = tensor, .t
 /* A thread has one frame, once it has come to a line. Until then it is a worker that Python does not know. */
 void frame_move_to(const Site *site);
 
-#define HERE                                                                                                    \
-  ({                                                                                                            \
-    static const Site site = {                                                                                  \
-        .code = (const Code *)__func__, .file = __FILE__, .function = __func__, .line = __LINE__, .owner = OWNER_USER}; \
-    frame_move_to(&site);                                                                                       \
+#define HERE                                                  \
+  ({                                                          \
+    static const Site site = {.code = (const Code *)__func__, \
+                              .file = __FILE__,               \
+                              .function = __func__,           \
+                              .line = __LINE__,               \
+                              .owner = OWNER_USER};           \
+    frame_move_to(&site);                                     \
   })
 
 /* What Python and torch answer. A scenario sets these. */

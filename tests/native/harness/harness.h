@@ -80,7 +80,7 @@ void operator_begin(Running *running, const Operator *op, Tensor *const *tensors
 void foreign_begin(Running *running, const char *name, Tensor *const *tensors);
 void running_end(Running *running);
 
-#define RUN(begin, callee, ...)                                                                       \
+#define RUN(begin, callee, ...)                                                                                   \
   for (Running running = {0}, *once = (HERE, begin(&running, callee, (Tensor *[]){__VA_ARGS__, NULL}), &running); \
        once; running_end(&running), once = NULL)
 
@@ -89,13 +89,13 @@ void running_end(Running *running);
 #define FOREIGN(name, ...) RUN(foreign_begin, name, __VA_ARGS__)
 
 /* The remaining arguments are the uses of its tensors. */
-#define DEFINE_OPERATOR(operator_name, operator_flags, ...)    \
-  static const Operator operator_name = {.name = #operator_name, \
-                                         .flags = operator_flags, \
-                                         .beta = -1,              \
-                                         .dim = -1,               \
+#define DEFINE_OPERATOR(operator_name, operator_flags, ...)                         \
+  static const Operator operator_name = {.name = #operator_name,                    \
+                                         .flags = operator_flags,                   \
+                                         .beta = -1,                                \
+                                         .dim = -1,                                 \
                                          .count = sizeof((uint8_t[]){__VA_ARGS__}), \
-                                         .uses = {__VA_ARGS__},   \
+                                         .uses = {__VA_ARGS__},                     \
                                          .argument_names = {"self", "other", "out"}}
 
 /* ---- autograd ---- */

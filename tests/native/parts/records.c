@@ -5,7 +5,7 @@ SCENARIO(records_of_every_field_type) {
   static const Site site = {.file = "a.py", .function = "f", .line = 1, .column = -1, .end_line = 3, .end_column = 4};
   View view = {(char *)72, (char *)64, 96, float32, 2, {2, 3}, {-4, 8}};
   OperandRecord operands[] = {
-      {.position = -1, .view = &view, .name = "x", .device = some_int(0), .use = USE_METADATA, .declared = true},
+      {.position = -1, .view = &view, .name = "x", .device = some_int(0), .use = USE_METADATA, .has_extent = true},
       {.view = &view, .use = USE_UNKNOWN, .form = FORM_ADDRESS},
   };
   const void *native[] = {(void *)getenv, (void *)8};

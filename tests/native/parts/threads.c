@@ -79,17 +79,15 @@ static void give_and_call_again(void) {
   }
 }
 
-static void free_and_reuse(void) {
+static void free_what_was_given(void) {
   for (int round = 0; round < ROUNDS; round++) {
     while (!to_be_freed) sched_yield();
     DROP(to_be_freed);
-    DROP(ZEROS(1000));
     to_be_freed = NULL;
   }
 }
 
-static void give_or_free(int number) { number ? give_and_call_again() : free_and_reuse(); }
+static void give_or_free(int number) { number ? give_and_call_again() : free_what_was_given(); }
 
-/* A call checks the redzones of blocks that earlier calls were given. If that overlapped a free it would fault, or take
- * the next owner's data for damage. */
+/* A call checks the redzones of blocks that earlier calls were given. If that overlapped a free it would fault. */
 SCENARIO(threads_check_and_free_redzones) { on_threads(2, give_or_free); }

@@ -8,7 +8,8 @@ typedef enum { NO_ESCAPE, TO_A_CALL, TO_NUMPY, TO_PYTHON, TO_A_CALL_AND_RESIZED 
 
 static bool is_protected_after(Story story) {
   Tensor *x = ZEROS(5);
-  if (story == TO_A_CALL || story == TO_A_CALL_AND_RESIZED) FOREIGN ("keep", x) continue;
+  if (story == TO_A_CALL || story == TO_A_CALL_AND_RESIZED)
+    FOREIGN ("keep", x) continue;
   if (story == TO_NUMPY) NUMPY(x);
   if (story == TO_PYTHON) DATA_PTR(x);
   if (story == TO_A_CALL_AND_RESIZED)

@@ -10,7 +10,8 @@ DEFINE_OPERATOR(mul, OPERATOR_POINTWISE | OPERATOR_ZERO_WINS, USE_READ, USE_READ
 DEFINE_OPERATOR(sum, OPERATOR_REDUCES, USE_READ);
 DEFINE_OPERATOR(item, OPERATOR_READS_OUT, USE_READ);
 
-#define ITEM(tensor, index) OPERATOR (item, slice(tensor, index, 1, 1)) continue
+#define ITEM(tensor, index) \
+  OPERATOR (item, slice(tensor, index, 1, 1)) continue
 
 static int64_t *integers(const Tensor *tensor) { return (int64_t *)view_of(tensor).data; }
 
@@ -98,7 +99,8 @@ FAULTY(mask_lets_an_integer_through) {
 
 FAULTY(kernel_accumulates_into_empty) {
   Tensor *x = EMPTY(float32, 8);
-  if (is_fixed) OPERATOR (fill_, x) fill(floats(x), 8, 0);
+  if (is_fixed)
+    OPERATOR (fill_, x) fill(floats(x), 8, 0);
   FOREIGN ("accumulate", x) floats(x)[2] += 1;
   ITEM(x, 2);
 }
@@ -116,7 +118,8 @@ FAULTY(loss_depends_on_it) {
 
 FAULTY(large_tensor_is_filled_when_it_is_read) {
   Tensor *x = EMPTY(float32, MIB), *middle = slice(x, MIB / 2, 8, 1);
-  if (is_fixed) OPERATOR (fill_, middle) fill(floats(middle), 8, 0);
+  if (is_fixed)
+    OPERATOR (fill_, middle) fill(floats(middle), 8, 0);
   Tensor *total = summed(middle);
   ITEM(total, 0);
 }
