@@ -36,7 +36,7 @@ static off_t last_finding = -1;
 static char unsent[64 * KIB];
 static size_t unsent_bytes;
 static Skip skips[2048];
-static size_t skip_count;
+static atomic_size_t skip_count;
 
 /* False if this thread has the lock already: a fault or a signal has interrupted it. */
 static bool take_lock(void) {
