@@ -18,7 +18,7 @@ FLAGS = ["-std=gnu11", "-O1", "-g", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werro
 # harness/fakes.c stands in for whatever else these call.
 CORE = [
     *["base/*.c", "memory/*.c", "detect/**/*.c"],
-    *(f"os/{name}.c" for name in ["code", "confine", "heap", "patch", "sandbox", "untouched"]),
+    *(f"os/{name}.c" for name in ["confine", "heap", "libraries", "patch", "sandbox", "untouched"]),
     *(f"context/{name}.c" for name in ["forward", "threads"]),
     *(f"log/{name}.c" for name in ["events", "logfile", "records"]),
     *(f"call/{name}.c" for name in ["device", "escapes", "foreign", "operands", "sampling", "writers"]),
@@ -35,7 +35,7 @@ OPTIONS = {
 
 def find(folder, patterns):
     found = [sorted(folder.glob(pattern)) for pattern in patterns]
-    assert all(found), patterns
+    assert all(found), [pattern for pattern, paths in zip(patterns, found, strict=True) if not paths]
     return [path for paths in found for path in paths]
 
 

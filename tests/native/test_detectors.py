@@ -79,7 +79,7 @@ EXPECTED = {
     "kernel_gets_freed_heap_memory": [event(events.StaleBorrow, memory=Memory.HEAP, freed="FREE", stack=["scale"])],
     "kernel_returns_what_it_has_freed": [event(events.StaleBorrow, memory=Memory.HEAP, result=True)],
     "kernel_returns_its_stack": [event(events.StaleBorrow, memory=Memory.STACK, result=True)],
-    "buffer_has_shrunk": [event(events.StaleBorrow, memory=Memory.BUFFER, owner="bytearray", borrowed="note_lender")],
+    "buffer_has_shrunk": [event(events.StaleBorrow, memory=Memory.BUFFER, owner="bytearray", borrowed="note_buffer")],
     # quarantine
     "kernel_returns_a_block_that_it_kept": [event(events.DanglingResult, block={"live": False, "freed": "DROP"})],
     "loop_of_calls_is_sampled": [

@@ -54,7 +54,7 @@ FAULTY(kernel_returns_its_stack) {
 FAULTY(buffer_has_shrunk) {
   static float bytes[8];
   Tensor *x = tensor_over(bytes, sizeof bytes, float32);
-  HERE, borrowed_note_lender(x->storage, (PyObject *)bytes, site_current());
+  HERE, borrowed_note_buffer(x->storage, (PyObject *)bytes, site_current());
   answers.buffer = (Span){(char *)bytes, (char *)(bytes + (is_fixed ? 8 : 7))};
   OPERATOR (sum, x) continue;
 }
