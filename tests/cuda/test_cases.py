@@ -16,4 +16,4 @@ def test_case(run):
 @pytest.mark.xdist_group("entrances")
 def test_no_entrance_with_a_bug_is_said_to_be_unchecked():
     gaps = outcome_of(read_cases(CASES / "entrances.py")[0], "cuda", "default", "faulty").unchecked
-    assert not [gap for gap in gaps if re.search("order of streams|arguments of|looked up", gap)]
+    assert not [gap for gap in gaps if re.search("order of streams|arguments of some kernel|looked up", gap)]

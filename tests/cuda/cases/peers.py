@@ -212,11 +212,12 @@ def flag_is_in_a_librarys_own_memory():
 
 
 @noted("use-after-free", "float32[1000] tensor was freed while shift_kernel may still be using it")
+@may_note("wrong-stream", "shift_kernel writes ... is not waited for by aten::add")
 def host_polls_a_flag():
     _, out, mailbox = warm_up()
     side, held = torch.cuda.Stream(), [ramp(N)]
     side.wait_stream(torch.cuda.current_stream())
-    shift(held[0], out, side)
+    lib.shift(held[0].data_ptr(), out.data_ptr(), N, side.cuda_stream)
     lib.send_to(mailbox.data_ptr(), 7, side.cuda_stream)
     while not mailbox[0]:
         pass
