@@ -59,6 +59,28 @@ def test_fault_at_step_25_becomes_a_short_anonymous_script(tmp_path, fault, kind
     assert first_kind(bug) == kind
 
 
+def test_note_about_a_saved_tensor_becomes_a_script_that_proves_the_change(tmp_path):
+    source = """
+        import os, torch
+        class Noisy(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(x)
+                return x * 2
+            @staticmethod
+            def backward(ctx, grad):
+                return grad * ctx.saved_tensors[0] * int.from_bytes(os.urandom(3), "little")
+        x = torch.ones(4, requires_grad=True)
+        array = x.detach().numpy()
+        loss = Noisy.apply(x).sum()
+        array += 1
+        loss.backward()
+    """
+    run = repro(tmp_path, "--kind", "undeclared-mutation", programs.write(tmp_path, source))
+    assert run.code == 0 and "note[undeclared-mutation]" in run.err, run.err
+    assert "warning[undeclared-mutation]: NumPy's add changed" in (tmp_path / "bug" / "README.md").read_text()
+
+
 def test_no_output_file_holds_an_id(tmp_path):
     source = f"""
         import ctypes, numpy as np, torch

@@ -81,6 +81,9 @@ class Fault:
 
     def counts(self, other: Finding) -> bool:
         """Whether a script's finding is either this one again, or one that the script should not have."""
+        # A script saves the tensor with a product, which needs every value, so there a note becomes a warning.
+        if other.kind == self.kind and isinstance(self.event, events.MutatedSaved) and self.event.note:
+            return True
         if other.kind == self.kind:
             return (other.severity == "note") == (self.finding.severity == "note")
         return other.severity == "error" or (other.severity == "warning" and other.kind not in self.earlier)
