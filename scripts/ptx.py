@@ -6,12 +6,12 @@ import subprocess
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "src" / "tensorsan"
-SOURCE = PACKAGE / "native" / "cuda" / "kernels.h"
+SOURCE = PACKAGE / "native" / "cuda" / "memory" / "kernels.h"
 
 
 def heading():
     digest = hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:16]
-    return f"// Made by `make cuda-ptx` from native/cuda/kernels.h, whose SHA-256 starts with {digest}.\n"
+    return f"// Made by `make cuda-ptx` from native/cuda/memory/kernels.h, whose SHA-256 starts with {digest}.\n"
 
 
 def compile_kernels():

@@ -11,7 +11,7 @@ import zipfile
 from pathlib import Path
 
 VERSIONS = ["2.5.1", "2.6.0", "2.7.1", "2.8.0", "2.9.1", "2.10.0", "2.11.0", "2.12.0", "2.13.0", "2.14.1"]
-SOURCE = Path(__file__).parents[1] / "src" / "tensorsan" / "native" / "cuda" / "allocator.cpp"
+SOURCE = Path(__file__).parents[1] / "src" / "tensorsan" / "native" / "cuda" / "intercept" / "allocator.cpp"
 LIBRARIES = ["torch/lib/libtorch_cuda.so", "torch/lib/libc10_cuda.so"]
 
 

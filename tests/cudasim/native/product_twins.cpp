@@ -1,6 +1,6 @@
 // Twins of the kernels that tensorsan ships. They run the source that its PTX is compiled from.
 #include "cudasim.h"
-#include "native/cuda/kernels.h"
+#include "native/cuda/memory/kernels.h"
 
 namespace {
 

@@ -1,6 +1,6 @@
 from typing import TypedDict
 
-UNWRITTEN: int  # The four bytes that fill what `empty` returns.
+UNINITIALIZED: int  # The four bytes that fill what `empty` returns.
 
 class Overhead(TypedDict):
     """What torch's statistics count on top of the program's own tensors. Pairs are for the small and the large pool."""
@@ -10,7 +10,7 @@ class Overhead(TypedDict):
     blocks: tuple[int, int]
     failures: int
     peak: int
-    fenced: int  # The memory that --exact holds outside torch's allocator.
+    guarded: int  # The memory that --exact holds outside torch's allocator.
 
 def start(core: object, ptx: bytes, /) -> object:
     """Hooks CUDA's functions and returns the capsule for `_core.attach_device`. OSError if there is no driver."""

@@ -26,7 +26,7 @@ def correct_counters(stats: dict[str, Any], overhead: _backend.Overhead) -> None
                 counter["current"] -= extra
                 counter["peak"] = max(counter["peak"], counter["current"])
     reserved = stats["reserved_bytes"]["all"]
-    reserved["current"] += overhead["fenced"]
+    reserved["current"] += overhead["guarded"]
     reserved["peak"] = max(reserved["peak"], reserved["current"])
     total = stats["allocated_bytes"]["all"]
     total["peak"] = max(overhead["peak"], total["current"])

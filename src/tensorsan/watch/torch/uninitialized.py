@@ -19,4 +19,4 @@ def count(tensor: Any) -> int:
 
     data = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous().view(-1).view(torch.uint8)
     words = data[: len(data) // WORD_BYTES * WORD_BYTES].view(torch.int32)
-    return int((words == _backend.UNWRITTEN - 2**32).sum()) * WORD_BYTES // int(tensor.element_size())
+    return int((words == _backend.UNINITIALIZED - 2**32).sum()) * WORD_BYTES // int(tensor.element_size())

@@ -1,0 +1,52 @@
+#include "cuda/detect/faults.h"
+
+#include "cuda/detect/indices.h"
+#include "cuda/log/report.h"
+#include "cuda/memory/escapes.h"
+
+namespace tensorsan {
+namespace {
+
+// Illegal, misaligned, and in the wrong address space. An assert or a trap is the kernel's own way to complain.
+bool is_bad_address(Status status) { return status == kIllegalAddress || status == 716 || status == 717; }
+
+bool ends_at_guard(const Pointer& pointer) { return pointer.block && pointer.block->guarded.start; }
+
+// The block whose address, cut to 32 bits, is one of the parameters.
+const Block* truncated_pointer(const Launch& launch) {
+  for (const auto [offset, size] : launch.parameters) {
+    const int64_t value = size == 8 ? launch.value_at<int64_t>(offset) : 0;
+    if (!value || value < INT32_MIN || value > UINT32_MAX) continue;
+    for (const auto& [start, block] : all_blocks())
+      for (const EscapedView& escaped : views_of(*block).escaped)
+        if (static_cast<uint32_t>(address_of(escaped.view.data)) == static_cast<uint32_t>(value)) return block.get();
+  }
+  return nullptr;
+}
+
+void report_lost_context(Status status, const Launch* launch, bool late) {
+  report_bad_indices();
+  if (state.context_lost.exchange(true) || !is_bad_address(status)) return;
+  report(Severity::kError, "cuda-fault", nullptr, [&](Fields& f) {
+    f.launch(launch).text("reason", error_text(status)).number("late", late);
+    if (!launch) return;
+    f.number("fenced", any_of(launch->pointers, ends_at_guard));
+    f.block("truncated", truncated_pointer(*launch));
+    core->json_open("blocks", '[');
+    for (const Pointer& pointer : launch->pointers)
+      if (pointer.is_direct()) f.block(nullptr, pointer.block.get());
+    core->json_close(']');
+  });
+}
+
+}  // namespace
+
+void report_fault(Status status, const Launch& launch) { report_lost_context(status, &launch, false); }
+void note_late_error(Status status) { report_lost_context(status, nullptr, true); }
+
+void judge_device_wait(Status status, bool blames_call) {
+  report_bad_indices();
+  if (is_sticky(status)) report_lost_context(status, nullptr, !blames_call);
+}
+
+}  // namespace tensorsan

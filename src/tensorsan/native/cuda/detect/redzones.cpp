@@ -1,0 +1,306 @@
+#include "cuda/detect/redzones.h"
+
+#include <tuple>
+
+#include "cuda/detect/races.h"
+#include "cuda/log/report.h"
+#include "cuda/memory/accounting.h"
+#include "cuda/memory/escapes.h"
+#include "cuda/memory/foreign_call.h"
+
+namespace tensorsan {
+namespace {
+
+constexpr kernels::Word kFreedPattern = 0xFDFDFDFDFDFDFDFD;
+constexpr uint8_t kTags = 56;
+constexpr size_t kNeighbours = 12, kNeighbourhood = 8 * MIB, kBodySample = MIB;
+constexpr size_t kSuspectsKept = 16;
+
+// A launch that was given a block, and could not be waited for.
+struct UncheckedLaunch {
+  Place place;
+  const Order::Stream* stream;
+  uint64_t time;  // On `state.clock`.
+};
+
+struct Paint {
+  uint64_t clean_at = 0;  // When the redzones were last painted or found whole, or 0 if they are not painted.
+  uint8_t tag = 0;        // Part of their pattern.
+  bool is_freed_data_painted = false;
+  std::vector<UncheckedLaunch> suspects;  // Oldest first. The redzones have not been found whole since they ended.
+};
+
+Paint& paint_of(const Block& block) { return block.attached<Paint>(); }
+
+size_t distance_between(Range a, Range b) {
+  return a.overlaps(b) ? 0 : a.start < b.start ? b.start - a.end : a.start - b.end;
+}
+
+// Calls `visit` for the blocks on one side, nearest first, until it returns false.
+template <class Visit>
+void walk_from(const Block& block, bool upwards, Visit visit) {
+  const auto& blocks = all_blocks();
+  for (auto at = blocks.find(block.outer.start); at != blocks.end();) {
+    if (!upwards && at == blocks.begin()) return;
+    std::advance(at, upwards ? 1 : -1);
+    if (at == blocks.end() || !visit(at->second)) return;
+  }
+}
+
+// Whatever had its memory before is done with it.
+bool is_settled(const Block& block) {
+  return paint_of(block).clean_at || (block.made_at <= idle_since(*block.stream) && !may_be_in_others_use(block));
+}
+
+// The tensor that would lie where the damage is if there were no redzones.
+const Block* neighbour_without_redzones(const Block& block, Range damage) {
+  const bool upwards = damage.end > block.data.end;
+  const Address end = block.data.start + round_up(block.data.bytes(), kRounding);
+  if (upwards && damage.end <= end) return nullptr;
+  size_t distance = upwards ? std::max(damage.start, end) - end : block.data.start - damage.end;
+  const Block *previous = &block, *hit = nullptr;
+  walk_from(block, upwards, [&](const BlockPtr& next) {
+    if (distance_between(previous->outer, next->outer)) return false;
+    const size_t size = round_up(next->data.bytes(), kRounding);
+    if (distance < size) {
+      hit = next->live() ? next.get() : nullptr;
+      return false;
+    }
+    distance -= size;
+    previous = next.get();
+    return true;
+  });
+  return hit;
+}
+
+}  // namespace
+
+kernels::Word redzone_pattern(uint8_t tag, bool is_after) {
+  return (0xFAFAFA82 + 2 * tag + is_after) * 0x1'0000'0001ull;
+}
+
+kernels::Word Redzones::Patch::pattern() const {
+  return kind == kFreed ? kFreedPattern : redzone_pattern(paint_of(*block).tag, range.start >= block->data.end);
+}
+
+size_t Redzones::Patch::search(Batch& batch) const {
+  return is_hashed() ? batch.add(kernels::kDigest, range) : batch.add(kernels::kFindOther, range, pattern());
+}
+
+bool Redzones::Patch::is_painted() const {
+  return kind == kRedzone ? paint_of(*block).clean_at : paint_of(*block).is_freed_data_painted;
+}
+
+void Redzones::Patch::forget_paint() const {
+  if (kind == kRedzone) paint_of(*block).clean_at = 0;
+  if (kind == kFreed) paint_of(*block).is_freed_data_painted = false;
+}
+
+bool is_painted_with(const Block& block, bool is_after, uint32_t word) {
+  const Paint& paint = paint_of(block);
+  return paint.clean_at && word == static_cast<uint32_t>(redzone_pattern(paint.tag, is_after));
+}
+
+void note_suspect(const Launch& launch) {
+  const UncheckedLaunch added = {
+      {responsible_place().site, launch.name}, &stream_of(launch.device, launch.stream), ++state.clock};
+  const auto is_same = [&](const UncheckedLaunch& known) {
+    return known.place.site == added.place.site && known.place.call == added.place.call && known.stream == added.stream;
+  };
+  for (const Pointer& pointer : launch.pointers) {
+    if (!pointer.is_live()) continue;
+    auto& suspects = paint_of(*pointer.block).suspects;
+    if (const auto known = find_if(suspects, is_same); known != suspects.end())
+      known->time = added.time;
+    else if (suspects.size() < kSuspectsKept)
+      suspects.push_back(added);
+    else
+      suspects.back() = added;
+  }
+}
+
+void Redzones::add(const BlockPtr& block, bool is_argument) {
+  if (!block || block->released || block->device != device_ || !is_settled(*block)) return;
+  if (contains(blocks_, block)) return;
+  blocks_.push_back(block);
+  for (const Range redzone : {block->redzone_before(), block->redzone_after()})
+    if (redzone.bytes()) patches_.push_back({Patch::kRedzone, block, redzone});
+  if (block->made_at > idle_at_) return;
+  const Range body = {block->data.start, std::min(block->data.end, block->data.start + kBodySample)};
+  if (!block->live() && block->freed_at <= idle_at_ && !block->shared) patches_.push_back({Patch::kFreed, block, body});
+  // No foreign code can have a right to write where it was never given an address. What no operator
+  // has returned may be written outside any operator, as a storage that is being copied is.
+  if (block->live() && block->returned && !is_argument && !block->has_escaped() && !block->shared)
+    patches_.push_back({Patch::kBystander, block, body});
+}
+
+void Redzones::add_argument(const BlockPtr& block) {
+  add(block, true);
+  if (block->live() && block->device == device_) arguments_.push_back(block);
+}
+
+// The unused parts of its segment.
+void Redzones::add_gaps_around(const BlockPtr& argument) {
+  Address start;
+  size_t bytes;
+  if (!idle_at_ || argument->guarded.start || driver.cuMemGetAddressRange_v2(&start, &bytes, argument->outer.start))
+    return;
+  const Range wanted = {argument->outer.start - kBodySample, argument->outer.end + kBodySample};
+  const Range reach = wanted.within({start, start + bytes});
+  Address next = block_at(reach.start) ? block_at(reach.start)->outer.end : reach.start;
+  for (auto block = all_blocks().lower_bound(next); next < reach.end; next = block++->second->outer.end) {
+    const bool is_last = block == all_blocks().end() || block->first >= reach.end;
+    const Range gap = {next, is_last ? reach.end : block->first};
+    const auto is_known = [&](const Patch& patch) { return patch.kind == Patch::kGap && patch.range.overlaps(gap); };
+    if (gap.bytes() && is_free_between_blocks(gap) && none_of(patches_, is_known))
+      patches_.push_back({Patch::kGap, argument, gap});
+    if (is_last) break;
+  }
+}
+
+void Redzones::add_surroundings() {
+  for (const BlockPtr& argument : arguments_) {
+    add_gaps_around(argument);
+    for (const bool upwards : {false, true}) {
+      size_t count = 0;
+      walk_from(*argument, upwards, [&](const BlockPtr& next) {
+        if (++count > kNeighbours || distance_between(argument->outer, next->outer) > kNeighbourhood) return false;
+        add(next, false);
+        return true;
+      });
+    }
+  }
+  for (const auto& recent : recent_escapes()) add(recent.lock(), false);
+}
+
+void Redzones::drop_released() {
+  const auto is_released = [](const Patch& patch) { return patch.block->released; };
+  erase_if(patches_, is_released);
+}
+
+void Redzones::prepare(Batch& batch) {
+  static uint8_t next_tag;
+  prepared_at_ = ++state.clock;
+  drop_released();
+  for (const BlockPtr& block : blocks_) {
+    if (paint_of(*block).clean_at) continue;
+    next_tag = (next_tag + 1) % kTags;
+    paint_of(*block).tag = next_tag;
+  }
+  for (Patch& patch : patches_) {
+    patch.is_painted_now = !patch.is_hashed() && !patch.is_painted();
+    patch.job = patch.is_painted_now ? batch.add(kernels::kPaint, patch.range, patch.pattern()) : patch.search(batch);
+  }
+}
+
+void Redzones::report_unseen(const Patch& patch, Range damage, bool is_of_call) const {
+  const Block& block = *patch.block;
+  const auto& suspects = paint_of(block).suspects;
+  const Place suspect = suspects.empty() ? Place{} : suspects.front().place;
+  const Site* culprit = is_of_call ? nullptr : suspect.site ? suspect.site : block.allocation.made.site;
+  report(Severity::kError, patch.kind == Patch::kFreed ? "cuda-freed" : "cuda-overrun", culprit, [&](Fields& f) {
+    f.block("block", &block).range(patch.kind == Patch::kFreed ? "written" : "range", damage).number("writes", 1);
+    if (!is_of_call) f.site("noticed", responsible_place().site).number("unseen", 1).text("kernel", suspect.call);
+    if (suspects.size() > 1) f.number("suspects", suspects.size()).site("last", suspects.back().place.site);
+  });
+}
+
+void Redzones::take_baseline(const Batch& batch, uint64_t called_at) {
+  const Patch* nearest = nullptr;
+  const auto distance = [&](const Patch& patch) {
+    return std::pair(patch.kind,
+                     distance_between(patch.block->data, {batch[patch.job].first, batch[patch.job].last + 8}));
+  };
+  const auto is_damaged = [&](const Patch& p) { return !p.is_hashed() && !p.is_painted_now && batch[p.job].sum; };
+  for (const Patch& patch : patches_)
+    if (is_damaged(patch) && (!nearest || distance(patch) < distance(*nearest))) nearest = &patch;
+  const bool is_of_call = nearest && called_at && paint_of(*nearest->block).clean_at > called_at &&
+                          paint_of(*nearest->block).suspects.empty();
+  for (Patch& patch : patches_) {
+    if (patch.kind == Patch::kRedzone) paint_of(*patch.block).clean_at = ++state.clock;
+    if (patch.kind == Patch::kFreed) paint_of(*patch.block).is_freed_data_painted = true;
+    if (patch.is_hashed()) patch.digest = batch[patch.job].sum;
+  }
+  for (const Patch& patch : patches_)
+    if (is_damaged(patch)) patch.forget_paint();
+  if (nearest) report_unseen(*nearest, batch.found(nearest->job), is_of_call);
+  const auto had_ended = [&](const UncheckedLaunch& suspect) {
+    const uint64_t idle_at = idle_since(*suspect.stream);
+    return suspect.time <= idle_at && idle_at < prepared_at_;
+  };
+  for (const BlockPtr& block : blocks_) erase_if(paint_of(*block).suspects, had_ended);
+}
+
+void Redzones::search(Batch& batch) {
+  drop_released();
+  erase_if(patches_, [](const Patch& patch) { return patch.is_hashed() ? !patch.block->live() : !patch.is_painted(); });
+  for (Patch& patch : patches_) patch.job = patch.search(batch);
+}
+
+const Block* Redzones::nearest_argument(Range damage, size_t& distance) const {
+  const Block* nearest = nullptr;
+  for (const BlockPtr& argument : arguments_) {
+    // Running past the end is the more common fault, so distance before the start counts double.
+    const size_t away = distance_between(argument->data, damage) * (damage.start < argument->data.start ? 2 : 1);
+    if (!nearest || away < distance) {
+      nearest = argument.get();
+      distance = away;
+    }
+  }
+  return nearest;
+}
+
+bool Redzones::report_damage(const Batch& batch, const Launch* launch, bool is_exclusive) {
+  struct Damage {
+    const Patch* patch;
+    Range range;
+    const Block* source;
+    size_t distance;
+  };
+  std::vector<Damage> found;
+  for (const Patch& patch : patches_) {
+    const bool changed =
+        patch.is_hashed() ? is_exclusive && batch[patch.job].sum != patch.digest : batch[patch.job].sum != 0;
+    if (!changed) continue;
+    Damage damage = {&patch, patch.is_hashed() ? patch.range : batch.found(patch.job), nullptr, 0};
+    damage.source = nearest_argument(damage.range, damage.distance);
+    // Damage that touches a block's own data comes from that block, however the work reached it.
+    if (patch.kind == Patch::kRedzone && !distance_between(patch.block->data, damage.range) &&
+        patch.block->has_escaped() && damage.distance) {
+      damage.source = patch.block.get();
+      damage.distance = 1;
+    }
+    patch.forget_paint();
+    found.push_back(damage);
+  }
+  if (found.empty()) return false;
+
+  // One wild loop damages much. Its start says most, and a freed block counts only if nothing led up to it.
+  const auto rank = [](const Damage& d) {
+    return std::tuple(d.patch->kind == Patch::kFreed, d.distance, d.patch->is_hashed());
+  };
+  const Damage& first =
+      *std::min_element(found.begin(), found.end(), [&](const auto& a, const auto& b) { return rank(a) < rank(b); });
+  const Block* damaged = first.patch->block.get();
+  // A launch that could not be waited for may have been running beside this one.
+  const bool is_launchs_own = launch && contains(arguments_, first.patch->block);
+  if (!is_exclusive && !paint_of(*damaged).suspects.empty() && !is_launchs_own) {
+    report_unseen(*first.patch, first.range, false);
+    return true;
+  }
+  if (first.patch->kind == Patch::kFreed) {
+    report(Severity::kError, "cuda-freed", nullptr,
+           [&](Fields& f) { f.block("block", damaged).range("written", first.range).launch(launch); });
+    return true;
+  }
+  const Block* source = first.source ? first.source : damaged;
+  const bool is_far = first.patch->is_hashed();
+  report(Severity::kError, "cuda-overrun", nullptr, [&](Fields& f) {
+    f.block("block", source).range("range", first.range).number("writes", 1).launch(launch);
+    if (!is_far) f.block("spared", neighbour_without_redzones(*source, first.range));
+    f.number("far", is_far).block("hit", first.patch->kind == Patch::kBystander ? damaged : nullptr);
+  });
+  return true;
+}
+
+}  // namespace tensorsan

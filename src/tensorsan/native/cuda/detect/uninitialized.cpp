@@ -1,0 +1,289 @@
+#include "cuda/detect/uninitialized.h"
+
+#include <set>
+#include <tuple>
+#include <utility>
+
+#include "cuda/detect/races.h"
+#include "cuda/memory/escapes.h"
+#include "cuda/memory/scanner.h"
+
+namespace tensorsan::uninitialized {
+namespace {
+
+constexpr char kChecks[] = "some uses of unwritten CUDA memory";
+constexpr Budget kWaits = {8, 0, 2, kChecks, "each search waits, so a line gets 8 and then ever fewer"};
+constexpr size_t kSmallView = 1 << 16;
+
+struct Contents {
+  const Site* origin = nullptr;  // While the block may hold bytes that nothing wrote.
+  const Site* partly_written = nullptr;
+  DeviceMark mark = {};
+  std::shared_ptr<Event> filled;  // Until the host has seen that the pattern is in place.
+};
+
+// What the running operator copies from.
+struct Source {
+  const Site* origin = nullptr;
+  // The rest is set if it may convert.
+  std::weak_ptr<Block> block;
+  View view;
+  Handle stream;
+};
+
+thread_local Source source;
+thread_local std::optional<DeviceUninitialized> last_found;
+
+struct Waits : std::map<std::tuple<const Site*, const Site*, const Site*>, uint64_t> {};
+// Lines whose `empty` tensors have their address taken, which waits for the pattern anyway.
+struct EscapingOrigins : std::set<const Site*> {};
+
+Contents& contents_of(const Block& block) { return block.attached<Contents>(); }
+const Site* origin_at(const Pointer& pointer) { return pointer.block ? contents_of(*pointer.block).origin : nullptr; }
+
+// Each search makes the host wait, so each path through the program gets its first few and then ever fewer.
+bool is_wait_due(const Site* origin, const Site* writer, const Site* reader) {
+  return budget_allows(&kWaits, ++immortal<Waits>()[{origin, writer, reader}]);
+}
+
+bool is_search_due(const Block& block, const Site* reader) {
+  return is_wait_due(contents_of(block).origin, contents_of(block).partly_written, reader);
+}
+
+bool has_caught_up(const Order::Stream& stream) {
+  note_queued(stream);
+  const Status status = wait_for_stream(stream);
+  if (status && !is_sticky(status)) unchecked(kChecks, kOtherWork);
+  return !status;
+}
+
+// Waits for the work before an operator, if a search is due.
+bool may_search(const Block& block, Handle stream, const Site* reader) {
+  return state.may_wait() && !is_hands_off() && is_search_due(block, reader) &&
+         has_caught_up(stream_of(block.device, stream));
+}
+
+// Other streams will wait for the pattern, so it must not stand behind work that is waiting for them.
+bool may_fill(const Block& block, const Site* origin) {
+  if (!state.may_wait() || is_hands_off() || may_be_in_others_use(block) || is_capturing(block.stream->handle))
+    return false;
+  note_queued(*block.stream);
+  if (all_work_will_end() || !query_stream(*block.stream)) return true;
+  const bool is_due =
+      core->in_foreign_call() || immortal<EscapingOrigins>().count(origin) || is_wait_due(origin, nullptr, nullptr);
+  return is_due && has_caught_up(*block.stream);
+}
+
+// Narrow elements are judged by the word around them, so they must lie side by side.
+kernels::Elements words_in(const View& view) {
+  if (view_is_solid(&view)) return words_of(range_of(view), view.dtype->itemsize >= 8 ? 8 : 4);
+  return view.dtype->itemsize >= 4 ? each_element(view) : elements_of({});
+}
+
+size_t search(Batch& batch, const View& view) { return batch.add(kernels::kFindSame, words_in(view), kWidePattern); }
+
+size_t search(Batch& batch, const Block& block) {
+  return batch.add(kernels::kFindSame, words_of(block.data, 4), kWidePattern);
+}
+
+// Counting up from the pattern leaves integers near it. A few of those may be chance, but not most.
+size_t search_counters(Batch& batch, const View& view) {
+  const bool are_counters = view.dtype && view.dtype->is_index && view.dtype->itemsize >= 4;
+  return batch.add(kernels::kFindNear, are_counters ? words_in(view) : elements_of({}), kWidePattern);
+}
+
+bool is_most(const Job& found) { return 2 * found.sum > found.elements.count; }
+
+// Among many random integers, the pattern turns up by chance.
+bool is_evidence(const Job& found, const View& view) {
+  const bool is_rare = view.dtype->float_size || found.elements.unit == 8 || found.elements.count <= kSmallView;
+  return found.sum > (is_rare ? 0 : 1 + (found.elements.count >> 26));
+}
+
+void note_found(const Block& block, const View& view, Address first, size_t elements, const Block* output) {
+  last_found = {view,
+                block.device,
+                reinterpret_cast<const char*>(first),
+                elements,
+                contents_of(block).origin,
+                contents_of(block).partly_written,
+                output ? reinterpret_cast<const void*>(output->data.start) : nullptr};
+}
+
+// Before an operator computes with the view. With `only_if_all`, some uninitialized elements are no fault.
+void check_read(const Block& block, const View& view, Handle stream, const Site* site, bool only_if_all) {
+  if (!may_search(block, stream, site)) return;
+  Batch batch(block.device);
+  const size_t in_view = search(batch, view), in_block = search(batch, block), counters = search_counters(batch, view);
+  if (!batch.run()) return;
+  const Job& found = batch[is_most(batch[counters]) ? counters : in_view];
+  const bool is_fault = is_evidence(found, view) && (!only_if_all || found.sum == found.elements.count);
+  if (is_fault) note_found(block, view, found.first, found.sum * found.elements.unit / view.dtype->itemsize, nullptr);
+  if (!batch[in_block].sum && !is_fault) contents_of(block).origin = nullptr;
+}
+
+// The numbers of the first uninitialized elements in a row.
+Range find_run(const Block& block, const View& view, Handle stream, const Site* site) {
+  if (!view_is_contiguous(&view) || !may_search(block, stream, site)) return {};
+  Batch batch(block.device);
+  search(batch, view);
+  if (!batch.run()) return {};
+  const Job& found = batch[0];
+  const size_t unit = found.elements.unit, itemsize = view.dtype->itemsize;
+  // One word could be data that matches by chance, and data must never be changed.
+  if (found.sum * unit < 8) return {};
+  const size_t bytes = found.last + unit - found.first == found.sum * unit ? found.sum * unit : unit;
+  const size_t offset = found.first - address_of(view.data);
+  return {offset / itemsize, (offset + bytes) / itemsize};
+}
+
+// A conversion changes the pattern's bits, so the pattern is put into its result anew.
+void restore_after_conversion(const Operand& result, const Site* site) {
+  const BlockPtr block = std::exchange(source.block, {}).lock();
+  const View& view = result.view;
+  const size_t itemsize = view.dtype->itemsize;
+  if (!block || block->device != result.device || view.dtype == source.view.dtype || itemsize == 1 ||
+      !view_is_contiguous(&view) || view_numel(&view) != view_numel(&source.view))
+    return;
+  const Range run = find_run(*block, source.view, source.stream, site);
+  const Address data = address_of(view.data);
+  const kernels::Elements words = words_of({data + run.start * itemsize, data + run.end * itemsize}, 4);
+  const OnDevice context(result.device);
+  if (words.count) driver.cuMemsetD32Async(words.start, kPattern, words.count, source.stream);
+}
+
+}  // namespace
+
+void fill(Block& block, const Site* origin) {
+  const OnDevice context(block.device);
+  Order::Stream& stream = *block.stream;
+  if (!origin || block.data.bytes() < 4 || !may_fill(block, origin)) return;
+  const auto filled = std::make_shared<Event>();
+  // Without an event that this stream takes, nothing could be ordered after the pattern.
+  if (filled->record(stream.handle) ||
+      driver.cuMemsetD32Async(block.data.start, kPattern, block.data.bytes() / 4, stream.handle))
+    return;
+  filled->record(stream.handle);
+  note_queued(stream);
+  contents_of(block).origin = origin;
+  contents_of(block).filled = filled;
+}
+
+void order_after_fill(const Block& block, Order::Stream& stream) {
+  std::shared_ptr<Event>& filled = contents_of(block).filled;
+  if (!filled || block.stream == &stream) return;
+  const OnDevice context(stream.device);
+  if (is_capturing(stream.handle)) return;
+  if (filled->query())
+    filled->hold_back(stream.handle);
+  else
+    filled.reset();
+}
+
+void wait_for_fill(const Block& block) {
+  Contents& contents = contents_of(block);
+  const std::shared_ptr<Event> filled = contents.filled;
+  if (!filled || state.context_lost) return;
+  immortal<EscapingOrigins>().insert(contents.origin);
+  const OnDevice context(block.device);
+  if (!poll(kLongDeadline, [&] { return filled->query(); })) contents.filled.reset();
+}
+
+void forget_operator() {
+  source.origin = nullptr;
+  source.block.reset();
+}
+
+void check_operand(const DeviceCall& call, const BlockPtr& block, const Operand& tensor, Handle stream) {
+  Contents& contents = contents_of(*block);
+  if (!contents.origin) return;
+  const Use use = tensor.use;
+  const bool is_added_to = use == USE_ACCUMULATE && call.adds;
+  if (use == USE_READ || use == USE_UPDATE || is_added_to)
+    check_read(*block, tensor.view, stream, call.site, is_added_to);
+  if (use == USE_MOVE || use == USE_SELECT) source.origin = contents.origin;
+  if (use == USE_MOVE && call.converts) source = {contents.origin, block, tensor.view, stream};
+  if (use == USE_OVERWRITE && view_is_solid(&tensor.view) && range_of(tensor.view).covers(block->data))
+    contents.origin = nullptr;
+}
+
+void follow_result(const DeviceCall& call, const Block& block, const Operand& tensor) {
+  if (source.origin && !contents_of(block).origin) contents_of(block).origin = source.origin;
+  restore_after_conversion(tensor, call.site);
+}
+
+void follow_host_result(const Operand& tensor) {
+  if (source.origin) core->mark_unwritten_on_host(&tensor.view, kPattern, source.origin);
+}
+
+bool may_be_in(const Launch& launch) { return any_of(launch.pointers, origin_at); }
+
+void check_inputs(const Launch& launch) {
+  std::vector<const Pointer*> inputs, outputs;
+  for (const Pointer& pointer : launch.pointers) {
+    if (!pointer.view || !pointer.is_live() || pointer.view->dtype->float_size < 2 ||
+        pointer.block->device != launch.device)
+      continue;
+    if (pointer.writes) outputs.push_back(&pointer);
+    if (!pointer.writes && origin_at(pointer)) inputs.push_back(&pointer);
+  }
+  if (launch.kind != Launch::kKernel || inputs.empty() || outputs.empty()) return;
+  if (!is_search_due(*inputs[0]->block, current_place().site)) return;
+  Batch batch(launch.device);
+  for (const Pointer* input : inputs) search(batch, *input->view);
+  for (const Pointer* output : outputs) {
+    batch.add(kernels::kFindBits, words_in(*output->view), huge_bits(*output->view->dtype));
+    search(batch, *output->view);  // What holds the pattern itself was only copied, or left alone.
+  }
+  if (!batch.run()) return;
+  for (size_t in = 0; in < inputs.size(); ++in)
+    for (size_t out = 0, job = inputs.size(); out < outputs.size(); ++out, job += 2)
+      if (is_evidence(batch[in], *inputs[in]->view) && batch[job].sum > batch[job + 1].sum)
+        return note_found(*inputs[in]->block, *inputs[in]->view, batch[in].first, 0, outputs[out]->block.get());
+}
+
+void spread(const Launch& launch) {
+  const auto input = find_if(launch.pointers, [](const Pointer& each) { return origin_at(each) && !each.writes; });
+  if (input == launch.pointers.end()) return;
+  for (const Pointer& pointer : launch.pointers)
+    if (pointer.block && !origin_at(pointer)) contents_of(*pointer.block).origin = origin_at(*input);
+}
+
+void note_filled_by_call(int device, const std::vector<BlockPtr>& blocks, const Site* site) {
+  Batch batch(device);
+  std::vector<Contents*> followed;
+  for (const BlockPtr& block : blocks) {
+    Contents* contents = &contents_of(*block);
+    if (!contents->origin || !block->live() || block->device != device || contains(followed, contents)) continue;
+    search(batch, *block);
+    search_counters(batch, views_of(*block).whole);
+    followed.push_back(contents);
+  }
+  if (!batch.run()) return;
+  for (size_t i = 0; i < followed.size(); ++i) {
+    const Job &untouched = batch[2 * i], &counted = batch[2 * i + 1];
+    if (!untouched.sum && !is_most(counted)) followed[i]->origin = nullptr;
+    if (untouched.sum < untouched.elements.count && !followed[i]->partly_written) followed[i]->partly_written = site;
+  }
+}
+
+bool take_found(DeviceUninitialized* taken) {
+  if (!last_found) return false;
+  *taken = *std::exchange(last_found, std::nullopt);
+  return true;
+}
+
+DeviceMark mark_of(const void* storage) {
+  const StateLock lock;
+  const BlockPtr& block = block_at(address_of(storage));
+  return block && block->live() && !block->shared ? contents_of(*block).mark : DeviceMark{};
+}
+
+// What a graph computes depends on what its inputs hold when it is launched, so a capture sets no mark.
+void set_mark(const void* storage, DeviceMark mark) {
+  const StateLock lock;
+  if (const BlockPtr& block = block_at(address_of(storage)))
+    contents_of(*block).mark = state.captures ? DeviceMark{} : mark;
+}
+
+}  // namespace tensorsan::uninitialized

@@ -1,0 +1,40 @@
+// uninitialized-read: fills what `empty` returns with a pattern, follows copies of it, and tells the host of
+// arithmetic on it. Needs the state lock, unless it says otherwise.
+#pragma once
+
+#include "cuda/memory/kernels.h"
+#include "cuda/memory/launch.h"
+
+namespace tensorsan::uninitialized {
+
+// As any floating-point type this is finite and so large that adding an ordinary number leaves it as it is. A NaN
+// would not do, because a GPU's arithmetic drops its payload.
+constexpr uint32_t kPattern = 0xFB5DFAC7;
+constexpr kernels::Word kWidePattern = kernels::Word{kPattern} << 32 | kPattern;
+
+// In the block's own stream, unless that may be waiting for a peer.
+void fill(Block& block, const Site* origin);
+// The pattern must not arrive after another stream's writes.
+void order_after_fill(const Block& block, Order::Stream& stream);
+void wait_for_fill(const Block& block);
+
+// Around one of torch's operators. The first and the last need no lock.
+void forget_operator();
+void check_operand(const DeviceCall& call, const BlockPtr& block, const Operand& tensor, Handle stream);
+void follow_result(const DeviceCall& call, const Block& block, const Operand& tensor);
+void follow_host_result(const Operand& tensor);
+
+bool may_be_in(const Launch& launch);
+// After a launch, on an idle device. Huge values in an output suggest that it computed with an uninitialized input.
+void check_inputs(const Launch& launch);
+// A launch may have copied the pattern to its other arguments.
+void spread(const Launch& launch);
+// After a foreign call, on an idle device. Stops following the blocks that are now complete.
+void note_filled_by_call(int device, const std::vector<BlockPtr>& blocks, const Site* site);
+
+// The host follows the results from here, and reports them if they do harm. These take the lock themselves.
+bool take_found(DeviceUninitialized* taken);
+DeviceMark mark_of(const void* storage);
+void set_mark(const void* storage, DeviceMark mark);
+
+}  // namespace tensorsan::uninitialized

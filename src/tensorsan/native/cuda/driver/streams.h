@@ -1,0 +1,48 @@
+// The program's streams: which there are, and whether their work is done. Needs the state lock.
+//
+// The default stream and torch's pool last for ever, and are asked directly. Any other stream may be destroyed at any
+// time, so its handle is used only while the program is using it. An event of ours then stands for its work.
+#pragma once
+
+#include "cuda/driver/waits.h"
+
+namespace tensorsan {
+
+// For a handle that the program is using now. It may be one of the default streams' handles, which mean `device`.
+Order::Stream& stream_of(int device, Handle handle);
+void note_permanent(int device, Handle handle);
+bool is_permanent(const Order::Stream& stream);
+void note_created(Handle handle);
+// Before the driver hears of it.
+void note_destroyed(Handle handle);
+bool is_destroyed(Handle handle);
+// Whether the program has ever used a stream other than the default one. Needs no lock.
+bool has_other_streams();
+
+// Also finds a capture that began unseen.
+bool is_capturing(Handle handle);
+// The program has just given work to the stream.
+void note_queued(const Order::Stream& stream);
+// Work may have been queued that waits for something other than earlier work: a peer, a flag or the host.
+void note_open_ended_work();
+// Whether all that is queued is sure to end by itself.
+bool all_work_will_end();
+
+// These return kNotReady if the work did not end in time.
+Status query_stream(const Order::Stream& stream);
+Status wait_for_stream(const Order::Stream& stream);
+Status query_streams(int device);
+
+// Waits for all work on a device. Returns a reading of `state.clock` from before that, or 0 if some work is left.
+// `own` is the stream that matters most, or null. A fault that shows is the running call's if `blames_call` is set.
+// Takes the lock itself.
+uint64_t wait_for_device(int device, const Order::Stream* own, bool blames_call = false);
+// Each such wait may bring a fault to light. Its detector lies in a later layer, and has its function put here.
+extern void (*after_device_wait)(Status status, bool blames_call);
+
+// It has missed a deadline, and has not been seen idle since.
+bool is_stalled(const Order::Stream& stream);
+// A reading of `state.clock` from before the stream was last seen idle.
+uint64_t idle_since(const Order::Stream& stream);
+
+}  // namespace tensorsan

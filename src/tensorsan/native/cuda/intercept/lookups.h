@@ -1,0 +1,21 @@
+// Answers with a hook when a library asks for the address of one of CUDA's functions.
+#pragma once
+
+#include "cuda/intercept/hook.h"
+
+namespace tensorsan {
+
+// After the hooks have their originals.
+void index_hooks(Hooks hooks);
+// The hook for the function at an address that dlsym or the driver gave, or null.
+const Hook* hook_at(const void* address, Audience audience);
+
+// A static runtime, a second shared one and CUDA's Python bindings get every driver function this way.
+Status versioned_lookup(const Call& call, const char* name, void** function, int version, Opaque flags, Opaque result);
+Status runtime_lookup(const Call& call, const char* name, void** function, Opaque flags, Opaque result);
+
+extern void* (*real_dlsym)(void*, const char*);
+void* foreign_dlsym(void* library, const char* name);
+void* torch_dlsym(void* library, const char* name);
+
+}  // namespace tensorsan
