@@ -26,6 +26,8 @@ struct State {
   std::atomic<bool> checking = false;
   // Some library can order streams without our seeing it.
   std::atomic<bool> order_is_partial = false;
+  // Some graph has a node that orders it with work outside it.
+  std::atomic<bool> graphs_have_events = false;
   // Some kernel has variables in device memory, which a replay would change.
   std::atomic<bool> kernels_keep_state = false;
 
@@ -64,7 +66,7 @@ auto locked(Action action) {
 }
 
 template <class Action>
-auto unlocked(Action action) {
+auto unlocked(const Action& action) {
   const Unlocked without_lock;
   return action();
 }

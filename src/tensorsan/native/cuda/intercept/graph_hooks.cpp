@@ -1,4 +1,5 @@
-#include "cuda/intercept/graph_hooks.h"
+// The hooks of the functions that capture, change and launch graphs.
+#include <utility>
 
 #include "cuda/intercept/order_hooks.h"
 #include "cuda/memory/graphs.h"
@@ -6,82 +7,131 @@
 namespace tensorsan {
 namespace {
 
-constexpr unsigned kExternal = 1;  // CU_EVENT_RECORD_EXTERNAL and CU_EVENT_WAIT_EXTERNAL
-
-std::atomic<bool> graphs_have_events;
-
 void give_up() { unchecked("the arguments of some CUDA graphs", "their nodes were changed after the capture"); }
 
-}  // namespace
+// `graph` is null if the capture failed.
+void note_capture_ended(Handle graph) {
+  const StateLock lock;
+  if (graph && !graphs().is_mixed) {
+    graphs().blocks[graph] = graphs().capturing;
+    graphs().editable.insert(graph);
+  }
+  graphs().capturing.clear();
+  if (state.captures) --state.captures;
+  state.order.finished_everything();  // The order was not followed meanwhile.
+}
 
-Status begin_capture(const Call& call, Handle stream, Opaque a, Opaque b, Opaque c, Opaque d, Opaque e) {
-  capture_begins();
-  const Status status = call.original(stream, a, b, c, d, e);
-  if (status) capture_ended(nullptr);
+void note_instantiated(Handle executable, Handle graph) {
+  const StateLock lock;
+  graphs().blocks[executable] = graphs().blocks[graph];
+}
+
+std::vector<Pointer> pointers_of(Handle executable) {
+  const StateLock lock;
+  std::vector<Pointer> pointers;
+  if (const auto found = graphs().blocks.find(executable); found != graphs().blocks.end())
+    for (const BlockPtr& block : found->second)
+      pointers.push_back({block->data.start, Pointer::kParameter, -1, 0, block});
+  return pointers;
+}
+
+Status begin_capture(const Call& call) {
+  locked([] { graphs().is_mixed = state.captures++; });
+  const Status status = call.perform();
+  if (status) note_capture_ended(nullptr);
   return status;
 }
 
-Status end_capture(const Call& call, Handle stream, Handle* graph) {
-  const Status status = call.original(stream, graph);
-  capture_ended(status || !graph ? nullptr : *graph);
+Status end_capture(const Call& call, Opaque, Handle* graph) {
+  const Status status = call.perform();
+  note_capture_ended(status || !graph ? nullptr : *graph);
   return status;
 }
 
-Status instantiate(const Call& call, Handle* executable, Handle graph, Opaque a, Opaque b, Opaque c) {
-  const Status status = call.original(executable, graph, a, b, c);
-  if (!status) graph_instantiated(*executable, graph);
+Status instantiate(const Call& call, Handle* executable, Handle graph) {
+  const Status status = call.perform();
+  if (!status) note_instantiated(*executable, graph);
   return status;
 }
 
-Status update_executable(const Call& call, Handle executable, Handle graph, Opaque a, Opaque b) {
-  const Status status = call.original(executable, graph, a, b);
-  if (!status) graph_instantiated(executable, graph);
+Status update_executable(const Call& call, Handle executable, Handle graph) {
+  const Status status = call.perform();
+  if (!status) note_instantiated(executable, graph);
   return status;
-}
-
-Status change_executable(const Call& call, Handle executable, Opaque a, Opaque b, Opaque c, Opaque d, Opaque e) {
-  give_up();
-  graph_destroyed(executable);
-  return call.original(executable, a, b, c, d, e);
-}
-
-Status change_node(const Call& call, Handle node, Opaque a, Opaque b, Opaque c, Opaque d) {
-  give_up();
-  graph_node_changed();
-  return call.original(node, a, b, c, d);
 }
 
 Status destroy_graph(const Call& call, Handle graph) {
-  graph_destroyed(graph);
-  return call.original(graph);
+  locked([&] {
+    graphs().blocks.erase(graph);
+    graphs().editable.erase(graph);
+  });
+  return call.perform();
+}
+
+Status change_executable(const Call& call, Handle executable) {
+  give_up();
+  return destroy_graph(call, executable);
+}
+
+// The node's graph is not known, so all are forgotten. Those that are executable already keep their arguments.
+Status change_node(const Call& call) {
+  give_up();
+  locked([] {
+    for (const Handle graph : std::exchange(graphs().editable, {})) graphs().blocks.erase(graph);
+  });
+  return call.perform();
+}
+
+Status add_event_node(const Call& call) {
+  state.graphs_have_events = true;
+  return call.perform();
 }
 
 Status launch_graph(const Call& call, Handle executable, Handle stream) {
-  if (core->asleep()) return call.original(executable, stream);
+  if (core->asleep()) return call.perform();
   Launch launch = call.launch(Launch::kGraph, stream);
   launch.name = "a CUDA graph";
-  launch.pointers = pointers_of_graph(executable);
-  const auto perform = [&] { return call.original(executable, stream); };
+  launch.pointers = pointers_of(executable);
   const auto watch = [&] {
-    return launch.device < 0 || launch.pointers.empty() ? perform_unchecked(launch, perform)
-                                                        : watch_launch(launch, perform);
+    const bool is_known = launch.device >= 0 && !launch.pointers.empty();
+    return is_known ? watch_launch(launch, call.perform) : perform_unchecked(launch, call.perform);
   };
-  return graphs_have_events ? between_all_work(watch) : watch();
+  return state.graphs_have_events ? between_all_work(watch) : watch();
 }
 
-Status add_event_node(const Call& call, Opaque a, Opaque b, Opaque c, Opaque d, Opaque e) {
-  graphs_have_events = true;
-  return call.original(a, b, c, d, e);
-}
+const HookTable kHooks = {
+    BOTH(ASYNC, kEveryone, "StreamBeginCapture", begin_capture),
+    ASYNC(kEveryone, "cuStreamBeginCapture_v2", begin_capture),
+    BOTH(ASYNC, kEveryone, "StreamBeginCaptureToGraph", begin_capture),
+    BOTH(ASYNC, kEveryone, "StreamBeginRecaptureToGraph", begin_capture),
+    BOTH(ASYNC, kEveryone, "StreamEndCapture", end_capture),
+    BOTH(HOOK, kEveryone, "GraphInstantiate", instantiate),
+    HOOK(kEveryone, "cuGraphInstantiate_v2", instantiate),
+    BOTH(HOOK, kEveryone, "GraphInstantiateWithFlags", instantiate),
+    BOTH(ASYNC, kEveryone, "GraphInstantiateWithParams", instantiate),
+    BOTH(ASYNC, kEveryone, "GraphLaunch", launch_graph),
+    BOTH(HOOK, kEveryone, "GraphDestroy", destroy_graph),
+    BOTH(HOOK, kEveryone, "GraphExecDestroy", destroy_graph),
+    BOTH(HOOK, kEveryone, "GraphExecUpdate", update_executable),
+    HOOK(kEveryone, "cuGraphExecUpdate_v2", update_executable),
+    BOTH(HOOK, kEveryone, "GraphExecNodeSetParams", change_executable),
+    BOTH(HOOK, kEveryone, "GraphExecKernelNodeSetParams", change_executable),
+    HOOK(kEveryone, "cuGraphExecKernelNodeSetParams_v2", change_executable),
+    BOTH(HOOK, kEveryone, "GraphExecMemcpyNodeSetParams", change_executable),
+    HOOK(kEveryone, "cudaGraphExecMemcpyNodeSetParams1D", change_executable),
+    BOTH(HOOK, kEveryone, "GraphExecMemsetNodeSetParams", change_executable),
+    BOTH(HOOK, kEveryone, "GraphNodeSetEnabled", change_executable),
+    BOTH(HOOK, kEveryone, "GraphNodeSetParams", change_node),
+    HOOK(kEveryone, "cuGraphNodeSetParams_v2", change_node),
+    BOTH(HOOK, kEveryone, "GraphKernelNodeSetParams", change_node),
+    HOOK(kEveryone, "cuGraphKernelNodeSetParams_v2", change_node),
+    BOTH(HOOK, kEveryone, "GraphMemcpyNodeSetParams", change_node),
+    HOOK(kEveryone, "cudaGraphMemcpyNodeSetParams1D", change_node),
+    BOTH(HOOK, kEveryone, "GraphMemsetNodeSetParams", change_node),
+    BOTH(HOOK, kEveryone, "GraphDestroyNode", change_node),
+    BOTH(HOOK, kEveryone, "GraphAddEventRecordNode", add_event_node),
+    BOTH(HOOK, kEveryone, "GraphAddEventWaitNode", add_event_node),
+};
 
-Status event_record_with_flags(const Call& call, Handle event, Handle stream, unsigned flags) {
-  if (flags & kExternal) graphs_have_events = true;
-  return event_record(call, event, stream, flags);
-}
-
-Status stream_wait_with_flags(const Call& call, Handle stream, Handle event, unsigned flags) {
-  if (flags & kExternal) graphs_have_events = true;
-  return stream_wait(call, stream, event, flags);
-}
-
+}  // namespace
 }  // namespace tensorsan

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 
-#include "cuda/intercept/hook_table.h"
 #include "cuda/intercept/kept_addresses.h"
 #include "cuda/intercept/lookups.h"
 
@@ -38,17 +37,14 @@ void visit_library(const char* path, const char* undecided) {
 
 void install_hooks() {
   find_runtime();
-  for (Hook& hook : all_hooks()) {
-    hook.in_runtime = strstr(hook.name, "cuda");
-    hook.per_thread = strstr(hook.name, "_pt");
-    hook.is_async = strstr(hook.name, "Async");
-    hook.original = core->symbol(hook.in_runtime ? runtime.path.c_str() : "libcuda.so.1", hook.name);
-    const auto wanted = hook.audience == kEveryone  ? wants<kEveryone>
-                        : hook.audience == kForeign ? wants<kForeign>
-                                                    : wants<kTorch>;
-    if (hook.original) core->add_patch(hook.name, hook.replacement, &hook.original, wanted);
+  for (Hook* hook : all_hooks()) {
+    hook->original = core->symbol(hook->in_runtime ? runtime.path.c_str() : "libcuda.so.1", hook->name);
+    const auto wanted = hook->audience == kEveryone  ? wants<kEveryone>
+                        : hook->audience == kForeign ? wants<kForeign>
+                                                     : wants<kTorch>;
+    if (hook->original) core->add_patch(hook->name, hook->replacement, &hook->original, wanted);
   }
-  index_hooks(all_hooks());
+  index_hooks();
   real_dlsym = dlsym;
   void** const original = reinterpret_cast<void**>(&real_dlsym);
   core->add_patch("dlsym", reinterpret_cast<void*>(foreign_dlsym), original, wants<kForeign>);

@@ -1,9 +1,9 @@
-#include "cuda/intercept/launch_hooks.h"
-
+// The hooks of the functions that launch kernels.
 #include <set>
 
 #include "cuda/detect/failures.h"
 #include "cuda/driver/libraries.h"
+#include "cuda/intercept/hook.h"
 #include "cuda/pipeline/foreign_calls.h"
 
 namespace tensorsan {
@@ -58,75 +58,94 @@ Status watch_generated_launch(Launch& launch, const Perform& perform) {
   return status;
 }
 
+bool is_cooperative(const Call& call) { return strstr(call.hook.name, "Cooperative"); }
+
 template <class Size>
-Status launch_kernel(const Call& call, const LaunchConfig<Size>& config, Handle kernel, void** values, void** extra,
-                     const Perform& perform) {
-  if (core->asleep()) return perform();
-  Launch launch = call.launch(Launch::kKernel, config.stream);
+Status launch_kernel(const Call& call, const LaunchConfig<Size>* config, Handle kernel, void** values, void** extra) {
+  if (!config || core->asleep()) return call.perform();
+  Launch launch = call.launch(Launch::kKernel, config->stream);
   if (launch.device < 0) {
-    const Status status = perform();
+    const Status status = call.perform();
     if (!status) unchecked("some kernel launches", "their thread had no CUDA context");
     return status;
   }
-  launch.grid = config.grid;
-  launch.block = config.block;
-  launch.shared_bytes = config.shared;
-  launch.ordinary = !strstr(call.original.name, "Cooperative") && !config.attribute_count;
+  launch.grid = config->grid;
+  launch.block = config->block;
+  launch.shared_bytes = config->shared;
+  launch.ordinary = !is_cooperative(call) && !config->attribute_count;
   if (current_device() < 0) driver.cuCtxSetCurrent(primary_context(launch.device));  // As the runtime is about to.
   read_kernel(launch, launch.through_runtime ? function_of_symbol(kernel) : function_of_handle(kernel), values, extra);
   const Role role = role_at(launch.caller);
   const bool is_generated = role == Role::kGenerated || role == Role::kTorchPython;
-  return is_generated ? watch_generated_launch(launch, perform) : watch_launch(launch, perform);
-}
-
-}  // namespace
-
-Status runtime_launch(const Call& call, Handle kernel, Dim3 grid, Dim3 block, void** values, size_t shared,
-                      Handle stream) {
-  return launch_kernel<size_t>(call, {grid, block, shared, stream, nullptr, 0}, kernel, values, nullptr,
-                               [&] { return call.original(kernel, grid, block, values, shared, stream); });
+  return is_generated ? watch_generated_launch(launch, call.perform) : watch_launch(launch, call.perform);
 }
 
 Status runtime_launch_ex(const Call& call, const LaunchConfig<size_t>* config, Handle kernel, void** values) {
-  const auto perform = [&] { return call.original(config, kernel, values); };
-  return config ? launch_kernel(call, *config, kernel, values, nullptr, perform) : perform();
+  return launch_kernel(call, config, kernel, values, nullptr);
+}
+
+Status runtime_launch(const Call& call, Handle kernel, Dim3 grid, Dim3 block, void** values, size_t shared,
+                      Handle stream) {
+  const LaunchConfig<size_t> config = {grid, block, shared, stream, nullptr, 0};
+  return launch_kernel(call, &config, kernel, values, nullptr);
 }
 
 Status driver_launch(const Call& call, Handle kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                      unsigned bz, unsigned shared, Handle stream, void** values, void** extra) {
-  if (strstr(call.original.name, "Cooperative")) extra = nullptr;  // It has no such argument.
-  return launch_kernel<unsigned>(
-      call, {{gx, gy, gz}, {bx, by, bz}, shared, stream, nullptr, 0}, kernel, values, extra,
-      [&] { return call.original(kernel, gx, gy, gz, bx, by, bz, shared, stream, values, extra); });
+  // torch has one pointer to cuLaunchKernel, for its own jiterator and for Inductor's static launchers.
+  if (call.hook.audience == kTorch && role_at(call.caller) == Role::kTorch) return call.perform();
+  const LaunchConfig<unsigned> config = {{gx, gy, gz}, {bx, by, bz}, shared, stream, nullptr, 0};
+  // A cooperative launch has no `extra`.
+  return launch_kernel(call, &config, kernel, values, is_cooperative(call) ? nullptr : extra);
 }
 
-Status driver_launch_ex(const Call& call, const LaunchConfig<unsigned>* config, Handle kernel, void** values,
-                        void** extra) {
-  const auto perform = [&] { return call.original(config, kernel, values, extra); };
-  return config ? launch_kernel(call, *config, kernel, values, extra, perform) : perform();
-}
-
-Status torch_launch(const Call& call, Handle kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
-                    unsigned bz, unsigned shared, Handle stream, void** values, void** extra) {
-  if (role_at(call.caller) == Role::kTorch)
-    return call.original(kernel, gx, gy, gz, bx, by, bz, shared, stream, values, extra);
-  return driver_launch(call, kernel, gx, gy, gz, bx, by, bz, shared, stream, values, extra);
-}
-
-Status unread_work(const Call& call, Opaque a, Opaque b, Opaque c, Opaque d, Opaque e, Opaque f, Opaque g, Opaque h) {
-  unchecked(std::string("the work that was given to ") + call.original.name, "its arguments are not read");
-  return call.original(a, b, c, d, e, f, g, h);
+// For the ways to give a GPU work whose arguments are not read.
+Status unread_work(const Call& call) {
+  unchecked(std::string("the work that was given to ") + call.hook.name, "its arguments are not read");
+  return call.perform();
 }
 
 Status fetch_error(const Call& call) {
-  const Status status = call.original();
+  const Status status = call.perform();
   note_error_fetched(status);
   return status;
 }
 
-Status touch_device_variable(const Call& call, Opaque a, Opaque b, Opaque c, Opaque d) {
+Status touch_device_variable(const Call& call) {
   state.kernels_keep_state = true;
-  return call.original(a, b, c, d);
+  return call.perform();
 }
 
+const HookTable kHooks = {
+    ASYNC(kForeign, "__cudaLaunchKernel", runtime_launch),
+    ASYNC(kForeign, "cudaLaunchKernel", runtime_launch),
+    ASYNC(kForeign, "cudaLaunchCooperativeKernel", runtime_launch),
+    ASYNC(kForeign, "cudaLaunchKernelExC", runtime_launch_ex),
+    ASYNC(kForeign, "cuLaunchKernel", driver_launch),
+    ASYNC(kForeign, "cuLaunchCooperativeKernel", driver_launch),
+    ASYNC(kForeign, "cuLaunchKernelEx", launch_kernel<unsigned>),
+    HOOK(kTorch, "cuLaunchKernel", driver_launch),
+    HOOK(kForeign, "cuLaunch", unread_work),
+    HOOK(kForeign, "cuLaunchGrid", unread_work),
+    HOOK(kForeign, "cuLaunchGridAsync", unread_work),
+    BOTH(HOOK, kForeign, "LaunchCooperativeKernelMultiDevice", unread_work),
+    BOTH(HOOK, kForeign, "GraphAddKernelNode", unread_work),
+    HOOK(kForeign, "cuGraphAddKernelNode_v2", unread_work),
+    BOTH(HOOK, kForeign, "GraphAddNode", unread_work),
+    BOTH(HOOK, kForeign, "GraphAddNode_v2", unread_work),
+    HOOK(kForeign, "cuGraphAddNode_v3", unread_work),
+    BOTH(HOOK, kForeign, "GraphAddMemcpyNode", unread_work),
+    HOOK(kForeign, "cudaGraphAddMemcpyNode1D", unread_work),
+    BOTH(HOOK, kForeign, "GraphAddMemsetNode", unread_work),
+    BOTH(ASYNC, kForeign, "MemcpyWithAttributesAsync", unread_work),
+    BOTH(ASYNC, kForeign, "Memcpy3DWithAttributesAsync", unread_work),
+    HOOK(kForeign, "cudaGetLastError", fetch_error),
+    HOOK(kForeign, "cudaPeekAtLastError", fetch_error),
+    HOOK(kForeign, "cudaGetSymbolAddress", touch_device_variable),
+    HOOK(kForeign, "cuModuleGetGlobal_v2", touch_device_variable),
+    BOTH(HOOK, kForeign, "LibraryGetGlobal", touch_device_variable),
+    BOTH(HOOK, kForeign, "LibraryGetManaged", touch_device_variable),
+};
+
+}  // namespace
 }  // namespace tensorsan

@@ -51,8 +51,6 @@ struct Exported : Index {
   Range driver;  // All of libcuda.
 };
 
-Hooks known_hooks;
-
 std::string_view before(std::string_view name, std::string_view suffix) { return name.substr(0, name.find(suffix, 2)); }
 
 // cuGetProcAddress may give other addresses than dlsym. It needs no cuInit.
@@ -60,20 +58,20 @@ const Index& fetched_hooks() {
   static const Index& index = *[] {
     const auto index = new Index;
     const Hook* lookup = nullptr;
-    for (const Hook& hook : known_hooks)
-      if (hook.original && before(hook.name, "_") == "cuGetProcAddress") lookup = &hook;
+    for (const Hook* hook : all_hooks())
+      if (hook->original && before(hook->name, "_") == "cuGetProcAddress") lookup = hook;
     int newest = 0;
     if (!lookup || driver.cuDriverGetVersion(&newest)) return index;
-    for (const Hook& hook : known_hooks) {
-      if (hook.in_runtime || !hook.original) continue;
+    for (const Hook* hook : all_hooks()) {
+      if (hook->in_runtime || !hook->original) continue;
       int version = kDeclaredVersion;
       for (const auto& [name, other] : kOtherVersions)
-        if (name == before(hook.name, "_pt")) version = other;
+        if (name == before(hook->name, "_pt")) version = other;
       constexpr uint64_t kLegacy = 1, kPerThread = 2;
       void* address = nullptr;
-      (*lookup)(std::string(before(hook.name, "_")).c_str(), &address, std::min(version, newest),
-                hook.per_thread ? kPerThread : kLegacy, nullptr);
-      if (address) index->emplace(address, &hook);
+      (*lookup)(std::string(before(hook->name, "_")).c_str(), &address, std::min(version, newest),
+                hook->per_thread ? kPerThread : kLegacy, nullptr);
+      if (address) index->emplace(address, hook);
     }
     return index;
   }();
@@ -88,16 +86,18 @@ const Hook* find(const Index& index, const void* address, Audience audience) {
 
 // A later CUDA may have given the name to a function with other arguments.
 void note_unknown_version(const char* name, Audience audience) {
-  for (const Hook& hook : known_hooks) {
-    if (!(hook.audience & audience) || before(hook.name, "_") != name) continue;
-    const bool orders = hook.audience == kEveryone && !strstr(name, "cuGraph");
+  for (const Hook* hook : all_hooks()) {
+    if (!(hook->audience & audience) || before(hook->name, "_") != name) continue;
+    const bool orders = hook->audience == kEveryone && !strstr(name, "cuGraph");
     if (orders) state.order_is_partial = true;
     return unchecked(std::string("calls of ") + name + (orders ? ", and the order of streams" : ""),
                      "a library uses a version of it that is newer than tensorsan");
   }
 }
 
-Status replace_answer(const Call& call, Status status, const char* name, void** function, int version) {
+// A static runtime, a second shared one and CUDA's Python bindings get every driver function this way.
+Status versioned_lookup(const Call& call, const char* name, void** function, int version) {
+  const Status status = call.perform();
   if (status || !function || !*function) return status;
   const Audience audience = is_torch(role_at(call.caller)) ? kTorch : kForeign;
   if (const Hook* hook = find(fetched_hooks(), *function, audience))
@@ -106,6 +106,19 @@ Status replace_answer(const Call& call, Status status, const char* name, void** 
     note_unknown_version(name, audience);
   return status;
 }
+
+Status runtime_lookup(const Call& call, const char* name, void** function) {
+  int version = 0;
+  runtime.cudaRuntimeGetVersion(&version);
+  return versioned_lookup(call, name, function, version);
+}
+
+const HookTable kHooks = {
+    HOOK(kForeign, "cuGetProcAddress", versioned_lookup),
+    HOOK(kForeign, "cuGetProcAddress_v2", versioned_lookup),
+    ASYNC(kEveryone, "cudaGetDriverEntryPoint", runtime_lookup),
+    ASYNC(kEveryone, "cudaGetDriverEntryPointByVersion", versioned_lookup),
+};
 
 __attribute__((noinline)) void* replacement_for(void* library, const char* name, Audience audience,
                                                 const void* caller) {
@@ -122,11 +135,10 @@ __attribute__((noinline)) void* replacement_for(void* library, const char* name,
 
 }  // namespace
 
-void index_hooks(Hooks hooks) {
-  known_hooks = hooks;
+void index_hooks() {
   Exported& exported = immortal<Exported>();
-  for (const Hook& hook : known_hooks)
-    if (hook.original) exported.emplace(hook.original, &hook);
+  for (const Hook* hook : all_hooks())
+    if (hook->original) exported.emplace(hook->original, hook);
   exported.extent = {address_of(exported.begin()->first), address_of(exported.rbegin()->first) + 1};
   exported.driver = image_at(reinterpret_cast<void*>(driver.cuLaunchKernel)).extent;
 }
@@ -136,16 +148,6 @@ const Hook* hook_at(const void* address, Audience audience) {
   if (exported.extent.holds(address_of(address)))
     if (const Hook* hook = find(exported, address, audience)) return hook;
   return exported.driver.holds(address_of(address)) ? find(fetched_hooks(), address, audience) : nullptr;
-}
-
-Status versioned_lookup(const Call& call, const char* name, void** function, int version, Opaque flags, Opaque result) {
-  return replace_answer(call, call.original(name, function, version, flags, result), name, function, version);
-}
-
-Status runtime_lookup(const Call& call, const char* name, void** function, Opaque flags, Opaque result) {
-  int version = 0;
-  runtime.cudaRuntimeGetVersion(&version);
-  return replace_answer(call, call.original(name, function, flags, result), name, function, version);
 }
 
 // dlsym's answer depends on who calls it, so these must end in a jump, which leaves the caller's return address.

@@ -6,13 +6,9 @@
 namespace tensorsan {
 
 // After the hooks have their originals.
-void index_hooks(Hooks hooks);
+void index_hooks();
 // The hook for the function at an address that dlsym or the driver gave, or null.
 const Hook* hook_at(const void* address, Audience audience);
-
-// A static runtime, a second shared one and CUDA's Python bindings get every driver function this way.
-Status versioned_lookup(const Call& call, const char* name, void** function, int version, Opaque flags, Opaque result);
-Status runtime_lookup(const Call& call, const char* name, void** function, Opaque flags, Opaque result);
 
 extern void* (*real_dlsym)(void*, const char*);
 void* foreign_dlsym(void* library, const char* name);

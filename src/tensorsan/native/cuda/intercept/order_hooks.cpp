@@ -6,6 +6,8 @@
 namespace tensorsan {
 namespace {
 
+constexpr unsigned kExternal = 1;  // CU_EVENT_RECORD_EXTERNAL and CU_EVENT_WAIT_EXTERNAL
+
 // Tells the order what a call that succeeded has established.
 template <class Update>
 Status ordered(const Call& call, Status status, Update update) {
@@ -17,10 +19,10 @@ Status ordered(const Call& call, Status status, Update update) {
   return status;
 }
 
-// For a call that adds to a stream, which may hold work that we did not see.
+// Performs a call that adds to a stream, which may hold work that we did not see.
 template <class Update>
-Status queued(const Call& call, Status status, Handle handle, Update update) {
-  return ordered(call, status, [&](int device) {
+Status queue(const Call& call, Handle handle, Update update) {
+  return ordered(call, call.perform(), [&](int device) {
     Order::Stream& stream = stream_of(device, call.stream(handle));
     update(stream);
     note_queued(stream);
@@ -32,82 +34,138 @@ void order_all_work() {
   state.order.finished_everything();
 }
 
-}  // namespace
-
-Status stream_create(const Call& call, Handle* stream, Opaque a, Opaque b, Opaque c) {
-  const Status status = call.original(stream, a, b, c);
-  const StateLock lock;
-  if (!status) note_created(*stream);
+Status stream_create(const Call& call, Handle* stream) {
+  const Status status = call.perform();
+  if (!status) locked([&] { note_created(*stream); });
   return status;
 }
 
 Status stream_destroy(const Call& call, Handle stream) {
   locked([&] { note_destroyed(stream); });
-  return call.original(stream);
-}
-
-Status event_record(const Call& call, Handle event, Handle stream, unsigned flags) {
-  return queued(call, call.original(event, stream, flags), stream,
-                [&](Order::Stream& own) { state.order.record(event, own); });
+  return call.perform();
 }
 
 Status event_destroy(const Call& call, Handle event) {
   locked([&] { state.order.forget_event(event); });
-  return call.original(event);
+  return call.perform();
+}
+
+Status event_record(const Call& call, Handle event, Handle stream) {
+  return queue(call, stream, [&](Order::Stream& own) { state.order.record(event, own); });
+}
+
+Status event_record_with_flags(const Call& call, Handle event, Handle stream, unsigned flags) {
+  if (flags & kExternal) state.graphs_have_events = true;
+  return event_record(call, event, stream);
 }
 
 Status stream_wait(const Call& call, Handle stream, Handle event, unsigned flags) {
-  return queued(call, call.original(stream, event, flags), stream, [&](Order::Stream& own) {
+  if (flags & kExternal) state.graphs_have_events = true;
+  return queue(call, stream, [&](Order::Stream& own) {
     if (!state.order.wait(own, event)) note_open_ended_work();
   });
 }
 
-Status stream_wait_for_value(const Call& call, Handle stream, Opaque a, Opaque b, Opaque c) {
-  return queued(call, call.original(stream, a, b, c), stream, [](Order::Stream& own) {
+// Anything may be what the stream waits for.
+Status stream_wait_for_value(const Call& call, Handle stream) {
+  return queue(call, stream, [](Order::Stream& own) {
     state.order.wait(own, nullptr);
     note_open_ended_work();
   });
 }
 
-Status host_function(const Call& call, Handle stream, Opaque function, Opaque data, Opaque flags) {
-  return queued(call, call.original(stream, function, data, flags), stream, [](Order::Stream& own) {
+// The function may tell the host that the stream has got so far.
+Status host_function(const Call& call, Handle stream) {
+  return queue(call, stream, [](Order::Stream& own) {
     state.order.finished(own);
     note_open_ended_work();
   });
 }
 
 Status stream_done(const Call& call, Handle stream) {
-  return ordered(call, call.original(stream),
+  return ordered(call, call.perform(),
                  [&](int device) { state.order.finished(stream_of(device, call.stream(stream))); });
 }
 
 Status event_done(const Call& call, Handle event) {
-  return ordered(call, call.original(event), [&](int) { state.order.finished_event(event); });
+  return ordered(call, call.perform(), [&](int) { state.order.finished_event(event); });
 }
 
-Status device_done(const Call& call, Handle argument) {
-  return ordered(call, call.original(argument), [&](int device) { state.order.finished_device(device); });
-}
-
-// Freeing waits for the device, but freeing nothing is only the usual way to get a context.
-Status free_memory(const Call& call, Handle memory) {
-  return memory ? device_done(call, memory) : call.original(memory);
-}
-
-Status events_done(const Call& call, float* milliseconds, Handle start, Handle end) {
-  const Status status = call.original(milliseconds, start, end);
-  if (status) return status;
+// cudaEventElapsedTime succeeds only once both events have happened.
+Status events_done(const Call& call, Opaque, Handle start, Handle end) {
+  if (const Status status = call.perform()) return status;
   const StateLock lock;
   state.order.finished_event(start);
   state.order.finished_event(end);
-  return status;
+  return kSuccess;
 }
 
-Status orders_all_work(const Call& call, Opaque a, Opaque b, Opaque c, Opaque d) {
-  const Status status = call.original(a, b, c, d);
+Status device_done(const Call& call) {
+  return ordered(call, call.perform(), [&](int device) { state.order.finished_device(device); });
+}
+
+// Freeing waits for the device, but freeing nothing is only the usual way to get a context.
+Status free_memory(const Call& call, Handle memory) { return memory ? device_done(call) : call.perform(); }
+
+// These order work across whole contexts, in ways that are not followed.
+Status orders_all_work(const Call& call) {
+  const Status status = call.perform();
   if (!status) order_all_work();
   return status;
 }
+
+const HookTable kHooks = {
+    BOTH(HOOK, kEveryone, "StreamCreate", stream_create),
+    BOTH(HOOK, kEveryone, "StreamCreateWithPriority", stream_create),
+    HOOK(kEveryone, "cudaStreamCreateWithFlags", stream_create),
+    HOOK(kEveryone, "cuGreenCtxStreamCreate", stream_create),
+    BOTH(HOOK, kEveryone, "StreamDestroy", stream_destroy),
+    HOOK(kEveryone, "cuStreamDestroy_v2", stream_destroy),
+    BOTH(HOOK, kEveryone, "EventDestroy", event_destroy),
+    HOOK(kEveryone, "cuEventDestroy_v2", event_destroy),
+    BOTH(ASYNC, kEveryone, "EventRecord", event_record),
+    BOTH(ASYNC, kEveryone, "EventRecordWithFlags", event_record_with_flags),
+    BOTH(ASYNC, kEveryone, "StreamWaitEvent", stream_wait),
+    ASYNC(kEveryone, "cuStreamWaitValue32", stream_wait_for_value),
+    ASYNC(kEveryone, "cuStreamWaitValue32_v2", stream_wait_for_value),
+    ASYNC(kEveryone, "cuStreamWaitValue64", stream_wait_for_value),
+    ASYNC(kEveryone, "cuStreamWaitValue64_v2", stream_wait_for_value),
+    ASYNC(kEveryone, "cuStreamBatchMemOp", stream_wait_for_value),
+    ASYNC(kEveryone, "cuStreamBatchMemOp_v2", stream_wait_for_value),
+    BOTH(ASYNC, kEveryone, "LaunchHostFunc", host_function),
+    BOTH(ASYNC, kEveryone, "LaunchHostFunc_v2", host_function),
+    BOTH(ASYNC, kEveryone, "StreamAddCallback", host_function),
+    BOTH(ASYNC, kEveryone, "StreamSynchronize", stream_done),
+    BOTH(ASYNC, kEveryone, "StreamQuery", stream_done),
+    BOTH(HOOK, kEveryone, "EventSynchronize", event_done),
+    BOTH(HOOK, kEveryone, "EventQuery", event_done),
+    BOTH(HOOK, kEveryone, "EventElapsedTime", events_done),
+    BOTH(HOOK, kEveryone, "EventElapsedTime_v2", events_done),
+    HOOK(kEveryone, "cudaDeviceSynchronize", device_done),
+    HOOK(kEveryone, "cudaThreadSynchronize", device_done),
+    HOOK(kEveryone, "cuCtxSynchronize", device_done),
+    HOOK(kEveryone, "cuCtxSynchronize_v2", device_done),
+    HOOK(kEveryone, "cudaFree", free_memory),
+    HOOK(kEveryone, "cudaFreeHost", free_memory),
+    HOOK(kEveryone, "cudaFreeArray", free_memory),
+    HOOK(kEveryone, "cudaHostUnregister", free_memory),
+    HOOK(kEveryone, "cuMemFree_v2", free_memory),
+    HOOK(kEveryone, "cuMemFreeHost", free_memory),
+    HOOK(kEveryone, "cuArrayDestroy", free_memory),
+    HOOK(kEveryone, "cuMemHostUnregister", free_memory),
+    HOOK(kEveryone, "cuCtxRecordEvent", orders_all_work),
+    HOOK(kEveryone, "cuCtxWaitEvent", orders_all_work),
+    HOOK(kEveryone, "cuGreenCtxRecordEvent", orders_all_work),
+    HOOK(kEveryone, "cuGreenCtxWaitEvent", orders_all_work),
+    BOTH(ASYNC, kEveryone, "WaitExternalSemaphoresAsync", orders_all_work),
+    ASYNC(kEveryone, "cudaWaitExternalSemaphoresAsync_v2", orders_all_work),
+    HOOK(kEveryone, "cudaDeviceReset", orders_all_work),
+    HOOK(kEveryone, "cuDevicePrimaryCtxReset", orders_all_work),
+    HOOK(kEveryone, "cuDevicePrimaryCtxReset_v2", orders_all_work),
+    HOOK(kEveryone, "cuCtxDestroy_v2", orders_all_work),
+};
+
+}  // namespace
 
 Status between_all_work(const Perform& perform) {
   order_all_work();

@@ -1,19 +1,24 @@
-// Follows captures, and remembers the blocks that each graph's foreign kernels were given.
+// The blocks that each graph's foreign kernels were given. Needs the state lock.
 #pragma once
+
+#include <set>
 
 #include "cuda/memory/launch.h"
 
 namespace tensorsan {
 
-void capture_begins();
-// `graph` is null if the capture failed.
-void capture_ended(Handle graph);
-void note_captured(const Launch& launch);
-void graph_instantiated(Handle executable, Handle graph);
-// Of a graph or an executable one.
-void graph_destroyed(Handle handle);
-// A node was given other arguments, in a graph that is not known. Those that are executable already keep theirs.
-void graph_node_changed();
-std::vector<Pointer> pointers_of_graph(Handle executable);
+struct Graphs {
+  std::map<Handle, std::set<BlockPtr>> blocks;  // By graph or executable graph.
+  std::set<Handle> editable;                    // Those that are not executable.
+  std::set<BlockPtr> capturing;
+  bool is_mixed = false;  // Captures overlapped, so it is not known whose blocks those are.
+
+  void add_captured(const Launch& launch) {
+    for (const Pointer& pointer : launch.pointers)
+      if (pointer.block && pointer.holder == Pointer::kParameter) capturing.insert(pointer.block);
+  }
+};
+
+inline Graphs& graphs() { return immortal<Graphs>(); }
 
 }  // namespace tensorsan

@@ -41,14 +41,14 @@ void forget_finished(Scanner& scanner, int device) {
 }
 
 // Runs what `submit` queues on our stream. Streams share the hardware's queues, so even ours can be held up.
-Status run_alone(int device, const std::function<Status(const Tools&)>& submit) {
+Status run_alone(int device, const std::function<Status()>& submit) {
   Scanner& scanner = scanner_of(device);
   forget_finished(scanner, device);
   Status status = poll(scanner.patience.deadline(), [&] { return scanner.is_taken ? kNotReady : kSuccess; });
   if (!status && !scanner.is_overdue) {
     const OnDevice context(device);
     scanner.is_taken = true;
-    const Status submitted = unlocked([&] { return submit(scanner.tools); });
+    const Status submitted = unlocked(submit);
     status = poll(scanner.patience.deadline(), [&] { return driver.cuStreamQuery(scanner.tools.stream); });
     scanner.is_taken = false;
     if (status != kNotReady) return submitted ? submitted : status;
@@ -61,7 +61,8 @@ Status run_alone(int device, const std::function<Status(const Tools&)>& submit) 
 
 Status run_jobs(int device, Job* jobs, size_t count, const std::vector<size_t>& ends) {
   const size_t bytes = count * sizeof(Job);
-  const Status outcome = run_alone(device, [&](const Tools& tools) {
+  const Tools& tools = scanner_of(device).tools;
+  const Status outcome = run_alone(device, [&] {
     memcpy(tools.staged_jobs, jobs, bytes);
     Status status = driver.cuMemcpyAsync(tools.jobs, address_of(tools.staged_jobs), bytes, tools.stream);
     size_t start = 0;
@@ -78,7 +79,7 @@ Status run_jobs(int device, Job* jobs, size_t count, const std::vector<size_t>& 
     }
     return status ? status : driver.cuMemcpyAsync(address_of(tools.staged_jobs), tools.jobs, bytes, tools.stream);
   });
-  if (!outcome) memcpy(jobs, scanner_of(device).tools.staged_jobs, bytes);
+  if (!outcome) memcpy(jobs, tools.staged_jobs, bytes);
   return outcome;
 }
 
@@ -188,7 +189,8 @@ Range Batch::found(size_t index) const {
 }
 
 bool run_on_own_stream(int device, const std::function<Status(Handle)>& submit) {
-  return tools_for(device) && !run_alone(device, [&](const Tools& own) { return submit(own.stream); });
+  const Tools* tools = tools_for(device);
+  return tools && !run_alone(device, [&] { return submit(tools->stream); });
 }
 
 // A copy with pageable memory would wait inside the driver, so both go through the staging memory.
@@ -196,8 +198,8 @@ bool download(int device, void* to, Address from, size_t bytes) {
   const Tools* tools = tools_for(device);
   for (size_t done = 0; tools && done < bytes; done += kStagingBytes) {
     const size_t part = std::min(bytes - done, kStagingBytes);
-    const auto copy = [&](const Tools& own) {
-      return driver.cuMemcpyAsync(address_of(own.staged_jobs), from + done, part, own.stream);
+    const auto copy = [&] {
+      return driver.cuMemcpyAsync(address_of(tools->staged_jobs), from + done, part, tools->stream);
     };
     if (run_alone(device, copy)) return false;
     memcpy(static_cast<char*>(to) + done, tools->staged_jobs, part);
@@ -209,9 +211,9 @@ bool upload(int device, Address to, const void* from, size_t bytes) {
   const Tools* tools = tools_for(device);
   for (size_t done = 0; tools && done < bytes; done += kStagingBytes) {
     const size_t part = std::min(bytes - done, kStagingBytes);
-    const auto copy = [&](const Tools& own) {
-      memcpy(static_cast<void*>(own.staged_jobs), static_cast<const char*>(from) + done, part);
-      return driver.cuMemcpyAsync(to + done, address_of(own.staged_jobs), part, own.stream);
+    const auto copy = [&] {
+      memcpy(static_cast<void*>(tools->staged_jobs), static_cast<const char*>(from) + done, part);
+      return driver.cuMemcpyAsync(to + done, address_of(tools->staged_jobs), part, tools->stream);
     };
     if (run_alone(device, copy)) return false;
   }

@@ -142,7 +142,7 @@ Status pass_through(Launch& launch, const char* why, const Perform& perform) {
     find_pointers(launch);
     if (!check_pointers(launch)) return kSuccess;
     const bool is_captured = is_capturing(launch.stream);
-    if (state.captures && is_captured) note_captured(launch);
+    if (state.captures && is_captured) graphs().add_captured(launch);
     for (const Pointer& pointer : launch.pointers)
       if (pointer.is_live()) note_reached(*pointer.block, stream_of(launch.device, launch.stream));
     if (!is_captured) {
