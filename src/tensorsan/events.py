@@ -148,7 +148,7 @@ class Occasion(Enum):
 class Inference(Enum):
     """What shows that a kernel has read a redzone."""
 
-    REPLAY = "rehearsal"  # Other bytes there gave another result.
+    REPLAY = "replay"  # Other bytes there gave another result.
     PATTERN = "pattern"  # An output holds the redzone's pattern.
 
 
@@ -297,7 +297,7 @@ class StreamUse(Record):
     """Work on a block in one stream, by a foreign kernel or else by an operator."""
 
     stream: Address
-    writes: bool = False
+    write: bool = False
     site: Site | None = None
     by: str | None = None
     kernel: str | None = None
@@ -513,8 +513,9 @@ class CudaDamage(Evidence):
     """Damage that may have been there before the launch which noticed it."""
 
     block: Allocation = field()
-    range: list[Address] = field(default_factory=list)  # Start and end.
-    writes: bool = False
+    address: Address = 0
+    bytes: int = 0  # 0 if only an address in the block was used, and no damage was found.
+    write: bool = False
     unseen: bool = False  # It was there before.
     noticed: Site | None = None
     kernel: str | None = None  # The first launch that was given the block and could not be waited for.
@@ -532,7 +533,6 @@ class CudaOverrun(CudaDamage, type="cuda-overrun", kind="out-of-bounds-write"):
 
 @native
 class CudaFreed(CudaDamage, type="cuda-freed", kind="use-after-free"):
-    written: list[Address] = field(default_factory=list)  # Start and end of the damage, if there is any.
     parameter: int = 0  # The one that holds the address. It is negative in a graph.
 
 
@@ -560,7 +560,7 @@ class CudaIndex(Evidence, type="cuda-index", kind="index-out-of-range"):
 class CudaFault(Evidence, type="cuda-fault", kind="wild-access"):
     reason: str  # In CUDA's words.
     late: bool = False  # It comes from earlier work that was not watched.
-    fenced: bool = False  # One of the launch's blocks ends at a guard.
+    guarded: bool = False  # One of the launch's blocks ends at a guard.
     truncated: Allocation | None = None  # One whose address the launch was given cut to 32 bits.
     blocks: list[Allocation] = field(default_factory=list)
 

@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 
-import ptx
 from cuda_harness import HERE, python
 
 # The driver's functions that run, move or order work, or that show that kernels have variables.
@@ -30,8 +29,3 @@ def test_all_work_of_nvidias_static_runtime_has_a_hook(tmp_path):
 
     done = python("-m", "tensorsan", "run", HERE / "programs" / "unhooked_entries.py", *work)
     assert (done.returncode, done.stdout.split()) == (0, []), done.stderr
-
-
-def test_the_descriptions_of_copies_agree_with_cudas(tmp_path):
-    command = ["nvcc", "-std=c++17", "-c", f"-I{ptx.SOURCE.parent}", HERE / "checks" / "copy_types_check.cpp"]
-    subprocess.run([*command, "-o", tmp_path / "out.o"], check=True)

@@ -1,7 +1,9 @@
-"""The parts that need no CUDA at run time: the shipped PTX, the order of streams, and the statistics."""
+"""The parts that need no CUDA at run time: the shipped PTX, the declarations, the pure rules and the statistics."""
 
+import platform
 import random
 import subprocess
+import sys
 
 import ptx
 import pytest
@@ -10,6 +12,8 @@ from cuda_harness import HERE
 from tensorsan.watch.cuda import statistics
 
 SHIPPED = ptx.PACKAGE / "watch" / "cuda" / "kernels.ptx"
+NATIVE = ptx.PACKAGE / "native"
+CHECKS = HERE / "checks"
 
 
 def test_the_ptx_was_made_from_the_current_source():
@@ -24,17 +28,34 @@ def test_ptxas_accepts_the_ptx(architecture, tmp_path):
     assert b"tensorsan_scan" in (tmp_path / "out").read_bytes()
 
 
-def test_the_driver_declarations_agree_with_cuda_h(tmp_path):
-    command = ["nvcc", "-std=c++17", "-c", f"-I{ptx.SOURCE.parent}", HERE / "checks" / "driver_check.cpp"]
+@pytest.mark.parametrize("name", ["driver", "copy_types"])
+def test_our_declarations_agree_with_cudas_headers(name, tmp_path):
+    command = ["nvcc", "-std=c++17", "-c", f"-I{NATIVE}", CHECKS / f"{name}_check.cpp"]
     subprocess.run([*command, "-o", tmp_path / "out.o"], check=True)
 
 
-def test_vector_clocks_agree_with_a_graph_of_dependencies(tmp_path):
-    sources = [HERE / "checks" / "order_check.cpp", ptx.SOURCE.with_name("order.cpp")]
-    subprocess.run(["g++", "-std=c++17", f"-I{ptx.SOURCE.parent}", *sources, "-o", tmp_path / "check"], check=True)
-    done = subprocess.run([tmp_path / "check"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
-    assert min(map(int, done.stdout.split())) > 1000  # Each answer came up often.
+@pytest.fixture(scope="module")
+def core(tmp_path_factory):
+    """A compiler's arguments for the core's headers and its layout arithmetic."""
+    folder = tmp_path_factory.mktemp("core")
+    subprocess.run([sys.executable, ptx.PACKAGE.parents[1] / "scripts" / "schema_header.py", folder], check=True)
+    includes = [f"-I{NATIVE}", f"-I{folder}"]
+    subprocess.run(["cc", "-c", *includes, NATIVE / "base" / "view.c", "-o", folder / "view.o"], check=True)
+    return [*includes, folder / "view.o"]
+
+
+@pytest.mark.parametrize(
+    ("name", "sanitizer"),
+    [*((name, "address,undefined") for name in ("order", "accesses", "strides", "indices")), ("waits", "thread")],
+)
+def test_a_part_on_made_up_input(name, sanitizer, core, tmp_path):
+    flags = ["-std=gnu++17", "-Wall", "-Wextra", "-Werror", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
+    subprocess.run(["g++", *flags, CHECKS / f"{name}_check.cpp", *core, "-o", tmp_path / "check"], check=True)
+    # Older sanitizer runtimes cannot cope with today's address randomisation.
+    fixed_addresses = ["setarch", platform.machine(), "-R"]
+    prefix = fixed_addresses if subprocess.run([*fixed_addresses, "true"]).returncode == 0 else []
+    done = subprocess.run([*prefix, tmp_path / "check"], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("seed", range(20))

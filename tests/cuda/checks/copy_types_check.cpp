@@ -2,7 +2,7 @@
 #include <cuda.h>
 #include <driver_types.h>
 
-#include "copy_types.h"
+#include "cuda/driver/copy_types.h"
 
 using namespace tensorsan;
 

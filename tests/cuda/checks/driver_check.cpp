@@ -2,7 +2,7 @@
 #include <cuda.h>
 #include <driver_types.h>
 
-#include "driver.h"
+#include "cuda/driver/driver.h"
 
 namespace ours = tensorsan;
 
@@ -23,6 +23,7 @@ SAME_FIELD(ours::AllocationProperties, location, CUmemAllocationProp, location);
 SAME_FIELD(ours::AccessDescription, flags, CUmemAccessDesc, flags);
 
 #define SAME(ours_, theirs) static_assert(int{ours::ours_} == static_cast<int>(theirs))
+SAME(kNotInitialized, CUDA_ERROR_NOT_INITIALIZED);
 SAME(kNotReady, CUDA_ERROR_NOT_READY);
 SAME(kIllegalAddress, cudaErrorIllegalAddress);
 SAME(kAssert, cudaErrorAssert);

@@ -1,10 +1,10 @@
 // Compares the vector clocks with a plain graph of dependencies, on random programs with uses, frees and short-lived
 // streams.
 #include <bitset>
-#include <cstdio>
 #include <random>
 
-#include "order.h"
+#include "check.h"
+#include "cuda/driver/order.cpp"
 
 using tensorsan::Order;
 using Work = std::bitset<128>;
@@ -40,20 +40,32 @@ bool agrees_on(unsigned seed) {
 
   for (int step = 0; step < kSteps; ++step) {
     const int s = random() % kStreams, e = random() % kEvents, action = random() % 22;
-    if (action < 9) catch_up(s).set(moments.size()), moments.push_back(order.submit(*streams[s]));
-    if (action >= 9 && action < 13) events[e] = catch_up(s), order.record(&events[e], *streams[s]);
-    if (action >= 13 && action < 17) before[s] |= events[e], order.wait(*streams[s], &events[e]);
-    if (action == 17) done |= events[e], order.finished_event(&events[e]);
-    if (action == 18) done |= catch_up(s), order.finished(*streams[s]);
-    if (action == 19) {
+    if (action < 9) {
+      catch_up(s).set(moments.size());
+      moments.push_back(order.submit(*streams[s]));
+    } else if (action < 13) {
+      events[e] = catch_up(s);
+      order.record(&events[e], *streams[s]);
+    } else if (action < 17) {
+      before[s] |= events[e];
+      order.wait(*streams[s], &events[e]);
+    } else if (action == 17) {
+      done |= events[e];
+      order.finished_event(&events[e]);
+    } else if (action == 18) {
+      done |= catch_up(s);
+      order.finished(*streams[s]);
+    } else if (action == 19) {
       Freed freed = {s, moments.size(), {}, {}};
       std::vector<Order::Stream*> recorded;
       for (int other = 0; other < kStreams; ++other) {
         if (random() % 4) continue;
-        recorded.push_back(streams[other]), freed.awaited |= catch_up(other);
+        recorded.push_back(streams[other]);
+        freed.awaited |= catch_up(other);
         order.record(&frees, *streams[other]);
       }
-      for (size_t work = 0; work < freed.uses; ++work) freed.covered[work] = order.precedes_any(moments[work], recorded);
+      for (size_t work = 0; work < freed.uses; ++work)
+        freed.covered[work] = order.precedes_any(moments[work], recorded);
       frees.push_back(freed);
     }
     if (action < 20) continue;
@@ -67,7 +79,8 @@ bool agrees_on(unsigned seed) {
         if (!expected) ++answers[1][freed.awaited[work]];
       }
     }
-    order.submit(*streams[s]), catch_up(s);
+    order.submit(*streams[s]);
+    catch_up(s);
   }
   return true;
 }
@@ -81,20 +94,20 @@ bool clocks_stay_short() {
   order.record(&keys[2], *order.find(&keys[1]));
   for (int i = 0; i < 50'000; ++i) {
     Order::Stream& last = *order.find(&keys[1]);
-    order.forget(&keys[1]), order.retire(last);
+    order.forget(&keys[1]);
+    order.vacate(last);
     Order::Stream& next = order.add(0, &keys[1], Order::Kind::kNonBlocking);
     order.wait(next, &keys[2]);
     const Order::Moment moment = order.submit(next);
     order.record(&keys[2], next);
-    if (!order.precedes(first, next) || order.precedes(moment, bystander) || next.clock.size() > 2 * Order::kRetiredKept)
+    if (!order.precedes(first, next) || order.precedes(moment, bystander) || next.clock.size() > 2 * Order::kVacantKept)
       return false;
   }
   return true;
 }
 
 int main() {
-  for (unsigned seed = 0; seed < 600; ++seed)
-    if (!agrees_on(seed)) return printf("seed %u differs\n", seed), 1;
-  if (!clocks_stay_short()) return printf("short-lived streams are mishandled\n"), 1;
-  printf("%d %d %d %d\n", answers[0][0], answers[0][1], answers[1][0], answers[1][1]);
+  for (unsigned seed = 0; seed < 600; ++seed) CHECK(agrees_on(seed));
+  for (const auto& [unordered, ordered] : answers) CHECK(unordered > 1000 && ordered > 1000);
+  CHECK(clocks_stay_short());
 }

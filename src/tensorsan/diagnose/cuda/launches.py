@@ -31,7 +31,7 @@ def fault(event: CudaFault, context: Context) -> Finding:
     message = f"{subject(event, context)} failed: {event.reason}"
     advice = "look for a null pointer, or an index or size that takes the kernel far outside its tensors"
     notes = [f"it was given {', '.join(map(allocations.name, event.blocks))}"] if event.blocks else []
-    if event.fenced:
+    if event.guarded:
         notes.append("--exact puts unmapped addresses after each tensor, so any access past an end fails like this")
         advice = (
             "make the sizes that the kernel is given agree with its tensors' shapes; "

@@ -53,7 +53,8 @@ def _bystander(block: Allocation, context: Context) -> str:
 @wording(CudaOverrun)
 def overrun(event: CudaOverrun, context: Context) -> Finding:
     block, writer = event.block, _writer(event, context)
-    start, end = bounds.whole_elements(event.range[0] - block.data, event.range[1] - block.data, block.itemsize)
+    first = event.address - block.data
+    start, end = bounds.whole_elements(first, first + event.bytes, block.itemsize)
     side = f"{'before the start' if start < 0 else 'past the end'} of {allocations.name(block)}"
     spared = [f"without red zones, this would have hit {_bystander(event.spared, context)}"] if event.spared else []
     if event.inferred:
@@ -65,14 +66,14 @@ def overrun(event: CudaOverrun, context: Context) -> Finding:
         finding = bounds.overrun(context, writer, block, start, True, notes=[f"the write landed in {victim}", *spared])
         finding.message, finding.access = f"{writer} wrote far {side}", None
     else:
-        finding = bounds.overrun(context, writer, block, start, event.writes, end - start, spared)
+        finding = bounds.overrun(context, writer, block, start, event.write, end - start, spared)
     return _if_unseen(event, finding)
 
 
 @wording(CudaFreed)
 def freed(event: CudaFreed, context: Context) -> Finding:
     note, advice = lifetime.advice_for(event.block)
-    verb = "wrote to" if event.written else "was given the address of" if event.launch else "used the memory of"
+    verb = "wrote to" if event.bytes else "was given the address of" if event.launch else "used the memory of"
     if event.parameter < 0:
         verb = "uses"
         note = "a graph keeps the addresses that it captured, but not their tensors"

@@ -15,7 +15,7 @@ def _name(use: StreamUse) -> str:
 
 
 def _step(use: StreamUse) -> list[Step]:
-    label = f"{_name(use)} {'writes' if use.writes else 'uses'} it here, in {stream_name(use.stream)}"
+    label = f"{_name(use)} {'writes' if use.write else 'uses'} it here, in {stream_name(use.stream)}"
     return step("used", use.site, label)
 
 
@@ -35,7 +35,7 @@ def race(event: CudaRace, context: Context) -> Finding:
         legal = "they keep to different elements, only add atomically, or wait for a flag in memory"
         advice = f"that is right if {legal}; otherwise {advice}"
     return context.finding(
-        f"{_name(kernel)} {'writes' if kernel.writes else 'uses'} {allocations.name(block)} "
+        f"{_name(kernel)} {'writes' if kernel.write else 'uses'} {allocations.name(block)} "
         f"in {stream_name(kernel.stream)}, and {problem} {_name(other)}{context.line_of(other.site)}",
         label="launched in this call",
         view=block.view,

@@ -8,7 +8,7 @@ typedef struct {
   const Site *site;
   bool is_generated;     /* The code that makes the call was written by a compiler. */
   bool is_incomplete;    /* It has more arguments than fit. */
-  bool is_empty, is_own; /* It returns unwritten memory, and the program or an extension asked for that. */
+  bool is_empty, is_own; /* It returns uninitialized memory, and the program or an extension asked for that. */
   bool converts;         /* It copies, perhaps into another dtype. */
   bool adds;             /* It adds to the elements that it picks from a USE_ACCUMULATE operand. */
   const Operand *operands;
@@ -23,7 +23,7 @@ typedef struct {
   int64_t status;
 } DeviceOutcome;
 
-/* Unwritten elements that the running operator or launch computes with. */
+/* Uninitialized elements that the running operator or launch computes with. */
 typedef struct {
   View view;
   int device;
@@ -60,7 +60,7 @@ typedef struct {
   uint64_t (*digest)(const View *view);
   bool (*wait)(int device); /* With a deadline. Returns whether it is idle now. */
   /* What the calling thread's last step has found, once. */
-  bool (*take_unwritten)(DeviceUninitialized *found);
+  bool (*take_uninitialized)(DeviceUninitialized *found);
   DeviceMark (*mark_of)(const void *storage);
   void (*set_mark)(const void *storage, DeviceMark mark);
 } DeviceBackend;
@@ -90,27 +90,15 @@ typedef struct {
   bool (*call_moves_storage)(void); /* Whether what is freed now is a storage's old memory. */
   /* Records an event of base/schema.h, and fills in where it happened. `thread` may be NULL. */
   void (*log_event)(void *thread, const Schema *schema, void *event);
-  AllocationRecord (*host_block)(const void *address);
-
-  /* As in events.h and json.h. `thread` may be NULL. */
-  bool (*event_begin)(void *thread, const char *type, const Site *culprit);
-  void (*event_end)(void);
+  /* Follows each event. An error may end the process. */
   void (*verdict)(void *thread, bool is_error);
   void (*unchecked)(const char *what, const char *why);
-  void (*event_site)(const char *key, const Site *site);
-  void (*event_view)(const char *key, const View *view);
-  void (*event_code)(const char *key, const void *address);
-  void (*json_open)(const char *key, char bracket);
-  void (*json_close)(char bracket);
-  void (*json_text)(const char *key, const char *text);
-  void (*json_number)(const char *key, int64_t value);
-  void (*json_numbers)(const char *key, const int64_t *values, int count);
 
-  /* Whether the address is in a host tensor or array whose address got out. */
-  bool (*is_exposed_on_host)(const void *address);
-  void (*event_host_block)(const char *key, const void *address);
-  /* Passes the mark "nothing wrote this" on to a host tensor that was copied from a device. */
-  void (*mark_unwritten_on_host)(const View *view, uint32_t pattern, const Site *origin);
+  AllocationRecord (*host_block)(const void *address);
+  /* Whether the address is in a host tensor or array that has escaped. */
+  bool (*has_escaped_on_host)(const void *address);
+  /* Passes the mark of uninitialized elements on to a host tensor that was copied from a device. */
+  void (*mark_uninitialized_on_host)(const View *view, uint32_t pattern, const Site *origin);
 
   /* The program has let go of a block on a device. Call it with no lock held. */
   void (*freed)(const void *address);

@@ -1,7 +1,6 @@
 /* What a device back end may call in the core. */
 #include <Python.h>
 
-#include "base/json.h"
 #include "base/pattern.h"
 #include "base/process.h"
 #include "call/device_api.h"
@@ -70,24 +69,14 @@ static bool in_torch_kernel(void) {
   return false;
 }
 
-static Thread *locate(void *thread, LocatedEvent *event) {
+static void log_event(void *thread, const Schema *schema, void *event) {
   Thread *own = thread_if_known();
+  LocatedEvent *located = event;
   /* On a GPU, backward has threads of its own. They run no line of the program, so the forward line stands in. */
   const Call *node = !thread && own ? call_enclosing(own, CALL_NODE) : NULL;
-  if (node && !event->culprit) event->culprit = forward_site(node->sequence);
-  event->worker = thread && thread != own;
-  return thread ? thread : own;
-}
-
-static void log_event(void *thread, const Schema *schema, void *event) {
-  if (event_begin(locate(thread, event), schema, event, 0)) event_end(schema, event);
-}
-
-static bool begin_event(void *thread, const char *type, const Site *culprit) {
-  LocatedEvent event = {.culprit = culprit};
-  if (!event_open(locate(thread, &event), type, 0, true, &event)) return false;
-  record_write_fields(&LocatedEvent_schema, &event);
-  return true;
+  if (node && !located->culprit) located->culprit = forward_site(node->sequence);
+  located->worker = thread && thread != own;
+  if (event_begin(thread ? thread : own, schema, event, 0)) event_end(schema, event);
 }
 
 static bool call_moves_storage(void) { return outermost_call() && outermost_call()->moves_storage; }
@@ -100,17 +89,12 @@ static void verdict(void *thread, bool is_error) {
   if (!owner) verdict_warning();
 }
 
-static bool is_exposed_on_host(const void *address) {
+static bool has_escaped_on_host(const void *address) {
   const Block *block = arena_find(address);
   return block && block->allocation.escape;
 }
 
-static void event_host_block(const char *key, const void *address) {
-  AllocationRecord block = host_block(address);
-  if (block.is_set) event_record(key, &AllocationRecord_schema, &block);
-}
-
-static void mark_unwritten_on_host(const View *view, uint32_t pattern, const Site *origin) {
+static void mark_uninitialized_on_host(const View *view, uint32_t pattern, const Site *origin) {
   Block *block = arena_find_live(view->base);
   if (!block || !view_is_solid(view) || (uintptr_t)view->data % 4) return;
   Span span = view_span(view);
@@ -146,24 +130,13 @@ static const DeviceCore core = {
     .in_foreign_call = in_foreign_call,
     .in_call = in_call,
     .in_torch_kernel = in_torch_kernel,
-    .event_begin = begin_event,
-    .event_end = event_close,
     .log_event = log_event,
     .host_block = host_block,
     .call_moves_storage = call_moves_storage,
     .verdict = verdict,
     .unchecked = unchecked,
-    .event_site = event_site,
-    .event_view = event_view,
-    .event_code = event_code,
-    .json_open = json_open,
-    .json_close = json_close,
-    .json_text = json_text,
-    .json_number = json_number,
-    .json_numbers = json_numbers,
-    .is_exposed_on_host = is_exposed_on_host,
-    .event_host_block = event_host_block,
-    .mark_unwritten_on_host = mark_unwritten_on_host,
+    .has_escaped_on_host = has_escaped_on_host,
+    .mark_uninitialized_on_host = mark_uninitialized_on_host,
     .view_numel = view_numel,
     .view_span = view_span,
     .view_is_contiguous = view_is_contiguous,

@@ -17,7 +17,8 @@ bool reaches_pageable_memory(int device) {
 
 // The device whose memory the current one cannot reach, or -1. Peer access and managed memory reach.
 int unreachable_device(const Pointer& pointer, int current) {
-  if ((pointer.block && pointer.block->device == current) || memory_at(pointer.address) != Memory::kDevice) return -1;
+  if ((pointer.block && pointer.block->device == current) || residence_of(pointer.address) != Residence::kDevice)
+    return -1;
   int device = -1;
   Address reachable_as;
   driver.cuPointerGetAttribute(&device, kPointerDevice, pointer.address);
@@ -30,8 +31,9 @@ bool check_lifetime(const Launch& launch, const Pointer& pointer) {
   if (!block || block->live() || pointer.holder == Pointer::kSlot) return true;
   // A table may keep an entry that it has stopped using. One that was never valid at a launch is a mistake.
   if (pointer.holder == Pointer::kTable && block->attached<History>().was_given_to_launch) return true;
-  report(Severity::kError, "cuda-freed", nullptr,
-         [&](Fields& f) { f.block("block", block).number("parameter", pointer.parameter).launch(&launch); });
+  auto event = damage_event<CudaFreedEvent>(*block, {}, false);
+  event.parameter = pointer.parameter;
+  report(CudaFreedEvent_schema, event, &launch);
   return false;
 }
 
@@ -39,13 +41,11 @@ bool check_device(const Launch& launch, const Pointer& pointer) {
   if (launch.kind != Launch::kKernel || !pointer.is_direct()) return true;
   const int device = pointer.on_host ? DEVICE_HOST : unreachable_device(pointer, launch.device);
   if (pointer.on_host ? reaches_pageable_memory(launch.device) : device < 0) return true;
-  report(Severity::kError, "cuda-wrong-device", nullptr, [&](Fields& f) {
-    f.launch(&launch)
-        .number("parameter", pointer.parameter)
-        .number("owner", device)
-        .block("block", pointer.block.get());
-    if (pointer.on_host) core->event_host_block("block", reinterpret_cast<void*>(pointer.address));
-  });
+  CudaWrongDeviceEvent event = {};
+  event.block = pointer.on_host ? core->host_block(as_pointer(pointer.address)) : record_of(pointer.block.get());
+  event.parameter = pointer.parameter;
+  event.owner = device;
+  report(CudaWrongDeviceEvent_schema, event, &launch);
   return false;
 }
 
@@ -54,9 +54,7 @@ bool check_extent(const Launch& launch, const Pointer& pointer) {
   const Range wanted = {pointer.address, pointer.address + pointer.bytes}, data = pointer.block->data;
   if (data.covers(wanted)) return true;
   const Range outside = wanted.within(wanted.start < data.start ? Range{0, data.start} : Range{data.end, wanted.end});
-  report(Severity::kError, "cuda-overrun", nullptr, [&](Fields& f) {
-    f.block("block", pointer.block.get()).range("range", outside).number("writes", pointer.writes).launch(&launch);
-  });
+  report(CudaOverrunEvent_schema, damage_event<CudaOverrunEvent>(*pointer.block, outside, pointer.writes), &launch);
   return false;
 }
 
@@ -73,9 +71,11 @@ void note_given_to_launch(const Block& block) { block.attached<History>().was_gi
 bool check_storage(const Block& block, const Operand& tensor) {
   const Range range = range_of(tensor.view);
   if (block.live() && block.data.covers(range)) return true;
-  report(Severity::kError, block.live() ? "cuda-overrun" : "cuda-freed", nullptr, [&](Fields& f) {
-    f.block("block", &block).range("range", {block.data.end, range.end}).number("writes", use_writes(tensor.use));
-  });
+  const Range beyond = {block.data.end, range.end};
+  if (block.live())
+    report(CudaOverrunEvent_schema, damage_event<CudaOverrunEvent>(block, beyond, use_writes(tensor.use)), nullptr);
+  else
+    report(CudaFreedEvent_schema, damage_event<CudaFreedEvent>(block, {}, use_writes(tensor.use)), nullptr);
   return false;
 }
 

@@ -35,19 +35,16 @@ void settle(Predicate is_settled) {
 }
 
 void report_failure(const Failure& failure, const Site* culprit) {
-  const char* reason = (failure.launch.through_runtime ? runtime.cudaGetErrorString : error_text)(failure.status);
-  const auto& pointers = failure.launch.pointers;
-  const auto elsewhere = [&](const Pointer& pointer) {
-    return pointer.block && pointer.block->device != failure.launch.device;
-  };
-  const auto stranger = find_if(pointers, elsewhere);
-  report(Severity::kWarning, "cuda-refused", culprit, [&](Fields& f) {
-    f.launch(&failure.launch)
-        .number("status", failure.status)
-        .text("reason", reason)
-        .number("fetched", failure.fetched);
-    f.block("block", stranger == pointers.end() ? nullptr : stranger->block.get());
-  });
+  const Launch& launch = failure.launch;
+  const auto stranger =
+      find_if(launch.pointers, [&](const Pointer& each) { return each.block && each.block->device != launch.device; });
+  CudaRefusedEvent event = {};
+  event.culprit = culprit;
+  if (stranger != launch.pointers.end()) event.block = record_of(stranger->block.get());
+  event.status = failure.status;
+  event.reason = launch.through_runtime ? runtime.cudaGetErrorString(failure.status) : error_text(failure.status);
+  event.fetched = failure.fetched;
+  report(CudaRefusedEvent_schema, event, &launch);
 }
 
 void give_up() {

@@ -27,16 +27,18 @@ const Block* truncated_pointer(const Launch& launch) {
 void report_lost_context(Status status, const Launch* launch, bool late) {
   report_bad_indices();
   if (state.context_lost.exchange(true) || !is_bad_address(status)) return;
-  report(Severity::kError, "cuda-fault", nullptr, [&](Fields& f) {
-    f.launch(launch).text("reason", error_text(status)).number("late", late);
-    if (!launch) return;
-    f.number("fenced", any_of(launch->pointers, ends_at_guard));
-    f.block("truncated", truncated_pointer(*launch));
-    core->json_open("blocks", '[');
+  CudaFaultEvent event = {};
+  event.reason = error_text(status);
+  event.late = late;
+  std::vector<AllocationRecord> blocks;
+  if (launch) {
     for (const Pointer& pointer : launch->pointers)
-      if (pointer.is_direct()) f.block(nullptr, pointer.block.get());
-    core->json_close(']');
-  });
+      if (pointer.block && pointer.is_direct()) blocks.push_back(record_of(pointer.block.get()));
+    event.blocks = {blocks.data(), static_cast<int>(blocks.size())};
+    event.guarded = any_of(launch->pointers, ends_at_guard);
+    event.truncated = record_of(truncated_pointer(*launch));
+  }
+  report(CudaFaultEvent_schema, event, launch);
 }
 
 }  // namespace

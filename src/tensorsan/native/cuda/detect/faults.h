@@ -5,7 +5,7 @@
 
 namespace tensorsan {
 
-// The launch was the only work that could have raised this error.
+// The launch was the only work that could have raised this error. Needs the state lock.
 void report_fault(Status status, const Launch& launch);
 // An error has shown in a place that did not cause it.
 void note_late_error(Status status);

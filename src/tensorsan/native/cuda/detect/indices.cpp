@@ -28,16 +28,19 @@ std::atomic<volatile kernels::BadIndex*> verdicts[kMaxDevices];
 std::atomic<int> devices_in_use;
 
 void report_index(const Check& check, const kernels::BadIndex& bad) {
-  report(
-      Severity::kError, "cuda-index", check.place.site == current_place().site ? nullptr : check.place.site,
-      [&](Fields& f) {
-        f.text("operator", check.place.call)
-            .text("name", check.name)
-            .view("indices", check.indices)
-            .view("indexed", check.indexed);
-        f.number("dim", check.dim).number("low", check.low).number("high", check.high).number("device", check.device);
-        f.number("position", bad.position).number("value", bad.value);
-      });
+  CudaIndexEvent event = {};
+  event.culprit = check.place.site == current_place().site ? nullptr : check.place.site;
+  event.device = gpu_of(check.device);
+  event.operator_ = check.place.call;
+  event.name = check.name;
+  event.indices = &check.indices;
+  event.indexed = &check.indexed;
+  event.dim = check.dim;
+  event.low = check.low;
+  event.high = check.high;
+  event.position = bad.position;
+  event.value = bad.value;
+  report(CudaIndexEvent_schema, event, nullptr);
 }
 
 void start_check(const Check& check, int64_t ignored, bool on_host) {

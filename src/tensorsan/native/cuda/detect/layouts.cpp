@@ -84,20 +84,21 @@ bool order_may_matter(const Launch& launch, const Suspect& suspect, const Number
   return any_of(lists, [&](const auto& all) { return has_twin ? lists_sizes(all, view) : has_a_size(all, view); });
 }
 
-// Why the kernel seems not to know the layout, or null.
-const char* doubt_about(const Launch& launch, const Suspect& suspect, const NumberLists& lists) {
+// Why the kernel seems not to know the layout, if it does.
+std::optional<Doubt> doubt_about(const Launch& launch, const Suspect& suspect, const NumberLists& lists) {
   const View& view = suspect.view;
   if (const int64_t offset = address_of(view.data) - suspect.pointer->address) {
     const auto has_offset = [&](const auto& all) {
       return contains(all, offset) || contains(all, offset / view.dtype->itemsize);
     };
-    return any_of(lists, has_offset) ? nullptr : "offset";
+    return any_of(lists, has_offset) ? std::nullopt : std::optional(DOUBT_OFFSET);
   }
   // Some number is 0 in most launches, so only a whole parameter or a whole row of strides tells a stride of 0.
   const bool is_expanded = std::count(view.strides, view.strides + view.ndim, 0);
   const auto tells = [&](const auto& all) { return is_expanded ? lists_strides(all, view) : tells_strides(all, view); };
-  if (tells_strides(lists[0], view) || any_of(lists, tells)) return nullptr;
-  return !is_dense(view) ? "gaps" : order_may_matter(launch, suspect, lists) ? "order" : nullptr;
+  if (tells_strides(lists[0], view) || any_of(lists, tells)) return std::nullopt;
+  if (!is_dense(view)) return DOUBT_GAPS;
+  return order_may_matter(launch, suspect, lists) ? std::optional(DOUBT_ORDER) : std::nullopt;
 }
 
 }  // namespace
@@ -122,12 +123,15 @@ void check_layouts(const Launch& launch, const ForeignCall& call) {
   if (!is_due(launch)) return;
   const NumberLists lists = number_lists(launch, call);
   for (const Suspect& suspect : suspects) {
-    const char* doubt = doubt_about(launch, suspect, lists);
+    const std::optional<Doubt> doubt = doubt_about(launch, suspect, lists);
     if (!doubt) continue;
-    return report(Severity::kWarning, "cuda-strides:note", nullptr, [&](Fields& f) {
-      f.launch(&launch).view("view", suspect.view).block("block", suspect.pointer->block.get());
-      f.text("doubt", doubt).number("parameter", suspect.pointer->parameter);
-    });
+    CudaStridesEvent event = {};
+    event.note = true;
+    event.block = record_of(suspect.pointer->block.get());
+    event.view = &suspect.view;
+    event.doubt = *doubt;
+    event.parameter = suspect.pointer->parameter;
+    return report(CudaStridesEvent_schema, event, &launch);
   }
 }
 

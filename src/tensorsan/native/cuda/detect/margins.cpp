@@ -97,10 +97,9 @@ bool check_margins(const Launch& launch) {
         if (*baseline[i].at(at) || *results[i].at(at) != *changed[i].at(at))
           written = {std::min(written.start, at), at + 1};
       if (!written.bytes() && !results_differ(launch, baseline, results)) continue;
-      report(Severity::kError, "cuda-overrun", nullptr, [&](Fields& f) {
-        f.block("block", block).range("range", written.bytes() ? written : margin).number("writes", !!written.bytes());
-        f.text("inferred", written.bytes() ? nullptr : "rehearsal").launch(&launch);
-      });
+      auto event = damage_event<CudaOverrunEvent>(*block, written.bytes() ? written : margin, written.bytes());
+      if (!event.write) event.inferred = some_int(INFERENCE_REPLAY);
+      report(CudaOverrunEvent_schema, event, &launch);
       return false;
     }
   }

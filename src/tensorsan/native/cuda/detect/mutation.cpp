@@ -53,9 +53,10 @@ void check(const ForeignCall& call, int device) {
   for (const Baseline& baseline : checked) {
     if (batch[baseline.job].sum == baseline.digest) continue;
     const BlockOperand& operand = call.operands[baseline.operand];
-    report(Severity::kWarning, "mutated-argument", nullptr, [&](Fields& f) {
-      describe_argument(f.text("name", operand.name).launch(call.launch_or_null()), operand, false);
-    });
+    MutatedOperandEvent event = {};
+    event.block = record_of(operand.owner.get());
+    event.operand = operand_record(&operand);
+    report(MutatedOperandEvent_schema, event, call.launch_or_null());
   }
 }
 

@@ -94,16 +94,19 @@ void report_stray_write(ForeignCall& call, const BlockOperand& operand, Range da
   const Range span = range_of(operand.view);
   const bool is_declared = declares(call, operand.view), is_halo = damage.start < span.start && damage.end > span.end;
   const bool is_attributed = !may_reach_unseen(call, operand, damage);
-  const bool is_error = is_attributed && is_declared && !is_halo;
   // The calls around this one must not report it again, but they may know better than an address does.
   if (is_declared) add_unknown(call, operand.owner);
   if (!is_declared && !is_attributed) return give_up("an address that was handed over earlier could have been used");
   if (!is_declared && view_numel(&operand.view) == 1) return;
-  const char* type = is_error ? "outside-view" : is_attributed ? "outside-view:unproved" : "outside-view:note";
-  report(is_error ? Severity::kError : Severity::kWarning, type, nullptr, [&](Fields& f) {
-    f.number("address", damage.start).number("bytes", damage.bytes()).launch(call.launch_or_null());
-    describe_argument(f, operand, is_declared);
-  });
+  OutsideViewEvent event = {};
+  event.note = !is_attributed;
+  event.unproved = is_attributed && (!is_declared || is_halo);
+  event.block = record_of(operand.owner.get());
+  event.address = as_pointer(damage.start);
+  event.bytes = damage.bytes();
+  event.operand = operand_record(&operand);
+  event.operand.has_extent = is_declared;
+  report(OutsideViewEvent_schema, event, call.launch_or_null());
 }
 
 // Blames the operand that the damage is nearest to.

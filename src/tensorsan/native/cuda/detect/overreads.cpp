@@ -32,17 +32,17 @@ bool Overreads::report_source(Address found) const {
     const Block& block = *pointer.block;
     for (const bool is_after : {false, true}) {
       if (!is_painted_with(block, is_after, word)) continue;
-      tensorsan::report(Severity::kError, "cuda-overrun", nullptr, [&](Fields& f) {
-        f.block("block", &block).range("range", is_after ? block.redzone_after() : block.redzone_before());
-        f.number("writes", 0).text("inferred", "pattern").launch(&launch_);
-      });
+      auto event =
+          damage_event<CudaOverrunEvent>(block, is_after ? block.redzone_after() : block.redzone_before(), false);
+      event.inferred = some_int(INFERENCE_PATTERN);
+      report(CudaOverrunEvent_schema, event, &launch_);
       return true;
     }
   }
   return false;
 }
 
-bool Overreads::report() {
+bool Overreads::check() {
   if (!was_clean_) return false;
   Batch batch(launch_.device);
   size_t jobs = 0;

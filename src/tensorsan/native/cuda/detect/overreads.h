@@ -14,7 +14,7 @@ class Overreads {
   void prepare(Batch& batch);
   void take_baseline(const Batch& batch);
   // After the launch. Returns whether it found one.
-  bool report();
+  bool check();
 
  private:
   bool report_source(Address found) const;

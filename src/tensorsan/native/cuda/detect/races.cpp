@@ -23,11 +23,8 @@ struct Birth {
 
 Birth& birth_of(const Block& block) { return block.attached<Birth>(); }
 
-void describe(Fields& f, const char* key, const Access& value) {
-  core->json_open(key, '{');
-  f.site("site", value.place.site).text("by", value.place.call).text("kernel", value.name);
-  f.stream("stream", *value.moment.stream).number("writes", value.writes);
-  core->json_close('}');
+StreamUseRecord use_record(const Access& access) {
+  return {true, access.moment.stream->handle, access.writes, access.place.site, access.place.call, access.name};
 }
 
 // The first access to a freed block that could conflict with one that the stream is given now.
@@ -47,14 +44,15 @@ void check_reuse(Block& fresh, Order::Stream& stream, bool writes) {
   for (const BlockPtr& freed : std::vector(birth_of(fresh).replaces)) {
     const Access* found = unordered_access(*freed, stream, writes);
     if (!found) continue;
-    const Access access = *found;
+    CudaFreedEarlyEvent event = {};
+    event.culprit = freed->allocation.freed.site;
+    event.note = may_be_signalled(found->moment, stream);
+    event.block = record_of(freed.get());
+    event.use = use_record(*found);
+    event.home = freed->stream->handle;
+    event.reused = fresh.allocation.made.site;
     accesses_of(*freed).clear();
-    const bool is_proof = !may_be_signalled(access.moment, stream);
-    const char* type = is_proof ? "cuda-freed-early" : "cuda-freed-early:note";
-    report(is_proof ? Severity::kError : Severity::kWarning, type, freed->allocation.freed.site, [&](Fields& f) {
-      describe(f.block("block", freed.get()), "use", access);
-      f.stream("home", *freed->stream).site("reused", fresh.allocation.made.site);
-    });
+    report(CudaFreedEarlyEvent_schema, event, nullptr);
   }
 }
 
@@ -71,11 +69,13 @@ void report_race(const Block& block, const Access& later, Order::Stream& stream,
     if (is_proof) break;
   }
   if (!rival) return;
-  const Site* culprit = later.is_foreign() ? nullptr : rival->place.site;
-  report(Severity::kWarning, is_proof ? "cuda-race" : "cuda-race:note", culprit, [&](Fields& f) {
-    describe(f.block("block", &block), "earlier", *rival);
-    describe(f.launch(launch), "later", later);
-  });
+  CudaRaceEvent event = {};
+  event.culprit = later.is_foreign() ? nullptr : rival->place.site;
+  event.note = !is_proof;
+  event.block = record_of(&block);
+  event.earlier = use_record(*rival);
+  event.later = use_record(later);
+  report(CudaRaceEvent_schema, event, launch);
 }
 
 void check_access(Block& block, const Access& access, Order::Stream& stream, const Launch* launch) {

@@ -73,6 +73,24 @@ const Block* neighbour_without_redzones(const Block& block, Range damage) {
   return hit;
 }
 
+// For damage that no launch was seen to do.
+template <class Damage>
+Damage earlier_damage(const Block& block, Range range, bool is_of_call) {
+  auto event = damage_event<Damage>(block, range, true);
+  if (is_of_call) return event;
+  const auto& suspects = paint_of(block).suspects;
+  const Place first = suspects.empty() ? Place{} : suspects.front().place;
+  event.culprit = first.site ? first.site : block.allocation.made.site;
+  event.unseen = true;
+  event.noticed = responsible_place().site;
+  event.kernel = first.call;
+  if (suspects.size() > 1) {
+    event.suspects = suspects.size();
+    event.last = suspects.back().place.site;
+  }
+  return event;
+}
+
 }  // namespace
 
 kernels::Word redzone_pattern(uint8_t tag, bool is_after) {
@@ -193,16 +211,11 @@ void Redzones::prepare(Batch& batch) {
   }
 }
 
-void Redzones::report_unseen(const Patch& patch, Range damage, bool is_of_call) const {
-  const Block& block = *patch.block;
-  const auto& suspects = paint_of(block).suspects;
-  const Place suspect = suspects.empty() ? Place{} : suspects.front().place;
-  const Site* culprit = is_of_call ? nullptr : suspect.site ? suspect.site : block.allocation.made.site;
-  report(Severity::kError, patch.kind == Patch::kFreed ? "cuda-freed" : "cuda-overrun", culprit, [&](Fields& f) {
-    f.block("block", &block).range(patch.kind == Patch::kFreed ? "written" : "range", damage).number("writes", 1);
-    if (!is_of_call) f.site("noticed", responsible_place().site).number("unseen", 1).text("kernel", suspect.call);
-    if (suspects.size() > 1) f.number("suspects", suspects.size()).site("last", suspects.back().place.site);
-  });
+void Redzones::report_unseen(const Patch& patch, Range damage, bool is_of_call) {
+  if (patch.kind == Patch::kFreed)
+    report(CudaFreedEvent_schema, earlier_damage<CudaFreedEvent>(*patch.block, damage, is_of_call), nullptr);
+  else
+    report(CudaOverrunEvent_schema, earlier_damage<CudaOverrunEvent>(*patch.block, damage, is_of_call), nullptr);
 }
 
 void Redzones::take_baseline(const Batch& batch, uint64_t called_at) {
@@ -286,20 +299,16 @@ bool Redzones::report_damage(const Batch& batch, const Launch* launch, bool is_e
   const bool is_launchs_own = launch && contains(arguments_, first.patch->block);
   if (!is_exclusive && !paint_of(*damaged).suspects.empty() && !is_launchs_own) {
     report_unseen(*first.patch, first.range, false);
-    return true;
+  } else if (first.patch->kind == Patch::kFreed) {
+    report(CudaFreedEvent_schema, damage_event<CudaFreedEvent>(*damaged, first.range, true), launch);
+  } else {
+    const Block& source = first.source ? *first.source : *damaged;
+    auto event = damage_event<CudaOverrunEvent>(source, first.range, true);
+    event.far = first.patch->is_hashed();
+    if (!event.far) event.spared = record_of(neighbour_without_redzones(source, first.range));
+    if (first.patch->kind == Patch::kBystander) event.hit = record_of(damaged);
+    report(CudaOverrunEvent_schema, event, launch);
   }
-  if (first.patch->kind == Patch::kFreed) {
-    report(Severity::kError, "cuda-freed", nullptr,
-           [&](Fields& f) { f.block("block", damaged).range("written", first.range).launch(launch); });
-    return true;
-  }
-  const Block* source = first.source ? first.source : damaged;
-  const bool is_far = first.patch->is_hashed();
-  report(Severity::kError, "cuda-overrun", nullptr, [&](Fields& f) {
-    f.block("block", source).range("range", first.range).number("writes", 1).launch(launch);
-    if (!is_far) f.block("spared", neighbour_without_redzones(*source, first.range));
-    f.number("far", is_far).block("hit", first.patch->kind == Patch::kBystander ? damaged : nullptr);
-  });
   return true;
 }
 

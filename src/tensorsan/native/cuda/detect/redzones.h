@@ -46,7 +46,7 @@ class Redzones {
   void add(const BlockPtr& block, bool is_argument);
   void add_gaps_around(const BlockPtr& argument);
   void drop_released();
-  void report_unseen(const Patch& patch, Range damage, bool is_of_call) const;
+  static void report_unseen(const Patch& patch, Range damage, bool is_of_call);
   const Block* nearest_argument(Range damage, size_t& distance) const;
 
   int device_;

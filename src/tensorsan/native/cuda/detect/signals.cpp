@@ -22,7 +22,7 @@ bool may_be_flags(const Pointer& pointer) {
 }
 
 void note_foreign_memory(Address address, const Order::Stream& stream) {
-  if (memory_at(address) != Memory::kDevice) return state.order.signal(stream);  // The host can poll it.
+  if (residence_of(address) != Residence::kDevice) return state.order.signal(stream);  // The host can poll it.
   auto& last_given = immortal<LastGiven>();
   if (last_given.size() == kAddressesKept) last_given.clear();
   const Order::Stream* other = std::exchange(last_given[address], &stream);

@@ -103,11 +103,11 @@ bool is_evidence(const Job& found, const View& view) {
 void note_found(const Block& block, const View& view, Address first, size_t elements, const Block* output) {
   last_found = {view,
                 block.device,
-                reinterpret_cast<const char*>(first),
+                as_pointer(first),
                 elements,
                 contents_of(block).origin,
                 contents_of(block).partly_written,
-                output ? reinterpret_cast<const void*>(output->data.start) : nullptr};
+                output ? as_pointer(output->data.start) : nullptr};
 }
 
 // Before an operator computes with the view. With `only_if_all`, some uninitialized elements are no fault.
@@ -213,7 +213,7 @@ void follow_result(const DeviceCall& call, const Block& block, const Operand& te
 }
 
 void follow_host_result(const Operand& tensor) {
-  if (source.origin) core->mark_unwritten_on_host(&tensor.view, kPattern, source.origin);
+  if (source.origin) core->mark_uninitialized_on_host(&tensor.view, kPattern, source.origin);
 }
 
 bool may_be_in(const Launch& launch) { return any_of(launch.pointers, origin_at); }

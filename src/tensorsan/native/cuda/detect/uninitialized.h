@@ -1,4 +1,4 @@
-// uninitialized-read: fills what `empty` returns with a pattern, follows copies of it, and tells the host of
+// uninitialized-read: fills what `empty` returns with a pattern, follows copies of it, and tells the core of
 // arithmetic on it. Needs the state lock, unless it says otherwise.
 #pragma once
 
@@ -32,7 +32,7 @@ void spread(const Launch& launch);
 // After a foreign call, on an idle device. Stops following the blocks that are now complete.
 void note_filled_by_call(int device, const std::vector<BlockPtr>& blocks, const Site* site);
 
-// The host follows the results from here, and reports them if they do harm. These take the lock themselves.
+// The core follows the results from here, and reports them if they do harm. These take the lock themselves.
 bool take_found(DeviceUninitialized* taken);
 DeviceMark mark_of(const void* storage);
 void set_mark(const void* storage, DeviceMark mark);

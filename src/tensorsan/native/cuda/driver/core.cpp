@@ -12,7 +12,7 @@ Place current_place() {
 
 }  // namespace tensorsan
 
-// The host's headers declare these, but its library does not export them. So they are reached through the table.
+// The core's headers declare these, but its library does not export them. So they are reached through the table.
 using tensorsan::core;
 
 void unchecked(const char* what, const char* why) { core->unchecked(what, why); }

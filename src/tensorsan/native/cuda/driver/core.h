@@ -1,4 +1,4 @@
-// The host's half of tensorsan, which is another library, and the small tools that every part of the back end shares.
+// The core, which is another library, and the small tools that every part of the back end shares.
 #pragma once
 
 #include <algorithm>

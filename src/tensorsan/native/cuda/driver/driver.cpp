@@ -29,11 +29,11 @@ int current_device() {
   return driver.cuCtxGetDevice(&device) || device >= kMaxDevices ? -1 : device;
 }
 
-Memory memory_at(Address address) {
+Residence residence_of(Address address) {
   unsigned type = 0, managed = 0;
-  if (driver.cuPointerGetAttribute(&type, kPointerMemoryType, address)) return Memory::kPageable;
+  if (driver.cuPointerGetAttribute(&type, kPointerMemoryType, address)) return Residence::kPageable;
   driver.cuPointerGetAttribute(&managed, kPointerIsManaged, address);
-  return type == kMemoryTypeDevice && !managed ? Memory::kDevice : Memory::kPinned;
+  return type == kMemoryTypeDevice && !managed ? Residence::kDevice : Residence::kPinned;
 }
 
 bool is_known_to_cuda(Address address) {

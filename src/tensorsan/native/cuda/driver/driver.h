@@ -139,9 +139,9 @@ const char* error_text(Status status);
 int current_device();
 
 // Managed memory may lie on the host, so it counts as pinned.
-enum class Memory { kPageable, kPinned, kDevice };
+enum class Residence { kPageable, kPinned, kDevice };
 
-Memory memory_at(Address address);
+Residence residence_of(Address address);
 bool is_known_to_cuda(Address address);
 
 // Whether the calling thread is in the device's primary context, and not in one that a library made for itself.

@@ -62,9 +62,8 @@ bool has_runtime(const Image& image) {
   if (shared && image_at(shared).path != runtime.path) return true;
   // A static runtime exports nothing, but it has the names of its errors.
   const std::string_view name = "cudaErrorInvalidConfiguration";
-  return any_of(image.constant, [&](Range part) {
-    return memmem(reinterpret_cast<void*>(part.start), part.bytes(), name.data(), name.size());
-  });
+  return any_of(image.constant,
+                [&](Range part) { return memmem(as_pointer(part.start), part.bytes(), name.data(), name.size()); });
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Ranges of addresses, and the host's views in terms of them.
+// Ranges of addresses, and the core's views in terms of them.
 #pragma once
 
 #include "cuda/driver/core.h"
@@ -17,6 +17,7 @@ struct Range {
 };
 
 inline Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
+inline char* as_pointer(Address address) { return reinterpret_cast<char*>(address); }
 
 inline Range range_of(const View& view) {
   const Span span = view_span(&view);

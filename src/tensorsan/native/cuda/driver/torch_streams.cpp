@@ -12,7 +12,7 @@ constexpr char kGetHandle[] = "_ZNK3c104cuda10CUDAStream6streamEv";
 TorchStream (*get_current_stream)(int8_t);
 Handle (*get_handle)(const TorchStream*);
 
-// Once its handle has got out, a stream may be given work that we do not see, as by NCCL.
+// Once its handle has escaped, a stream may be given work that we do not see, as by NCCL.
 Handle give_out(const TorchStream* stream) { return core->asleep() ? get_handle(stream) : handle_of(*stream); }
 
 // The operators' own libraries ask at each launch.

@@ -27,7 +27,7 @@ struct DataPtr {
   TorchDevice device;
 
   DataPtr(Address address, void (*deleter)(void*), TorchDevice device)
-      : data(reinterpret_cast<void*>(address)), deleter(deleter), context(data), device(device) {}
+      : data(as_pointer(address)), deleter(deleter), context(data), device(device) {}
   DataPtr(DataPtr&&);
 };
 
@@ -121,7 +121,7 @@ DataPtr allocate_with_redzones(void* self, size_t size, size_t redzone) {
   block.data = {block.outer.start + redzone, block.outer.start + redzone + size};
   block.release = std::exchange(result.deleter, delete_data);
   block.charged = charged_bytes;
-  result.data = result.context = reinterpret_cast<void*>(block.data.start);
+  result.data = result.context = as_pointer(block.data.start);
   adopt_block(block);
   return result;
 }
@@ -188,7 +188,7 @@ void record_stream(void* self, const DataPtr& pointer, TorchStream stream) {
 
 void* outer_address(void* data) {
   const BlockPtr block = block_starting_at(data);
-  return block ? reinterpret_cast<void*>(block->outer.start) : data;
+  return block ? as_pointer(block->outer.start) : data;
 }
 
 void* base_allocation(void* self, void* data, size_t* size) {

@@ -13,8 +13,8 @@ struct Side {
 };
 
 // A side may have no address, and during a capture no copy runs.
-std::optional<Memory> memory_of(Address address) {
-  return !address || state.captures ? std::nullopt : std::optional(memory_at(address));
+std::optional<Residence> memory_of(Address address) {
+  return !address || state.captures ? std::nullopt : std::optional(residence_of(address));
 }
 
 class Transfer {
@@ -38,11 +38,11 @@ class Transfer {
     // This one does not make the host wait, but all work on both devices comes either before it or after it.
     if (blocks && strstr(launch_.name, "Peer")) return between_all_work([&] { return watch_launch(launch_, perform); });
     // Pageable memory is staged after a wait for the stream. The call then returns, with the copy under way.
-    if (blocks && memory_of(from_) == Memory::kPageable) note_copy(call_, kSuccess, launch_.stream, true);
+    if (blocks && memory_of(from_) == Residence::kPageable) note_copy(call_, kSuccess, launch_.stream, true);
     const Status status = watch_launch(launch_, perform);
-    const std::optional<Memory> to = memory_of(to_);
+    const std::optional<Residence> to = memory_of(to_);
     const bool is_done =
-        to == Memory::kPageable || (blocks && (to == Memory::kPinned || memory_of(from_) == Memory::kPinned));
+        to == Residence::kPageable || (blocks && (to == Residence::kPinned || memory_of(from_) == Residence::kPinned));
     return note_copy(call_, status, launch_.stream, is_done);
   }
 

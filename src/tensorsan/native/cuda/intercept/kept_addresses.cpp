@@ -14,7 +14,7 @@ constexpr size_t kChunk = 256 * KIB, kLargeSegment = 16 * MIB;
 
 // A library may have protected a part of its data. The kernel reports that where a plain access would fault.
 size_t read_safely(void* to, Address from, size_t bytes) {
-  const iovec here = {to, bytes}, there = {reinterpret_cast<void*>(from), bytes};
+  const iovec here = {to, bytes}, there = {as_pointer(from), bytes};
   return std::max<ssize_t>(process_vm_readv(getpid(), &here, 1, &there, 1, 0), 0);
 }
 
@@ -26,7 +26,7 @@ bool is_writable(void** word, void* value) {
 bool is_untouched(Range chunk, size_t page) {
   std::vector<unsigned char> resident(kChunk / page + 1);
   const Address start = chunk.start / page * page;
-  return !mincore(reinterpret_cast<void*>(start), chunk.end - start, resident.data()) &&
+  return !mincore(as_pointer(start), chunk.end - start, resident.data()) &&
          none_of(resident, [](unsigned char flags) { return flags & 1; });
 }
 

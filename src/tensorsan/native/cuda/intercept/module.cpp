@@ -113,32 +113,27 @@ PyObject* settle(PyObject*, PyObject*) {
 }
 
 #define ENTRY(name) {#name, name, METH_VARARGS, nullptr}
-PyMethodDef functions[] = {ENTRY(start),
-                           ENTRY(take_allocator),
-                           ENTRY(overhead),
-                           ENTRY(set_usage),
-                           ENTRY(guarded_blocks),
-                           ENTRY(context_is_lost),
-                           ENTRY(settle),
-                           ENTRY(set_checking),
-                           ENTRY(clear_last_error),
-                           ENTRY(benchmark),
-                           {}};
+PyMethodDef functions[] = {
+    ENTRY(start),
+    ENTRY(take_allocator),
+    ENTRY(overhead),
+    ENTRY(set_usage),
+    ENTRY(guarded_blocks),
+    ENTRY(context_is_lost),
+    ENTRY(settle),
+    ENTRY(set_checking),
+    ENTRY(clear_last_error),
+    ENTRY(benchmark),
+    {},
+};
+
+PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tensorsan.watch.cuda._backend", {}, -1, functions, {}, {}, {}, {}};
 
 }  // namespace
 }  // namespace tensorsan
 
 PyMODINIT_FUNC PyInit__backend() {
-  static PyModuleDef definition = {PyModuleDef_HEAD_INIT,
-                                   "tensorsan.watch.cuda._backend",
-                                   nullptr,
-                                   -1,
-                                   tensorsan::functions,
-                                   nullptr,
-                                   nullptr,
-                                   nullptr,
-                                   nullptr};
-  PyObject* module = PyModule_Create(&definition);
+  PyObject* module = PyModule_Create(&tensorsan::definition);
   if (module) PyModule_AddIntConstant(module, "UNINITIALIZED", tensorsan::uninitialized::kPattern);
   return module;
 }

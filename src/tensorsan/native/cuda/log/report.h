@@ -1,28 +1,32 @@
-// ChangeMeter events to the core's log. tensorsan.diagnose.cuda turns them into findings.
+// Writes the events of base/schema.h to the core's log. tensorsan.diagnose.cuda turns them into findings.
 #pragma once
 
-#include <functional>
-
-#include "cuda/memory/foreign_call.h"
+#include "cuda/memory/launch.h"
 
 namespace tensorsan {
 
-struct Fields {
-  Fields& text(const char* key, const char* value);
-  Fields& number(const char* key, int64_t value);
-  Fields& site(const char* key, const Site* value);
-  Fields& view(const char* key, const View& value);
-  Fields& range(const char* key, Range value);
-  Fields& block(const char* key, const Block* value);
-  Fields& stream(const char* key, const Order::Stream& value);
-  Fields& launch(const Launch* value);
-};
+// It is not set for a null block. Needs the state lock.
+AllocationRecord record_of(const Block* block);
 
-void describe_argument(Fields& fields, const BlockOperand& operand, bool is_declared);
+// For the events that derive from CudaDamage.
+template <class Damage>
+Damage damage_event(const Block& block, Range range, bool is_write) {
+  Damage event = {};
+  event.block = record_of(&block);
+  event.address = as_pointer(range.start);
+  event.bytes = range.end - range.start;
+  event.write = is_write;
+  return event;
+}
 
-enum class Severity { kWarning, kError };
+// Records the evidence, with the launch if there is one. An error may end the process here.
+void report(const Schema& schema, EvidenceEvent& evidence, const Launch* launch);
 
-// `culprit` is null for the line that is running. An error may end the process here.
-void report(Severity severity, const char* type, const Site* culprit, const std::function<void(Fields&)>& describe);
+// The struct of each kind of evidence starts with the fields of EvidenceEvent.
+template <class Evidence>
+void report(const Schema& schema, Evidence event, const Launch* launch) {
+  static_assert(offsetof(Evidence, title) == offsetof(EvidenceEvent, title));
+  report(schema, reinterpret_cast<EvidenceEvent&>(event), launch);
+}
 
 }  // namespace tensorsan

@@ -18,7 +18,7 @@ bool may_be_address(Address value) { return value >> 32 && !(value >> 48); }
 bool is_mapped_on_host(Address address) {
   static const size_t page = sysconf(_SC_PAGESIZE);
   unsigned char resident;
-  return !mincore(reinterpret_cast<void*>(address / page * page), 1, &resident);
+  return !mincore(as_pointer(address / page * page), 1, &resident);
 }
 
 // Events may name a kernel after its module is gone, so the name is copied.
@@ -77,7 +77,7 @@ void find_pointers(Launch& launch) {
       pointer.block = block_at(pointer.address);
       if (!pointer.block && !is_known_to_cuda(pointer.address)) {
         // A struct may well carry a host address that the kernel never follows, such as a lambda's `this`.
-        const bool is_tensor = core->is_exposed_on_host(reinterpret_cast<void*>(pointer.address));
+        const bool is_tensor = core->has_escaped_on_host(as_pointer(pointer.address));
         pointer.on_host = is_tensor || (holder == Pointer::kParameter && is_mapped_on_host(pointer.address));
         if (!pointer.on_host) continue;
       }

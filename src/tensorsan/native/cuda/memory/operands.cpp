@@ -20,8 +20,9 @@ void add(ForeignCall& call, const Operand& operand, const BlockPtr& block) {
   call.operands.push_back({operand, block});
 }
 
-Operand operand_for_address(const View& view) {
+Operand operand_for_address(const View& view, int device) {
   Operand operand = {};
+  operand.device = device;
   operand.view = view;
   operand.use = USE_UNKNOWN;
   operand.form = FORM_ADDRESS;
@@ -48,7 +49,7 @@ std::optional<View> add_escaped_views(ForeignCall& call, const BlockPtr& block, 
   if (views.empty() || known.is_incomplete) add_unknown(call, block);
   if (known.is_incomplete)
     unchecked(kOutsideViewChecks, "the address of a whole storage, or of more than 16 views of it, was taken");
-  for (const View& view : views) add(call, operand_for_address(view), block);
+  for (const View& view : views) add(call, operand_for_address(view, block->device), block);
   return only_one(views.size() > 1 ? fresh : views);
 }
 

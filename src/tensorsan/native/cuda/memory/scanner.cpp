@@ -41,7 +41,7 @@ void forget_finished(Scanner& scanner, int device) {
 }
 
 // Runs what `submit` queues on our stream. Streams share the hardware's queues, so even ours can be held up.
-Status run_alone(int device, const std::function<Status()>& submit) {
+Status run_and_wait(int device, const std::function<Status()>& submit) {
   Scanner& scanner = scanner_of(device);
   forget_finished(scanner, device);
   Status status = poll(scanner.patience.deadline(), [&] { return scanner.is_taken ? kNotReady : kSuccess; });
@@ -62,7 +62,7 @@ Status run_alone(int device, const std::function<Status()>& submit) {
 Status run_jobs(int device, Job* jobs, size_t count, const std::vector<size_t>& ends) {
   const size_t bytes = count * sizeof(Job);
   const Tools& tools = scanner_of(device).tools;
-  const Status outcome = run_alone(device, [&] {
+  const Status outcome = run_and_wait(device, [&] {
     memcpy(tools.staged_jobs, jobs, bytes);
     Status status = driver.cuMemcpyAsync(tools.jobs, address_of(tools.staged_jobs), bytes, tools.stream);
     size_t start = 0;
@@ -190,7 +190,7 @@ Range Batch::found(size_t index) const {
 
 bool run_on_own_stream(int device, const std::function<Status(Handle)>& submit) {
   const Tools* tools = tools_for(device);
-  return tools && !run_alone(device, [&] { return submit(tools->stream); });
+  return tools && !run_and_wait(device, [&] { return submit(tools->stream); });
 }
 
 // A copy with pageable memory would wait inside the driver, so both go through the staging memory.
@@ -201,7 +201,7 @@ bool download(int device, void* to, Address from, size_t bytes) {
     const auto copy = [&] {
       return driver.cuMemcpyAsync(address_of(tools->staged_jobs), from + done, part, tools->stream);
     };
-    if (run_alone(device, copy)) return false;
+    if (run_and_wait(device, copy)) return false;
     memcpy(static_cast<char*>(to) + done, tools->staged_jobs, part);
   }
   return tools;
@@ -215,7 +215,7 @@ bool upload(int device, Address to, const void* from, size_t bytes) {
       memcpy(static_cast<void*>(tools->staged_jobs), static_cast<const char*>(from) + done, part);
       return driver.cuMemcpyAsync(to + done, address_of(tools->staged_jobs), part, tools->stream);
     };
-    if (run_alone(device, copy)) return false;
+    if (run_and_wait(device, copy)) return false;
   }
   return tools;
 }

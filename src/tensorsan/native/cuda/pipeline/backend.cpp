@@ -48,7 +48,7 @@ const DeviceBackend backend = {
     .escaped = address_escaped,
     .digest = digest,
     .wait = wait,
-    .take_unwritten = uninitialized::take_found,
+    .take_uninitialized = uninitialized::take_found,
     .mark_of = uninitialized::mark_of,
     .set_mark = uninitialized::set_mark,
 };

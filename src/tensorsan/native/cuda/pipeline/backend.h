@@ -1,4 +1,4 @@
-// The table of what the host calls.
+// The table of what the core calls.
 #pragma once
 
 #include "cuda/driver/core.h"

@@ -27,7 +27,7 @@ void release(const BlockPtr& block) {
   block->released = true;
   if (block->guarded.start) return guarded_free(*block, streams_using(*block));
   const Unlocked unlocked;
-  block->release(reinterpret_cast<void*>(block->outer.start));
+  block->release(as_pointer(block->outer.start));
   charge_outer(*block, -1);
 }
 
@@ -83,11 +83,14 @@ void adopt_block(Block block) {
 
 void free_block(const BlockPtr& block) {
   charge_data(*block, -1);
-  core->freed(reinterpret_cast<void*>(block->data.start));
+  core->freed(as_pointer(block->data.start));
   const StateLock lock;
   block->freed_at = ++state.clock;
   const bool is_early = note_free(block), may_be_used = is_early || block->has_escaped();
-  if (may_be_used) block->allocation.freed = current_place();
+  if (may_be_used) {
+    block->allocation.freed = current_place();
+    block->allocation.was_moved = core->call_moves_storage();
+  }
   // torch records an event in each recorded stream when it gets the block back, and by then that could be destroyed.
   const bool can_wait = all_of(block->recorded, [](const Order::Stream* stream) { return is_permanent(*stream); });
   if (!(may_be_used && can_wait) && !is_being_scanned(block->device, block->outer)) return release(block);

@@ -12,7 +12,7 @@ void free_block(const BlockPtr& block);
 // Gives back all the memory that we can spare.
 void release_quarantine();
 
-// The address of a view gets out other than to a foreign call. Without a dtype, it stands for all of the storage.
+// The address of a view escapes other than to a foreign call. Without a dtype, it stands for all of the storage.
 void address_escaped(const View* view, Escape how, Place place);
 
 }  // namespace tensorsan

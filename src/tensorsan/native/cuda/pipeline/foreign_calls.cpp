@@ -75,7 +75,7 @@ void check_redzones(ForeignCall& call, int device) {
   if (batch.run()) found->second.report_damage(batch, nullptr, false);
 }
 
-// Returns the views that the host may compare with what autograd saved.
+// Returns the views that the core may compare with what autograd saved.
 std::vector<View> check_device(ForeignCall& call, int device, bool is_idle) {
   const StateLock lock;
   check_redzones(call, device);
@@ -96,7 +96,7 @@ std::vector<View> check_device(ForeignCall& call, int device, bool is_idle) {
 
 }  // namespace
 
-// The host has locks of its own, so here and in `check_call` it is called without the state lock.
+// The core has locks of its own, so here and in `check_call` it is called without the state lock.
 void take_baselines(ForeignCall& call, int device, uint64_t idle_at) {
   for (const View& view : take_own_baselines(call, device, idle_at)) core->saved_take_baselines(&view);
 }

@@ -87,7 +87,7 @@ class Inspection {
     if (!is_exclusive && !core->light())
       unchecked("far overruns of some CUDA launches", is_idle_ ? kOtherThread : kOtherWork);
     if (is_exclusive) changes_.conclude(batch);
-    return !redzones_.report_damage(batch, &launch_, is_exclusive) && !(is_exclusive && overreads_.report());
+    return !redzones_.report_damage(batch, &launch_, is_exclusive) && !(is_exclusive && overreads_.check());
   }
 
  private:

@@ -99,7 +99,7 @@ static void mark_written(const View *view, Use use, DeviceMark incoming) {
 void device_flow_start(Thread *thread, Call *call, Values inputs) {
   const Operator *op = call->op;
   DeviceUninitialized found;
-  bool has_found = backend->take_unwritten(&found);
+  bool has_found = backend->take_uninitialized(&found);
   DeviceMark *result = result_mark_of(call);
   result->extent = EXTENT_NONE;
   if ((!has_found && !has_marks) || op->flags & OPERATOR_COMPOSITE) return;
@@ -138,7 +138,7 @@ void device_flow_end(Thread *thread, Call *call, Values outputs) {
 void device_flow_after_foreign_call(Thread *thread, const Call *call) {
   DeviceUninitialized found;
   if (has_marks && operands_have_device(&call->inputs)) epoch++;
-  if (!backend->take_unwritten(&found) || !found.output) return;
+  if (!backend->take_uninitialized(&found) || !found.output) return;
   DeviceMark mark = mark_found(thread, &found);
   mark.extent = EXTENT_UNKNOWN;
   set_mark(found.output, mark);
