@@ -44,6 +44,9 @@ static inline uint64_t mix(uint64_t hash, uint64_t value) {
 
 static inline uint64_t mix_pointer(uint64_t hash, const void *pointer) { return mix(hash, (uintptr_t)pointer); }
 
+/* A pointer's place in an array that serves as a hash table. */
+#define SLOT(table, pointer) (&(table)[mix_pointer(0, pointer) % COUNT(table)])
+
 static inline uint64_t mix_text(uint64_t hash, const char *text) {
   for (; *text; text++) hash = hash * 31 + (unsigned char)*text;
   return mix(hash, 0);

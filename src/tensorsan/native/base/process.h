@@ -40,7 +40,8 @@ void fork_add_handler(ForkHandler *handler);
 /* A child has only the thread that forked. This resets what the others may have been holding. */
 void fork_run_handlers(void);
 
-/* Starts the body of a function that runs in each forked child, sandboxes included. One to a file. */
+/* Starts the body of a function that runs in each forked child, and in the sandboxes that Python makes. One to a file.
+ * A file that has a lock unlocks it here. */
 #define AFTER_FORK                                   \
   static void after_fork(void);                      \
   AT_LOAD static void add_fork_handler(void) {       \

@@ -146,12 +146,9 @@ void operands_list_inputs(Call *call, Values inputs) {
 }
 
 void operands_list_outputs(Call *call, Values outputs) {
-  for (const Value *output = outputs.start; output < outputs.end; output++) {
-    Values items = value_items(output);
-    for (const Value *item = items.start; item < items.end; item++)
-      if (value_is_tensor(item))
-        add_tensor(&call->outputs, item->pointer, USE_UNKNOWN, -1, call->kind == CALL_FOREIGN, true);
-  }
+  FOR_ITEMS (item, outputs)
+    if (value_is_tensor(item))
+      add_tensor(&call->outputs, item->pointer, USE_UNKNOWN, -1, call->kind == CALL_FOREIGN, true);
 }
 
 bool operands_have_device(const Operands *list) {

@@ -18,12 +18,9 @@ bool tensors_bind(void) {
 }
 
 bool values_go_to_python(Values inputs) {
-  for (const Value *input = inputs.start; input < inputs.end; input++) {
-    Values items = value_items(input);
-    for (const Value *item = items.start; item < items.end; item++)
-      if (value_is_tensor(item) && FIELD_AT(uint64_t, item->pointer, tensor_keys) & torch_layout.keys_python)
-        return !key_is_excluded((uint16_t)torch_layout.key_python);
-  }
+  FOR_ITEMS (item, inputs)
+    if (value_is_tensor(item) && FIELD_AT(uint64_t, item->pointer, tensor_keys) & torch_layout.keys_python)
+      return !key_is_excluded((uint16_t)torch_layout.key_python);
   return mode_is_on();
 }
 

@@ -78,6 +78,11 @@ static inline Values value_items(const Value *value) {
                                              : (Values){value, value + 1};
 }
 
+/* Each of the values in turn, with a list's items in its place. `break` leaves only the list. */
+#define FOR_ITEMS(item, values)                                            \
+  for (const Value *outer = (values).start; outer < (values).end; outer++) \
+    for (const Value *item = value_items(outer).start, *end = value_items(outer).end; item < end; item++)
+
 /* Finds the functions of torch that `values_go_to_python` needs. */
 bool tensors_bind(void);
 /* Whether a `__torch_dispatch__`, of an argument or of a mode, takes the place of the kernel for these arguments. */

@@ -44,10 +44,10 @@ typedef struct Thread {
   atomic_bool in_use;
   pid_t id;
   PyThreadState *python;
-  int muted;               /* Our own code is running. */
-  bool pending;            /* It has recorded something, and `verdict_settle` is due. */
-  bool last_event_was_new; /* And not a repeat. */
-  uint64_t active_at;      /* In ticks. */
+  int muted;    /* Our own code is running. */
+  bool pending; /* It has recorded something, and `verdict_settle` is due. */
+  bool last_event_was_new;
+  uint64_t active_at; /* In ticks. */
   uint64_t calls, foreign_calls;
   uint64_t last_ended;   /* The serial number of the call that ended last. */
   uint64_t last_made_in; /* And of the latest in which it allocated. */

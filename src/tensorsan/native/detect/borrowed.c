@@ -44,8 +44,6 @@ static unsigned oldest;
 static atomic_uint quarantined_count;
 static size_t quarantined_bytes;
 
-#define SLOT(table, pointer) (&(table)[mix_pointer(0, pointer) % COUNT(table)])
-
 AFTER_FORK { unlock(&quarantine_lock); }
 
 static Borrowed *find_borrowed(const void *data) {

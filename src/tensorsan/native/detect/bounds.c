@@ -71,7 +71,7 @@ static void before_replays(Thread *thread, Call *call) {
   FOR_OPERANDS (operand, &call->inputs) {
     if (!operand->block.block) continue;
     check_if_live(operand->block, REDZONE_ALL, DAMAGE_EARLIER);
-    given_by(thread)->blocks[mix_pointer(0, operand->block.block) % GIVEN_BLOCKS] = operand->block;
+    *SLOT(given_by(thread)->blocks, operand->block.block) = operand->block;
   }
 }
 

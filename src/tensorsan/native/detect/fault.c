@@ -22,7 +22,6 @@
 #define NATIVE_FRAMES 24
 #define HANDLER_FRAMES 40 /* Ours and a crash reporter's, which lie on top of those. */
 #define MAX_SUSPECTS 24   /* Of a call's operands. The blocks that it made may double that. */
-#define VECTOR_BYTES 64
 
 typedef struct {
   char *address, *instruction;
@@ -86,7 +85,7 @@ static bool reads_whole_vectors(const Fault *fault, Thread *owner) {
   static const char *const functions[] = {"mkl_", "xnn_", "pytorch_q8", "nnp_"};
   static const char *const operators[] = {"quantized::", "prepacked::", "onednn::", "mkldnn", "_nnpack"};
   static char *_Atomic known[64]; /* A kernel does it in every call, and finding its name is slow. */
-  char *_Atomic *slot = &known[mix_pointer(0, fault->instruction) % COUNT(known)];
+  char *_Atomic *slot = SLOT(known, fault->instruction);
   if (*slot && *slot == fault->instruction) return true;
   const Call *call = owner ? call_top(owner) : NULL;
   for (size_t i = 0; i < COUNT(operators); i++)

@@ -13,7 +13,6 @@
 
 #define MAX_READS 8
 
-#define VECTOR_BYTES 64
 #define HANG_SECONDS 5 /* Of processor time. */
 
 static struct {

@@ -6,6 +6,8 @@
 
 #include "context/threads.h"
 
+#define VECTOR_BYTES 64 /* The widest access. */
+
 typedef enum { ACCESS_READ, ACCESS_WRITE, ACCESS_UNKNOWN } Access;
 
 typedef struct {

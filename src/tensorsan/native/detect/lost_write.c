@@ -32,7 +32,6 @@ CALL_STATE(bool, is_given_copy)
 
 /* The writes whose copies have been read at least once. Such a line is known to want its copy as a value. */
 static const Site *_Atomic useful_writes[1024];
-#define USEFUL_SLOT(site) useful_writes[mix_pointer(0, site) % COUNT(useful_writes)]
 
 static bool is_copy(const Block *block) { return block && copy_in(block)->status; }
 
@@ -54,7 +53,7 @@ static void note_written(Copy *copy, Thread *thread, Call *call) {
 
 /* A copy that has been read is followed no further. */
 static void note_read(Copy *copy) {
-  if (copy->status == COPY_WRITTEN) USEFUL_SLOT(copy->writer) = copy->writer;
+  if (copy->status == COPY_WRITTEN) *SLOT(useful_writes, copy->writer) = copy->writer;
   copy->status = COPY_NONE;
 }
 
@@ -68,7 +67,7 @@ static void report(const Copy *copy, AllocationRecord block, const Site *freed, 
 /* `y = x[i].mul_(2)` treats the copy as a value, on purpose. Writing to it in a later line treats it as a view. */
 static bool is_taken_for_a_view(const Block *block) {
   const Copy *copy = copy_in(block);
-  bool is_wanted_as_value = copy->writer == copy->written.site && USEFUL_SLOT(copy->writer) == copy->writer;
+  bool is_wanted_as_value = copy->writer == copy->written.site && *SLOT(useful_writes, copy->writer) == copy->writer;
   if (!copy->seems_a_view || is_wanted_as_value) return false;
   /* NumPy reads unseen, so a copy that it shares is judged only if it dies at once. */
   return !block->reach.shared_with_numpy && copy->maker->owner == OWNER_USER &&

@@ -8,10 +8,11 @@
 #include "detect/detector.h"
 #include "log/verdict.h"
 
-static struct {
+typedef struct {
   const void *storage;
   const Site *site;
-} resizes[256];
+} Resize;
+static Resize resizes[256];
 
 /* An observer cannot keep an operator from running, so a released storage gets scratch memory as a stand-in until the
  * operator ends. */
@@ -24,9 +25,7 @@ static atomic_int stand_in_count;
 
 AFTER_FORK { unlock(&stand_in_lock); }
 
-void metadata_note_resize(const void *storage, const Site *site) {
-  resizes[mix_pointer(0, storage) % COUNT(resizes)] = (typeof(*resizes)){storage, site};
-}
+void metadata_note_resize(const void *storage, const Site *site) { *SLOT(resizes, storage) = (Resize){storage, site}; }
 
 void metadata_end_call(const Call *call) {
   if (!stand_in_count) return;
@@ -57,7 +56,7 @@ static void stand_in(const Call *call, const Operand *operand) {
 }
 
 static void report(const Operand *operand, bool written) {
-  __auto_type resize = resizes[mix_pointer(0, operand->storage) % COUNT(resizes)];
+  Resize resize = *SLOT(resizes, operand->storage);
   REPORT(BadMetadataEvent, .view = &operand->view, .device = gpu_of(operand->device), .write = written,
          .resized = resize.storage == operand->storage ? resize.site : NULL);
 }

@@ -142,9 +142,9 @@ static PyObject *call_with(Invocation *invocation, const Source *source, bool co
   BlockRef block = block_ref(source->block);
   bool is_assignment = invocation->wrapper->style == STYLE_SET_ITEM;
   Mark mark = uninit_of(source->block)->mark;
-  if (computes && call_push(thread, CALL_QUIET, invocation, invocation_name(invocation), frame_current())) {
+  if (computes && push_quiet(invocation)) {
     mark = mark_computed(thread, mark, source->block, &source->view);
-    call_pop(thread);
+    pop_quiet(invocation);
   }
   PyObject *result = uninit_is_nan(source->block, &source->view) ? invoke_quietly(invocation) : invoke(invocation);
   PyObject *target = is_assignment                            ? invocation->self

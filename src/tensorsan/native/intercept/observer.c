@@ -50,11 +50,8 @@ static void foreign_start(Thread *thread, Call *call, Values inputs) {
   foreign->as_python = operator_as_python;
   foreign->source = &inputs;
   operands_list_inputs(call, inputs);
-  for (const Value *input = inputs.start; input < inputs.end; input++) {
-    Values items = value_items(input);
-    for (const Value *item = items.start; item < items.end; item++)
-      if (item->tag == torch_layout.tag_int) numbers_add(&foreign->numbers, item->integer);
-  }
+  FOR_ITEMS (item, inputs)
+    if (item->tag == torch_layout.tag_int) numbers_add(&foreign->numbers, item->integer);
   foreign_call_start(thread, call);
 }
 

@@ -154,7 +154,7 @@ PyObject *route_interpreter(Invocation *invocation) {
 
 PyObject *route_generated(Invocation *invocation) {
   Thread *thread = invocation->thread;
-  Call *call = call_push(thread, CALL_QUIET, invocation, invocation_name(invocation), frame_current());
+  Call *call = push_quiet(invocation);
   for (Py_ssize_t i = 0; call && i < invocation->count; i++) {
     const TensorImpl *tensor = tensor_of(invocation->items[i]);
     const Operand *operand = tensor ? operands_add_unlimited(&call->inputs, tensor, (int)i) : NULL;
@@ -162,6 +162,6 @@ PyObject *route_generated(Invocation *invocation) {
   }
   if (call) writers_announce(thread, call);
   PyObject *result = invoke(invocation);
-  if (call && call_reopen(thread, invocation)) call_pop(thread);
+  if (call) pop_quiet(invocation);
   return result;
 }

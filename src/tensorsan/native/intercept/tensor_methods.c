@@ -24,15 +24,6 @@ static bool operand_of(PyObject *object, Operand *operand) {
   return operand_of_tensor(operand, tensor_of(object), USE_READ);
 }
 
-/* Reports name this function until `pop_quiet`. */
-static Call *push_quiet(Invocation *invocation) {
-  return call_push(invocation->thread, CALL_QUIET, invocation, invocation_name(invocation), frame_current());
-}
-
-static void pop_quiet(Invocation *invocation) {
-  if (call_reopen(invocation->thread, invocation)) call_pop(invocation->thread);
-}
-
 static void escape_view(Invocation *invocation, Block *block, const View *view, Escape how) {
   block_describe(block, view);
   block_escape(invocation->thread, block, view, how, invocation_name(invocation));

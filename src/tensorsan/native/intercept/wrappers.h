@@ -46,6 +46,15 @@ static inline PyObject *invoke(const Invocation *invocation) {
   return original(r[0], r[1], r[2], r[3], r[4]);
 }
 
+/* Reports name this function until `pop_quiet`. */
+static inline Call *push_quiet(Invocation *invocation) {
+  return call_push(invocation->thread, CALL_QUIET, invocation, invocation_name(invocation), frame_current());
+}
+
+static inline void pop_quiet(Invocation *invocation) {
+  if (call_reopen(invocation->thread, invocation)) call_pop(invocation->thread);
+}
+
 /* If set, it is called in place of each hook, and has to run that. */
 extern PyObject *(*around_hooks)(Invocation *invocation);
 

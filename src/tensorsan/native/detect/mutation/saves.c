@@ -28,10 +28,9 @@ bool saves_init(void) {
   return pool;
 }
 
-static Save **bucket_of(const void *storage) { return &buckets[mix_pointer(0, storage) % BUCKETS]; }
 static bool is_freed(const Save *save) { return save->block.block && !block_if_live(save->block); }
 
-bool saves_any(const void *storage) { return count && *bucket_of(storage); }
+bool saves_any(const void *storage) { return count && *SLOT(buckets, storage); }
 
 static void unlink_at(Save **link) {
   Save *save = *link;
@@ -46,13 +45,13 @@ static void unlink_at(Save **link) {
 }
 
 void saves_remove(Save *save) {
-  Save **link = bucket_of(save->view.base);
+  Save **link = SLOT(buckets, save->view.base);
   while (*link != save) link = &(*link)->older;
   unlink_at(link);
 }
 
 Save *saves_next(const void *storage, Save *previous) {
-  Save **link = previous ? &previous->older : bucket_of(storage);
+  Save **link = previous ? &previous->older : SLOT(buckets, storage);
   while (*link) {
     if (is_freed(*link))
       unlink_at(link);
@@ -84,7 +83,7 @@ Save *saves_add(const Save *save) {
     sweep(last_id - CAPACITY / 2);
     unchecked("changes to some tensors that autograd saved", "too many were waiting for a backward pass");
   }
-  Save *added = unused ? unused : &pool[pool_used++], **bucket = bucket_of(save->view.base);
+  Save *added = unused ? unused : &pool[pool_used++], **bucket = SLOT(buckets, save->view.base);
   if (unused) unused = unused->older;
   *added = *save;
   added->id = ++last_id;
