@@ -64,3 +64,11 @@ LEGAL(kernel_calls_python_which_writes_beside_the_slice) {
     floats(x)[8] = 1.1f;
   }
 }
+
+LEGAL(light_mode_ends_during_a_call) {
+  Tensor *x = ZEROS(16);
+  FOREIGN ("read", slice(x, 0, 8, 1)) continue;
+  floats(x)[8] = 1.1f;
+  options.light = true;
+  FOREIGN ("wait", slice(x, 0, 8, 1)) options.light = false;
+}

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/pages.h"
-#include "memory/arena.h"
+#include "memory/block.h"
 
 #define REDZONE 0xA5
 #define BLOCKS_PER_SHELF 4096

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/pages.h"
-#include "memory/arena.h"
+#include "memory/block.h"
 
 /* The data starts this far into its cell, on a 64-byte boundary, and at least as much redzone follows it. */
 #define CELL_REDZONE 32

@@ -1,4 +1,5 @@
 /* Guard pages that are open for reading. */
+#include "memory/arena.h"
 #include "memory/arena_parts.h"
 
 static struct {

@@ -1,4 +1,5 @@
 /* Allocations in cells, and the blocks that they get when something needs one. */
+#include "memory/arena.h"
 #include "memory/arena_parts.h"
 #include "memory/cells.h"
 

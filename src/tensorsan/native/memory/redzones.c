@@ -1,4 +1,5 @@
 /* Finds and mends changed redzones. */
+#include "memory/arena.h"
 #include "memory/arena_parts.h"
 
 static _Alignas(64) const unsigned char redzone_image[4 * KIB] = {[0 ... 4 * KIB - 1] = REDZONE};
