@@ -87,9 +87,3 @@ void json_number(const char *key, int64_t value) {
   if (value < 0) put('-');
   put_digits(value < 0 ? -(uint64_t)value : (uint64_t)value);
 }
-
-void json_numbers(const char *key, const int64_t *values, int count) {
-  json_open(key, '[');
-  for (int i = 0; i < count; i++) json_number(NULL, values[i]);
-  json_close(']');
-}

@@ -17,5 +17,4 @@ void json_close(char bracket);
 void json_text(const char *key, const char *text); /* Left out if `text` is NULL. */
 void json_number(const char *key, int64_t value);
 void json_address(const char *key, const void *address);
-void json_numbers(const char *key, const int64_t *values, int count);
 void json_raw(const char *key, const char *json);

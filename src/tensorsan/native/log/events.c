@@ -163,7 +163,7 @@ static bool begin(const char *type, uint64_t key, uint64_t call, bool is_evidenc
   return true;
 }
 
-void event_close(void) {
+static void event_close(void) {
   int saved_errno = errno;
   is_open = false;
   Seen unfinished = {.offset = current.offset};
@@ -246,7 +246,7 @@ static void locate(LocatedEvent *event, Thread *thread, Frame innermost, const S
   }
 }
 
-bool event_open(Thread *thread, const char *type, uint64_t variant, bool is_evidence, LocatedEvent *event) {
+static bool event_open(Thread *thread, const char *type, uint64_t variant, bool is_evidence, LocatedEvent *event) {
   if (event_is_open()) return begin(type, 0, 0, false); /* Reading the frames may be what faulted. */
   Frame innermost = !thread || thread == thread_if_known() ? frame_current() : frame_of(thread->python);
   const Site *here = site_of_user(innermost);

@@ -30,9 +30,6 @@ void event_end(const Schema *schema, const void *event);
 /* Whether the calling thread holds the event lock, as when a signal has interrupted it there. */
 bool event_is_open(void);
 
-bool event_open(Thread *thread, const char *type, uint64_t variant, bool is_evidence, LocatedEvent *event);
-void event_close(void);
-
 /* For Python, whose `fields` are a JSON object. The second is neither about a line nor ever a repeat. */
 void event_from_python(const char *type, const char *fields);
 void event_plain(const char *type, const char *fields);

@@ -2,27 +2,28 @@
 
 #include "base/json.h"
 #include "base/schema.h"
+#include "context/sites.h"
 #include "os/libraries.h"
 
 typedef LIST_OF(char) AnyList;
 
-void event_record(const char *key, const Schema *schema, const void *record) {
+static void write_record(const char *key, const Schema *schema, const void *record) {
   json_open(key, '{');
   record_write_fields(schema, record);
   json_close('}');
 }
 
-void event_site(const char *key, const Site *site) {
+static void write_site(const char *key, const Site *site) {
   if (!site) return;
   int64_t position[] = {site->line, site->column, site->end_line, site->end_column};
   SiteRecord record = {.file = site->file,
                        .function = site->function,
                        .position = {position, COUNT(position)},
                        .user = site->owner == OWNER_USER};
-  event_record(key, &SiteRecord_schema, &record);
+  write_record(key, &SiteRecord_schema, &record);
 }
 
-void event_view(const char *key, const View *view) {
+static void write_view(const char *key, const View *view) {
   if (!view) return;
   ViewRecord record = {.data = view->data,
                        .base = view->base,
@@ -31,13 +32,13 @@ void event_view(const char *key, const View *view) {
                        .itemsize = view->dtype->itemsize,
                        .sizes = {view->sizes, view->ndim},
                        .strides = {view->strides, view->ndim}};
-  event_record(key, &ViewRecord_schema, &record);
+  write_record(key, &ViewRecord_schema, &record);
 }
 
-void event_code(const char *key, const void *address) {
+static void write_code(const char *key, const void *address) {
   CodePlace place = code_find(address);
   NativePlaceRecord record = {.library = place.library, .offset = (const void *)place.offset, .symbol = place.symbol};
-  event_record(key, &NativePlaceRecord_schema, &record);
+  write_record(key, &NativePlaceRecord_schema, &record);
 }
 
 static bool is_zero(const Field *field, const void *value) {
@@ -78,13 +79,13 @@ static void write_value(const char *key, const Field *field, const void *value) 
     case FIELD_OPTIONAL_ENUM:
       return json_text(key, names[((const OptionalInt *)value)->value]);
     case FIELD_RECORD:
-      return event_record(key, field->detail, value);
+      return write_record(key, field->detail, value);
     case FIELD_VIEW:
-      return event_view(key, *pointer);
+      return write_view(key, *pointer);
     case FIELD_SITE:
-      return event_site(key, *pointer);
+      return write_site(key, *pointer);
     case FIELD_CODE:
-      return event_code(key, *pointer);
+      return write_code(key, *pointer);
     case FIELD_SUFFIX:
     case FIELD_KIND:
       return;

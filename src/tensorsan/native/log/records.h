@@ -2,14 +2,8 @@
 #pragma once
 
 #include "base/fields.h"
-#include "context/sites.h"
 
 /* Adds the record's fields to the open object. */
 void record_write_fields(const Schema *schema, const void *record);
 /* The event's type with its suffixes, such as "outside-view:note". */
 void record_type(const Schema *schema, const void *record, char *type, size_t size);
-
-void event_site(const char *key, const Site *site);
-void event_view(const char *key, const View *view);
-void event_code(const char *key, const void *address);
-void event_record(const char *key, const Schema *schema, const void *record);
