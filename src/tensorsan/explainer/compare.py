@@ -44,9 +44,8 @@ def _shapes(outcome: Outcome) -> list[object]:
 
 
 def _worst(verdicts: Iterable[Verdict]) -> Verdict:
-    return min(
-        verdicts, key=lambda verdict: ((False, None, True).index(verdict.agree), verdict is _EXACT), default=_EXACT
-    )
+    order = (False, None, True)
+    return min(verdicts, key=lambda verdict: (order.index(verdict.agree), verdict is _EXACT), default=_EXACT)
 
 
 def _pair(a: Any, b: Any) -> Verdict:

@@ -87,9 +87,8 @@ def _source(function: Any) -> str | None:
     except (OSError, SyntaxError, TypeError):
         return None
     code = function.__code__
-    bodies = [
-        node.body for node in ast.walk(tree) if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno
-    ]
+    lambdas = (node for node in ast.walk(tree) if isinstance(node, ast.Lambda))
+    bodies = [node.body for node in lambdas if node.lineno == code.co_firstlineno]
     if len(bodies) > 1 and hasattr(code, "co_positions"):  # Python 3.11 and later.
         starts = {(line, column) for line, _, column, _ in code.co_positions() if column}
         bodies = [body for body in bodies if starts & _starts_in(body)]

@@ -72,9 +72,8 @@ class Elf:
     def __init__(self, source: Source) -> None:
         self._source = source
         _check_identity(source)
-        kind, machine, segments_at, sections_at, segment_size, segments, *sections = source.unpack(
-            _HEADER, 0, "ELF header"
-        )
+        header = source.unpack(_HEADER, 0, "ELF header")
+        kind, machine, segments_at, sections_at, segment_size, segments, *sections = header
         if kind != _ET_DYN:
             raise Unreadable("it is an ELF file, but not a shared library")
         if segment_size != _SEGMENT.size:
@@ -91,9 +90,8 @@ class Elf:
                     raise Unreadable(f"it is cut off: it has {source.size:,} bytes of at least {offset + size:,}")
                 self._loads.append((address, size, offset))
             elif kind == _PT_DYNAMIC and not dynamic:
-                dynamic = source.read(
-                    offset, min(size // _DYNAMIC.size, MAX_ENTRIES) * _DYNAMIC.size, "dynamic section"
-                )
+                count = min(size // _DYNAMIC.size, MAX_ENTRIES)
+                dynamic = source.read(offset, count * _DYNAMIC.size, "dynamic section")
 
         self._tags: dict[int, int] = {}
         needed = []

@@ -176,8 +176,7 @@ class Libraries:
         """The members that loading it brings in, directly or not."""
         if library not in self._dependencies:
             found, pending = {library}, [library]
-            while pending:
-                current = pending.pop()
+            for current in pending:
                 for needed in current.facts.needed:
                     if (other := self.resolve(current, needed)) and other not in found:
                         found.add(other)

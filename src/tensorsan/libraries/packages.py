@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import json
 import os
@@ -80,11 +81,8 @@ def wheel_package(path: str, wheel: zipfile.ZipFile) -> Package:
     def texts(archive: zipfile.ZipFile, pattern: str) -> Iterator[str]:
         for member in archive.infolist():
             if re.fullmatch(pattern, member.filename) and member.compress_type <= zipfile.ZIP_DEFLATED:
-                try:
-                    with archive.open(member) as file:
-                        yield file.read(MAX_METADATA).decode("utf-8-sig", "replace")
-                except ZIP_ERRORS:
-                    continue
+                with contextlib.suppress(*ZIP_ERRORS), archive.open(member) as file:
+                    yield file.read(MAX_METADATA).decode("utf-8-sig", "replace")
 
     def python_sources() -> Iterator[str]:
         with zipfile.ZipFile(path) as again:
@@ -142,9 +140,8 @@ def _python_package(site: Path, info: Path) -> dict[str, Package]:
     libraries = _libraries_among(site, _first_column([row for row in record if ".so" in row]))
     if record and not libraries:
         return {}
-    package = _from_metadata(
-        read_text(info / "METADATA", "strict") or read_text(info / "PKG-INFO"), info.stem, str(site)
-    )
+    metadata = read_text(info / "METADATA", "strict") or read_text(info / "PKG-INFO")
+    package = _from_metadata(metadata, info.stem, str(site))
     if record:
         _own_sources(package, site, lambda: _first_column(read_text(info / "RECORD").splitlines()))
         return dict.fromkeys(libraries, package)

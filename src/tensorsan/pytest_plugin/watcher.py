@@ -91,17 +91,16 @@ class Watcher:
         if was_stopped and record.expected:
             report.outcome, report.longrepr = "passed", None
         if body_has_ended and self.missing and not report.skipped:
-            wanted = " and ".join(sorted(self.missing))
-            wrong = [kind for kind in sorted(self.missing) if kind not in KINDS]
-            text = (
-                str(unknown(PYTEST_MARKER, "kind", wrong[0], list(KINDS)))
-                if wrong
-                else f"{PYTEST_MARKER}: no {wanted} was found"
-            )
-            _fail(report, text, keep_failure=True)
+            _fail(report, _why_missing(sorted(self.missing)), keep_failure=True)
 
     def pytest_sessionfinish(self) -> None:
         control.check_live_blocks()
+
+
+def _why_missing(kinds: list[str]) -> str:
+    if wrong := [kind for kind in kinds if kind not in KINDS]:
+        return str(unknown(PYTEST_MARKER, "kind", wrong[0], list(KINDS)))
+    return f"{PYTEST_MARKER}: no {' and '.join(kinds)} was found"
 
 
 def _expected_kinds(item: pytest.Item) -> list[str]:

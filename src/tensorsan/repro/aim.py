@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 from dataclasses import dataclass
+from pathlib import Path
 
 from tensorsan.finding import Finding
 from tensorsan.suppressions.entry import Suppression
@@ -43,12 +43,10 @@ class Aim:
         return f"{self.kind} finding".lstrip() + f" at {place}" * bool(self.line)
 
     def save(self, folder: str) -> None:
-        with open(os.path.join(folder, "aim"), "wb") as file:
-            pickle.dump(self, file)
+        Path(folder, "aim").write_bytes(pickle.dumps(self))
 
     @staticmethod
     def load(folder: str) -> Aim:
-        """The folder is private to the run."""
-        with open(os.path.join(folder, "aim"), "rb") as file:
-            aim: Aim = pickle.load(file)
+        """The folder is private to the run, so its pickles can be trusted."""
+        aim: Aim = pickle.loads(Path(folder, "aim").read_bytes())
         return aim

@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import cmath
 import collections
+import contextlib
 import itertools
 import struct
 from collections.abc import Sequence
@@ -73,11 +74,11 @@ def _extremes(numbers: Sequence[Number], is_float: bool) -> list[int]:
 def shortest(value: float, dtype: str) -> float:
     """The number with the fewest digits that the dtype rounds to this one."""
     code = {"float32": "f", "complex64": "f", "bfloat16": "f", "float16": "e"}.get(dtype)
-    for digits in range(1, 10) if code else ():
+    if code is None:
+        return value
+    for digits in range(1, 10):
         rounded = float(f"{value:.{digits}g}")
-        try:
-            if struct.pack(str(code), rounded) == struct.pack(str(code), value):
+        with contextlib.suppress(OverflowError):
+            if struct.pack(code, rounded) == struct.pack(code, value):
                 return rounded
-        except OverflowError:
-            continue
     return value

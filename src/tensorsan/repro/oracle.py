@@ -10,6 +10,7 @@ import os
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 
 from tensorsan.log import Log, read_log
 from tensorsan.options import ENVIRONMENT_VARIABLE, OnError, Options
@@ -49,8 +50,7 @@ class Oracle:
         self._verified: dict[str, Fault | None] = {}
 
     def _prepare(self, script: Script) -> None:
-        with open(self.path, "w", encoding="utf-8") as file:
-            file.write(script.text)
+        Path(self.path).write_text(script.text, encoding="utf-8")
 
     def quick(self, script: Script) -> Fault | None:
         """In a fork of a process that has imported the script's packages already."""

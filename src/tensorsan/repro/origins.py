@@ -39,10 +39,10 @@ def _escaped(text: str) -> str:
     return repr(text).replace("{", "{{").replace("}", "}}")
 
 
-def loader(function: Code, path: str, *more: object, hint: str = "lib") -> Shared:
+def loader(function: Code, path: str, *more: object) -> Shared:
     where = library_path(path)
     private = f"the library {path}" if where == path and os.path.isabs(path) else ""
-    return shared(hint, Call(function, (where, *more)), private, path)
+    return shared("lib", Call(function, (where, *more)), private, path)
 
 
 def ctypes_library(path: str, is_global: bool = False, loader_class: str = "CDLL") -> Shared:

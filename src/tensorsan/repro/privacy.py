@@ -37,9 +37,8 @@ def kept_values(original: Program, final: Program, script: Script) -> list[str]:
     # Whatever else puts a large number into the text, such as the offset of a view, or a value less a size.
     code = re.sub(r"""#.*|"(\\.|[^"\\\n])*"|'(\\.|[^'\\\n])*'""", "", script.text)
     for number in integers_in(code):
-        is_odd = number > LARGEST_CONSTANT and not sizes.is_plain(number)
-        is_odd = is_odd and not any(_is_power_of_two(number + step) for step in (-1, 0, 1))
-        if is_odd and f"-{number}" not in numbers:
+        is_round = any(_is_power_of_two(number + step) for step in (-1, 0, 1))
+        if number > LARGEST_CONSTANT and not sizes.is_plain(number) and not is_round and f"-{number}" not in numbers:
             numbers[str(number)] = None
     kept = [f"the string {spelled}" for spelled in strings]
     if len(numbers) > MAX_LISTED:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import signal
 import sys
 import tempfile
@@ -80,4 +79,4 @@ class _OnceSaved(StopCondition):
         return super().is_met() or (self.fault is not None and self._has_tape(self.fault.event.pid))
 
     def _has_tape(self, name: object) -> bool:
-        return os.path.exists(tape_path(self._folder, name))
+        return tape_path(self._folder, name).exists()

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import pickle
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from tensorsan.events import Route
@@ -113,7 +114,7 @@ class Tape:
     python: str
     search_path: list[str]
     steps: list[Step] = field(default_factory=list)  # In order of their starts, with gaps.
-    # The latest addresses and arrays that were given out, for faults in code that no step shows.
+    # The latest addresses and arrays that escaped, for faults in code that no step shows.
     borrowed: list[Borrowed] = field(default_factory=list)
     settings: list[Step] = field(default_factory=list)  # Every plan starts with these.
 
@@ -124,14 +125,11 @@ class Tape:
         os.replace(part, tape_path(folder, name))
 
 
-def tape_path(folder: str, name: object) -> str:
-    return os.path.join(folder, f"{name}.tape")
+def tape_path(folder: str, name: object) -> Path:
+    return Path(folder, f"{name}.tape")
 
 
 def load(folder: str, name: object) -> Tape | None:
-    """The folder is private to the run."""
-    if not os.path.exists(tape_path(folder, name)):
-        return None
-    with open(tape_path(folder, name), "rb") as file:
-        tape: Tape = pickle.load(file)
-    return tape
+    """The folder is private to the run, so its pickles can be trusted."""
+    path = tape_path(folder, name)
+    return pickle.loads(path.read_bytes()) if path.exists() else None

@@ -31,9 +31,9 @@ def program_command(words: Sequence[str], module: Sequence[str] | None) -> list[
     if words[1].endswith(".py"):
         _check_script(words[1])
         return [*python, "--", *words[1:]]
-    raise UsageError(
-        f"{words[1]!r} is not executable" if os.path.exists(words[1]) else f"command not found: {words[1]!r}"
-    )
+    if os.path.exists(words[1]):
+        raise UsageError(f"{words[1]!r} is not executable")
+    raise UsageError(f"command not found: {words[1]!r}")
 
 
 def _check_script(path: str) -> None:

@@ -1,1 +1,1 @@
-"""Views and their storages: where they lie, whether they meet, and how to hand them to native code."""
+"""Views and their storages: where they lie, whether they meet, and how to pass them to native code."""

@@ -77,9 +77,8 @@ def compose(views: Sequence[tuple[str, TensorInfo]], access: Access | None = Non
     numbers: Sequence[int] = range(low // columns, -(-high // columns))
     overview = []
     if (-(-high // columns) - low // columns) * len(regions) > MOST_LINES:
-        numbers = sorted(
-            {place // unit // columns for region in everything for place in _landmarks(region, columns * unit)}
-        )
+        landmarks = (place for region in everything for place in _landmarks(region, columns * unit))
+        numbers = sorted({place // unit // columns for place in landmarks})
         if size >= BAR_MARKS * unit:
             overview = [(name, _bar(region, size)) for name, region in regions]
             if hit and hit.meets(Region(0, size)):

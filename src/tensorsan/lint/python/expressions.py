@@ -46,7 +46,7 @@ class Evaluator:
         self.depth = 0
 
     def evaluate(self, node: ast.expr) -> Value:
-        visit = getattr(self, f"_{type(node).__name__.lower()}", self._other)
+        visit = getattr(self, f"_{type(node).__name__.lower()}", self.inspect_children)
         self.depth += 1
         if self.depth > MOST_DEPTH:
             raise TooDeep
@@ -160,7 +160,8 @@ class Evaluator:
             keep(value)
         return frozenset().union(*(value.addresses for value in captured))
 
-    def _other(self, node: ast.expr) -> Value:
+    def inspect_children(self, node: ast.AST) -> Value:
+        """For a node with no rule of its own, which can only look at the addresses in it."""
         for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.expr):
                 self.addresses.inspect(self.evaluate(child))

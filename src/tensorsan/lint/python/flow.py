@@ -61,7 +61,7 @@ class Flow:
             if not self.reachable:
                 return
             self.scope.statement = statement
-            getattr(self, f"_{type(statement).__name__.lower()}", self._other)(statement)
+            getattr(self, f"_{type(statement).__name__.lower()}", self.evaluator.inspect_children)(statement)
 
     def _meeting(self) -> Meeting:
         return Meeting(self.scope.variables)
@@ -77,11 +77,6 @@ class Flow:
             self._arrive(end)
             start.go_on()
         self.reachable = end.go_on()
-
-    def _other(self, node: ast.AST) -> None:
-        for child in ast.iter_child_nodes(node):
-            if isinstance(child, ast.expr):
-                self.addresses.inspect(self.evaluate(child))
 
     def _expr(self, node: ast.Expr) -> None:
         self.evaluate(node.value)
@@ -127,7 +122,7 @@ class Flow:
 
     def _raise(self, node: ast.Raise) -> None:
         # An exception's arguments are for its message.
-        self._other(node.exc if isinstance(node.exc, ast.Call) else node)
+        self.evaluator.inspect_children(node.exc if isinstance(node.exc, ast.Call) else node)
         self.reachable = False
 
     def _break(self, node: ast.Break | ast.Continue) -> None:
@@ -138,7 +133,7 @@ class Flow:
     _continue = _break
 
     def _assert(self, node: ast.Assert) -> None:
-        self._other(node)
+        self.evaluator.inspect_children(node)
         self._assume(node.test, True)
 
     def _assume(self, test: ast.expr, holds: bool) -> None:

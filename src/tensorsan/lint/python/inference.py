@@ -149,10 +149,6 @@ def _computed(call: ast.Call, name: str, base: Value, others: int) -> Value | No
     return None
 
 
-def _has_two_operands(einsum: ast.Call) -> bool:
-    return bool(einsum.args) and isinstance(formula := einsum.args[0], ast.Constant) and "," in str(formula.value)
-
-
 def _indices(call: ast.Call, kind: Kind) -> Value:
     """A tuple of index tensors, which selects as they do."""
     each = fresh(call, Cause.COMPUTED, Value(kind))
@@ -176,8 +172,9 @@ def function(call: ast.Call, qualified: str, arguments: list[Value]) -> Value | 
     kind = Kind.TENSOR if package == "torch" else Kind.ARRAY
     is_flip = package == "numpy" and name in ("flip", "fliplr", "flipud", "rot90")
     may_not_copy = any(word.arg == "copy" and getattr(word.value, "value", None) is not True for word in call.keywords)
-    if is_flip or may_not_copy or (name == "einsum" and not _has_two_operands(call)):
-        return None  # These can give views.
+    formula = call.args[0].value if call.args and isinstance(call.args[0], ast.Constant) else ""
+    if is_flip or may_not_copy or (name == "einsum" and "," not in str(formula)):
+        return None  # These can give views, as einsum can of one operand.
     is_sequence = first.kind in (Kind.LIST, Kind.TUPLE) or bool(first.parts)
     single = first.scalar if first.strided else not (is_sequence or name == "from_numpy")
     if name in ("from_numpy", "as_tensor", "asarray") and not is_sequence:
