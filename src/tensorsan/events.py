@@ -190,7 +190,6 @@ class Site(Record):
     file: str
     function: str
     position: list[int]  # Line, column, last line and end column. Columns count bytes, and are -1 if unknown.
-    user: bool = False  # It is in the user's own code.
 
 
 @native
@@ -275,7 +274,6 @@ class Cause(Record):
     """An earlier call, as an event of its own would have located it."""
 
     stack: list[Site] = field(default_factory=list)
-    deepest: Site | None = None
     calls: list[CallRecord] = field(default_factory=list)
 
 
@@ -354,7 +352,6 @@ class Located(Event):
     rank: str = ""
     culprit: Site | None = None  # The line to blame, if that is not the one that is running.
     stack: list[Site] = field(default_factory=list)  # Innermost first, from the user's innermost frame on.
-    deepest: Site | None = None  # The innermost frame, if that is not the user's.
     calls: list[CallRecord] = field(default_factory=list)  # Outermost first.
     worker: bool = False  # It happened on a worker thread of the running call.
 

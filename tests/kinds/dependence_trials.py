@@ -97,7 +97,8 @@ def main(seed, trials):
         depends = torch.stack([other != first for other in others]).any(0)
         result = compute(trial, None)
         for index in torch.ones_like(depends).nonzero().tolist():
-            is_flagged, is_dependent = bool(_core.count_uninitialized(result[tuple(index)])), bool(depends[tuple(index)])
+            is_flagged = bool(_core.count_uninitialized(result[tuple(index)]))
+            is_dependent = bool(depends[tuple(index)])
             verdicts[f"{'flagged' if is_flagged else 'passed'} {'dependent' if is_dependent else 'sound'}"] += 1
             if is_flagged and not is_dependent:
                 print("trial", trial, "element", index, file=sys.stderr)

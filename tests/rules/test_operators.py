@@ -102,7 +102,7 @@ def test_correct_arguments_leave_no_evidence(call):
         (coo([[0, 1], [2, 3]]), "indices[1, 1] = 3, but dimension 1 has size 3"),
         (compressed(CSR, [0, 1, 3], [2, 0], [2, 3]), "crow_indices[2] = 3, but there are 2 stored values"),
         (compressed(CSR, [0, 1, 2], [2, 3], [2, 3]), "col_indices[1] = 3, but there are 3 columns"),
-        (compressed(CSC, [0, 1, 2], [0, 1], [1, 2]), "row_indices[1] = 1, but there are 1 row"),
+        (compressed(CSC, [0, 1, 2], [0, 1], [1, 2]), "row_indices[1] = 1, but there is 1 row"),
         (compressed(BSR, [0, 1], [2], [2, 4]), "col_indices[0] = 2, but there are 2 block columns"),
         (compressed(BSC, [0, 1], [2], [4, 2]), "row_indices[0] = 2, but there are 2 block rows"),
         (compressed(CSR, [0, 1], [-1], None), "col_indices[0] = -1, but an index cannot be negative"),

@@ -44,11 +44,9 @@ class Sample:
 
     def call(self, tensors: Sequence[Any]) -> Any:
         replacements = {id(original): tensor for original, tensor in zip(self.tensors, tensors, strict=True)}
-
-        def replaced(value: Any) -> Any:
-            return nested.map_leaves(lambda leaf: replacements.get(id(leaf), leaf), value)
-
-        return self.function(*map(replaced, self.args), **{key: replaced(value) for key, value in self.kwargs.items()})
+        args = [nested.substitute(value, replacements) for value in self.args]
+        kwargs = {key: nested.substitute(value, replacements) for key, value in self.kwargs.items()}
+        return self.function(*args, **kwargs)
 
 
 def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:

@@ -94,7 +94,7 @@ class Sandbox:
         forks.silence(0, 1, 2)
         sys.stdout = sys.stderr = io.StringIO()
         faulthandler.disable()  # It may write a crash to its own copy of standard error.
-        forks.use_one_thread()
+        control.run_serially()
         control.set_stop_command([], "run")  # The caller's would print the finding, or restart pytest.
         start.start(self.log.path, Options(exact=True, unbudgeted=True, skips_layouts=True))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorsan.diagnose import words
 from tensorsan.diagnose.context import Context
-from tensorsan.diagnose.wordings import operands_wording
+from tensorsan.diagnose.wordings import wording
 from tensorsan.events import Operand, OperandsEvent
 from tensorsan.finding import Finding
 from tensorsan.grammar import article
@@ -19,8 +19,8 @@ _ROLES = {
 }
 
 
-@operands_wording("out-of-bounds-read")
-@operands_wording("out-of-bounds-write")
+@wording(OperandsEvent, "out-of-bounds-read")
+@wording(OperandsEvent, "out-of-bounds-write")
 def short_state(event: OperandsEvent, context: Context) -> Finding:
     parameter, state = event.operands
     return context.finding(
@@ -32,7 +32,7 @@ def short_state(event: OperandsEvent, context: Context) -> Finding:
     )
 
 
-@operands_wording("strides-ignored")
+@wording(OperandsEvent, "strides-ignored")
 def memory_order(event: OperandsEvent, context: Context) -> Finding:
     """An optimizer has two operands that disagree, and a collective has one."""
     if len(event.operands) == 2:

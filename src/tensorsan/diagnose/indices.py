@@ -14,13 +14,13 @@ _SPARSE = "correct the indices or the size; `check_invariants=True` makes torch 
 _LIMITS = {
     Limit.SIGN: ("", "an index cannot be negative", _SPARSE),
     Limit.SPARSE_DIMENSION: ("", "dimension {dimension} has size {extent}", _SPARSE),
-    Limit.STORED_VALUES: ("stored value", "there are {}", _SPARSE),
-    Limit.ROWS: ("row", "there are {}", _SPARSE),
-    Limit.COLUMNS: ("column", "there are {}", _SPARSE),
-    Limit.BLOCK_ROWS: ("block row", "there are {}", _SPARSE),
-    Limit.BLOCK_COLUMNS: ("block column", "there are {}", _SPARSE),
-    Limit.CONVERTED_ROWS: ("row", "there are {}", "correct the indices or the size"),
-    Limit.CONVERTED_VALUES: ("stored value", "there are {}", "correct the offsets"),
+    Limit.STORED_VALUES: ("stored value", "there {are} {}", _SPARSE),
+    Limit.ROWS: ("row", "there {are} {}", _SPARSE),
+    Limit.COLUMNS: ("column", "there {are} {}", _SPARSE),
+    Limit.BLOCK_ROWS: ("block row", "there {are} {}", _SPARSE),
+    Limit.BLOCK_COLUMNS: ("block column", "there {are} {}", _SPARSE),
+    Limit.CONVERTED_ROWS: ("row", "there {are} {}", "correct the indices or the size"),
+    Limit.CONVERTED_VALUES: ("stored value", "there {are} {}", "correct the offsets"),
     Limit.CLASSES: (
         "",
         "log_probs has {extent} classes",
@@ -35,7 +35,8 @@ _LIMITS = {
 
 def _explain(limit: Limit, extent: int, dimension: int = 0) -> tuple[str, str]:
     noun, sentence, advice = _LIMITS[limit]
-    return sentence.format(counted(extent, noun), extent=extent, dimension=dimension), advice
+    are = "is" if extent == 1 else "are"
+    return sentence.format(counted(extent, noun), are=are, extent=extent, dimension=dimension), advice
 
 
 @wording(BadIndex)

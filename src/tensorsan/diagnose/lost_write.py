@@ -8,7 +8,7 @@ import os
 from tensorsan.diagnose import allocations, words
 from tensorsan.diagnose.context import Context, step
 from tensorsan.diagnose.sources import frame_of
-from tensorsan.diagnose.wordings import operands_wording, wording
+from tensorsan.diagnose.wordings import wording
 from tensorsan.events import LostWrite, OperandsEvent
 from tensorsan.finding import Finding, Frame
 from tensorsan.rules import dead_store
@@ -56,7 +56,7 @@ def _has_no_reader(event: LostWrite, written: Frame | None) -> bool:
     return dead_store.is_never_read("".join(linecache.getlines(made.file)), made.line, written.line)
 
 
-@operands_wording("lost-write")
+@wording(OperandsEvent, "lost-write")
 def kernels_own_copy(event: OperandsEvent, context: Context) -> Finding:
     """The operand is one that a replay has written to only where it was contiguous."""
     [operand] = event.operands

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tensorsan.diagnose import words
 from tensorsan.diagnose.context import Context, step
-from tensorsan.diagnose.wordings import operands_wording, wording
+from tensorsan.diagnose.wordings import wording
 from tensorsan.events import Harm, OperandsEvent, Uninitialized
 from tensorsan.finding import Access, Finding
 from tensorsan.grammar import article, counted
@@ -74,7 +74,7 @@ def _message(event: Uninitialized, subject: str) -> str:
     return f"{subject} {verb} {what}" + (", and the program may use what came of it" if event.note else "")
 
 
-@operands_wording("uninitialized-read")
+@wording(OperandsEvent, "uninitialized-read")
 def calls_own_tensor(event: OperandsEvent, context: Context) -> Finding:
     """There is no operand, because the call has made the tensor itself."""
     return context.finding(

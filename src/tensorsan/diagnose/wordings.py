@@ -12,24 +12,19 @@ from tensorsan.finding import Finding
 _Evidence = TypeVar("_Evidence", bound=Evidence)
 Wording = Callable[[_Evidence, Context], Finding | None]
 
-_wordings: dict[type[Evidence] | str, Wording[Any]] = {}
+_wordings: dict[tuple[type[Evidence], str], Wording[Any]] = {}
 
 
-def wording(of: type[_Evidence]) -> Callable[[Wording[_Evidence]], Wording[_Evidence]]:
-    """Registers a function for a class of events."""
-    return lambda function: _register(of, function)
+def wording(of: type[_Evidence], kind: str = "") -> Callable[[Wording[_Evidence]], Wording[_Evidence]]:
+    """Registers a function for a class of events. `OperandsEvent` has one for each `kind`."""
 
+    def register(function: Wording[_Evidence]) -> Wording[_Evidence]:
+        if _wordings.setdefault((of, kind), function) is not function:
+            raise ValueError(f"{kind or of} has a wording already")
+        return function
 
-def operands_wording(kind: str) -> Callable[[Wording[OperandsEvent]], Wording[OperandsEvent]]:
-    """Registers a function for each `OperandsEvent` of one kind."""
-    return lambda function: _register(kind, function)
-
-
-def _register(key: type[Evidence] | str, function: Wording[Any]) -> Wording[Any]:
-    if _wordings.setdefault(key, function) is not function:
-        raise ValueError(f"{key} has a wording already")
-    return function
+    return register
 
 
 def wording_for(event: Evidence) -> Wording[Any]:
-    return _wordings[event.kind if isinstance(event, OperandsEvent) else type(event)]
+    return _wordings[type(event), event.kind if isinstance(event, OperandsEvent) else ""]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
 
-from tensorsan.watch import _core, libraries
+from tensorsan.watch import _core
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,14 +20,16 @@ def _wrap_call(cls: type, hook: str, what: str) -> None:
 def watch_ctypes(module: Any) -> None:
     _core.know_ctypes(module.Structure.__base__, module._cast_addr)
     _wrap_call(module.CFuncPtr, "ctypes", "ctypes")
-    libraries.watch_ctypes(module)
+    module.dlopen = _core.around_load(module.dlopen)
+    if hasattr(sys.modules.get("ctypes"), "_dlopen"):  # It was imported before watching began.
+        sys.modules["ctypes"]._dlopen = module.dlopen  # type: ignore[attr-defined]
 
 
 def watch_cffi(module: Any) -> None:
     owner = module.newp(module.new_pointer_type(module.new_primitive_type("int")))
     _core.know_cffi(module._CDataBase, type(owner), module.buffer)
     _wrap_call(module._CDataBase, "cffi", "cffi")
-    libraries.watch_cffi(module)
+    module.load_library = _core.around_load(module.load_library)
 
 
 def watch_numba(module: Any) -> None:

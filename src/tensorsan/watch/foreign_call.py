@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
 from tensorsan.events import Form, Operand, Route, Use
 from tensorsan.geometry import View
 from tensorsan.watch import _core, nested
@@ -87,6 +89,10 @@ class ForeignCall:
         gets_tensors = any(operand.form is Form.TENSOR for operand in self.operands)
         return gets_tensors and self.route.can_make_tensors
 
+    @property
+    def storages(self) -> list[range]:
+        return [operand.view.storage for operand in self.operands]
+
     def is_bare(self, operand: LiveOperand) -> bool:
         """Whether the callee works on its address alone, even if Python has passed a tensor or an array."""
         return not self.gets_layout(operand) or self.route.runs_python
@@ -120,7 +126,7 @@ class ForeignCall:
         parameters = schemas.find_schema(name, overload).arguments
         values = [_core.sandbox_unbox(address, index) for index in range(len(parameters))]
         namespace, _, short = name.partition("::")
-        self.function = getattr(getattr(getattr(sys.modules["torch"].ops, namespace), short), overload or "default")
+        self.function = getattr(getattr(getattr(torch.ops, namespace), short), overload or "default")
         self.args = tuple(value for p, value in zip(parameters, values, strict=True) if not p.kwarg_only)
         self.kwargs = {p.name: value for p, value in zip(parameters, values, strict=True) if p.kwarg_only}
         objects = {found.view: found.object for found in operands_in(values)}

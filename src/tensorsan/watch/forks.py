@@ -39,8 +39,3 @@ def silence(*descriptors: int) -> None:
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in descriptors:
         os.dup2(nowhere, descriptor)
-
-
-def use_one_thread() -> None:
-    """In a child: from now on OpenMP starts no threads, and waits for none."""
-    _core.run_serially()

@@ -28,18 +28,8 @@ def watch_imports() -> None:
     atexit.register(_record_ending)
 
 
-def watch_ctypes(module: Any) -> None:
-    module.dlopen = _core.around_load(module.dlopen)
-    if hasattr(sys.modules.get("ctypes"), "_dlopen"):  # It was imported before watching began.
-        sys.modules["ctypes"]._dlopen = module.dlopen  # type: ignore[attr-defined]
-
-
-def watch_cffi(module: Any) -> None:
-    module.load_library = _core.around_load(module.load_library)
-
-
 def describe_load(args: tuple[Any, ...]) -> tuple[bytes, int] | None:
-    """The path and dlopen's flags, from the arguments of any of the three functions above."""
+    """The path and dlopen's flags, from the arguments of any function that is given to `around_load`."""
     if not args:
         return None
     if type(args[0]).__name__ == "ModuleSpec":

@@ -9,20 +9,15 @@ from tensorsan.watch import _core
 
 
 @contextlib.contextmanager
-def unwatched() -> Iterator[None]:
+def unwatched(depth: int = 1) -> Iterator[None]:
     """In here, this thread's operators and foreign calls are not checked."""
-    _core.mute(1)
+    _core.mute(depth)
     try:
         yield
     finally:
-        _core.mute(-1)
+        _core.mute(-depth)
 
 
-@contextlib.contextmanager
-def watched() -> Iterator[None]:
+def watched() -> contextlib.AbstractContextManager[None]:
     """Undoes one enclosing `unwatched`."""
-    _core.mute(-1)
-    try:
-        yield
-    finally:
-        _core.mute(1)
+    return unwatched(-1)

@@ -42,3 +42,8 @@ def map_leaves(function: Callable[[Any], Any], value: Any, depth: int = MAX_DEPT
     if isinstance(value, dict):
         return new
     return type(value)(*new.values()) if hasattr(value, "_fields") else type(value)(list(new.values()))
+
+
+def substitute(value: Any, replacements: dict[int, Any]) -> Any:
+    """`value` with the leaves whose ids are given replaced."""
+    return map_leaves(lambda leaf: replacements.get(id(leaf), leaf), value)

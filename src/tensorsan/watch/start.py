@@ -65,8 +65,7 @@ def start(log: str, options: Options, on_recorded: Callable[[], BaseException | 
     if _has_started:
         move_log(log)
         _configure(options)
-        if "torch" in sys.modules:
-            _watch("torch", sys.modules["torch"])
+        _watch("torch", sys.modules.get("torch"))
         return
     _log, _has_started = log, True
     _start_core(log)
@@ -140,11 +139,12 @@ def _watch_imports() -> None:
     if "torch" in sys.modules:
         _core.unchecked("overruns and use after free on older tensors", "they were made before watching began")
     for name in WATCHERS:
-        if name in sys.modules:
-            _watch(name, sys.modules[name])
+        _watch(name, sys.modules.get(name))
 
 
 def _watch(name: str, module: object) -> None:
+    if module is None:  # It is not imported, or the program has blocked its import.
+        return
     watcher, function = WATCHERS[name]
     watch = getattr(__import__(f"tensorsan.watch.{watcher}", fromlist=[function]), function)
     watch(module)

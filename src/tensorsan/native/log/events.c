@@ -228,12 +228,10 @@ static uint64_t hash_callees(const Thread *thread, const Call *call) {
 }
 
 /* Needs the lock, which guards the arrays. */
-static void locate(LocatedEvent *event, Thread *thread, Frame innermost, const Site *here) {
+static void locate(LocatedEvent *event, Thread *thread, Frame innermost) {
   static const Site *stack[MAX_FRAMES];
   static CallRecord calls[MAX_CALL_DEPTH];
-  const Site *deepest = site_at(innermost);
   event->rank = rank();
-  event->deepest = deepest == here ? NULL : deepest;
   event->stack.items = stack;
   event->stack.count = sites_of_stack(innermost, stack, MAX_FRAMES);
   event->calls.items = calls;
@@ -255,7 +253,7 @@ static bool event_open(Thread *thread, const char *type, uint64_t variant, bool 
   uint64_t key = mix(mix_text(site_hash(event->culprit ? event->culprit : here), type), variant) | 1;
   bool is_new = begin(type, key, call ? call->serial : 0, is_evidence);
   if (thread) thread->last_event_was_new = is_new;
-  if (is_new) locate(event, thread, innermost, here);
+  if (is_new) locate(event, thread, innermost);
   return is_new;
 }
 

@@ -16,10 +16,7 @@ static void write_record(const char *key, const Schema *schema, const void *reco
 static void write_site(const char *key, const Site *site) {
   if (!site) return;
   int64_t position[] = {site->line, site->column, site->end_line, site->end_column};
-  SiteRecord record = {.file = site->file,
-                       .function = site->function,
-                       .position = {position, COUNT(position)},
-                       .user = site->owner == OWNER_USER};
+  SiteRecord record = {.file = site->file, .function = site->function, .position = {position, COUNT(position)}};
   write_record(key, &SiteRecord_schema, &record);
 }
 

@@ -7,8 +7,9 @@ That holds for the slices of the layout that the kernel has in mind, and not for
 from __future__ import annotations
 
 import functools
-import sys
 from typing import Any
+
+import torch
 
 from tensorsan.geometry import View
 from tensorsan.watch.foreign_call import ForeignCall, LiveOperand
@@ -25,12 +26,12 @@ def follows_strides(call: ForeignCall, operand: LiveOperand) -> bool | None:
     dimensions = [d for d, size in enumerate(view.sizes) if size > 1]
     if len(dimensions) > MAX_DIMENSIONS or min(view.strides) < 0:
         return None
-    if not hasattr(sys.modules["torch"], view.dtype) or (baseline := _outcome(call, None)) is None:
+    if not hasattr(torch, view.dtype) or (baseline := _outcome(call, None)) is None:
         return None
     real = _Slices(call, operand, view, dimensions, baseline)
     if real.has_failed:
         return None
-    # Results of the argument's shape also show where each slice went.
+    # Results of the operand's shape also show where each slice went.
     is_scrambled = False
     for index, before in enumerate(baseline):
         if index == _place_of(call, operand, baseline) or not isinstance(before, Values) or before.shape != view.sizes:
@@ -80,20 +81,14 @@ def _are_independent(before: Any, first: Any, second: Any) -> bool:
         return True
     if not isinstance(before, Values) or not before.shape == first.shape == second.shape:
         return False
-    return not (_changed(before, first) & _changed(before, second)).any()
+    return not (before.differing(first) & before.differing(second)).any()
 
 
 def _stays_in_slice(before: Values, after: Values, dimension: int) -> bool:
     if after.shape != before.shape:
         return False
-    changed = _changed(before, after)
+    changed = before.differing(after)
     return bool(changed.select(dimension, 1).sum() == changed.sum())
-
-
-def _changed(before: Values, after: Values) -> Any:
-    torch = sys.modules["torch"]
-    a, b = (torch.frombuffer(bytearray(values.data), dtype=torch.uint8) for values in (before, after))
-    return (a != b).view(*before.shape, -1).any(-1)
 
 
 def _outcome(call: ForeignCall, change: tuple[View, int, bool] | None) -> list[Any] | None:
@@ -104,13 +99,11 @@ def _outcome(call: ForeignCall, change: tuple[View, int, bool] | None) -> list[A
 def _replay(call: ForeignCall, change: tuple[View, int, bool] | None) -> list[Any]:
     if change:
         _disturb(*change)
-    result = call.function(*call.args, **call.kwargs)
-    return results.with_operands(result, call)
+    return results.with_operands(call.function(*call.args, **call.kwargs), call)
 
 
 def _disturb(layout: View, dimension: int, inverts: bool) -> None:
     """Changes the second slice along a dimension, or all the others."""
-    torch = sys.modules["torch"]
     elements = memory.raw(layout.span).view(getattr(torch, layout.dtype)).as_strided(layout.sizes, layout.steps)
     slices = elements.movedim(dimension, 0)
     chosen = (torch.arange(len(slices)) == 1) != inverts

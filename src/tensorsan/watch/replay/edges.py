@@ -11,9 +11,11 @@ import mmap
 import sys
 from typing import Any
 
+import torch
+
 from tensorsan.events import Fault, Form, NearMiss, Operand
 from tensorsan.rules.faults import responsible_place
-from tensorsan.watch import _core
+from tensorsan.watch import _core, nested
 from tensorsan.watch.foreign_call import ForeignCall, LiveOperand
 from tensorsan.watch.replay import memory, results
 from tensorsan.watch.replay.sandbox import Outcome, Sandbox, tell_placed
@@ -30,12 +32,11 @@ def experiment(call: ForeignCall) -> NearMiss | None:
         _skip(call, "it is given memory that has no guard pages, and that cannot be moved up against one")
     if not storages:
         return None
-    keep = [operand.view.storage for operand in call.operands]
     sides = (True, False) if call.may_allocate or any(map(_has_room_after, storages)) else (True,)
     with contextlib.ExitStack() as cleanup:
         sandboxes = []
         for at_start in sides:  # The call may be long, so both sandboxes run at once.
-            sandboxes.append(Sandbox(functools.partial(_replay, call, storages, at_start), keep))
+            sandboxes.append(Sandbox(functools.partial(_replay, call, storages, at_start), call.storages))
             cleanup.callback(sandboxes[-1].discard)
         outcomes = []
         for sandbox in sandboxes:
@@ -57,7 +58,7 @@ def _skip(call: ForeignCall, why: str) -> None:
 
 
 def _missed_storage(storages: dict[range, list[LiveOperand]], outcome: Outcome) -> tuple[LiveOperand, int] | None:
-    """The argument that the fault was next to, and the offset from its storage's start."""
+    """The operand that the fault was next to, and the offset from its storage's start."""
     assert outcome.fault
     for (storage, operands), start in zip(storages.items(), outcome.placed or [], strict=False):
         offset = outcome.fault.address - start
@@ -90,11 +91,10 @@ def _unless_misled(
 
     Its loop then runs on however much room there is, unlike one that is a little too long.
     """
-    keep = [each.view.storage for each in call.operands]
-    if not Sandbox(functools.partial(_replay, call, storages, True, REACH), keep).outcome().fault:
+    if not Sandbox(functools.partial(_replay, call, storages, True, REACH), call.storages).outcome().fault:
         return found
     # A long overrun of a block reaches its guard page in the real call.
-    if not operand.id and Sandbox(functools.partial(_replay, call, {}, True), keep).outcome().fault:
+    if not operand.id and Sandbox(functools.partial(_replay, call, {}, True), call.storages).outcome().fault:
         return found
     _skip(call, "it goes far astray when its arguments are moved")
     return None
@@ -106,8 +106,7 @@ def _depends_on(call: ForeignCall, padding: range) -> bool:
         memory.raw(padding).fill_(byte)
         return results.with_operands(call.function(*call.args, **call.kwargs), call)
 
-    keep = [operand.view.storage for operand in call.operands]
-    first, again, other = (Sandbox(functools.partial(replay, byte), keep).value() for byte in (0, 0, 0x46))
+    first, again, other = (Sandbox(functools.partial(replay, byte), call.storages).value() for byte in (0, 0, 0x46))
     return bool(first == again != other)
 
 
@@ -167,7 +166,7 @@ def _fills_its_buffer(array: Any, span: range) -> bool:
 
 
 def _place_with_room(storage: range, room: int, byte: int) -> int:
-    image = sys.modules["torch"].full((len(storage) + 2 * room,), byte, dtype=sys.modules["torch"].uint8, device="cpu")
+    image = torch.full((len(storage) + 2 * room,), byte, dtype=torch.uint8, device="cpu")
     image[room:-room] = memory.raw(storage)
     return _core.sandbox_place(image.data_ptr(), image.data_ptr() + len(image), True) + room
 
@@ -183,7 +182,7 @@ def _replay(call: ForeignCall, storages: dict[range, list[LiveOperand]], at_star
         shift = placed[-1] - storage.start
         for operand in operands:
             if operand.word:
-                words[operand.word] = int.from_bytes(_core.memory(operand.word, 8), "little") + shift
+                words[operand.word] = memory.read_word(operand.word) + shift
             else:
                 numbers[id(operand.object)] = operand.address + shift
     for word, value in words.items():
@@ -194,4 +193,4 @@ def _replay(call: ForeignCall, storages: dict[range, list[LiveOperand]], at_star
         memory.write_word(moved[0] if moved else word, value)
     tell_placed(placed)
     _core.sandbox_allocate(at_start, not at_start, 0)
-    call.function(*memory.substitute(call.args, numbers), **memory.substitute(call.kwargs, numbers))
+    call.function(*nested.substitute(call.args, numbers), **nested.substitute(call.kwargs, numbers))

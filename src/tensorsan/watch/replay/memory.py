@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-import struct
-import sys
 from typing import Any
 
+import torch
+
 from tensorsan.geometry import View, dense_strides
-from tensorsan.watch import _core, nested
+from tensorsan.watch import _core
 
 
 def raw(span: range) -> Any:
     """A uint8 tensor over these addresses."""
-    torch = sys.modules["torch"]
     return torch.frombuffer(_core.memory(span.start, len(span)), dtype=torch.uint8)
+
+
+def tensor_of(data: bytes, dtype: Any = None) -> Any:
+    return torch.frombuffer(bytearray(data), dtype=dtype or torch.uint8)
 
 
 def element_bytes(view: View, image: Any = None, origin: int = 0) -> Any:
@@ -40,7 +43,6 @@ def as_dense(view: View) -> View:
 
 def contents(view: View) -> bytes:
     """The elements in logical order."""
-    torch = sys.modules["torch"]
     flipped = [d for d, stride in enumerate(view.strides) if stride < 0]
     data = bytearray(view.numel * view.itemsize)
     if data:
@@ -49,10 +51,9 @@ def contents(view: View) -> bytes:
     return bytes(data)
 
 
+def read_word(word: int) -> int:
+    return int.from_bytes(_core.memory(word, 8), "little")
+
+
 def write_word(word: int, value: int) -> None:
-    _core.memory(word, 8)[:] = struct.pack("<Q", value)
-
-
-def substitute(value: Any, replacements: dict[int, Any]) -> Any:
-    """`value` with the objects whose ids are given replaced, also inside lists, tuples and dicts."""
-    return nested.map_leaves(lambda leaf: replacements.get(id(leaf), leaf), value)
+    _core.memory(word, 8)[:] = value.to_bytes(8, "little")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-import sys
 from dataclasses import dataclass, field
 from typing import Any
+
+import torch
 
 from tensorsan.events import Form
 from tensorsan.geometry import View
@@ -31,9 +32,13 @@ class Values:
     def of(cls, view: View) -> Values:
         return cls(view.dtype, view.sizes, memory.contents(view), view.is_contiguous)
 
+    def differing(self, other: Values) -> Any:
+        """A mask of the elements whose bytes differ, for two of the same shape."""
+        return (memory.tensor_of(self.data) != memory.tensor_of(other.data)).view(*self.shape, -1).any(-1)
+
 
 def with_operands(result: Any, call: ForeignCall) -> list[Any]:
-    """All that a call has produced: its result, and what its arguments hold afterwards."""
+    """All that a call has produced: its result, and what its operands hold afterwards."""
     return [*flatten(result), *(Values.of(operand.view) for operand in call.operands)]
 
 
@@ -66,17 +71,14 @@ def agree(first: Any, second: Any) -> bool:
 
 
 def _are_close(first: Values, second: Values) -> bool:
-    torch = sys.modules["torch"]
     dtype = getattr(torch, first.dtype, None)
     if dtype is None or not (dtype.is_floating_point or dtype.is_complex):
         return False
-    a, b = (torch.frombuffer(bytearray(values.data), dtype=dtype) for values in (first, second))
-    return tensors_agree(a, b)
+    return tensors_agree(memory.tensor_of(first.data, dtype), memory.tensor_of(second.data, dtype))
 
 
 def tensors_agree(a: Any, b: Any) -> bool:
     """For two of the same shape and dtype."""
-    torch = sys.modules["torch"]
     if not a.numel() or not (a.is_floating_point() or a.is_complex()):
         return bool(torch.equal(a, b))
     if a.is_complex():

@@ -77,7 +77,20 @@ class Sandbox:
 
     def finish(self, work: Callable[[], Any]) -> None:
         """Ends the sandbox, with the outcome of `work`."""
-        _serve(work, self._pipe)
+        global _output
+        _output = self._pipe
+        try:
+            outcome: Outcome | Inconclusive
+            try:
+                outcome = Outcome(work())
+            except Inconclusive as reason:
+                outcome = reason
+            except BaseException as error:
+                outcome = Outcome(failure=f"it raised {type(error).__name__}: {error!s:.200}")
+            with open(_output, "wb") as pipe:
+                pipe.write(RESULT_MARK + pickle.dumps(outcome))
+        finally:
+            os._exit(0)
 
     def discard(self) -> None:
         if self._pid:
@@ -124,20 +137,3 @@ class Sandbox:
 def tell_placed(starts: list[int]) -> None:
     """From a sandbox. A fault leaves no result, so the parent learns beforehand where the storages have gone."""
     os.write(_output, line_of(Placed(starts=starts)))
-
-
-def _serve(work: Callable[[], Any], output: int) -> None:
-    global _output
-    _output = output
-    try:
-        outcome: Outcome | Inconclusive
-        try:
-            outcome = Outcome(work())
-        except Inconclusive as reason:
-            outcome = reason
-        except BaseException as error:
-            outcome = Outcome(failure=f"it raised {type(error).__name__}: {error!s:.200}")
-        with open(output, "wb") as pipe:
-            pipe.write(RESULT_MARK + pickle.dumps(outcome))
-    finally:
-        os._exit(0)

@@ -6,9 +6,10 @@ The budget counts replayed calls and bytes, so that a program gets the same ones
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+
+import torch
 
 from tensorsan.events import Evidence, Route
 from tensorsan.watch import _core, evidence, start
@@ -27,7 +28,7 @@ NEWCOMER_REPLAYS = 512
 # A DataLoader starts several workers in each epoch, so each gets only a part of the first two.
 WORKER_PART = 1 / 8
 CALLS_PER_REPLAY = 1000  # So many native calls earn one more.
-BYTES_PER_REPLAY = 16 << 20  # So many bytes of arguments count as one more.
+BYTES_PER_REPLAY = 16 << 20  # So many bytes of operands count as one more.
 MAX_REPLAYS = 64  # Of one function, with plain layouts.
 MAX_BYTES = 256 << 20
 MAX_SETBACKS = 2
@@ -126,7 +127,7 @@ def _postpone(call: ForeignCall, past: _History, why: str) -> None:
 
 
 def _obstacle(incomplete: bool, size: int) -> str | None:
-    if sys.modules["torch"].cuda.is_initialized():
+    if torch.cuda.is_initialized():
         return "a process that uses CUDA cannot be copied safely"
     if incomplete or size > MAX_BYTES:
         return "its arguments are too many or too large to repeat the call"
@@ -139,7 +140,7 @@ def _shortage(past: _History, has_layouts: bool, all_calls: int) -> str | None:
     if not has_layouts and past.replays[False] >= MAX_REPLAYS:
         return f"it had been repeated {MAX_REPLAYS} times"
     is_newcomer = not past.replays[has_layouts]
-    part = WORKER_PART if sys.modules["torch"].utils.data.get_worker_info() else 1
+    part = WORKER_PART if torch.utils.data.get_worker_info() else 1
     allowed = NEWCOMER_REPLAYS if is_newcomer else part * (LAYOUT_REPLAYS if has_layouts else FIRST_REPLAYS)
     if _spent >= allowed + all_calls // CALLS_PER_REPLAY:
         return f"the budget for repeating calls {'was used up' if is_newcomer else 'ran out after its first calls'}"

@@ -1,10 +1,11 @@
-"""Finds out whether a call's result depends on its arguments' layout, and not just on their values."""
+"""Finds out whether a call's result depends on its operands' layout, and not just on their values."""
 
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
+
+import torch
 
 from tensorsan.events import Evidence, Form, LayoutDependence, OperandsEvent, Route, Use
 from tensorsan.rules import outside_view, strides
@@ -19,7 +20,7 @@ MAX_SUSPECTS = 6
 
 
 def applies_to(call: ForeignCall) -> bool:
-    """Whether any argument is less than a whole contiguous storage."""
+    """Whether any operand is less than a whole contiguous storage."""
     return any(
         operand.from_torch or not operand.view.is_contiguous
         for operand in call.operands
@@ -29,19 +30,13 @@ def applies_to(call: ForeignCall) -> bool:
 
 def experiment(call: ForeignCall) -> Evidence | None:
     """Returns what is proved. Notes are recorded here, since they are no reason to skip the other checks."""
-    keep = [operand.view.storage for operand in call.operands]
     found: list[Evidence]
-    found, call.has_workspace = Sandbox(functools.partial(_experiment_in_sandbox, call), keep).value()
+    found, call.has_workspace = Sandbox(lambda: _Experiment(call).run(), call.storages).value()
     proved = next((each for each in found if not each.note), None)
     if found and not proved:
         found[0].title = call.title
         evidence.record(found[0])
     return proved
-
-
-def _experiment_in_sandbox(call: ForeignCall) -> tuple[list[Evidence], bool]:
-    run = _Experiment(call)
-    return run.verdict(), run.has_workspace
 
 
 class _Experiment:
@@ -54,6 +49,9 @@ class _Experiment:
         self.integers = call.integers()
         self.before = [Values.of(operand.view) for operand in call.operands]
         self.baseline = self.replay(variants.run)
+
+    def run(self) -> tuple[list[Evidence], bool]:
+        return self.verdict(), self.has_workspace
 
     def replay(self, variant: Callable[..., Replay], *args: object) -> Outcome:
         return Sandbox(functools.partial(variant, self.call, *args)).outcome()
@@ -116,7 +114,7 @@ class _Experiment:
         return bool(span) and any(map(self.differs, changes))
 
     def stops_at(self, operand: LiveOperand, end: int) -> bool:
-        """Whether the call reads the argument's storage right up to this address, and no further."""
+        """Whether the call reads the operand's storage right up to this address, and no further."""
         view = operand.view
         if end > view.storage.stop:
             return self.matters(operand, self.elements_from(operand, view.storage.stop - view.itemsize))
@@ -150,7 +148,7 @@ class _Experiment:
         if not self.baseline.failure and not self.depends_on_values(guilty):
             return None
         if follows[guilty] is None and strides.is_permuted(guilty.view):
-            # A kernel that is written for one argument's layout may well be written for the others'.
+            # A kernel that is written for one operand's layout may well be written for the others'.
             is_specialised = any(follows[a] and self.differs(self.replay(variants.with_dense, [a])) for a in suspects)
             if is_specialised and not self.call.gets_layout(guilty):
                 return None
@@ -181,7 +179,7 @@ class _Experiment:
         if not is_permuted and strides.may_be_told(view, integers):
             return False
         has_offset = operand.form is Form.TENSOR and view.data != view.base
-        has_dtype = operand.form is Form.ARRAY or hasattr(sys.modules["torch"], view.dtype)
+        has_dtype = operand.form is Form.ARRAY or hasattr(torch, view.dtype)
         return operand.object is not None and has_dtype and (has_offset or not view.is_contiguous)
 
     def integers_for(self, operand: LiveOperand) -> list[int]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
+
+import torch
 
 from tensorsan.events import OperandsEvent
 from tensorsan.watch import _core
@@ -20,7 +20,7 @@ MAX_SUSPECTS = 6
 # Replays put 8192.0 and -8192.0, which are exact in each of these dtypes, into the uninitialized elements.
 TEST_VALUES = {"float64": bytes(6) + b"\xc0\x40", "float32": b"\0\0\0\x46", "bfloat16": b"\0\x46", "float16": b"\0\x70"}
 SIGN = 0x80
-OWN = -1  # In place of an argument's index: the tensors that the call makes.
+OWN = -1  # In place of an operand's index: the tensors that the call makes.
 
 Output = tuple[int, int, bytes | None]  # As `_core.expect_dependence` takes it.
 
@@ -35,12 +35,11 @@ def _is_suspect(operand: LiveOperand) -> bool:
 
 
 def experiment(call: ForeignCall) -> OperandsEvent | None:
-    """Tells the core which outputs depend on an argument's uninitialized elements, so that it can follow them.
+    """Tells the core which outputs depend on an operand's uninitialized elements, so that it can follow them.
 
     Returns evidence if those elements are in a tensor that the call makes itself.
     """
-    keep = [operand.view.storage for operand in call.operands]
-    found = Sandbox(functools.partial(_find_guilty, call), keep).value()
+    found = Sandbox(functools.partial(_find_guilty, call), call.storages).value()
     if found is None:
         return None
     suspect, outputs = found
@@ -79,16 +78,12 @@ def _dependent_outputs(call: ForeignCall, first: list[Any], second: list[Any]) -
             continue
         if len(first) != len(second) or not isinstance(a, Values) or a.shape != getattr(b, "shape", None):
             yield 0, 0, None  # A number, or the size of a result.
-        elif place >= returned:
-            yield call.operands[place - returned].view.data, 0, _differing_elements(a, b)
+            continue
+        flags = bytes(a.differing(b).flatten().tolist())
+        if place >= returned:
+            yield call.operands[place - returned].view.data, 0, flags
         else:
-            yield 0, sum(isinstance(each, Values) for each in first[:place]), _differing_elements(a, b)
-
-
-def _differing_elements(first: Values, second: Values) -> bytes:
-    torch = sys.modules["torch"]
-    a, b = (torch.frombuffer(bytearray(each.data), dtype=torch.uint8) for each in (first, second))
-    return bytes((a != b).view(math.prod(first.shape), -1).any(1).tolist())
+            yield 0, sum(isinstance(each, Values) for each in first[:place]), flags
 
 
 def _replay(call: ForeignCall, suspects: Sequence[int], negative: Sequence[int]) -> list[Any]:
@@ -118,7 +113,6 @@ def _without_test_values(first: Any, second: Any) -> tuple[Any, Any]:
         return first, second
     if len(first.data) != len(second.data):
         return first, second
-    torch = sys.modules["torch"]
     data = bytearray(first.data), bytearray(second.data)
     a, b = (torch.frombuffer(each, dtype=torch.uint8) for each in data)
     is_test_value = (a < SIGN) & (b == a | SIGN)

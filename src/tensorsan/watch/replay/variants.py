@@ -1,4 +1,4 @@
-"""The replays of the experiment on strides: on the call's own arguments, or on changed ones. Each needs a sandbox."""
+"""The replays of the experiment on strides: on the call's own operands, or on changed ones. Each needs a sandbox."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from tensorsan.events import Form
 from tensorsan.geometry import View
 from tensorsan.rules import strides
-from tensorsan.watch import _core
+from tensorsan.watch import _core, nested
 from tensorsan.watch.foreign_call import ForeignCall, LiveOperand, operands_in
 from tensorsan.watch.replay import memory, results
 from tensorsan.watch.replay.results import Values
@@ -34,13 +36,12 @@ class Replay:
 
 
 def run(call: ForeignCall, views: Sequence[View] | None = None, replacements: dict[int, Any] | None = None) -> Replay:
-    """`views` says where each argument's elements are now, if that has changed."""
-    torch = sys.modules["torch"]
+    """`views` says where each operand's elements are now, if that has changed."""
     views = views or [operand.view for operand in call.operands]
     before = [Values.of(view) for view in views]
     images = {view.storage: memory.raw(view.storage).clone() for view in views}
     random_state = torch.get_rng_state()
-    args, kwargs = memory.substitute((call.args, call.kwargs), replacements or {})
+    args, kwargs = nested.substitute((call.args, call.kwargs), replacements or {})
     sys.settrace(None)  # A debugger must not stop here.
     sys.setprofile(None)
     result, calls_back = sys.call_tracing(_call, (call, args, kwargs))
@@ -73,7 +74,7 @@ def _changed_outside(storage: range, image: Any, views: Sequence[View]) -> range
 
 def twice(call: ForeignCall) -> Replay:
     """The second of two calls on the same data: another result than the first's means state or chance."""
-    images = {operand.view.storage: memory.raw(operand.view.storage).clone() for operand in call.operands}
+    images = {storage: memory.raw(storage).clone() for storage in call.storages}
     run(call)
     for storage, image in images.items():
         memory.raw(storage).copy_(image)
@@ -86,7 +87,7 @@ def with_other_values(call: ForeignCall, operand: LiveOperand, byte: int) -> Rep
 
 
 def with_other_bytes(call: ForeignCall, operand: LiveOperand, span: range, sign: int) -> Replay:
-    """Changes whatever lies there, except the elements of the other arguments."""
+    """Changes whatever lies there, except the elements of the other operands."""
     others = [memory.without_broadcast(other.view) for other in call.operands if other.view != operand.view]
     kept = [memory.element_bytes(view).clone() for view in others]
     _disturb(span, operand.view, sign)
@@ -108,7 +109,7 @@ def can_move(call: ForeignCall, storage: range) -> bool:
 
     def is_movable(operand: LiveOperand) -> bool:
         if operand.form is Form.TENSOR:
-            return operand.object is not None and hasattr(sys.modules["torch"], operand.view.dtype)
+            return operand.object is not None and hasattr(torch, operand.view.dtype)
         return bool(operand.word) or type(operand.object) is int
 
     inside = [operand for operand in call.operands if operand.view.data in storage]
@@ -116,7 +117,7 @@ def can_move(call: ForeignCall, storage: range) -> bool:
 
 
 def with_moved_storage(call: ForeignCall, storage: range) -> Replay:
-    """What is written through an argument moves along. What is written through anything kept earlier does not."""
+    """What is written through an operand moves along. What is written through anything kept earlier does not."""
     shift = _core.sandbox_place(storage.start, storage.stop, True) - storage.start
     views, replacements, words = [operand.view for operand in call.operands], {}, set()
     for index, operand in enumerate(call.operands):
@@ -131,7 +132,7 @@ def with_moved_storage(call: ForeignCall, storage: range) -> Replay:
         else:
             replacements[id(operand.object)] = operand.address + shift
     for word in words:
-        memory.write_word(word, int.from_bytes(_core.memory(word, 8), "little") + shift)
+        memory.write_word(word, memory.read_word(word) + shift)
     return run(call, views, replacements)
 
 
@@ -150,7 +151,6 @@ def with_other_gaps(call: ForeignCall, suspects: Sequence[LiveOperand]) -> Repla
 
 
 def _disturb(span: range, view: View, sign: int = 1) -> None:
-    torch = sys.modules["torch"]
     flat, dtype, count = memory.raw(span), getattr(torch, view.dtype, torch.uint8), len(span) // view.itemsize
     if dtype.is_floating_point and view.itemsize > 1:  # Both signs, to show in a maximum and in a minimum.
         flat.view(dtype).copy_(torch.tensor([9e3, -7e3, 5e3]).repeat(count // 3 + 1)[:count] * sign)
@@ -180,13 +180,12 @@ def _dense_copy(view: View) -> View:
     if view.is_contiguous:  # The same neighbours as before, so that only the storage's start differs.
         return dataclasses.replace(view, base=view.data, storage_bytes=view.storage.stop - view.data)
     padded = memory.contents(view) + bytes(PADDING)
-    source = sys.modules["torch"].frombuffer(bytearray(padded), dtype=sys.modules["torch"].uint8)
+    source = memory.tensor_of(padded)
     start = _core.sandbox_place(source.data_ptr(), source.data_ptr() + len(padded), True)
     return dataclasses.replace(memory.as_dense(view), data=start, base=start, storage_bytes=size + PADDING)
 
 
 def _like(operand: LiveOperand, view: View) -> Any:
-    torch = sys.modules["torch"]
     buffer = _core.memory(view.base, view.storage_bytes)
     if operand.form is Form.ARRAY:
         return sys.modules["numpy"].ndarray(view.sizes, operand.object.dtype, buffer)

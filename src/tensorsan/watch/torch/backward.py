@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 from collections.abc import Iterable
 from typing import Any
+
+import torch
 
 from tensorsan.events import Route
 from tensorsan.watch import _core
@@ -35,17 +36,17 @@ def on_backward(roots: Iterable[Any]) -> None:
 
 def _before_step(gradients: tuple[Any, ...]) -> None:
     for gradient in gradients:
-        if type(gradient) is sys.modules["torch"].Tensor and gradient.is_cuda and _is_strided(gradient):
+        if type(gradient) is torch.Tensor and gradient.is_cuda and _is_strided(gradient):
             gradient.data_ptr()  # Tells the CUDA back end which view this address stands for in a launch.
     _core.inspect(on_backward_step, gradients)
 
 
 def _is_strided(tensor: Any) -> bool:
-    return bool(tensor.layout == sys.modules["torch"].strided and not tensor.is_nested)
+    return bool(tensor.layout == torch.strided and not tensor.is_nested)
 
 
 def on_backward_step(gradients: tuple[Any, ...], others_busy: bool) -> None:
-    node = sys.modules["torch"]._C._current_autograd_node()
+    node = torch._C._current_autograd_node()
     operands = [
         dataclasses.replace(operand, position=position)
         for position, gradient in enumerate(gradients)

@@ -1,11 +1,11 @@
-"""Which elements of an operator's result depend on which of its arguments. See native/dependence.c.
+"""Which elements of an operator's result depend on which of its arguments.
 
 Names are without `aten::` and a trailing underscore. An operator that is in no list ends the trail of a bad integer.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import torch
 
 from tensorsan.watch.codes import OperatorFlag
 from tensorsan.watch.torch.operator_facts import names
@@ -44,16 +44,12 @@ _FLAGS = {
 }
 
 
-def flags_of(torch: Any, name: str, overload: str) -> int:
+def flags_of(name: str, overload: str) -> int:
     family = name.removesuffix("_")
     flags = sum(flag for flag, members in _FLAGS.items() if family in members)
+    found = torch._C._get_operation_overload(f"aten::{name}", overload)  # Its tags come last.
     # `max` and `min` have overloads of both kinds.
-    is_pointwise = family in _POINTWISE or torch.Tag.pointwise in _tags(torch, name, overload)
+    is_pointwise = family in _POINTWISE or torch.Tag.pointwise in (found[-1] if found else ())
     if is_pointwise and family not in _NOT_ALWAYS_POINTWISE and not family.endswith("_backward"):
         return flags | OperatorFlag.POINTWISE
     return flags | (OperatorFlag.REDUCES if family in _REDUCES else 0)
-
-
-def _tags(torch: Any, name: str, overload: str) -> Any:
-    found = torch._C._get_operation_overload(f"aten::{name}", overload)
-    return found[-1] if found else ()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
+
+import torch
 
 from tensorsan.events import Use
 from tensorsan.geometry import View
@@ -15,11 +16,11 @@ from tensorsan.watch.torch import operator_facts as facts
 
 
 def find_schema(name: str, overload: str) -> Any:
-    return sys.modules["torch"]._C._get_schema(name, overload)
+    return torch._C._get_schema(name, overload)
 
 
 def is_defined_in_python(name: str) -> bool:
-    return name in sys.modules["torch"].library._defs
+    return name in torch.library._defs
 
 
 def name_foreign_method(method: Any) -> str | None:
@@ -32,7 +33,6 @@ def name_foreign_method(method: Any) -> str | None:
 
 def describe_operator(name: str, overload: str) -> tuple[int, int, int, int, bytes, tuple[str, ...]] | None:
     """The flags, the places of `beta`, `dim` and the indices, and each argument's use and name. See operators.h."""
-    torch = sys.modules["torch"]
     try:
         schema = find_schema(name, overload)
         full_name = f"{name}.{overload}" if overload else name
@@ -52,7 +52,7 @@ def describe_operator(name: str, overload: str) -> tuple[int, int, int, int, byt
     if rule := RULES.get(name):
         flags |= OperatorFlag.LAYOUT_RULE if rule.layouts_only else OperatorFlag.RULE
     if namespace == "aten":
-        flags |= dependence_facts.flags_of(torch, short, overload)
+        flags |= dependence_facts.flags_of(short, overload)
         uses = [_use(short, argument, composite) for argument in schema.arguments]
     else:
         uses = [Use.UNKNOWN] * len(names)
@@ -109,7 +109,7 @@ class _LiveMemory:
 def on_operator(name: str, overload: str, values: list[Any]) -> bool:
     """Returns whether the operator's rule found anything."""
     names = [argument.name for argument in find_schema(name, overload).arguments]
-    if not _rule_applies(name, sys.modules["torch"]):
+    if not _rule_applies(name):
         return False
     found = RULES[name].check(name, dict(zip(names, with_views(values), strict=False)), _LiveMemory())
     if found:
@@ -117,7 +117,7 @@ def on_operator(name: str, overload: str, values: list[Any]) -> bool:
     return found is not None
 
 
-def _rule_applies(name: str, torch: Any) -> bool:
+def _rule_applies(name: str) -> bool:
     if "sparse" in name:  # If torch checks, it raises its own error, which the program may be waiting for.
         return not torch._C._check_sparse_tensor_invariants()
     if name.startswith("c10d::"):

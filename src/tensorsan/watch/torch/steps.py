@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-import sys
 from collections import Counter
-from typing import Any
+from typing import Any, NoReturn
+
+import torch
 
 from tensorsan.watch import _core
 from tensorsan.watch.codes import SandboxObstacle, StepVerdict
@@ -31,7 +32,7 @@ def on_saved_changed(key: int, start: int, end: int, others_busy: bool) -> StepV
             return StepVerdict.UNKNOWN
         _core.unchecked("some changes to tensors that autograd saved", "earlier ones like them affected no gradient")
         return StepVerdict.SKIPPED
-    if others_busy or sys.modules["torch"].cuda.is_initialized():
+    if others_busy or torch.cuda.is_initialized():
         return StepVerdict.UNKNOWN
     try:
         _verdicts[key] = _compare(range(start, end))
@@ -60,7 +61,6 @@ def _compare(span: range) -> StepVerdict:
 def _finish_with_step(sandbox: Sandbox) -> None:
     global _sandbox
     _sandbox = sandbox
-    torch = sys.modules["torch"]
     try:
         node = torch._C._current_autograd_node()
         node.register_hook(lambda gradients, _: sandbox.finish(lambda: _digest(gradients)))
@@ -75,7 +75,7 @@ def on_step_raised() -> None:
     _sandbox.finish(lambda: "raised")
 
 
-def _give_up() -> None:
+def _give_up() -> NoReturn:
     raise Inconclusive(SandboxObstacle.FAILED, "the step's gradients could not be read")
 
 
@@ -85,7 +85,7 @@ def _digest(gradients: tuple[Any, ...]) -> tuple[int, list[bytes]]:
     try:
         return written, [_contents(part) for gradient in gradients for part in _parts(gradient)]
     except Exception:
-        raise Inconclusive(SandboxObstacle.FAILED, "the step's gradients could not be read") from None
+        _give_up()
 
 
 def _parts(gradient: Any) -> list[Any]:

@@ -10,7 +10,7 @@
 
 struct Cause {
   Cause *next;
-  const Site *origin, *stack[KEPT_FRAMES], *deepest, *partly_written;
+  const Site *origin, *stack[KEPT_FRAMES], *partly_written;
   const char *call;
   CallRecord calls[2]; /* The step of backward and the call, where there are such. */
   int frame_count, call_count;
@@ -25,7 +25,6 @@ static const Cause *_Atomic first_cause;
 
 static void describe(Cause *cause, Thread *thread, Frame innermost) {
   cause->frame_count = sites_of_stack(innermost, cause->stack, KEPT_FRAMES);
-  cause->deepest = site_at(innermost);
   const Call *call = call_outermost(thread, innermost), *node = call_enclosing(thread, CALL_NODE);
   if (node)
     cause->calls[cause->call_count++] =
@@ -79,10 +78,8 @@ const Cause *cause_on_device(Thread *thread, const DeviceUninitialized *found) {
 const Cause *cause_first(void) { return first_cause; }
 
 UninitializedEvent cause_event(const Cause *cause) {
-  CauseRecord call = {.is_set = true,
-                      .stack = {cause->stack, cause->frame_count},
-                      .deepest = cause->deepest,
-                      .calls = {cause->calls, cause->call_count}};
+  CauseRecord call = {
+      .is_set = true, .stack = {cause->stack, cause->frame_count}, .calls = {cause->calls, cause->call_count}};
   return (UninitializedEvent){.culprit = cause->stack[0],
                               .device = gpu_of(cause->device),
                               .view = &cause->view,
