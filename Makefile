@@ -45,7 +45,7 @@ test: $(READY) ## Run the tests that need no CUDA
 	$(PYTHON) -m pytest -n 2 --ignore tests/cuda
 
 test-cuda: $(CUDA_READY) ## Run the CUDA tests on a GPU, or on the simulator if there is none
-	$(CUDA_PYTHON) -m pytest -n 2 --dist loadfile tests/cuda
+	$(CUDA_PYTHON) -m pytest -n 2 tests/cuda
 
 transparency: $(READY) ## Compare all of torch's operator samples, and more models, with plain torch
 	TRANSPARENCY_SHARE=1 $(PYTHON) -m pytest -n 2 tests/transparency
