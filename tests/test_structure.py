@@ -12,7 +12,7 @@ SOURCE = Path(__file__).parents[1] / "src"
 NATIVE = SOURCE / "tensorsan" / "native"
 
 PYTHON_LAYERS = """
-    errors grammar logfile kinds options finding geometry events wire log
+    errors grammar logfile kinds options finding geometry records events wire log
     rules
     console files spelling libraries lint views
     watch

@@ -226,8 +226,8 @@ class Allocation(Record):
     shape: list[int] = field(default_factory=list)
     made: Site | None = None
     made_by: str = ""
-    exposed: Site | None = None  # Where its address escaped.
-    exposed_by: str = ""
+    escaped: Site | None = None
+    escaped_by: str = ""
     escape: Escape = Escape.NONE
     freed: Site | None = None
     freed_by: str = ""
@@ -266,7 +266,7 @@ class Truncation(Record):
     """A view whose address, cut to 32 bits, is the one that faulted."""
 
     view: View
-    exposed: Site | None = None
+    escaped: Site | None = None
 
 
 @native

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 Severity = Literal["error", "warning", "note"]
 
-CPU, CUDA = ("cpu",), ("cuda",)
-BOTH = CPU + CUDA
+CUDA = ("cuda",)
+BOTH = ("cpu", "cuda")
 FILES: tuple[str, ...] = ()  # Found in the files of libraries, on any device.
 
 
@@ -52,7 +52,7 @@ _ROWS = [
         BOTH,
         "Native code treats a non-contiguous tensor as dense, or ignores its storage offset",
     ),
-    Kind("dtype-mismatch", "warning", CPU, "Native code is declared for another element type than the tensor has"),
+    Kind("dtype-mismatch", "warning", BOTH, "Native code is declared for another element type than the tensor has"),
     Kind("undeclared-mutation", "warning", BOTH, "A read-only or saved tensor changes without autograd knowing"),
     Kind("uninitialized-read", "warning", BOTH, "A result depends on memory that nothing wrote"),
     Kind(

@@ -4,7 +4,7 @@ import pytest
 
 from tensorsan.events import Allocation
 from tensorsan.rules import reasons
-from tensorsan.rules.reasons import Copying, Escape, Release, Writer
+from tensorsan.rules.reasons import Copying, Writer
 
 
 def block(**fields):
@@ -14,15 +14,6 @@ def block(**fields):
 @pytest.mark.parametrize(
     ("derive", "given", "reason"),
     [
-        (reasons.escape_of, block(exposed_by="numpy()"), Escape.NUMPY),
-        (reasons.escape_of, block(exposed_by="_to_dlpack()"), Escape.DLPACK),
-        (reasons.escape_of, block(exposed_by="const_data_ptr()"), Escape.DATA_PTR),
-        (reasons.escape_of, block(exposed_by=".ctypes"), Escape.DATA_PTR),
-        (reasons.escape_of, block(exposed_by="address()"), Escape.METHOD),
-        (reasons.escape_of, block(exposed_by="my::scale"), Escape.CALL),
-        (reasons.release_of, block(freed_by="aten::resize_"), Release.MOVED),
-        (reasons.release_of, block(freed_by="aten::set_"), Release.MOVED),
-        (reasons.release_of, block(freed_by="my::reset_"), Release.DROPPED),
         (reasons.copying_of, block(made_by="aten::index"), Copying.SUBSCRIPT),
         (reasons.copying_of, block(made_by="aten::gather"), Copying.SELECTION),
         (reasons.copying_of, block(made_by="aten::reshape"), Copying.CONVERSION),

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from tensorsan.diagnose.context import Context, step
-from tensorsan.events import Allocation
+from tensorsan.events import Allocation, Escape
 from tensorsan.finding import Step
 from tensorsan.grammar import article
-from tensorsan.rules.reasons import Escape, Release, escape_of, release_of
 
 _ESCAPES = {
     Escape.NUMPY: "shared with NumPy here",
     Escape.DLPACK: "exported through DLPack here",
-    Escape.DATA_PTR: "its address was taken here",
-    Escape.METHOD: "its address was taken here",
+    Escape.ADDRESS: "its address was taken here",
+    Escape.BUFFER: "its address was taken here",
     Escape.CALL: "handed to native code here",
 }
 
@@ -23,7 +22,7 @@ def name(block: Allocation) -> str:
 
 
 def name_of_freed(block: Allocation, context: Context) -> str:
-    verb = "moved" if release_of(block) is Release.MOVED else "freed"
+    verb = "moved" if block.moved else "freed"
     return f"{name(block)} that was {verb}{context.line_of(block.freed)}"
 
 
@@ -33,13 +32,13 @@ def made(block: Allocation | None) -> list[Step]:
 
 def made_and_escaped(block: Allocation | None) -> list[Step]:
     making = made(block)
-    escape = step("exposed", block.exposed, _ESCAPES[escape_of(block)]) if block else []
+    escape = step("exposed", block.escaped, _ESCAPES[block.escape]) if block and block.escaped else []
     # Native code that makes a block has its address from the start, so that is no step of its own.
     return making if making and escape and making[0].frame == escape[0].frame else making + escape
 
 
 def freed(block: Allocation | None) -> list[Step]:
-    if block and release_of(block) is Release.MOVED:
+    if block and block.moved:
         return step("freed", block.freed, f"moved here by {block.freed_by}, which freed its old memory")
     return step("freed", block.freed, "freed here") if block else []
 

@@ -76,7 +76,7 @@ def redzone_damage(event: RedzoneDamage, context: Context) -> Finding:
         return overrun(context, context.subject, block, start, True, end - start)
     note = f"the damage was noticed only later{context.line_of(next(iter(event.stack), None))}"
     finding = overrun(context, "something", block, start, True, end - start, [note])
-    finding.label = "its address was given out here" if block.exposed else "the tensor was made here"
+    finding.label = "its address was given out here" if block.escaped else "the tensor was made here"
     finding.help = "look at the native code that has this address; it wrote outside any call that tensorsan watches"
     return finding
 

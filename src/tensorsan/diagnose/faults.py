@@ -47,7 +47,7 @@ def _wild_access(event: Fault, context: Context) -> Finding:
         view = event.truncated.view
         message = f"{did} {article(view)} tensor's address cut to 32 bits"
         advice = "declare `argtypes` with `ctypes.c_void_p`, or pass `ctypes.c_void_p(address)`: a bare int is a C int"
-        story = step("exposed", event.truncated.exposed, f"the address was {view.data:#x} here")
+        story = step("exposed", event.truncated.escaped, f"the address was {view.data:#x} here")
     elif address < NULL_PAGE:
         message = f"{did} a null pointer"
         advice = "look for an argument that is None or empty, or a tensor on another device or the meta device"

@@ -5,24 +5,22 @@ from __future__ import annotations
 from tensorsan.diagnose import allocations, words
 from tensorsan.diagnose.context import Context, step
 from tensorsan.diagnose.wordings import wording
-from tensorsan.events import Allocation, BadFree, DanglingResult, Fault, Memory, StaleBorrow
+from tensorsan.events import Allocation, BadFree, DanglingResult, Escape, Fault, Memory, StaleBorrow
 from tensorsan.finding import Access, Finding
 from tensorsan.geometry import View
 from tensorsan.grammar import article
-from tensorsan.rules.reasons import Escape, Release, escape_of, release_of
 
 BLOB_HELP = "return a tensor that owns its memory: `.clone()` the result of `from_blob`, or give it a deleter"
 
 
 def advice_for(block: Allocation) -> tuple[str, str]:
     """Why the address did not keep the memory, and what to do."""
-    escape = escape_of(block)
-    if release_of(block) is Release.MOVED:
-        what = "array" if escape is Escape.NUMPY else "address"
+    if block.moved:
+        what = "array" if block.escape is Escape.NUMPY else "address"
         return f"the {what} still points at the old memory", f"take the {what} again after the storage has moved"
-    if escape is Escape.DATA_PTR:
+    if block.escape is Escape.ADDRESS:
         return (
-            f"{block.exposed_by.lstrip('.')} gives a plain address, which does not keep the memory alive",
+            f"{block.escaped_by.lstrip('.')} gives a plain address, which does not keep the memory alive",
             "keep the tensor in a variable until the call returns, or use `with tensorsan.pointers(...)`",
         )
     return (

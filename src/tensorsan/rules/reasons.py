@@ -7,23 +7,6 @@ from enum import Enum, auto
 from tensorsan.events import Allocation
 
 
-class Escape(Enum):
-    """How a block's address got out."""
-
-    NUMPY = auto()
-    DLPACK = auto()
-    DATA_PTR = auto()  # A method or an attribute gave it as a plain integer.
-    METHOD = auto()  # Another method gave it, inside an object.
-    CALL = auto()  # A foreign call was given the tensor.
-
-
-class Release(Enum):
-    """Why a block was freed."""
-
-    DROPPED = auto()
-    MOVED = auto()  # Its storage lives on, in other memory.
-
-
 class Copying(Enum):
     """Why a result that looks like a view is a copy."""
 
@@ -40,22 +23,6 @@ class Writer(Enum):
     NUMPY = auto()
     POINTER = auto()  # A function pointer, which is recorded under the name of its route.
     FUNCTION = auto()
-
-
-def escape_of(block: Allocation) -> Escape:
-    name = block.exposed_by
-    if name == "numpy()":
-        return Escape.NUMPY
-    if "dlpack" in name:
-        return Escape.DLPACK
-    if name.endswith("data_ptr()") or name.startswith("."):
-        return Escape.DATA_PTR
-    return Escape.METHOD if name.endswith("()") else Escape.CALL
-
-
-def release_of(block: Allocation) -> Release:
-    moves = any(part in block.freed_by for part in ("resize_", "share_memory", "::set_"))
-    return Release.MOVED if moves else Release.DROPPED
 
 
 def copying_of(block: Allocation) -> Copying:

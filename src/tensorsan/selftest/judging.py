@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -70,7 +71,8 @@ def kinds_for(device: str) -> list[str]:
     """Those that have a plant. The plants import torch, which this process must not, so their source is searched."""
     source = _plants_source()
     possible = [kind.name for kind in KINDS.values() if device.partition(":")[0] in kind.devices]
-    planted = [name for name in possible if f"\ndef {name.replace('-', '_')}(" in source]
+    target = "Host" if device == "cpu" else "Gpu"
+    planted = [name for name in possible if re.search(rf"\ndef {name.replace('-', '_')}\(on: [^,]*{target}", source)]
     return planted + list(_FURTHER_ON_CUDA) * (device != "cpu")
 
 

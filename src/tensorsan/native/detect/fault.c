@@ -177,7 +177,7 @@ static void record(const Fault *fault, const siginfo_t *info, Block *block, Thre
   if (call) add_call(&event, fault, call);
   for (int i = 0; owner && (!call || call->kind == CALL_FOREIGN) && i < RECENT_ESCAPES; i++)
     add_suspect(&event, fault, block_if_live(escape_recent(owner, i)), false);
-  if (!block) event.truncated.view = address_find_truncated(fault->address, &event.truncated.exposed);
+  if (!block) event.truncated.view = address_find_truncated(fault->address, &event.truncated.escaped);
   event.truncated.is_set = event.truncated.view;
   record_write_fields(&FaultEvent_schema, &event);
 

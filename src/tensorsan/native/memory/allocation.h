@@ -50,8 +50,8 @@ static inline AllocationRecord allocation_record(const Allocation *allocation, c
   }
   record.made = allocation->made.site;
   record.made_by = allocation->made.call;
-  record.exposed = allocation->escaped.site;
-  record.exposed_by = allocation->escaped.call;
+  record.escaped = allocation->escaped.site;
+  record.escaped_by = allocation->escaped.call;
   record.escape = allocation->escape;
   record.freed = allocation->freed.site;
   record.freed_by = allocation->freed.call;

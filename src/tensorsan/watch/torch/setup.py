@@ -74,7 +74,7 @@ def read_tensors(torch: Any) -> bool:
     """Teaches the core to read this torch's tensors."""
     try:
         _core.set_tensor_layout(torch.Tensor, *layouts.measure_tensors(torch))
-    except layouts.UnknownLayout as error:
+    except (layouts.UnknownLayout, LookupError) as error:
         _core.unchecked("everything but overruns", f"torch {torch.__version__} has an unknown layout: {error}")
         return False
     return True
