@@ -54,13 +54,20 @@ static void find_block(Operand *operand) {
 
 /* Fills in what follows from `view` and `device`. */
 static void describe(Operand *operand, const TensorImpl *tensor, Use use, int position, bool needs_block) {
-  memset(&operand->use, 0, sizeof *operand - offsetof(Operand, use));
+  /* One by one, because clearing the struct first was a twentieth of the core's time. */
   operand->use = use;
+  operand->form = FORM_TENSOR;
   operand->position = position;
+  operand->item = 0;
+  operand->name = NULL;
+  operand->block = block_ref(NULL);
+  operand->is_raced = operand->has_digest = operand->has_extent = operand->is_inferred = operand->is_whole_block =
+      false;
+  operand->object = NULL;
   operand->may_write = use_writes(use);
   operand->tensor = tensor;
   operand->storage = tensor ? tensor_storage(tensor) : NULL;
-  if (!view_fits(&operand->view)) operand->condition = OPERAND_MISFIT;
+  operand->condition = view_fits(&operand->view) ? OPERAND_SOUND : OPERAND_MISFIT;
   if (needs_block && operand_is_on_host(operand)) find_block(operand);
 }
 

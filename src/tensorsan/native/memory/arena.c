@@ -28,7 +28,7 @@ typedef struct {
 } Area;
 
 Lock arena_lock;
-_Atomic uint64_t arena_last_id;
+_Atomic uint64_t arena_id_ranges;
 StateLayout block_layout = {.capacity = BLOCK_STATE_BYTES};
 static ArenaLimits limits;
 /* Slots with unmapped guards lie apart, and take a mapping each. The others touch, and so share one. */

@@ -21,7 +21,7 @@ typedef struct {
 /* No other lock is taken under it, and nothing is logged. */
 extern Lock arena_lock;
 extern Table packed_blocks;
-extern _Atomic uint64_t arena_last_id;
+extern _Atomic uint64_t arena_id_ranges;
 
 void packing_free(Block *block);
 bool redzone_is_intact(Span redzone);
@@ -61,10 +61,12 @@ static inline Block *next_entry(Table *table) {
 }
 
 static inline void begin_allocation(Block *block, char *data, size_t size) {
+  /* A block gets a range of ids at its first use, which spares each later one a locked instruction. */
+  uint64_t last_id = block->allocation.id ? block->allocation.id : ++arena_id_ranges << 32;
   memset(&block->allocation, 0, offsetof(Block, state) + block_layout.used - offsetof(Block, allocation));
   block->data = data;
   block->size = size;
   block->maker = 0;
-  block->allocation.id = ++arena_last_id;
+  block->allocation.id = last_id + 1;
   __atomic_store_n(&block->status, BLOCK_LIVE, __ATOMIC_RELEASE);
 }

@@ -5,7 +5,7 @@ namespace tensorsan {
 std::map<Address, BlockPtr>& all_blocks() { return immortal<std::map<Address, BlockPtr>>(); }
 
 void add_block(const BlockPtr& block) {
-  constexpr uint64_t kFirstId = uint64_t{1} << 62;  // The core counts its own from 1, and never gets so far.
+  constexpr uint64_t kFirstId = uint64_t{1} << 62;  // The core never gets so far with its own.
   block->made_at = ++state.clock;
   block->allocation.id = kFirstId + block->made_at;
   all_blocks()[block->outer.start] = block;
