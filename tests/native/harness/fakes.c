@@ -42,7 +42,9 @@ TorchLayout torch_layout = {
     .tensor_storage = offsetof(Tensor, storage),
     .tensor_version = offsetof(Tensor, version),
     .tensor_sizes = offsetof(Tensor, ndim),
+    .tensor_offset = offsetof(Tensor, offset),
     .storage_data = offsetof(Storage, data),
+    .storage_bytes = offsetof(Storage, bytes),
     .tag_tensor = TAG_TENSOR,
     .tag_list = TAG_LIST,
     .tag_int = TAG_INT,
@@ -65,6 +67,13 @@ TensorKind tensor_read_anywhere(const TensorImpl *tensor, View *view, int *devic
   *device = tensor->device;
   return TENSOR_PLAIN;
 }
+
+bool tensor_read(const TensorImpl *tensor, View *view) {
+  int device;
+  return tensor_read_anywhere(tensor, view, &device) == TENSOR_PLAIN && device == DEVICE_HOST;
+}
+
+int64_t *tensor_strides(const TensorImpl *tensor) { return (int64_t *)&tensor->stride; }
 
 bool torch_is_raising(void) { return answers.is_raising; }
 bool torch_fills_empty(void) { return answers.fills_empty; }
