@@ -101,6 +101,13 @@ EXPECTED = {
     "named_copy_is_written": [event(events.LostWrite, named=True, culprit="zero_", direct=True, freed="DROP")],
     "kernel_writes_to_a_copy": [event(events.LostWrite, named=True, writer="scale", block={"made": "reshape"})],
     "source_is_read_and_then_dies_first": [event(events.LostWrite, named=True, freed="DROP(flat)")],
+    # overlapping_write
+    "copy_reads_what_it_has_written": [
+        event(events.OperandsEvent, kind="overlapping-write", operands=[{"position": 0}, {"position": 1}])
+    ],
+    "one_element_is_updated_many_times": [
+        event(events.OperandsEvent, kind="overlapping-write", operands=[{"use": Use.UPDATE}])
+    ],
     # mutation
     "operator_changes_a_read_only_operand": [
         event(events.MutatedOperand, operand={"position": 1, "name": "other", "use": Use.READ})

@@ -114,6 +114,11 @@ def lost_write(on: Host | Gpu, fixed: bool) -> None:
         weights[chosen].zero_()  # culprit
 
 
+def overlapping_write(on: Host, fixed: bool) -> None:
+    rows = ramp(on).view(-1, 8)
+    rows[:, 1:] = rows[:, :-1].clone() if fixed else rows[:, :-1]  # culprit
+
+
 def wild_access(on: Host | Gpu, fixed: bool) -> None:
     source, target = ramp(on), torch.zeros(N, device=on.device)
     on.copy(target.data_ptr() if fixed else 0, source.data_ptr(), N)  # culprit

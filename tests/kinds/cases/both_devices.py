@@ -661,6 +661,15 @@ def storage_released_and_restored():
 # ---- Lost writes
 
 
+@faulty("overlapping-write", "aten::copy_ wrote to a float32[6, 3] tensor that overlaps its input `src`", on="cpu")
+@noted("overlapping-write", "aten::copy_ wrote to a float32[6, 3] tensor that overlaps its input `src`", on="cuda")
+def columns_shifted_in_place(fixed):
+    x = ramp(24).view(6, 4)
+    x[:, :2] = x[:, 2:]
+    x[:, 1:] = x[:, :-1].clone() if fixed else x[:, :-1]  # CULPRIT
+    return x
+
+
 @faulty("lost-write", "aten::fill_ wrote to a copy that nothing reads")
 def write_to_an_indexed_copy(fixed):
     x = zeros(6, 4)
