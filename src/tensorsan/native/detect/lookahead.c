@@ -77,11 +77,8 @@ Lookahead lookahead_find_write(char *address, char *instruction, const Thread *o
     tell((Lookahead){.has_begun = true});
     return *told;
   }
-  size_t length = 0;
-  for (ssize_t bytes; (bytes = sandbox_read(&sandbox, (char *)told + length, sizeof told - length, HANG_SECONDS)) >= 0;)
-    length += (size_t)bytes;
-  double seconds;
-  int status = sandbox_end(&sandbox, &seconds);
+  size_t length;
+  int status = sandbox_finish(&sandbox, told, sizeof told, HANG_SECONDS, &length);
   if (status == SANDBOX_SLOW) unchecked(what, "the native code went on for too long after the read");
   if (status == SANDBOX_UNAVAILABLE) unchecked(what, "this system does not allow a sandbox (seccomp)");
   return told[length > sizeof *told];

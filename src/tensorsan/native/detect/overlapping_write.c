@@ -7,14 +7,14 @@
 
 #include "base/flags.h"
 #include "base/pages.h"
+#include "call/device.h"
 #include "call/operands.h"
 #include "call/operators.h"
 #include "context/torch_state.h"
 #include "detect/detector.h"
+#include "detect/replay.h"
 #include "log/budget.h"
 #include "log/verdict.h"
-#include "os/patch.h"
-#include "os/sandbox.h"
 
 #define MAX_SUSPECTS 8
 #define MAX_STORAGE_BYTES (256 * MIB)
@@ -179,13 +179,6 @@ static void move_apart(const Overlap *overlap) {
   move_to_copy(overlap->suspects[0], dense);
 }
 
-/* The driver refuses this call until the program has started it. */
-static bool uses_cuda(void) {
-  int (*get_count)(int *) = patch_symbol("libcuda.so.1", "cuDeviceGetCount");
-  int count;
-  return get_count && !get_count(&count);
-}
-
 static bool may_replay(const Thread *thread, const Overlap *overlap) {
   for (int i = 0; i < overlap->count; i++) {
     const Operand *operand = overlap->suspects[i];
@@ -193,33 +186,24 @@ static bool may_replay(const Thread *thread, const Overlap *overlap) {
     bool is_exclusive = !operand->block.block || !operand->block.block->reach.has_unseen_writers;
     if (!operand_is_on_host(operand) || !is_small || !is_exclusive) return false;
   }
-  return !threads_busy(thread) && !uses_cuda();
+  return !threads_busy(thread) && device_count_if_started() < 0;
 }
 
 /* Returns twice. The sandbox goes on into the operator, and ends in `after_operator`. */
 static void replay(const Call *call, Overlap *overlap) {
   Span output = view_storage(&overlap->suspects[0]->view);
   Sandbox sandbox;
-  arena_pause();
-  bool has_forked = sandbox_fork(&sandbox, &output, 1);
-  if (has_forked && !sandbox.pid) {
-    fork_run_handlers();
-    sandbox_serialise_openmp();
-    options.on_error = ON_ERROR_STOP;
+  if (!replay_fork(&sandbox, &output, 1)) return;
+  if (!sandbox.pid) {
     replayed = call;
     answer_pipe = sandbox.pipe;
     move_apart(overlap);
     return;
   }
-  arena_resume();
-  if (!has_forked) return;
   char answer[2 * sizeof overlap->digest];
-  size_t length = 0;
-  ssize_t bytes;
-  while ((bytes = sandbox_read(&sandbox, answer + length, sizeof answer - length, HANG_SECONDS)) >= 0)
-    length += (size_t)bytes;
-  double seconds;
-  if (sandbox_end(&sandbox, &seconds) || length != sizeof overlap->digest) return;
+  size_t length;
+  if (sandbox_finish(&sandbox, answer, sizeof answer, HANG_SECONDS, &length) || length != sizeof overlap->digest)
+    return;
   memcpy(&overlap->digest, answer, length);
   overlap->proof = PROOF_DIGEST;
 }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/process.h"
+#include "call/device.h"
 #include "context/callback.h"
 #include "log/events.h"
 #include "log/verdict.h"
@@ -173,12 +174,11 @@ PyObject *loads_around(PyObject *function) {
 
 PyObject *loads_gpus(void) {
   enum { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
-  int (*get_count)(int *) = patch_symbol("libcuda.so.1", "cuDeviceGetCount");
   int (*get_device)(int *, int) = patch_symbol("libcuda.so.1", "cuDeviceGet");
   int (*get_attribute)(int *, int, int) = patch_symbol("libcuda.so.1", "cuDeviceGetAttribute");
   PyObject *gpus = PyList_New(0);
-  int count, device, major, minor;
-  if (!gpus || !get_count || !get_device || !get_attribute || get_count(&count)) return gpus;
+  int count = device_count_if_started(), device, major, minor;
+  if (!gpus || !get_device || !get_attribute) return gpus;
   for (int ordinal = 0; ordinal < count; ordinal++) {
     if (get_device(&device, ordinal) || get_attribute(&major, CAPABILITY_MAJOR, device) ||
         get_attribute(&minor, CAPABILITY_MINOR, device))

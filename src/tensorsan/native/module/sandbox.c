@@ -7,6 +7,7 @@
 #include "call/operands.h"
 #include "call/sampling.h"
 #include "context/interrupts.h"
+#include "detect/replay.h"
 #include "detect/uninitialized/marks.h"
 #include "intercept/abi.h"
 #include "intercept/frees.h"
@@ -14,15 +15,12 @@
 #include "module/bindings.h"
 #include "os/confine.h"
 #include "os/patch.h"
-#include "os/sandbox.h"
+
 #include "pipeline/blocks.h"
 
 static void become_sandbox(int output, bool is_first) {
-  fork_run_handlers();
   events_redirect(output);
-  options.on_error = ON_ERROR_STOP;
   if (!is_first) return;
-  sandbox_serialise_openmp();
   confine_tolerate(true); /* What the program's fork handlers try says nothing about the call. */
 #ifdef Py_GIL_DISABLED
   PyOS_BeforeFork(); /* It stops the world, which the next call starts again. In the parent its handlers would show. */
@@ -41,14 +39,12 @@ FUNCTION(sandbox_fork) {
   bool is_first = !is_sandboxed;
   if (is_first)
     Py_XDECREF(PyObject_CallMethod(PyImport_AddModule("_imp"), "acquire_lock", NULL)); /* As os.fork does. */
-  arena_pause();
   Sandbox sandbox;
-  int error = sandbox_fork(&sandbox, keep, count) ? 0 : errno;
+  int error = replay_fork(&sandbox, keep, count) ? 0 : errno;
   if (!error && !sandbox.pid) {
     become_sandbox(sandbox.pipe, is_first);
-  } else {
-    arena_resume();
-    if (is_first) Py_XDECREF(PyObject_CallMethod(PyImport_AddModule("_imp"), "release_lock", NULL));
+  } else if (is_first) {
+    Py_XDECREF(PyObject_CallMethod(PyImport_AddModule("_imp"), "release_lock", NULL));
   }
   errno = error;
   return error ? PyErr_SetFromErrno(PyExc_OSError) : Py_BuildValue("ii", sandbox.pid, sandbox.pipe);

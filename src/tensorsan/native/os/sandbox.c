@@ -193,6 +193,14 @@ int sandbox_end(Sandbox *sandbox, double *seconds) {
   return WTERMSIG(status) == SIGSYS ? SANDBOX_REFUSED : -WTERMSIG(status); /* A thread may have blocked the trap. */
 }
 
+int sandbox_finish(Sandbox *sandbox, void *answer, size_t size, double max_seconds, size_t *length) {
+  *length = 0;
+  for (ssize_t bytes; (bytes = sandbox_read(sandbox, (char *)answer + *length, size - *length, max_seconds)) >= 0;)
+    *length += (size_t)bytes;
+  double seconds;
+  return sandbox_end(sandbox, &seconds);
+}
+
 char *sandbox_place(Span bytes, bool at_start) {
   size_t size = span_bytes(bytes), body = round_up(size, page_size);
   char *start = mmap(NULL, body + 2 * PLACEMENT_GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

@@ -21,6 +21,8 @@ bool sandbox_fork(Sandbox *sandbox, const Span *keep, size_t keep_count);
 ssize_t sandbox_read(Sandbox *sandbox, void *buffer, size_t size, double max_seconds);
 /* Ends the child if it still runs. Returns its exit code or minus its signal, and gives its processor time. */
 int sandbox_end(Sandbox *sandbox, double *seconds);
+/* Both of those, for a short answer. Returns what `sandbox_end` does, and gives the answer's length. */
+int sandbox_finish(Sandbox *sandbox, void *answer, size_t size, double max_seconds, size_t *length);
 /* The signals that a child keeps blocked. */
 void sandbox_signal_mask(sigset_t *mask);
 
