@@ -18,7 +18,7 @@ from pathlib import Path
 
 from gaps import show_unchecked
 
-WORKLOADS = ["transformer", "convnet", "generate", "raw_pointers", "tiny_mlp"]
+WORKLOADS = ["transformer", "compiled", "convnet", "generate", "raw_pointers", "tiny_mlp"]
 SERVER = str(Path(__file__).with_name("workloads.py"))
 RUN = [sys.executable, "-m", "tensorsan", "run"]
 TURN_SECONDS = 0.1
@@ -97,6 +97,20 @@ def start_up_seconds():
     return min(watched for _, watched in pairs) - min(plain for plain, _ in pairs)
 
 
+def compiling_ratio(pairs=3):
+    """The first step of the compiled transformer, each time with an empty cache."""
+
+    def seconds(name):
+        with tempfile.TemporaryDirectory() as cache:
+            contender = contenders()[name][0], {"TORCHINDUCTOR_CACHE_DIR": cache}, 0
+            with contextlib.closing(
+                Server(name, contender, "compiled", argparse.Namespace(scale=1, threads=1, live=0))
+            ) as server:
+                return server.turn(1)
+
+    return statistics.median(seconds("default") / seconds("plain") for _ in range(pairs))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=WORKLOADS)
@@ -117,6 +131,8 @@ def main():
         plain, *others = (results.setdefault(workload, measure(workload, chosen, args))).values()
         cells = [f"{other['time']:.2f} ({other['peak_mb'] / plain['peak_mb']:.2f})" for other in others]
         print(f"{workload:20}{plain['peak_mb']:5.0f} MB" + "".join(f"{cell:>16}" for cell in cells), flush=True)
+    if not args.no_start_up and "compiled" in args.workloads:
+        print(f"compiling: {compiling_ratio():.2f}")
     if not args.no_start_up:
         print(f"start-up, with `import torch`: {start_up_seconds():+.2f} s")
     if args.json:

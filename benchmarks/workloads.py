@@ -21,10 +21,14 @@ def training(model, batch, loss_of=lambda output: output.square().mean()):
     return step
 
 
-def transformer(scale):
+def transformer(scale, wrap=lambda model: model):
     layer = nn.TransformerEncoderLayer(128, 4, 512, dropout=0.0, batch_first=True)
     model = nn.Sequential(nn.Embedding(1000, 128), nn.TransformerEncoder(layer, 2), nn.Linear(128, 1000))
-    return training(model, torch.randint(1000, (8 * scale, 64)))
+    return training(wrap(model), torch.randint(1000, (8 * scale, 64)))
+
+
+def compiled(scale):
+    return transformer(scale, torch.compile)
 
 
 def convnet(scale):
@@ -63,7 +67,9 @@ def tiny_mlp(scale):
     )
 
 
-WORKLOADS = {function.__name__: function for function in (transformer, convnet, generate, raw_pointers, tiny_mlp)}
+WORKLOADS = {
+    function.__name__: function for function in (transformer, compiled, convnet, generate, raw_pointers, tiny_mlp)
+}
 
 
 def serve(name, scale, threads, live, anomaly):

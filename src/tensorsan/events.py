@@ -8,7 +8,7 @@ str, an enum, `View`, another record, `X | None`, `list[X]`, and the two that tr
 
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Annotated, ClassVar, TypeVar
+from typing import Annotated, ClassVar, Optional, TypeVar
 
 from tensorsan.geometry import Address, View, dense_strides
 from tensorsan.kinds import KINDS, Severity
@@ -59,6 +59,7 @@ class Route(Enum):
     CFFI = "cffi"
     NUMBA = "numba"
     INTERPRETER = "interpreter"  # Triton's.
+    GENERATED = "generated"  # A CPU kernel of Inductor's. It is a quiet call, and gets only some of the checks.
 
     @property
     def passes_only_addresses(self) -> bool:
@@ -130,6 +131,7 @@ class Harm(Enum):
     INDEX = "index"
     SIZE = "size"  # They decide the size of a result.
     RAISED = "raised"  # An operator has refused them.
+    RETURNED = "returned"  # By the replay of a compiled graph, after which they cannot be followed.
 
 
 @native
@@ -161,6 +163,26 @@ class Doubt(Enum):
     ORDER = "order"
 
 
+class Aspect(Enum):
+    """In what two tensors differ."""
+
+    COUNT = "count"  # There are more or fewer of them.
+    SIZES = "sizes"
+    STRIDES = "strides"
+    DTYPE = "dtype"
+    DEVICE = "device"
+    ALIASING = "aliasing"
+    VALUES = "values"
+
+
+class Role(Enum):
+    """What a tensor is to a graph."""
+
+    RESULT = "result"
+    WRITE = "write"  # An input, after the call.
+    GRADIENT = "gradient"
+
+
 class Family(Enum):
     INT = "int"
     FLOAT = "float"
@@ -190,6 +212,11 @@ class Site(Record):
     file: str
     function: str
     position: list[int]  # Line, column, last line and end column. Columns count bytes, and are -1 if unknown.
+    is_traced: bool = False  # What ran was a line of generated code that was made from this site.
+    # For Inductor's code:
+    generated_file: str = ""
+    generated_line: int = 0
+    fused: Optional["Site"] = None  # The next of the other sites that it was made from.
 
 
 @native
@@ -620,6 +647,38 @@ class LongSegments(Evidence, type="long-segments", kind="index-out-of-range"):
     view: View  # The segments' lengths.
     total: int
     extent: int
+
+
+class GraphIndex(CudaIndex, type="graph-index", kind="index-out-of-range"):
+    """The same for an index on the host that one of Inductor's kernels is given."""
+
+
+class WrongFake(Evidence, type="wrong-fake", kind="bad-metadata"):
+    """A custom operator's result is not as its fake implementation has told the compiler."""
+
+    aspect: Aspect
+    result: int | None = None  # Which one, if there are several.
+    real: str
+    fake: str
+    view: View | None = None  # The real one.
+    defined: Site | None = None  # The fake implementation.
+
+
+class Mismatch(Evidence, type="mismatch", kind="compiled-mismatch"):
+    """A value of a compiled graph that is not eager mode's."""
+
+    role: Role
+    name: str  # The graph's name for the tensor.
+    backend: str
+    view: View | None = None
+    aspect: Aspect = Aspect.VALUES
+    index: list[int] = field(default_factory=list)  # Of the worst element.
+    elements: int = 0  # How many differ.
+    compiled: str  # That element, or the aspect.
+    eager: str
+    precise: str = ""  # The element in float64, if the graph could be run in that.
+    rounding: str = ""  # How far rounding was seen to move it.
+    operation: str = ""  # The first at which a compiled part of the graph differs, if that was found.
 
 
 class LayoutDependence(Evidence, type="layout", kind="strides-ignored"):

@@ -79,6 +79,12 @@ _ROWS = [
         depends_on_frees=True,
     ),
     Kind("overlapping-write", "warning", BOTH, "A result depends on the order of writes to memory that overlaps"),
+    Kind(
+        "compiled-mismatch",
+        "warning",
+        BOTH,
+        "A compiled graph's results or writes differ from eager's by more than rounding",
+    ),
     Kind("library-clash", "error", FILES, "Two native libraries break each other through shared symbols"),
     Kind("wrong-torch-build", "error", FILES, "A library needs symbols or a C++ ABI that the installed torch lacks"),
     Kind("missing-gpu-code", "error", FILES, "A library has neither machine code nor PTX that the GPU can run"),

@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable
 from enum import Enum
 from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from tensorsan import logfile
 from tensorsan.events import CLASSES, Event, Evidence, Located, Malformed
@@ -93,7 +93,7 @@ def _salvage(record: dict[str, Any], error: Exception) -> Malformed:
 def _decoder(annotation: Any) -> _Decoder:
     """A function that turns a JSON value into one of this type, or raises `TypeError` or `ValueError`."""
     origin, parts = get_origin(annotation), get_args(annotation)
-    if origin is UnionType:  # None is never written.
+    if origin in (Union, UnionType):  # None is never written.
         return _decoder(parts[0])
     if origin in (list, tuple):
         item = _decoder(parts[0])

@@ -73,6 +73,7 @@ SETUPS = {
     "default": Setup(),
     "light": Setup(("--light",)),
     "exact": Setup(("--exact",)),
+    "compare-eager": Setup(("--compare-eager",)),
     "keep-going": Setup(("--keep-going",), stops=False),
     "python": Setup(None, stops=False),  # The case calls enable() or check() itself.
     "markers": Setup(environment=_with_markers),

@@ -17,13 +17,16 @@ def _as_case(kind):
     if "# reported" not in faulty:
         faulty = f"{faulty.rstrip()}  # reported\n"
     body = f"if fixed:\n{textwrap.indent(fixed, '    ')}    return\n{faulty.replace('# reported', '# CULPRIT')}"
-    return f"@documented({kind!r})\ndef {kind.replace('-', '_')}(fixed):\n{textwrap.indent(body, '    ')}"
+    setup = "@setups('compare-eager')\n" * (kind == "compiled-mismatch")
+    return f"{setup}@documented({kind!r})\ndef {kind.replace('-', '_')}(fixed):\n{textwrap.indent(body, '    ')}"
 
 
 def examples(device):
     """The file of cases for the kinds whose first device this is. The kinds of libraries have none."""
     cases = [_as_case(name) for name, kind in KINDS.items() if kind.devices[:1] == (device,)]
-    source = "\n".join(["import torch", "from support.cases import documented", f"DEVICES = [{device!r}]", *cases])
+    source = "\n".join(
+        ["import torch", "from support.cases import documented, setups", f"DEVICES = [{device!r}]", *cases]
+    )
     path = build.CACHE / hashlib.sha256(source.encode()).hexdigest()[:16] / "pages.py"
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(f".{os.getpid()}")  # Another worker may be reading the file.

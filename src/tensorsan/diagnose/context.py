@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from tensorsan.diagnose import symbols
-from tensorsan.diagnose.sources import frame_of
+from tensorsan.diagnose.sources import frame_of, frames_of
 from tensorsan.events import CallKind, Evidence, Located, Site
 from tensorsan.finding import Access, Finding, Step
 from tensorsan.geometry import View
@@ -21,7 +21,7 @@ class Location:
 
     def __init__(self, event: Located) -> None:
         self._event = event
-        self.stack = [frame for frame in map(frame_of, event.stack) if frame]
+        self.stack = frames_of(event.stack)
         self.culprit = frame_of(event.culprit) or next(iter(self.stack), None)
         running = [call for call in event.calls if call.running and call.kind is not CallKind.NODE]
         # Of torch's operators, the user knows the outermost. Foreign code matters wherever it is.

@@ -9,6 +9,7 @@ import pkgutil
 
 import tensorsan.diagnose
 from tensorsan.diagnose import sources
+from tensorsan.diagnose.compiled import add_generated_code
 from tensorsan.diagnose.context import Context
 from tensorsan.diagnose.cuda.launch import add_launch
 from tensorsan.diagnose.loads import LIBRARY_GAP, Loads
@@ -33,6 +34,7 @@ def diagnose(event: Event) -> Finding | None:
         return None
     try:
         finding = wording_for(event)(event, Context(event))
+        finding = finding and add_generated_code(finding, event)
         return add_launch(finding, event.launch) if finding and event.launch else finding
     except Exception as error:
         return plain_finding(event, describe_failure(error))

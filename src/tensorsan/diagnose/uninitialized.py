@@ -23,6 +23,7 @@ HARMS = {
     Harm.INDEX: ("the result was used as an index here", "took its indices from"),
     Harm.SIZE: ("the result decided the size of a tensor here", "took the size of its result from"),
     Harm.RAISED: ("an operator refused the result here", "refused"),
+    Harm.RETURNED: ("a compiled graph returned the result here", "returned"),
 }
 ADVICE = "allocate it with `zeros` in place of `empty`, or write every element before this line"
 SETTLE = (

@@ -46,6 +46,23 @@ def add_runtime_path(path: str, /) -> None:
 def add_generated_path(path: str, /) -> None:
     """The same for code that torch.compile has generated, or that runs such code."""
 
+def traced_site(file: str, function: str, line: int, caller: int, fused: int, generated: tuple[str, int], /) -> int:
+    """A site that has no frame, as a number for `trace_lines` and for other such sites. 0 is none. See sites.h."""
+
+def trace_lines(file: str, sites: dict[int, int], /) -> None:
+    """These lines of a generated file count as those sites from now on."""
+
+def fill_uninitialized(tensor: object, /) -> None:
+    """Treats a tensor on the host as if `empty` had just made it at the running line."""
+
+def check_returned(tensor: object, /) -> None:
+    """Reports a graph's result if it was computed from uninitialized memory."""
+
+def check_device_indices(
+    operator: str, name: str, indices: object, indexed: object, dim: int, low: int, high: int, ignored: int, /
+) -> None:
+    """Queues a check, whose verdict is read later. The two texts must live for ever."""
+
 def refresh() -> None:
     """Patches the libraries that were loaded since the last time."""
 
@@ -60,6 +77,9 @@ def is_program() -> bool:
 
 def emit(type: str, details: str, is_error: bool, /) -> None:
     """Records an event with the current stack and calls. `details` is JSON. An error may end the process."""
+
+def forward(type: str, details: str, is_error: bool, /) -> None:
+    """The same for an event that has its own stack and calls."""
 
 def note(type: str, details: str, /) -> None:
     """Records an event with no stack, which is never taken for a repeat."""
@@ -76,6 +96,12 @@ def call_before(function: _F, handler: Callable[[tuple[Any, ...]], None], /) -> 
 
 def call_after(function: _F, handler: Callable[[tuple[Any, ...], Any], None], /) -> _F:
     """The same with `handler(args, result)`, once `function` has returned."""
+
+def call_around(function: _F, before: Callable[[tuple[Any, ...]], Callable[[Any, bool], None] | None], /) -> _F:
+    """The same with both. What `before(args)` returns, unless it is None, is then called with `(result, raised)`."""
+
+def as_method(function: _F, /) -> _F:
+    """Makes one of those stand-ins bind to instances, as a Python function does."""
 
 def around_load(function: _F, /) -> _F:
     """The same for a function that loads a library: see intercept/loads.h, as for the next two."""

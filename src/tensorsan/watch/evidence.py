@@ -12,3 +12,8 @@ from tensorsan.watch import _core
 def record(evidence: Evidence) -> None:
     """The core adds the running line and calls. An error may end the process here."""
     _core.emit(wire.type_of(evidence), json.dumps(wire.encode(evidence)), evidence.severity == "error")
+
+
+def forward(evidence: Evidence) -> None:
+    """For evidence that has its own stack, such as a sandbox's."""
+    _core.forward(wire.type_of(evidence), json.dumps(wire.encode(evidence)), evidence.severity == "error")

@@ -29,9 +29,10 @@ WATCHERS = {
     "triton.testing": ("cuda.benchmarks", "watch_triton_testing"),
     "triton.runtime.autotuner": ("cuda.benchmarks", "watch_triton_autotuner"),
     "torch": ("torch.setup", "watch"),
-    "torch._inductor.codecache": ("torch.generated", "watch_inductor"),
+    "torch._dynamo.output_graph": ("compiled.hooks", "watch_dynamo"),
+    "torch._inductor.codecache": ("compiled.hooks", "watch_inductor"),
     "torch._inductor.runtime.benchmarking": ("cuda.benchmarks", "watch_inductor"),
-    "torch.fx.graph_module": ("torch.generated", "watch_fx"),
+    "torch.fx.graph_module": ("compiled.fx_lines", "watch"),
     "IPython.core.compilerop": ("ipython", "watch"),
 }
 

@@ -6,9 +6,9 @@ from tensorsan.diagnose import allocations, bounds, lifetime, words
 from tensorsan.diagnose.context import Context, step
 from tensorsan.diagnose.cuda.launch import kernel_name, subject
 from tensorsan.diagnose.wordings import wording
-from tensorsan.events import Allocation, CudaDamage, CudaFreed, CudaIndex, CudaOverrun, CudaStrides, Doubt, Inference
-from tensorsan.finding import Access, Finding
-from tensorsan.grammar import article, counted
+from tensorsan.events import Allocation, CudaDamage, CudaFreed, CudaOverrun, CudaStrides, Doubt, Inference
+from tensorsan.finding import Finding
+from tensorsan.grammar import article
 
 _INFERENCES = {
     Inference.REPLAY: "when the kernel ran on copies, changing only the bytes on that side gave another result",
@@ -99,24 +99,3 @@ def ignored_strides(event: CudaStrides, context: Context) -> Finding:
         meant, fix = "code written for this layout", "pass `.contiguous()`"
     advice = f"that is right for {meant}; otherwise {fix}; {words.SETTLE}"
     return context.finding(f"{subject(event, context)} is given {given}", view=view, help=advice, draws=True)
-
-
-@wording(CudaIndex)
-def bad_index(event: CudaIndex, context: Context) -> Finding:
-    indices, rest = event.indices, event.position
-    position: list[int] = []
-    for size in reversed(indices.sizes):
-        rest, index = divmod(rest, size)
-        position.insert(0, index)
-    element = f"{event.name or 'index'}{words.index(position) if position else ''}"
-    tensor = f"{article(event.indexed)} tensor"
-    extent = f"{tensor} has" if event.dim < 0 else f"dimension {event.dim} of {tensor} has"
-    finding = context.finding(
-        f"{event.operator} was given {element} = {event.value}, but {extent} {counted(event.high + 1, 'element')}",
-        view=indices,
-        access=Access(element, indices.address_of(position) - indices.base, indices.itemsize),
-        notes=["on a GPU this ends in a device-side assert, which shows at some later line"],
-        help=f"keep the indices between {event.low} and {event.high}",
-    )
-    finding.operator = event.operator
-    return finding

@@ -42,10 +42,20 @@ typedef struct {
   bool is_finite; /* They have been integers or truth values, so multiplying by 0 removes them. */
 } DeviceMark;
 
+/* Indices on a device, and the limits that they have to keep to. */
+typedef struct {
+  Place place;
+  const char *name;
+  View indices, indexed;
+  int device, dim;
+  int64_t low, high, ignored;
+} DeviceIndices;
+
 /* None of these needs the GIL. */
 typedef struct {
   /* For torch's own operators that have a tensor on a device. */
   void (*operator_start)(const DeviceCall *inputs);
+  void (*check_indices)(const DeviceIndices *indices); /* For a kernel that is about to be launched. */
   void (*operator_end)(const DeviceCall *outputs);
   void (*unknown_operator)(void); /* In place of those two, if its arguments cannot be read. */
   /* For every call into foreign code. `key` tells its end from another's. */

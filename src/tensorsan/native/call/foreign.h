@@ -19,11 +19,12 @@ static inline void numbers_add(Numbers *numbers, int64_t number) {
 
 typedef struct {
   Route route;
-  uint64_t key;   /* Its function, line and kinds of layout. */
-  bool is_light;  /* The mode at its start. Each detector must see both ends of a call or neither. */
-  bool inspected; /* Python has had a look at it, so the costly checks run in full. */
-  bool replayed;  /* A replay has looked for writes outside its views. */
-  bool disturbed; /* It changed a tensor's layout, or called Python code that may write. */
+  uint64_t key;       /* Its function, line and kinds of layout. */
+  bool is_light;      /* The mode at its start. Each detector must see both ends of a call or neither. */
+  bool inspected;     /* Python has had a look at it, so the costly checks run in full. */
+  bool replayed;      /* A replay has looked for writes outside its views. */
+  bool disturbed;     /* It changed a tensor's layout, or called Python code that may write. */
+  bool meets_pattern; /* It is a generated kernel, and is given uninitialized memory. */
   bool raised, returned_nothing;
   double returned_float;
   /* Returns what Python needs to replay the call. `source` is the Invocation, or the operator's Values. */

@@ -105,8 +105,10 @@ Operand *operands_add_tensor(Operands *list, const TensorImpl *tensor, int posit
   return add_tensor(list, tensor, USE_UNKNOWN, position, true, true);
 }
 
-Operand *operands_add_unlimited(Operands *list, const TensorImpl *tensor, int position) {
-  return add_tensor(list, tensor, USE_UPDATE, position, false, true);
+Operand *operands_add_generated(Operands *list, const TensorImpl *tensor, int position) {
+  Operand *operand = add_tensor(list, tensor, USE_UPDATE, position, false, true);
+  if (operand) describe_for_foreign_call(operand, FORM_TENSOR);
+  return operand;
 }
 
 Operand *operands_add_view(Operands *list, const View *view, int device, Form form, int position) {

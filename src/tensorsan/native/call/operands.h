@@ -8,9 +8,9 @@
 /* Of a foreign call. An operator of torch's may have any number. */
 #define MAX_FOREIGN_OPERANDS 64
 
-/* For sets of a foreign call's inputs. */
+/* For sets of a call's inputs. Only a generated kernel can have more than there are bits. */
 static inline uint64_t input_bit(const Call *call, const Operand *input) {
-  return (uint64_t)1 << (input - call->inputs.items);
+  return input - call->inputs.items < MAX_FOREIGN_OPERANDS ? (uint64_t)1 << (input - call->inputs.items) : 0;
 }
 _Static_assert(MAX_FOREIGN_OPERANDS <= 64, "each input needs a bit");
 
@@ -36,7 +36,7 @@ void operands_list_outputs(Call *call, Values outputs);
 Operand *operands_add_view(Operands *list, const View *view, int device, Form form, int position);
 Operand *operands_add_tensor(Operands *list, const TensorImpl *tensor, int position);
 /* Adds a tensor that generated code may read and write. It may have any number. */
-Operand *operands_add_unlimited(Operands *list, const TensorImpl *tensor, int position);
+Operand *operands_add_generated(Operands *list, const TensorImpl *tensor, int position);
 /* Describes a tensor that is in no list. False unless it is plain. */
 bool operand_of_tensor(Operand *operand, const TensorImpl *tensor, Use use);
 

@@ -59,7 +59,14 @@ struct Code {
   Owner owner;
   bool generated;
   const char *file, *function;
+  uint64_t file_hash;
 };
+
+typedef struct Traced {
+  struct Traced *next; /* With the same hash. */
+  uint64_t key;
+  const Site *_Atomic site;
+} Traced;
 
 typedef struct Path {
   const struct Path *next;
@@ -71,6 +78,7 @@ typedef struct Path {
 static Lock sites_lock;
 static const Code *_Atomic codes[TABLE_SIZE];
 static const Site *_Atomic sites[TABLE_SIZE];
+static Traced *_Atomic traced[TABLE_SIZE];
 static const Path *folders, *files[FILE_BUCKETS];
 static bool is_full;
 
@@ -187,7 +195,8 @@ static const Code *code_of(Frame frame) {
                    .line_table = object->co_linetable,
                    .first_line = object->co_firstlineno,
                    .file = file,
-                   .function = function};
+                   .function = function,
+                   .file_hash = mix_text(0, file)};
     find_owner(code);
     if (launches) {
       code->owner = OWNER_RUNTIME;
@@ -204,7 +213,13 @@ static const Site *site_in(const Code *code, RawFrame *frame) {
   const Site *_Atomic *bucket = &sites[mix(mix_pointer(0, code), (uint64_t)instruction) % TABLE_SIZE];
   for (const Site *site = *bucket; site; site = site->next)
     if (site->code == code && site->instruction == instruction) return site;
-  Site found = {NULL, code, code->file, code->function, instruction, 0, 0, -1, -1, code->owner};
+  Site found = {.code = code,
+                .file = code->file,
+                .function = code->function,
+                .instruction = instruction,
+                .column = -1,
+                .end_column = -1,
+                .owner = code->owner};
 #if PY_VERSION_HEX >= 0x030B0000
   PyCode_Addr2Location(CODE(frame), instruction * 2, &found.line, &found.column, &found.end_line, &found.end_column);
 #else
@@ -220,6 +235,78 @@ static const Site *site_in(const Code *code, RawFrame *frame) {
   }
   unlock(&sites_lock);
   return site;
+}
+
+/* Needs the lock. A function that is only known from traces has no code object, and goes by its name. */
+static const Code *code_named(const char *file, const char *function) {
+  const Code *_Atomic *bucket = &codes[mix_text(mix_text(0, file), function) % TABLE_SIZE];
+  for (const Code *code = *bucket; code; code = code->next)
+    if (!code->object && !strcmp(code->file, file) && !strcmp(code->function, function)) return code;
+  Code *code = keep(sizeof *code + strlen(file) + strlen(function) + 2);
+  if (!code) return NULL;
+  char *text = (char *)(code + 1);
+  *code = (Code){.next = *bucket, .file = strcpy(text, file), .function = strcpy(text + strlen(file) + 1, function)};
+  find_owner(code);
+  *bucket = code;
+  return code;
+}
+
+static bool is_same_trace(const Site *a, const Site *b) {
+  return a->code == b->code && a->line == b->line && a->caller == b->caller && a->fused == b->fused &&
+         a->generated_file == b->generated_file && a->generated_line == b->generated_line;
+}
+
+/* Needs the lock. */
+static const Site *intern_traced(Site site) {
+  const Code *generated = site.generated_file ? code_named(site.generated_file, "") : NULL;
+  site.code = code_named(site.file, site.function);
+  if (!site.code) return NULL;
+  site.generated_file = generated ? generated->file : NULL;
+  site.file = site.code->file;
+  site.function = site.code->function;
+  site.owner = site.code->owner;
+  uint64_t hash = mix_pointer(mix_pointer(mix_pointer(0, site.code), site.caller), generated);
+  const Site *_Atomic *bucket = &sites[mix(mix(hash, (uint64_t)site.line), (uint64_t)site.generated_line) % TABLE_SIZE];
+  for (const Site *known = *bucket; known; known = known->next)
+    if (is_same_trace(known, &site)) return known;
+  Site *kept = keep(sizeof *kept);
+  if (!kept) return NULL;
+  site.next = *bucket;
+  *kept = site;
+  *bucket = kept;
+  return kept;
+}
+
+const Site *sites_keep_traced(Site site) {
+  if (strlen(site.file) > LONGEST_TEXT || strlen(site.function) > LONGEST_TEXT) return NULL;
+  lock(&sites_lock);
+  const Site *kept = intern_traced(site);
+  unlock(&sites_lock);
+  return kept;
+}
+
+static Traced *find_traced(uint64_t key) {
+  Traced *entry = traced[key % TABLE_SIZE];
+  while (entry && entry->key != key) entry = entry->next;
+  return entry;
+}
+
+void sites_trace(const char *file, int line, const Site *site) {
+  uint64_t key = mix(mix_text(0, file), (uint64_t)line);
+  lock(&sites_lock);
+  Traced *known = find_traced(key), *added = known ? NULL : keep(sizeof *added);
+  if (known) known->site = site;
+  if (added) {
+    *added = (Traced){traced[key % TABLE_SIZE], key, site};
+    traced[key % TABLE_SIZE] = added;
+  }
+  unlock(&sites_lock);
+}
+
+static const Site *traced_site(const Code *code, Frame frame) {
+  const Site *site = code->generated ? site_in(code, (RawFrame *)frame) : NULL;
+  const Traced *entry = site ? find_traced(mix(code->file_hash, (uint64_t)site->line)) : NULL;
+  return entry ? entry->site : NULL;
 }
 
 static const void *hidden_code;
@@ -245,7 +332,7 @@ Frame frame_caller(Frame frame) { return frame ? skip_shims(PREVIOUS((RawFrame *
 
 const Site *site_at(Frame frame) {
   const Code *code = frame ? code_of(frame) : NULL;
-  return code ? site_in(code, (RawFrame *)frame) : NULL;
+  return code ? traced_site(code, frame) ?: site_in(code, (RawFrame *)frame) : NULL;
 }
 
 bool site_is_in_compiled_code(Frame frame) {
@@ -259,24 +346,31 @@ bool site_is_in_compiled_code(Frame frame) {
 
 const Site *site_of_user(Frame innermost) {
   const Code *best = NULL;
+  const Site *best_traced = NULL;
   Frame best_frame = NULL;
   for (Frame frame = innermost; frame && !(best && best->owner == OWNER_USER); frame = frame_caller(frame)) {
     const Code *code = code_of(frame);
-    if (code && (!best || code->owner > best->owner)) {
+    if (!code) continue;
+    for (const Site *site = traced_site(code, frame); site; site = site->caller)
+      if (!best || site->owner > best->owner) {
+        best = site->code;
+        best_traced = site;
+      }
+    if (!best || code->owner > best->owner) {
       best = code;
       best_frame = frame;
+      best_traced = NULL;
     }
   }
-  return best ? site_in(best, (RawFrame *)best_frame) : NULL;
+  return best_traced ?: best ? site_in(best, (RawFrame *)best_frame) : NULL;
 }
 
 int sites_of_stack(Frame innermost, const Site **stack, int most) {
   const Site *here = site_of_user(innermost);
   int count = 0;
-  for (Frame frame = innermost; here && frame && count < most; frame = frame_caller(frame)) {
-    const Site *site = site_at(frame);
-    if (site && site->owner >= here->owner) stack[count++] = site;
-  }
+  for (Frame frame = innermost; here && frame && count < most; frame = frame_caller(frame))
+    for (const Site *site = site_at(frame); site && count < most; site = site->caller)
+      if (site->owner >= here->owner) stack[count++] = site;
   return count;
 }
 

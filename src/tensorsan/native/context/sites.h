@@ -20,6 +20,12 @@ typedef struct Site {
   const char *file, *function;
   int instruction, line, end_line, column, end_column; /* Columns count bytes, and are -1 if unknown. */
   Owner owner;
+  /* These are for a traced site: the source that a line of generated code was made from. It has no frame. */
+  bool is_traced;
+  const struct Site *caller; /* When it was traced. */
+  const struct Site *fused;  /* The next of the other places that the line was made from. */
+  const char *generated_file;
+  int generated_line;
 } Site;
 
 typedef const void *Frame;
@@ -27,6 +33,10 @@ typedef const void *Frame;
 /* `path` is a file, or a folder if it ends in a slash. Generated code is a part of the runtime. */
 void sites_add_runtime(const char *path);
 void sites_add_generated(const char *path);
+/* Returns a lasting copy of a traced site, of which `file`, `function`, the position and the links are given. */
+const Site *sites_keep_traced(Site site);
+/* From now on, this line of generated code counts as the traced site, or as itself if that is NULL. */
+void sites_trace(const char *file, int line, const Site *site);
 /* Whether the memory for sites is used up, so that code which is new has none. */
 bool sites_are_full(void);
 /* What the frames of this one code object do counts as their callers' doing. */

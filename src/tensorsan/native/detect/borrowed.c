@@ -199,4 +199,4 @@ static void after_foreign(Thread *thread UNUSED, Call *call) {
 }
 
 DETECTOR(.order = ORDER_ERRORS + 2, .in_light_mode = true, .before_operator = before_operator,
-         .before_replays = before_replays, .after_foreign = after_foreign);
+         .before_replays = before_replays, .after_foreign = after_foreign, .before_generated = before_replays);

@@ -90,6 +90,14 @@ static void after_foreign(Thread *thread, Call *call) {
   for (int i = 0; i < GIVEN_BLOCKS; i++) check_if_exclusive(thread, given_by(thread)->blocks[i]);
 }
 
+static void after_generated(Thread *thread UNUSED, Call *call) {
+  FOR_OPERANDS (operand, &call->inputs) check_if_live(operand->block, REDZONE_NEAR, DAMAGE_IN_THIS_CALL);
+}
+
+static void before_generated(Thread *thread UNUSED, Call *call) {
+  FOR_OPERANDS (operand, &call->inputs) check_if_live(operand->block, REDZONE_NEAR, DAMAGE_EARLIER);
+}
+
 static void on_free(Thread *thread UNUSED, const Call *call, Block *block) {
   bool was_within_reach = block->allocation.escape || block->reach.from_numpy;
   bool is_temporary = call && block->allocation.made_in == call->serial;
@@ -100,4 +108,5 @@ static void at_exit(BlockRef block) { check_if_live(block, REDZONE_ALL, DAMAGE_E
 
 DETECTOR(.order = ORDER_ERRORS, .in_light_mode = true, .before_operator = before_operator,
          .after_operator = after_operator, .on_new_result = on_new_result, .before_replays = before_replays,
-         .after_foreign = after_foreign, .on_free = on_free, .at_exit = at_exit);
+         .after_foreign = after_foreign, .before_generated = before_generated, .after_generated = after_generated,
+         .on_free = on_free, .at_exit = at_exit);

@@ -28,6 +28,10 @@ typedef struct Detector {
   void (*before_foreign)(Thread *thread, Call *call);
   void (*after_foreign)(Thread *thread, Call *call);
 
+  /* Around a kernel that Inductor has generated. It knows its operands' layouts, and keeps no address. */
+  void (*before_generated)(Thread *thread, Call *call);
+  void (*after_generated)(Thread *thread, Call *call);
+
   /* An address escapes other than to a foreign call. */
   void (*on_escape)(Thread *thread, Block *block, const View *view, Escape how);
   /* Something that is no operator may read the block. */

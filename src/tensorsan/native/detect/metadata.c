@@ -108,5 +108,13 @@ static void after_foreign(Thread *thread UNUSED, Call *call) {
   FOR_OPERANDS (result, &call->outputs) check_result(call, result);
 }
 
+static void before_generated(Thread *thread UNUSED, Call *call) {
+  FOR_OPERANDS (operand, &call->inputs)
+    if (operand->condition == OPERAND_MISFIT) metadata_report_and_stand_in(call, operand);
+}
+
+static void after_generated(Thread *thread UNUSED, Call *call) { metadata_end_call(call); }
+
 DETECTOR(.order = ORDER_ERRORS + 1, .in_light_mode = true, .before_operator = before_operator,
-         .after_operator = after_operator, .after_foreign = after_foreign);
+         .after_operator = after_operator, .after_foreign = after_foreign, .before_generated = before_generated,
+         .after_generated = after_generated);

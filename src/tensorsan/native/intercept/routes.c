@@ -3,10 +3,9 @@
 #include "intercept/routes.h"
 
 #include "call/walk.h"
-#include "call/writers.h"
 #include "context/callback.h"
 #include "context/interrupts.h"
-#include "detect/detector.h"
+#include "call/operands.h"
 #include "intercept/frees.h"
 #include "intercept/loads.h"
 #include "os/heap.h"
@@ -155,13 +154,19 @@ PyObject *route_interpreter(Invocation *invocation) {
 PyObject *route_generated(Invocation *invocation) {
   Thread *thread = invocation->thread;
   Call *call = push_quiet(invocation);
-  for (Py_ssize_t i = 0; call && i < invocation->count; i++) {
+  if (!call) return invoke(invocation);
+  ForeignCall *foreign = foreign_open(call, ROUTE_GENERATED);
+  foreign->as_python = call_as_python;
+  foreign->source = invocation;
+  foreign->returned_nothing = true;
+  for (Py_ssize_t i = 0; i < invocation->count; i++) {
     const TensorImpl *tensor = tensor_of(invocation->items[i]);
-    const Operand *operand = tensor ? operands_add_unlimited(&call->inputs, tensor, (int)i) : NULL;
-    if (operand && operand->block.block) DETECT(on_read, thread, operand->block.block, &operand->view, READ_BY_TORCH);
+    Operand *operand = tensor ? operands_add_generated(&call->inputs, tensor, (int)i) : NULL;
+    if (operand) operand->object = invocation->items[i];
   }
-  if (call) writers_announce(thread, call);
+  generated_call_start(thread, call);
   PyObject *result = invoke(invocation);
-  if (call) pop_quiet(invocation);
+  generated_call_end(thread, call);
+  pop_quiet(invocation);
   return result;
 }

@@ -282,6 +282,13 @@ void event_from_python(const char *type, const char *fields) {
   event_close();
 }
 
+void event_forward(const char *type, const char *fields) {
+  if (!begin(type, 0, 0, true)) return;
+  if (thread_if_known()) thread_if_known()->last_event_was_new = true;
+  json_raw("details", fields);
+  event_close();
+}
+
 static void count_up(_Atomic uint64_t *times) {
   uint64_t before = *times, after;
   do {

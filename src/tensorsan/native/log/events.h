@@ -33,3 +33,5 @@ bool event_is_open(void);
 /* For Python, whose `fields` are a JSON object. The second is neither about a line nor ever a repeat. */
 void event_from_python(const char *type, const char *fields);
 void event_plain(const char *type, const char *fields);
+/* Evidence that has its own place among its fields, because a sandbox has recorded it. */
+void event_forward(const char *type, const char *fields);

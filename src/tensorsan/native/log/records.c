@@ -16,7 +16,13 @@ static void write_record(const char *key, const Schema *schema, const void *reco
 static void write_site(const char *key, const Site *site) {
   if (!site) return;
   int64_t position[] = {site->line, site->column, site->end_line, site->end_column};
-  SiteRecord record = {.file = site->file, .function = site->function, .position = {position, COUNT(position)}};
+  SiteRecord record = {.file = site->file,
+                       .function = site->function,
+                       .position = {position, COUNT(position)},
+                       .is_traced = site->is_traced,
+                       .generated_file = site->generated_file,
+                       .generated_line = site->generated_line,
+                       .fused = site->fused};
   write_record(key, &SiteRecord_schema, &record);
 }
 

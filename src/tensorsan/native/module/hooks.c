@@ -74,6 +74,16 @@ static PyObject *run_after(PyObject *parts, PyObject *args, PyObject *kwargs) {
   return result;
 }
 
+/* `parts` is (function, before), and what `before` returns is called afterwards, unless it is None. */
+static PyObject *run_around(PyObject *parts, PyObject *args, PyObject *kwargs) {
+  PyObject *after = callback_to(PyTuple_GET_ITEM(parts, 1), "(O)", args);
+  PyObject *result = PyObject_Call(PyTuple_GET_ITEM(parts, 0), args, kwargs);
+  if (after && after != Py_None)
+    Py_XDECREF(callback_to(after, "ON", result ? result : Py_None, PyBool_FromLong(!result)));
+  Py_XDECREF(after);
+  return result;
+}
+
 #define STAND_IN(name, run)                                                                                            \
   FUNCTION(name) {                                                                                                     \
     static PyMethodDef definition = {"watched", (PyCFunction)(void (*)(void))run, METH_VARARGS | METH_KEYWORDS, NULL}; \
@@ -84,6 +94,13 @@ static PyObject *run_after(PyObject *parts, PyObject *args, PyObject *kwargs) {
 
 STAND_IN(call_before, run_before)
 STAND_IN(call_after, run_after)
+STAND_IN(call_around, run_around)
+
+FUNCTION(as_method) {
+  PyObject *function;
+  PARSE("O", &function);
+  return PyInstanceMethod_New(function);
+}
 
 FUNCTION(around_load) {
   PyObject *function;
@@ -151,11 +168,8 @@ FUNCTION(note_keeper) {
 }
 
 PyMethodDef hook_functions[] = {
-    ENTRY(wrap),        ENTRY(wrap_slot),
-    ENTRY(call_before), ENTRY(call_after),
-    ENTRY(around_load), ENTRY(notice_libraries),
-    ENTRY(gpus),        ENTRY(inspect),
-    ENTRY(know_array),  ENTRY(know_ctypes),
-    ENTRY(know_cffi),   ENTRY(know_frame_hook_switch),
-    ENTRY(note_keeper), {0},
+    ENTRY(wrap),        ENTRY(wrap_slot),        ENTRY(call_before), ENTRY(call_after),
+    ENTRY(around_load), ENTRY(notice_libraries), ENTRY(gpus),        ENTRY(inspect),
+    ENTRY(know_array),  ENTRY(know_ctypes),      ENTRY(know_cffi),   ENTRY(know_frame_hook_switch),
+    ENTRY(note_keeper), ENTRY(call_around),      ENTRY(as_method),   {0},
 };

@@ -157,6 +157,15 @@ FUNCTION(emit) {
   Py_RETURN_NONE;
 }
 
+FUNCTION(forward) {
+  const char *type, *details;
+  int is_error;
+  PARSE("ssp", &type, &details, &is_error);
+  event_forward(type, details);
+  is_error ? verdict_error() : verdict_warning();
+  Py_RETURN_NONE;
+}
+
 FUNCTION(note) {
   const char *type, *details;
   PARSE("ss", &type, &details);
@@ -188,6 +197,7 @@ static PyMethodDef functions[] = {
     ENTRY(record),
     ENTRY(is_program),
     ENTRY(emit),
+    ENTRY(forward),
     ENTRY(note),
     ENTRY(unchecked),
     {0},
@@ -197,7 +207,8 @@ PyMODINIT_FUNC PyInit__core(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorsan.watch._core", .m_size = -1,
                                    .m_methods = functions};
   PyObject *module = PyModule_Create(&definition);
-  PyMethodDef *topics[] = {hook_functions, flow_functions, torch_functions, memory_functions, sandbox_functions};
+  PyMethodDef *topics[] = {hook_functions,   flow_functions,    torch_functions,
+                           memory_functions, sandbox_functions, compiled_functions};
   for (size_t i = 0; module && i < COUNT(topics); i++)
     if (PyModule_AddFunctions(module, topics[i])) Py_CLEAR(module);
   return module;

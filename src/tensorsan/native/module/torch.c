@@ -74,8 +74,6 @@ FUNCTION(note_lender) {
   Py_RETURN_NONE;
 }
 
-PATH_FUNCTION(add_generated_path, sites_add_generated)
-
 FUNCTION(device_core) { return device_core_capsule(); }
 
 FUNCTION(attach_device) {
@@ -99,7 +97,6 @@ PyMethodDef torch_functions[] = {
     ENTRY(watch_saved_tensors),
     ENTRY(hash_step_writes),
     ENTRY(note_lender),
-    ENTRY(add_generated_path),
     ENTRY(device_core),
     ENTRY(attach_device),
     {0},

@@ -60,3 +60,21 @@ void foreign_call_end(Thread *thread, Call *call, PyObject *result) {
     if (output->form != FORM_ADDRESS && block_if_live(output->block)) note_given(thread, call, output, true);
   DETECT_FOREIGN(after_foreign, thread, call);
 }
+
+void generated_call_start(Thread *thread, Call *call) {
+  FOR_OPERANDS (operand, &call->inputs) {
+    Block *block = operand->block.block;
+    if (!block) continue;
+    block_describe(block, &operand->view); /* Inductor allocates without an operator. */
+    DETECT(on_read, thread, block, &operand->view, READ_BY_TORCH);
+  }
+  writers_announce(thread, call);
+  DETECT_FOREIGN(before_generated, thread, call);
+  bool may_replay = foreign_of(call)->meets_pattern && call->inputs.count <= MAX_FOREIGN_OPERANDS;
+  if (may_replay && sampling_is_due(call)) inspect_call(thread, call);
+}
+
+void generated_call_end(Thread *thread, Call *call) {
+  arena_close_guards();
+  DETECT_FOREIGN(after_generated, thread, call);
+}

@@ -8,10 +8,10 @@ import pickle
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from tensorsan.events import Fault, Placed
+from tensorsan.events import Evidence, Fault, Placed
 from tensorsan.watch import _core
 from tensorsan.watch.codes import SandboxObstacle
 from tensorsan.wire import line_of, parse_event
@@ -46,6 +46,7 @@ class Outcome:
     failure: str | None = None
     fault: Fault | None = None
     placed: list[int] | None = None  # As given to `tell_placed` before a failure.
+    evidence: list[Evidence] = field(default_factory=list)  # What the detectors have recorded in the sandbox.
 
 
 class Inconclusive(Exception):
@@ -109,13 +110,16 @@ class Sandbox:
         events, mark, result = bytes(output).partition(RESULT_MARK)
         if status in _REASONS:
             raise Inconclusive(SandboxObstacle(status))
+        recorded = list(map(parse_event, events.splitlines()))
+        evidence = [event for event in recorded if isinstance(event, Evidence)]
         if mark and status == 0:
             served: Outcome | Inconclusive = pickle.loads(result)
             if isinstance(served, Inconclusive):
                 raise served
+            served.evidence = evidence
             return served
-        outcome = Outcome()
-        for event in map(parse_event, events.splitlines()):
+        outcome = Outcome(evidence=evidence)
+        for event in recorded:
             if isinstance(event, Fault):
                 outcome.fault = event
             elif isinstance(event, Placed):

@@ -68,6 +68,7 @@ def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
     # Function pointers may have no names to tell them apart. `check` has a log of its own, and so starts afresh.
     past = _histories[start.log_path(), call.name, code]
     has_layouts = not start.options().skips_layouts and strides.applies_to(call)
+    has_layouts &= call.route is not Route.GENERATED  # Its strides are compiled in.
     size = sum({operand.view.base: operand.view.storage_bytes for operand in call.operands}.values())
     if reason := past.given_up or _obstacle(incomplete, size) or _shortage(past, has_layouts, all_calls):
         return _skip(call, reason)
@@ -109,13 +110,18 @@ def _experiment_patiently(call: ForeignCall, has_layouts: bool, past: _History) 
 
 
 def _experiment(call: ForeignCall, has_layouts: bool) -> Evidence | None:
+    if call.route is Route.GENERATED:
+        return uninitialized.experiment(call) if uninitialized.applies_to(call) else None
     if has_layouts and (proof := strides.experiment(call)):
         return proof
     return edges.experiment(call) or (uninitialized.experiment(call) if uninitialized.applies_to(call) else None)
 
 
 def _skip(call: ForeignCall, why: str) -> None:
-    _core.unchecked(f"ignored strides and small over-reads in {call.name}", why)
+    if call.route is Route.GENERATED:
+        _core.unchecked("comparisons with unwritten memory in kernels from torch.compile", why)
+    else:
+        _core.unchecked(f"ignored strides and small over-reads in {call.name}", why)
 
 
 def _postpone(call: ForeignCall, past: _History, why: str) -> None:

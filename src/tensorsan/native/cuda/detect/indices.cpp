@@ -90,6 +90,15 @@ void check_indices(const DeviceCall& call) {
   }
 }
 
+void check_given_indices(const DeviceIndices* given) {
+  report_bad_indices();
+  const StateLock lock;
+  if (state.context_lost) return;
+  start_check(
+      {given->place, given->device, given->dim, given->name, given->indices, given->indexed, given->low, given->high},
+      given->ignored, false);
+}
+
 void report_bad_indices() {
   for (int device = 0; device < devices_in_use; ++device) {
     volatile kernels::BadIndex* verdict = verdicts[device];

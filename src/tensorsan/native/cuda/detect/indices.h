@@ -9,6 +9,8 @@ namespace tensorsan {
 
 // Needs the state lock.
 void check_indices(const DeviceCall& call);
+// The same for a compiled graph, outside any capture. Takes the state lock.
+void check_given_indices(const DeviceIndices* given);
 // Looks whether a verdict has arrived. Cheap.
 void report_bad_indices();
 // For a program that ends without having waited for its last operators.

@@ -37,6 +37,7 @@ uint64_t digest(const View* view) {
 
 const DeviceBackend backend = {
     .operator_start = operator_start,
+    .check_indices = check_given_indices,
     .operator_end = operator_end,
     .unknown_operator = note_activity,
     .foreign_start = foreign_start,

@@ -47,7 +47,7 @@ void foreign_flow_start(Thread *thread, Call *call) {
 
 static Dependence *expect(Thread *thread, const char *source) {
   Call *call = call_top(thread);
-  if (!call || call->kind != CALL_FOREIGN) return NULL;
+  if (!call || call->kind == CALL_OPERATOR || call->kind == CALL_NODE) return NULL;
   Dependence *dependence = dependence_of(call);
   if (dependence->serial == call->serial) return dependence;
   FOR_HOST_OPERANDS (operand, &call->inputs) {
@@ -154,4 +154,38 @@ void foreign_flow_end(Thread *thread, Call *call) {
     if (readable_block(result) && uninit_remains(result->block.block)) follow(thread, result, result);
   apply_expected(thread, call);
   if (backend) device_flow_after_foreign_call(thread, call);
+}
+
+void generated_flow_start(Thread *thread, Call *call) {
+  bool any = false;
+  FOR_HOST_OPERANDS (operand, &call->inputs) any |= has_mark(operand->block.block);
+  if (!any) return;
+  foreign_flow_start(thread, call);
+  foreign_of(call)->meets_pattern = *had_pattern(call);
+  FOR_HOST_OPERANDS (operand, &call->inputs)
+    if (*had_pattern(call)) foreign_take_digest(call, operand);
+}
+
+/* Vector code for a maximum, and so for a ReLU, makes NaNs of its own from ours. */
+static void restore_payloads(const Call *call) {
+  bool reads_pattern = false;
+  uint64_t outputs = 0;
+  FOR_HOST_OPERANDS (operand, &call->inputs) {
+    const Block *block = dtype_has_nans(operand->view.dtype) ? readable_block(operand) : NULL;
+    if (!block) continue;
+    if (foreign_has_changed(call, operand))
+      outputs |= input_bit(call, operand);
+    else if (*had_pattern(call) & input_bit(call, operand))
+      reads_pattern |= uninit_is_in(block, &operand->view);
+  }
+  FOR_HOST_OPERANDS (operand, &call->inputs) {
+    bool is_output = outputs & input_bit(call, operand);
+    if (reads_pattern && is_output) nans_replace(&operand->view, NAN_OTHER, NAN_COMPUTED);
+  }
+}
+
+void generated_flow_end(Thread *thread, Call *call) {
+  if (!foreign_of(call)->meets_pattern) return;
+  restore_payloads(call);
+  foreign_flow_end(thread, call);
 }

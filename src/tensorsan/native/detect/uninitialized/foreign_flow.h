@@ -12,3 +12,7 @@ void foreign_flow_expect_number(Thread *thread, const char *source);
 /* Those elements of the argument at `target`, or of result number `index` if that is NULL, whose flags are set. */
 void foreign_flow_expect_elements(Thread *thread, const char *source, const char *target, int index, const char *flags,
                                   size_t count);
+
+/* The same around a generated kernel. */
+void generated_flow_start(Thread *thread, Call *call);
+void generated_flow_end(Thread *thread, Call *call);

@@ -29,6 +29,7 @@ static const struct {
     [HARM_INDEX] = {{PROVEN, LEGAL}, {LEGAL, LEGAL}},
     [HARM_SIZE] = {{PROVEN, PROVEN}, {PROVEN, PROVEN}},
     [HARM_RAISED] = {{PROVEN, PROVEN}, {PROVEN, PROVEN}},
+    [HARM_RETURNED] = {{LEGAL, LEGAL}, {SUSPECT, PROVEN}},
 };
 
 static const char *files[FileRole_count][FILES_PER_ROLE];

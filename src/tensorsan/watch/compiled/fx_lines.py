@@ -1,0 +1,29 @@
+"""Maps the code of each fx graph to the lines that it was traced from, for aot_eager and exported programs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorsan.watch import _core
+
+
+def watch(graph_module: Any) -> None:
+    graph_module._loader.cache = _core.call_after(graph_module._loader.cache, on_graph_source)
+    module = graph_module.GraphModule
+    module.recompile = _core.as_method(_core.call_after(module.recompile, on_recompiled))
+
+
+def on_graph_source(args: tuple[Any, ...], name: str) -> None:
+    _core.add_generated_path(name)
+
+
+def on_recompiled(args: tuple[Any, ...], code: Any) -> None:
+    node_traces = [node.meta.get("stack_trace") or "" for node in args[0].graph.nodes]
+    if not any(node_traces):
+        return
+    from tensorsan.watch.compiled import traces  # `import torch` loads this module, and few programs get here.
+
+    forward = type(args[0]).forward.__code__
+    first = forward.co_firstlineno
+    lines = {first + offset: node_traces[index] for offset, index in code._lineno_map.items() if index is not None}
+    _core.trace_lines(forward.co_filename, {line: traces.site_of(trace) for line, trace in lines.items()})

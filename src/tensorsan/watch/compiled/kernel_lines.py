@@ -1,0 +1,76 @@
+"""Maps the lines of a module that Inductor has generated to the lines of the program."""
+
+from __future__ import annotations
+
+import bisect
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from tensorsan.watch.compiled import traces
+from tensorsan.watch.compiled.graph import Graph, Step
+
+MAX_FUSED = 8
+_SOURCE_NODES = re.compile(r"# .*Source Nodes: \[(.*?)\]")
+_KERNEL_CALL = re.compile(r"\s*(?:cpp|triton)_\w*?fused(\w+?)\d+(?:\.run)?\(")
+_OTHER_CALL = re.compile(r"extern_kernels\.|torch\.ops\.|aten\.|\.run\(")
+# What a kernel's name calls some operations.
+_ALIASES = {"getitem": ("index", "slice", "select"), "setitem": ("copy", "index_put"), "truediv": ("div",)}
+
+
+def sites(graph: Graph, path: str, linemap: Sequence[tuple[int, str]]) -> dict[int, int]:
+    """Inductor's `linemap` gives, from a line on, the trace of the last node that went into that line."""
+    if not linemap:
+        return {}
+    starts, given = zip(*linemap, strict=True)
+    current = _current_traces(graph, set(filter(None, given)))
+    calls = {step.name: step for step in graph.steps if step.is_call}
+    # The nodes that AOTAutograd adds have no trace. Most of them write a changed input back.
+    current[""] = next((step.trace for step in reversed(calls.values()) if step.writes), "")
+    with open(path, encoding="utf-8") as file:
+        lines = list(enumerate(file, 1))[starts[0] - 1 :]
+    found, commented = {}, []
+    for number, text in lines:
+        if comment := _SOURCE_NODES.search(text):
+            commented = [calls[name] for name in comment[1].split(", ") if name in calls]
+        elif re.search(r"\w\(", text):
+            kernel, trace = _KERNEL_CALL.match(text), given[bisect.bisect_right(starts, number) - 1] or ""
+            own = current.get(trace) or (commented[-1].trace if commented else "")
+            others = (commented or _named_in(kernel[1], graph, own)) if kernel else []
+            fused = tuple(dict.fromkeys(step.trace for step in others if step.trace != own))[:MAX_FUSED]
+            found[number] = traces.site_of(own, fused, (path, number))
+            if kernel or _OTHER_CALL.search(text):
+                commented = []
+                if trace and not own:
+                    graph.skip("the lines of some kernels", "Inductor has them from a cache that other code has filled")
+        elif text.startswith(("def benchmark", "def get_args")):
+            break
+    return found
+
+
+def _current_traces(graph: Graph, given: set[str]) -> dict[str, str]:
+    """A cache holds the traces of the program that filled it. Lines may have moved since, or be another file's."""
+    known = dict.fromkeys(step.trace for step in graph.all_steps)
+    if given <= known.keys():
+        return {trace: trace for trace in given}
+    alike: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+    for trace in known:
+        alike[traces.wording(trace)].append(trace)
+    current = {}
+    for trace in sorted(given, key=lambda each: [place.line for place in traces.places(each)]):
+        if candidates := alike[traces.wording(trace)]:
+            current[trace] = candidates.pop(0) if len(candidates) > 1 else candidates[0]
+    return current
+
+
+def _named_in(kernel: str, graph: Graph, last: str) -> Iterator[Step]:
+    """A C++ kernel has no comment, but its name lists the operations that it was made from."""
+    ends = graph.steps_by_trace.get(last, [])
+    waiting, seen = list(ends[-1:]), set(ends[-1:])
+    while waiting and len(seen) < 8 * MAX_FUSED:
+        yield (step := waiting.pop(0))
+        for source in (graph.steps[index] for index in step.sources):
+            names = _ALIASES.get(source.operation, (source.operation.strip("_"),)) if source.is_call else ()
+            if source not in seen and any(f"_{name}_" in kernel for name in names):
+                seen.add(source)
+                waiting.append(source)
