@@ -14,7 +14,7 @@ import tempfile
 from gaps import show_unchecked
 
 TEXT = """
-    bert roberta distilbert albert electra gpt2 gpt_neox opt llama mistral qwen2 gemma phi bloom falcon
+    bert roberta distilbert albert electra gpt2 gpt_neox opt llama mistral qwen2 gemma olmo2 bloom falcon
 """.split()  # noqa: SIM905
 IMAGES = ["vit", "resnet", "convnext", "poolformer", "regnet"]
 RUN = [sys.executable, "-m", "tensorsan", "run"]

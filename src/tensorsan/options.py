@@ -74,6 +74,7 @@ class Options:
     prints: bool = False  # The log is that of an `enable()`, so each process prints its own findings.
     unbudgeted: bool = False  # For tests: only a hang ends a function's replays.
     skips_layouts: bool = False  # For `check`, which tries other layouts itself.
+    skips_narrowing: bool = False  # For the trials of `repro`, which asks only whether there is a mismatch.
     checking_gpu: bool = False  # For `check`: wide redzones, and replays of launches.
     record: str = ""  # For `repro`: the settings of repro/capture/recorder.py.
 

@@ -50,7 +50,7 @@ def recordings(tmp_path_factory):
     environment = programs.environment()
     environment["PYTHONPATH"] = f"{START_FOLDER}:{environment['PYTHONPATH']}"
     environment[options.ENVIRONMENT_VARIABLE] = options.encode(
-        log.path, options.Options(record=json.dumps([str(folder), []]))
+        log.path, options.Options(record=json.dumps([str(folder), [], False]))
     )
     words = [word for path, case in zip(paths, CASES, strict=True) for word in (path, case[1])]
     pids = map(int, subprocess.check_output([sys.executable, HERE / "fork_each.py", *words], env=environment).split())

@@ -40,7 +40,7 @@ def add_generated_code(finding: Finding, event: Evidence) -> Finding:
             "Inductor wrote this kernel for these very sizes, so the fault is the compiler's, "
             "unless a custom operator's fake implementation has misled it"
         )
-        finding.help = f'meanwhile, use `backend="aot_eager"`, or {_MEANWHILE}. {_REPORT.format("")}'
+        finding.help = f'meanwhile, use `backend="aot_eager"`, or {_MEANWHILE}. {_REPORT.format(" --compiled")}'
     return finding
 
 

@@ -13,7 +13,7 @@ from tensorsan.repro.buffers import Buffer, Random, with_layout
 from tensorsan.repro.code import TORCH, Call, Code, Module, Shared, Unknown, dotted, leaves, transform
 from tensorsan.repro.contents import contents
 from tensorsan.repro.numbers import LARGEST_OPTION
-from tensorsan.repro.program import Delete, Program, Statement, Variable, used
+from tensorsan.repro.program import OUTPUT, Delete, Program, Statement, Variable, used
 from tensorsan.repro.tape import Borrowed, Handle, Memory, Step, Tensor
 
 # Owners of memory that a tensor can outlive: how one is made from a size, how a tensor borrows it, and how it goes.
@@ -38,6 +38,7 @@ class Plan:
     uninitialized: bool = False  # What came from `empty` comes from `empty`.
     guess: bool = False  # Values that were read only after the call give way to others.
     owner: tuple[Memory, str] | None = None  # This memory belongs to that one of OWNERS.
+    has_backward: bool = False  # The script runs backward, though no step does.
 
 
 class MissingStep(Exception):
@@ -59,7 +60,7 @@ class _Builder:
         self.on_memory: dict[Memory, list[tuple[Variable, Tensor]]] = {}
         self.sizes: dict[Variable, int] = {}  # Of each variable's storage, in the original's bytes.
         self.inputs = [tensor for step in plan.steps for tensor in step.inputs]
-        self.has_backward = any(step.is_backward for step in plan.steps)
+        self.has_backward = plan.has_backward or any(step.is_backward for step in plan.steps)
 
     def program(self) -> Program:
         actions: list[tuple[float, Callable[[], None]]] = []
@@ -103,7 +104,7 @@ class _Builder:
             elif result is None or (result.key in given and step.name != "detach"):
                 targets.append(None)
             else:
-                targets.append(self._bind(result, Variable("out")))
+                targets.append(self._bind(result, Variable(OUTPUT if step.is_output else "out")))
         self.statements.append(Statement(value, tuple(targets), step.unpacks, step.route, step.name))
 
     def _resolve(self, leaf: Any) -> Any:
@@ -143,6 +144,8 @@ class _Builder:
         if tensor.key not in self.bound:
             made = self._bind(tensor, self._make(tensor, hint or NAMES_BY_DTYPE.get(tensor.dtype, "x")))
             self.sizes[made] = max(needed, tensor.storage_bytes)
+            if tensor.dynamic:
+                self._add(Code(f"{{}}._dynamo.maybe_mark_dynamic({{}}, {list(tensor.dynamic)})", (TORCH, made)))
         variable = self.bound[tensor.key]
         if 0 not in tensor.sizes and tensor.storage_bytes < needed <= self.sizes[variable]:
             self.sizes[variable] = tensor.storage_bytes

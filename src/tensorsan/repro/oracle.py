@@ -25,6 +25,7 @@ SCRIPT_NAME = "repro.py"
 # For one script: at first, and at least once it is known how long a good one takes.
 FIRST_SECONDS = 60
 LEAST_SECONDS = 10
+NO_WORKERS = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}  # Each fork would start a pool of its own.
 
 
 def _holds_packages(folder: str) -> bool:
@@ -68,14 +69,14 @@ class Oracle:
     def _ask(self, request: dict[str, object]) -> str:
         """The exit status."""
         if self._server is None:
-            options = self.options.replace(on_error=OnError.GO_ON)
+            options = self.options.replace(on_error=OnError.GO_ON, skips_narrowing=True)
             self._server = subprocess.Popen(
                 [self.python, "-m", "tensorsan.repro.capture.fork_server"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 cwd=self.folder,
-                env=program_environment(self._log.path, options) | _search_path(START_FOLDER),
+                env=program_environment(self._log.path, options) | _search_path(START_FOLDER) | NO_WORKERS,
                 text=True,
                 start_new_session=True,  # Ctrl-C is for this process to handle.
             )

@@ -7,8 +7,10 @@ import os
 import signal
 import subprocess
 import tempfile
+from dataclasses import replace
 
 from tensorsan.console import Progress, printable, short_path, write
+from tensorsan.events import Mismatch, Role
 from tensorsan.report import text
 from tensorsan.repro import plans, readme
 from tensorsan.repro.aim import Aim
@@ -26,10 +28,21 @@ MAX_OTHERS = 10
 def reproduce(request: Request, where: Destination, seconds: float, anonymous: bool, progress: Progress) -> None:
     """Raises NoScript if it writes none."""
     recording = record(request)
+    if recording.fault is None and recording.compiles:
+        progress.say("running the program once more, with torch.compile on; `--compiled` starts with this run")
+        request = replace(request, compiled=True)
+        recording = record(request)
     if recording.fault is None:
         raise NoScript(_why_no_finding(recording, request.aim))
     tape, fault = recording.tape, recording.fault
     write(progress.stream, text.render_finding(fault.finding, text.wants_colour(progress.stream)) + "\n")
+    if request.compiled:
+        try:
+            return _write_script(request, _for_compiling(tape, fault), fault, where, seconds, anonymous, progress)
+        except NotReproduced:
+            missing = ", ".join(dict.fromkeys(what for step in tape.steps for what in unknowns(step.code)))
+            why = f". A script cannot make again: {missing}" * bool(missing)
+            raise NoScript(f"no part of the graph had the same finding when it was compiled by itself{why}") from None
     with contextlib.suppress(NotReproduced):
         return _write_script(request, tape, fault, where, seconds, anonymous, progress)
     if lines := _lines_with_lost_values(tape, fault):
@@ -41,6 +54,16 @@ def reproduce(request: Request, where: Destination, seconds: float, anonymous: b
         with contextlib.suppress(NotReproduced):
             return _write_script(request, tape, fault, where, seconds, anonymous, progress)
     raise NoScript(_why_not_reproduced(tape, fault))
+
+
+def _for_compiling(tape: Tape, fault: Fault) -> Tape:
+    if not tape.compilation:
+        raise NoScript("the finding is in no compiled graph whose inputs are plain tensors")
+    if not tape.compilation.backend:
+        raise NoScript("the graph's back end is not one of torch's")
+    role = fault.event.role if isinstance(fault.event, Mismatch) else None
+    has_backward = role is Role.GRADIENT if role else fault.is_in_backward
+    return replace(tape, compilation=replace(tape.compilation, has_backward=has_backward, compares=bool(role)))
 
 
 def _write_script(

@@ -10,6 +10,8 @@ from tensorsan.events import Route
 from tensorsan.repro.buffers import Buffer
 from tensorsan.repro.code import leaves
 
+OUTPUT = "result"  # The hint of a variable that a compiled function returns, even if it also uses it.
+
 
 @dataclass(eq=False)
 class Variable:

@@ -14,7 +14,7 @@ from tensorsan.finding import Finding, merge
 from tensorsan.options import OnError, Options
 from tensorsan.repro.aim import Aim
 from tensorsan.repro.fault import Fault, first_of_any_kind
-from tensorsan.repro.tape import Tape, load, tape_path
+from tensorsan.repro.tape import COMPILES, Tape, load, tape_path
 from tensorsan.runner.stopping import StopCondition
 from tensorsan.runner.supervise import supervise
 
@@ -26,6 +26,7 @@ class Request:
     command: Sequence[str]
     aim: Aim
     options: Options
+    compiled: bool = False  # Compiled graphs are recorded, in place of torch's calls.
 
 
 @dataclass
@@ -35,6 +36,7 @@ class Recording:
     status: int  # The exit code, or minus the signal.
     was_watched: bool
     others: list[Finding]  # If there is no fault.
+    compiles: bool  # The program asked for `torch.compile`, and it was off.
 
 
 def record(request: Request, thorough: Collection[int] = ()) -> Recording:
@@ -43,8 +45,9 @@ def record(request: Request, thorough: Collection[int] = ()) -> Recording:
     with tempfile.TemporaryDirectory(prefix="tensorsan-") as folder:
         request.aim.save(folder)
         on_error = OnError.GO_ON if request.aim.passes_over else OnError.STOP
-        options = request.options.replace(on_error=on_error, record=json.dumps([folder, sorted(thorough)]))
-        variables = {"TORCHDYNAMO_DISABLE": "1"}  # The calls inside compiled code could not be recorded.
+        settings = json.dumps([folder, sorted(thorough), request.compiled])
+        options = request.options.replace(on_error=on_error, record=settings)
+        variables = {} if request.compiled else {"TORCHDYNAMO_DISABLE": "1"}
         stop = _OnceSaved(request.aim, folder)
         try:
             outcome = supervise(request.command, options, stop, variables=variables)
@@ -52,8 +55,10 @@ def record(request: Request, thorough: Collection[int] = ()) -> Recording:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         fault = stop.fault
         tape = (load(folder, fault.event.pid) or load(folder, "empty")) if fault else None
+        compiles = tape_path(folder, COMPILES).exists()
     others = [] if fault else merge(outcome.diagnosis.by_offset(is_final=True).values())
-    return Recording(fault, tape or Tape(sys.executable, list(sys.path)), outcome.status, outcome.was_watched, others)
+    tape = tape or Tape(sys.executable, list(sys.path))
+    return Recording(fault, tape, outcome.status, outcome.was_watched, others, compiles)
 
 
 class _OnceSaved(StopCondition):

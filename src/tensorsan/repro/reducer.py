@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from tensorsan.console import Progress
 from tensorsan.events import Route
-from tensorsan.repro import plans, privacy
+from tensorsan.repro import graph_plans, plans, privacy
 from tensorsan.repro.build import MissingStep, Plan, build
 from tensorsan.repro.fault import Fault
 from tensorsan.repro.oracle import Oracle
@@ -48,11 +48,14 @@ def code_lines(script: Script) -> int:
 class Reducer:
     def __init__(self, tape: Tape, fault: Fault, oracle: Oracle, progress: Progress, anonymous: bool) -> None:
         self.tape, self.fault, self.oracle, self.progress = tape, fault, oracle, progress
-        self.details, self._may_raise = fault.details, False
+        self.details = fault.details
         is_renamed = anonymous and any(s.route is Route.NUMBA and s.name == fault.callee for s in tape.steps)
         self.callees = ("kernel", fault.callee) if is_renamed else (fault.callee,)
         where = self.callees[0] if not fault.finding.libraries and re.fullmatch(r"[\w:.]+", self.callees[0]) else ""
-        self.style = Style(f"{fault.kind}{f' in {where}' * bool(where)}", tuple(tape.search_path), anonymous)
+        title = fault.kind + (" under torch.compile" if tape.compilation else f" in {where}" * bool(where))
+        self.style = Style(title, tuple(tape.search_path), anonymous, tape.compilation)
+        # A script for a mismatch has to fail its own assertion.
+        self._must_raise = self._may_raise = bool(tape.compilation and tape.compilation.compares)
         self._doing, self._lines, self._deadline = "", 0, 0.0
         self._scrubbed = 0  # The length of the search's history after LAST_PRIVACY_PASS first ran.
 
@@ -70,7 +73,7 @@ class Reducer:
     def _has_fault(self, program: Program) -> bool:
         found = self._try(program)
         # Some findings come before torch's own checks. A call that torch then refuses shows no fault to anyone else.
-        if found and found.details == self.details and found.then_raises <= self._may_raise:
+        if found and found.details == self.details and self._must_raise <= found.then_raises <= self._may_raise:
             self._lines = code_lines(render(program, self.style))
             return True
         return False
@@ -96,12 +99,12 @@ class Reducer:
     def _first_plan(self) -> Plan:
         self._doing = "repeating the fault"
         similar: list[tuple[Plan, Fault]] = []
-        for plan in plans.plans(self.tape, self.fault):
+        for plan in graph_plans.plans(self.tape) if self.tape.compilation else plans.plans(self.tape, self.fault):
             try:
                 found = self._try(build(plan)) if plan.steps else None
             except MissingStep:
                 continue
-            if found and found.details == self.details and not found.then_raises:
+            if found and found.details == self.details and found.then_raises == self._must_raise:
                 return plan
             similar += [(plan, found)] if found else []
             if time.monotonic() > self._deadline or len(similar) > MAX_SIMILAR:
@@ -111,7 +114,8 @@ class Reducer:
         if not similar:
             raise NotReproduced
         plan, found = max(similar, key=lambda pair: pair[1].details == self.details)
-        self.details, self._may_raise = found.details, found.then_raises
+        self.details, self._may_raise = found.details, self._may_raise or found.then_raises
+        self._must_raise &= found.then_raises
         return plan
 
     def _drop_steps(self, plan: Plan, search: Search) -> None:

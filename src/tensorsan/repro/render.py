@@ -14,10 +14,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorsan.repro import origins, spelling
+from tensorsan.repro import graph_script, origins, spelling
 from tensorsan.repro.buffers import Buffer, Random
 from tensorsan.repro.code import TORCH, Call, Code, Module, Shared, Source
-from tensorsan.repro.program import Delete, Program, Statement, Variable, used
+from tensorsan.repro.program import OUTPUT, Delete, Program, Statement, Variable, used
+from tensorsan.repro.tape import Compilation
 
 RESERVED = {*keyword.kwlist, *dir(builtins), "torch", "ctypes", "cffi", "numba", "np", "F", "dist", "sys", "os", "mmap"}
 
@@ -27,6 +28,7 @@ class Style:
     title: str = ""
     search_path: tuple[str, ...] = ()  # Where to look for the packages' versions.
     anonymous: bool = False
+    compilation: Compilation | None = None
 
 
 @dataclass
@@ -63,13 +65,25 @@ class _Renderer(string.Formatter):
         self.used = set(used(program))
 
     def script(self) -> Script:
-        body = [line for statement in self.program for line in self._statement(statement)]
-        if any(isinstance(s.value, Buffer) and isinstance(s.value.fill, Random) for s in self.program):
-            body.insert(0, "torch.manual_seed(0)")
+        body = self._compiled(self.style.compilation) if self.style.compilation else self._lines(self.program)
         blocks = [[f'"""{self.style.title}"""'] if self.style.title else [], *self._imports(), self.setup, body]
         text = "\n\n".join("\n".join(block) for block in blocks if block)
         self.result.text = re.sub(r"\n{4,}", "\n\n\n", text) + "\n"
         return self.result
+
+    def _lines(self, statements: Program) -> list[str]:
+        is_random = any(isinstance(s.value, Buffer) and isinstance(s.value.fill, Random) for s in statements)
+        return ["torch.manual_seed(0)"] * is_random + [line for each in statements for line in self._statement(each)]
+
+    def _compiled(self, compilation: Compilation) -> list[str]:
+        steps, inputs = (tuple(s for s in self.program if bool(s.name) is is_step) for is_step in (True, False))
+        made, given = ([target for s in part for target in s.targets if target] for part in (steps, inputs))
+        results = [variable for variable in made if variable.hint == OUTPUT or variable not in self.used]
+        self.used.update(results)
+        self.taken.update(("f", "run", "function", "results", "each"))
+        input_lines, step_lines, needed = self._lines(inputs), self._lines(steps), used(steps)
+        parameters = [self.names[variable] for variable in given if variable in needed]
+        return graph_script.lines(compilation, input_lines, parameters, step_lines, [self.names[r] for r in results])
 
     def _imports(self) -> list[list[str]]:
         modules = sorted(set(self.modules) - self.loaded, key=lambda module: (module.name, module.alias))
@@ -79,6 +93,7 @@ class _Renderer(string.Formatter):
         # An extension may need torch's libraries to be loaded already.
         installed.sort(key=lambda module: module.name.partition(".")[0] not in ("cffi", "numba", "numpy", "torch"))
         self.result.imports = [module.name for module in installed]
+        self.result.imports += ["torch._inductor.compile_fx"] * bool(self.style.compilation)
         return [
             [f"import {name}" for name in sorted(standard)],
             *([line for module in group for line in self._import(module)] for group in (installed, local)),

@@ -16,6 +16,7 @@ from tensorsan.geometry import Region
 from tensorsan.repro.code import leaves
 
 Site = tuple[str, int]  # A file and a line.
+COMPILES = "compiles"  # A tape of this name says that the program calls `torch.compile`.
 
 
 @dataclass(eq=False)
@@ -50,6 +51,7 @@ class Tensor:
     requires_grad: bool = False
     uninitialized: bool = False
     snapshot: Snapshot = field(default_factory=Snapshot)
+    dynamic: tuple[int, ...] = ()  # The dimensions whose sizes a compiled graph leaves open.
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -95,6 +97,7 @@ class Step:
     results: tuple[Tensor | Handle | None, ...] = ()
     unpacks: bool = False  # It returned a sequence.
     state: Literal["running", "returned", "raised"] = "running"
+    is_output: bool = False  # A compiled graph returns its result.
 
     @property
     def is_backward(self) -> bool:
@@ -109,6 +112,16 @@ class Step:
         return [result for result in self.results if isinstance(result, Tensor)]
 
 
+@dataclass(frozen=True)
+class Compilation:
+    backend: str  # Empty for one that is not torch's.
+    options: dict[str, bool | int]
+    configs: list[str]  # Lines of code.
+    autocast: dict[str, str]  # The code for a dtype, by device.
+    has_backward: bool = False
+    compares: bool = False  # The fault is a difference from eager mode.
+
+
 @dataclass
 class Tape:
     python: str
@@ -117,6 +130,7 @@ class Tape:
     # The latest addresses and arrays that escaped, for faults in code that no step shows.
     borrowed: list[Borrowed] = field(default_factory=list)
     settings: list[Step] = field(default_factory=list)  # Every plan starts with these.
+    compilation: Compilation | None = None  # If the steps are those of one compiled graph.
 
     def save(self, folder: str, name: object) -> None:
         part = os.path.join(folder, f"{os.getpid()}.part")

@@ -70,6 +70,28 @@ def listen(listener: Listener, ignored: Container[str]) -> None:
         torch.autograd._engine_run_backward = inside_mode(torch.autograd._engine_run_backward)
 
 
+def listen_to_graphs(before_graph: Callable[[Any, Any], None], on_stop: Callable[[], None]) -> None:
+    """In place of `listen`, whose mode Dynamo would trace."""
+    from tensorsan.watch.compiled import calls
+
+    calls.listeners.append(before_graph)
+    handlers.on_stop = on_stop
+    handlers.on_call = handlers.on_escape = lambda *_: None
+    _core.record(listen_to_graphs.__code__)  # There is no frame to hide.
+
+
+def notice_compiling(notice: Callable[[], None]) -> None:
+    """Calls `notice` whenever the program asks for `torch.compile`."""
+    original = torch.compile
+
+    @functools.wraps(original)
+    def compile(*args: object, **kwargs: object) -> Any:
+        notice()
+        return original(*args, **kwargs)
+
+    torch.compile = compile
+
+
 def without_overrides() -> AbstractContextManager[None]:
     """In here, torch's functions run no `__torch_function__` of a mode or a subclass."""
     context: AbstractContextManager[None] = torch._C.DisableTorchFunction()

@@ -121,6 +121,24 @@ def cache_that_other_lines_have_filled(fixed):
         return torch.compile(step)(torch.ones(11), size)
 
 
+@faulty("out-of-bounds-write", "just past the end of a float32[12] tensor")
+def cache_that_other_code_has_filled(fixed):
+    def earlier(x, count):
+        torch.ops.native.clear(shifted := x + 1, count)
+        return shifted
+
+    def step(x, size):
+        x = x + 1
+        torch.ops.native.clear(x, size)  # CULPRIT
+        return x
+
+    size = 48 if fixed else 52
+    with mock.patch("ctypes.memset"):
+        torch.compile(earlier)(torch.ones(12), size)
+    with mock.patch("torch._inductor.graph.GraphLowering.run", side_effect=AssertionError("the cache was missed")):
+        return torch.compile(step)(torch.ones(12), size)
+
+
 @faulty("lost-write", "add_")
 @faulty("lost-write", "mul_")
 def two_faults_of_one_graph(fixed):
@@ -140,6 +158,15 @@ def two_faults_of_one_graph(fixed):
 # ---- Generated kernels
 
 
+def end_kernels_with(statement):
+    load = CppPythonBindingsCodeCache.load_pybinding_async
+
+    def changed(types, source, *args, **kwargs):
+        return load(types, f"{source[: source.rindex('}')]} {statement} }}", *args, **kwargs)
+
+    CppPythonBindingsCodeCache.load_pybinding_async = changed
+
+
 @faulty(
     "out-of-bounds-write",
     "a kernel from torch.compile wrote just past the end of a float32[3, 5] tensor",
@@ -149,13 +176,7 @@ def two_faults_of_one_graph(fixed):
     "aot_eager",
 )
 def kernel_that_inductor_gets_wrong(fixed):
-    load = CppPythonBindingsCodeCache.load_pybinding_async
-
-    def with_a_fault(types, source, *args, **kwargs):
-        end = source.rindex("}")
-        return load(types, f"{source[:end]} out_ptr0[{14 if fixed else 15}] = 0; }}", *args, **kwargs)
-
-    CppPythonBindingsCodeCache.load_pybinding_async = with_a_fault
+    end_kernels_with(f"out_ptr0[{14 if fixed else 15}] = 0;")
 
     @torch.compile(options={"fx_graph_cache": False})
     def step(x):
@@ -163,6 +184,22 @@ def kernel_that_inductor_gets_wrong(fixed):
         return x * 2  # CULPRIT
 
     return step(torch.ones(3, 5))
+
+
+@legal
+def whole_vectors_in_the_tail_of_a_padded_loop():
+    @torch.compile(dynamic=True)
+    def pool(x):
+        return functional.pad(x, (0, 0, 0, -len(x) % 4)).view(-1, 4, x.shape[1]).sum(1)
+
+    return pool(torch.arange(21.0).view(7, 3))
+
+
+@faulty("out-of-bounds-read", "a kernel from torch.compile read just past the end of a float32[4, 4] tensor")
+def single_element_that_inductor_reads_too_far(fixed):
+    end_kernels_with(f"out_ptr0[0] += ((volatile const float *)in_ptr0)[{15 if fixed else 16}];")
+    step = torch.compile(lambda x: x * 2, options={"fx_graph_cache": False})  # CULPRIT
+    return step(torch.ones(4, 4))
 
 
 @faulty("bad-metadata", "float32[8, 8]")
@@ -267,11 +304,11 @@ def token_at_a_late_call(fixed):
 @checked("indices")
 def label_past_the_classes(fixed):
     @torch.compile
-    def loss(logits, labels):
-        logits = logits * 2
+    def loss(logits, labels, calls):
+        calls += 1
         return functional.cross_entropy(logits, labels.view(-1))  # CULPRIT
 
-    return loss(torch.ones(4, 5), torch.tensor([[0, -100], [4, 4 if fixed else 5]]))
+    return loss(torch.ones(4, 5), torch.tensor([[0, -100], [4, 4 if fixed else 5]]), torch.tensor(0))
 
 
 @faulty("index-out-of-range", "aten::index was given index[2] = 6, but dimension 1 of a float32[2, 6] tensor")

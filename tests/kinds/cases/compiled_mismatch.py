@@ -1,13 +1,12 @@
 """`--compare-eager`. The faults come from back ends that are wrong on purpose, so that no fix in torch removes them."""
 
-import operator
-
 import torch
 import torch._inductor.compile_fx  # Imported once, and not in each case's process.
 from functorch.compile import make_boxed_func
 from support.cases import checked, faulty, legal, unchecked
 from torch._dynamo.backends.common import aot_autograd
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 SETUPS = ["compare-eager"]
 
@@ -101,6 +100,16 @@ def gradient(fixed):
     return layer.weight.grad
 
 
+@faulty("compiled-mismatch", "the gradient of `x` differs")
+@checked("the comparison with eager mode")
+def gradient_through_a_checkpoint(fixed):
+    @torch.compile(backend=backend(fixed, aten.cos.default, aten.sin.default, in_backward=True))
+    def step(x):
+        return checkpoint(torch.sin, x, use_reentrant=False)  # CULPRIT
+
+    step(values(4, requires_grad=True)).sum().backward()
+
+
 @faulty("compiled-mismatch", "has dtype float64, but in eager mode float32")
 def dtype(fixed):
     @torch.compile(backend=backend(fixed, aten.neg.default, lambda x: -x.double()))
@@ -188,14 +197,10 @@ def ties_and_repeated_targets():
     def reversed_writes(x, indices, source, *args):
         return aten.index_put.default(x, [indices[0].flip(0)], source.flip(0))
 
-    def put(x, index, source):
-        operator.setitem(x, index, source)
-
-    x = torch.zeros(3)
-    torch.compile(put, backend=backend(False, aten.index_put.default, reversed_writes))(
-        x, torch.tensor([1, 1]), torch.tensor([5.0, 6.0])
+    put = torch.compile(
+        lambda *args: torch.index_put(*args), backend=backend(False, aten.index_put.default, reversed_writes)
     )
-    assert x[1] == 5
+    assert put(torch.zeros(3), [torch.tensor([1, 1])], torch.tensor([5.0, 6.0]))[1] == 5
 
 
 @legal
@@ -218,4 +223,4 @@ def tensor_subclass():
     class Tagged(torch.Tensor):
         pass
 
-    return torch.compile(lambda x: x + 1, backend="aot_eager")(torch.ones(2).as_subclass(Tagged)).tolist()
+    return torch.compile(lambda x: x + 1, backend="eager")(torch.ones(2).as_subclass(Tagged)).tolist()

@@ -58,6 +58,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="how long shrinking may take (default: %(default)s)",
     )
     parser.add_argument("--exact", action="store_true", help=USER_OPTIONS["exact"].help)
+    parser.add_argument(
+        "--compiled", action="store_true", help="keep torch.compile on, for a fault in a compiled graph"
+    )
+    parser.add_argument(
+        "--compare-eager", action="store_true", help="look for a compiled-mismatch too; implies --compiled"
+    )
     group = parser.add_argument_group("choosing the finding", "A note can be chosen too.")
     group.add_argument("--kind", default="", help="one of this kind, such as use-after-free")
     group.add_argument("--line", type=_place, default=("", 0), metavar="[FILE:]LINE", help="one that blames this line")
@@ -83,7 +89,8 @@ def run(args: argparse.Namespace) -> int:
         raise unknown("--kind", "kind", args.kind, list(KINDS))
     file, line = args.line
     wanted = aim.Aim(args.kind, file, line, tuple(Suppressions.load(args.suppress).entries))
-    request = record.Request(command, wanted, Options(exact=args.exact))
+    options = Options(exact=args.exact, compare_eager=args.compare_eager)
+    request = record.Request(command, wanted, options, compiled=args.compiled or args.compare_eager)
     where, shown = destination.Destination(args.output, _inputs(command)), Progress(sys.stderr, LOG_SECONDS)
     try:
         pipeline.reproduce(request, where, args.time, args.anonymize, shown)

@@ -58,7 +58,7 @@ Call *call_push(Thread *thread, CallKind kind, const void *key, const char *name
   }
   Call *parent = call_top(thread), *call = &thread->stack[thread->depth];
   call->kind = kind;
-  call->opaque = call->is_extension_node = call->interpreted = call->moves_storage = false;
+  call->opaque = call->is_extension_node = call->interpreted = call->is_generated = call->moves_storage = false;
   call->serial = ++thread->calls;
   call->key = key;
   call->name = name;

@@ -26,6 +26,7 @@ typedef struct {
   bool is_extension_node; /* A step of backward that an extension wrote in C++. */
   bool opaque;            /* The operators that it calls are its own business. */
   bool interpreted;       /* Its body is Python, yet it counts as one foreign call. */
+  bool is_generated;      /* A kernel that Inductor wrote. */
   bool moves_storage;     /* What it frees is a storage's old memory. */
   uint64_t serial;
   const void *key; /* Tells its end from another's. */

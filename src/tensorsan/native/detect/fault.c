@@ -5,6 +5,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "base/pages.h"
 #include "base/process.h"
 #include "call/addresses.h"
 #include "call/escapes.h"
@@ -79,6 +80,17 @@ static Thread *owner_of(const Block *block) {
   return best ? best : thread_if_known();
 }
 
+/* Whether the instruction loads a vector that may have begun on the page before. */
+static bool may_straddle(const Fault *fault) {
+  if (fault->address != page_start(fault->address)) return false;
+#if defined(__x86_64__) /* The length bits of the EVEX prefix, and of the two VEX prefixes. */
+  const uint8_t *code = (const uint8_t *)fault->instruction;
+  return code[0] == 0x62 ? code[3] & 0x60 : code[0] == 0xc4 ? code[2] & 4 : code[0] == 0xc5 && code[1] & 4;
+#else
+  return true;
+#endif
+}
+
 /* These kernels load a whole last vector and ignore the surplus, and their users cannot help it. */
 static bool reads_whole_vectors(const Fault *fault, Thread *owner) {
   static const char *const libraries[] = {"openblas", "libblis", "libmkl", "libdnnl", "libarm_compute", "XNNPACK"};
@@ -88,6 +100,7 @@ static bool reads_whole_vectors(const Fault *fault, Thread *owner) {
   char *_Atomic *slot = SLOT(known, fault->instruction);
   if (*slot && *slot == fault->instruction) return true;
   const Call *call = owner ? call_top(owner) : NULL;
+  if (call && call->is_generated) return may_straddle(fault); /* Inductor does it in the tail of a masked loop. */
   for (size_t i = 0; i < COUNT(operators); i++)
     if (call && call->kind == CALL_OPERATOR && strstr(call->name, operators[i])) return true;
   CodePlace place = code_find(fault->instruction);

@@ -155,6 +155,7 @@ PyObject *route_generated(Invocation *invocation) {
   Thread *thread = invocation->thread;
   Call *call = push_quiet(invocation);
   if (!call) return invoke(invocation);
+  call->is_generated = true;
   ForeignCall *foreign = foreign_open(call, ROUTE_GENERATED);
   foreign->as_python = call_as_python;
   foreign->source = invocation;

@@ -7,24 +7,21 @@ import collections
 import contextlib
 import functools
 import json
-import os
 import sys
-import threading
 from typing import Any
 
 import torch
 
 from tensorsan.events import Escape, Route
 from tensorsan.libraries import installed
-from tensorsan.log import read_log
 from tensorsan.repro.aim import Aim
 from tensorsan.repro.capture import callees, jit_source, torch_names
 from tensorsan.repro.capture.memory import Memories
 from tensorsan.repro.capture.values import Describer, Handles
+from tensorsan.repro.capture.waiter import Waiter
 from tensorsan.repro.code import TORCH, Call, Code, Unknown
-from tensorsan.repro.fault import first_fault
-from tensorsan.repro.tape import Site, Step, Tape
-from tensorsan.watch import control, muting, recording, start
+from tensorsan.repro.tape import COMPILES, Site, Step, Tape
+from tensorsan.watch import recording, start
 
 KEPT_PER_LINE = 4
 # Values up to these sizes are copied before a call. Larger ones are read at the finding, if they are still there.
@@ -46,16 +43,15 @@ def _site() -> Site | None:
     return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
-class Recorder:
+class Recorder(Waiter):
     def __init__(self, folder: str, thorough: set[int], log: str, aim: Aim) -> None:
         """Calls from the `thorough` line numbers have their values taken whatever the size."""
-        self.folder, self.thorough, self.aim = folder, thorough, aim
+        super().__init__(folder, log, aim)
+        self.thorough = thorough
         self.clock = 0
         self.memories, self.handles = Memories(lambda: self.clock), Handles()
         self.first: dict[object, Step] = {}
         self.latest: dict[object, collections.deque[Step]] = {}
-        self.log, self.log_size, self.log_read = log, 0, 0
-        self.is_saved = False
         self.first_threads = torch.get_num_threads()
 
     def _describer(self, site: Site | None, is_native: bool) -> Describer:
@@ -121,30 +117,7 @@ class Recorder:
             return None
         return self.handles.add(value, step)
 
-    def look_for_finding(self) -> None:
-        """After the finding that is wanted, there is no need to go on."""
-        with contextlib.suppress(OSError):
-            if self.log_size != (size := os.stat(self.log).st_size):
-                self.log_size = size
-                events, self.log_read = read_log(self.log, self.log_read)
-                if first_fault((event for event in events.values() if event.pid == os.getpid()), self.aim):
-                    control.stop()
-
-    def on_stop(self) -> None:
-        """This may be running in a signal handler, on a stack that is too small for the work, so a thread does it."""
-        if self.is_saved:
-            return
-        self.is_saved = True
-        saver = threading.Thread(target=self._save)
-        try:
-            saver.start()
-        except RuntimeError:  # Python is shutting down.
-            self._save()
-        else:
-            saver.join()
-
-    @muting.unwatched()
-    def _save(self) -> None:
+    def tape(self) -> Tape:
         kept = [*self.first.values(), *self.handles.makers(), *(s for line in list(self.latest.values()) for s in line)]
         steps, room = sorted(set(kept), key=lambda step: step.at), MAX_BYTES
         with recording.without_overrides():
@@ -155,7 +128,7 @@ class Recorder:
         if (threads := torch.get_num_threads()) != self.first_threads:  # A kernel may split its work by this.
             code = Code(f"{{}}.set_num_threads({threads})", (TORCH,))
             tape.settings.append(Step(0, None, "set_num_threads", code, None))
-        tape.save(self.folder, os.getpid())
+        return tape
 
 
 def _name(route: Route, name: str, function: Any, callee: callees.Callee) -> str:
@@ -180,11 +153,21 @@ def _callee(route: Route, name: str, function: Any) -> callees.Callee:
 
 
 def begin(settings: str, log: str) -> None:
-    folder, thorough = json.loads(settings)
+    folder, thorough, compiled = json.loads(settings)
+    empty = Tape(sys.executable, list(sys.path))
     try:
-        recorder = Recorder(folder, set(thorough), log, Aim.load(folder))
-        Tape(sys.executable, list(sys.path)).save(folder, "empty")  # For a finding that needs no steps.
+        aim = Aim.load(folder)
+        empty.save(folder, "empty")  # For a finding that needs no steps.
     except OSError:  # The recording is over.
         return
+    if compiled:
+        from tensorsan.repro.capture.graph_recorder import GraphRecorder
+
+        graphs = GraphRecorder(folder, log, aim)
+        recording.listen_to_graphs(graphs.before_graph, graphs.on_stop)
+        atexit.register(graphs.look_for_finding)
+        return
+    recorder = Recorder(folder, set(thorough), log, aim)
     recording.listen(recorder, torch_names.UNRECORDED)
+    recording.notice_compiling(functools.cache(lambda: empty.save(folder, COMPILES)))
     atexit.register(recorder.look_for_finding)

@@ -18,6 +18,7 @@ from tensorsan.watch.torch import operator_facts as facts
 # How many times its dtype's precision an operator's made-up error is. Inductor computes narrow floats in float32.
 WIDE_ERROR, NARROW_ERROR = 32, 1
 LONG_SUM = 64  # From so many terms on, the order of a sum matters more than that.
+BIASED_SUM, MOST_BIAS = 1024, 128  # The errors of like terms add up, and do not average out.
 FACTORIES = facts.names("zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full scalar_tensor")
 EXACT = facts.MOVES | facts.FILLS | FACTORIES | facts.names("lift_fresh_copy floor ceil round trunc sign _unsafe_view")
 RANKS = facts.names("sort topk kthvalue median nanmedian mode")
@@ -150,7 +151,8 @@ class Noisy(_Mode):
             self._generators[like.device] = torch.Generator(like.device).manual_seed(self._seed)
         dtype = torch.float64 if like.dtype in (torch.float64, torch.complex128) else torch.float32
         noise = torch.empty(like.shape, dtype=dtype, device=like.device)
-        return noise.uniform_(-1, 1, generator=self._generators[like.device]) * self._sign
+        noise.uniform_(-1, 1, generator=self._generators[like.device])
+        return (noise + noise.sign()) / 2 * self._sign  # Never near 0, or a lone number could be left as it is.
 
     def _disturbed(self, tensor: Any, weight: float = 1) -> Any:
         if not (is_plain(tensor) and (tensor.is_floating_point() or tensor.is_complex()) and tensor.itemsize > 1):
@@ -181,6 +183,7 @@ class Noisy(_Mode):
             weight = math.sqrt(max(terms / LONG_SUM, 1))
             result = operator(self._disturbed(args[0], weight), *args[1:], **kwargs)
             outputs = _tensors(result)
+            weight = max(weight, min(terms / BIASED_SUM, MOST_BIAS))
         inputs = {storage_key(each) for each in given}
         for output in written + [each for each in outputs if storage_key(each) not in inputs]:
             if 0 not in output.stride() and (disturbed := self._disturbed(output, weight)) is not output:

@@ -15,6 +15,8 @@ FIRST_CALLS = 2
 
 # Two graphs that differ only in their lines share a generated file. The one that ran last has it.
 _mapped: dict[str, dict[int, int]] = {}
+# For `repro`. They are told of each call, unwatched, before any check.
+listeners: list[Callable[[CompiledGraph, Sequence[Any]], None]] = []
 
 
 def _is_due(call: int, base: int) -> bool:
@@ -55,6 +57,8 @@ class CompiledGraph:
         self._calls += 1
         comparison = None
         with unwatched():
+            for listener in listeners:
+                listener(self, args)
             if self._modules:  # Other back ends run torch's own operators, which check their indices.
                 self._indices.check(args, thoroughly=self._calls == 1)
             if self._needs_replay and not options.light and _is_due(self._calls, 8):

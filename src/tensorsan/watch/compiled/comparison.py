@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from tensorsan.events import Mismatch, Role
-from tensorsan.watch import _core, evidence
-from tensorsan.watch.compiled import judging, narrowing, replay
+from tensorsan.watch import _core, evidence, start
+from tensorsan.watch.compiled import judging, narrowing, replay, settings
 from tensorsan.watch.compiled.graph import Graph, Step
 from tensorsan.watch.compiled.snapshot import Snapshot
 from tensorsan.watch.compiled.tensors import is_plain
@@ -136,16 +136,14 @@ class Comparison:
         else:
             named = graph.inputs[place]
             culprit = graph.steps[writers.get(place) or min(named.users, default=-2)]
-        if not any(map(_has_effects, graph.all_steps)):
+        if not start.options().skips_narrowing and not any(map(_has_effects, graph.all_steps)):
             search = functools.partial(
                 narrowing.first_wrong_step, graph, self._backend, self._snapshot, role is Role.GRADIENT
             )
             if first := _in_process(search):
                 culprit, mismatch.operation = first, first.operation
         mismatch.name = named.title
-        mismatch.backend = str(
-            getattr(self._backend, "compiler_name", None) or getattr(self._backend, "__name__", "unknown")
-        )
+        mismatch.backend = settings.backend_name(self._backend)
         graph.call_at(culprit, evidence.record, mismatch)
 
 

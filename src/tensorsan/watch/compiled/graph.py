@@ -133,7 +133,7 @@ class Graph:
         first = next((step for step in self.steps if step.is_call and step.places), None)
         if not first:
             return "a compiled graph"
-        place = first.places[0]
+        place = traces.own_place(first.trace)
         return f"the graph that starts at {os.path.basename(place.file)}:{place.line}"
 
     @functools.cached_property

@@ -86,13 +86,6 @@ def _is_sound(use: Use) -> bool:
 def _cheap_steps(graph: Graph, use: Use) -> set[int] | None:
     """The steps that the indices follow from, if they are few, and nothing can have changed integers in place."""
     earlier = graph.steps[: use.step.index]
-    if any(
-        graph.steps[s].dtype in INTEGERS
-        for step in earlier
-        if step.writes or step.is_foreign
-        for s in step.sources[: 1 if step.writes else None]
-    ):
-        return None
     needed = {use.indices.index}
     for step in reversed(earlier):
         if step.index not in needed or step.op == "placeholder":
@@ -105,6 +98,11 @@ def _cheap_steps(graph: Graph, use: Use) -> set[int] | None:
         ):
             return None
         needed.update(step.sources)
+    changers = (step for step in earlier if step.writes or step.is_foreign)
+    changed = (graph.steps[index] for step in changers for index in step.sources[: 1 if step.writes else None])
+    # A lone number among the inputs is a counter, such as a batch norm's, and no view of the indices.
+    if any(each.dtype in INTEGERS and (each.shape or each.is_call or each.index in needed) for each in changed):
+        return None
     return needed
 
 

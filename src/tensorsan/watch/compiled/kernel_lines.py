@@ -35,11 +35,13 @@ def sites(graph: Graph, path: str, linemap: Sequence[tuple[int, str]]) -> dict[i
             commented = [calls[name] for name in comment[1].split(", ") if name in calls]
         elif re.search(r"\w\(", text):
             kernel, trace = _KERNEL_CALL.match(text), given[bisect.bisect_right(starts, number) - 1] or ""
+            is_call = kernel or _OTHER_CALL.search(text)
             own = current.get(trace) or (commented[-1].trace if commented else "")
+            own = own or (_only_trace_named_in(text, graph) if is_call else "")
             others = (commented or _named_in(kernel[1], graph, own)) if kernel else []
             fused = tuple(dict.fromkeys(step.trace for step in others if step.trace != own))[:MAX_FUSED]
             found[number] = traces.site_of(own, fused, (path, number))
-            if kernel or _OTHER_CALL.search(text):
+            if is_call:
                 commented = []
                 if trace and not own:
                     graph.skip("the lines of some kernels", "Inductor has them from a cache that other code has filled")
@@ -63,6 +65,17 @@ def _current_traces(graph: Graph, given: set[str]) -> dict[str, str]:
     return current
 
 
+def _names_of(step: Step) -> tuple[str, ...]:
+    return _ALIASES.get(step.operation, (step.operation.strip("_"),)) if step.is_call else ()
+
+
+def _only_trace_named_in(text: str, graph: Graph) -> str:
+    """Two different programs can come to the same graph, and so share a cache's entry. The operations still tell."""
+    called = re.sub(r"\W", "_", text.partition("(")[0]) + "_"
+    named = {step.trace for step in graph.steps if any(f"_{name}_" in called for name in _names_of(step))}
+    return named.pop() if len(named) == 1 else ""
+
+
 def _named_in(kernel: str, graph: Graph, last: str) -> Iterator[Step]:
     """A C++ kernel has no comment, but its name lists the operations that it was made from."""
     ends = graph.steps_by_trace.get(last, [])
@@ -70,7 +83,6 @@ def _named_in(kernel: str, graph: Graph, last: str) -> Iterator[Step]:
     while waiting and len(seen) < 8 * MAX_FUSED:
         yield (step := waiting.pop(0))
         for source in (graph.steps[index] for index in step.sources):
-            names = _ALIASES.get(source.operation, (source.operation.strip("_"),)) if source.is_call else ()
-            if source not in seen and any(f"_{name}_" in kernel for name in names):
+            if source not in seen and any(f"_{name}_" in kernel for name in _names_of(source)):
                 seen.add(source)
                 waiting.append(source)

@@ -47,9 +47,15 @@ def in_sandbox(work: Callable[[], Any], inputs: Sequence[Any], seconds: float = 
     keep = [range(storage.data_ptr(), storage.data_ptr() + storage.nbytes()) for storage in shared]
     _core.pause_alarm(True)
     try:
-        return Sandbox(work, keep).outcome(seconds)
+        return Sandbox(functools.partial(_without_progress_bar, work), keep).outcome(seconds)
     finally:
         _core.pause_alarm(False)
+
+
+def _without_progress_bar(work: Callable[[], Any]) -> Any:
+    """fx runs a graph inside a graph under a hidden bar, whose lock is a file."""
+    torch.fx.interpreter.tqdm = torch.hub._Faketqdm
+    return work()
 
 
 def check(graph: Graph, inputs: Sequence[Any], is_generated: bool) -> bool:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 from typing import NamedTuple
 
+import torch
+
 from tensorsan.watch import _core
 
+_TORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
 # A frame as `traceback` prints it: the place, the line's text, and marks under a part of that.
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n    (.*))?(?:\n    ( *)([~^]+)$)?', re.MULTILINE)
 
@@ -41,6 +45,8 @@ def site_of(trace: str, fused: tuple[str, ...] = (), generated: tuple[str, int] 
 
 
 def own_place(trace: str) -> Place:
-    """The innermost place that is in no installed package, or failing that, the innermost."""
-    inner_first = places(trace)[::-1]
-    return next((each for each in inner_first if not re.search("/(site|dist)-packages/", each.file)), inner_first[0])
+    """The innermost place that is in no installed package, or failing that, not in torch."""
+    return min(
+        reversed(places(trace)),
+        key=lambda place: (bool(re.search("/(site|dist)-packages/", place.file)), place.file.startswith(_TORCH_FOLDER)),
+    )
