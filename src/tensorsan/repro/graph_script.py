@@ -35,7 +35,10 @@ def lines(
         seen += [f"{name}.grad" for name in parameters]
     function = [f"def f({listed}):", *_indented([*steps, f"return [{', '.join(results)}]"]), "", ""]
     compiled = _compile_call(compilation)
+    configs = [f"{name} = {value}" for name, value in compilation.configs.items()]
+    imports = sorted({f"import {name.partition('.config.')[0]}.config" for name in compilation.configs})
+    head = [*imports, *[""] * bool(imports), *configs, "", "", *function]
     if not compilation.compares:
-        return [*compilation.configs, "", "", *function, f"function = {compiled}", *inputs, *call]
+        return [*head, f"function = {compiled}", *inputs, *call]
     run = ["def run(function):", *_indented([*inputs, *call, f"return {', '.join(seen)}"]), "", ""]
-    return [*compilation.configs, "", "", *function, *run, f"torch.testing.assert_close(run({compiled}), run(f))"]
+    return [*head, *run, f"torch.testing.assert_close(run({compiled}), run(f))"]

@@ -58,7 +58,7 @@ def reproduce(request: Request, where: Destination, seconds: float, anonymous: b
 
 def _for_compiling(tape: Tape, fault: Fault) -> Tape:
     if not tape.compilation:
-        raise NoScript("the finding is in no compiled graph whose inputs are plain tensors")
+        raise NoScript("the finding is in no compiled graph whose inputs are plain tensors; try without `--compiled`")
     if not tape.compilation.backend:
         raise NoScript("the graph's back end is not one of torch's")
     role = fault.event.role if isinstance(fault.event, Mismatch) else None

@@ -149,5 +149,8 @@ class Reducer:
             found = self.oracle.fresh(script)
             if found and self._is_same(found):
                 kept = privacy.kept_values(recorded, history[place], script)
+                if compilation := self.tape.compilation:
+                    settings = (*compilation.options.values(), *compilation.configs.values())
+                    kept += [f"the compiler's setting {value}" for value in settings if value.startswith('"')]
                 return Result(script, found, ending, kept, privacy.kept_names(history[place], script))
         raise NoScript("the fault showed in trials, but not in a fresh process, so it depends on more than the calls")

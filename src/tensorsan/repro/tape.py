@@ -115,9 +115,10 @@ class Step:
 @dataclass(frozen=True)
 class Compilation:
     backend: str  # Empty for one that is not torch's.
-    options: dict[str, bool | int]
-    configs: list[str]  # Lines of code.
-    autocast: dict[str, str]  # The code for a dtype, by device.
+    # In these three, each value is code.
+    options: dict[str, str]
+    configs: dict[str, str]
+    autocast: dict[str, str]  # Dtypes, by device.
     has_backward: bool = False
     compares: bool = False  # The fault is a difference from eager mode.
 

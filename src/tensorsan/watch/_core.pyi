@@ -49,11 +49,14 @@ def add_generated_path(path: str, /) -> None:
 def traced_site(file: str, function: str, line: int, caller: int, fused: int, generated: tuple[str, int], /) -> int:
     """A site that has no frame, as a number for `trace_lines` and for other such sites. 0 is none. See sites.h."""
 
-def trace_lines(file: str, sites: dict[int, int], /) -> None:
-    """These lines of a generated file count as those sites from now on."""
+def trace_lines(file: str, sites: dict[tuple[int, int], int], /) -> None:
+    """These lines of a generated file count as those sites from now on. The second number is as in sites.h."""
 
 def fill_uninitialized(tensor: object, /) -> None:
     """Treats a tensor on the host as if `empty` had just made it at the running line."""
+
+def note_copy(tensor: object, /) -> None:
+    """Treats a tensor on the host as a copy that the running line has just made."""
 
 def check_returned(tensor: object, /) -> None:
     """Reports a graph's result if it was computed from uninitialized memory."""

@@ -76,7 +76,7 @@ def listen_to_graphs(before_graph: Callable[[Any, Any], None], on_stop: Callable
 
     calls.listeners.append(before_graph)
     handlers.on_stop = on_stop
-    handlers.on_call = handlers.on_escape = lambda *_: None
+    handlers.on_call, handlers.on_escape = lambda *_: None, lambda *_: None
     _core.record(listen_to_graphs.__code__)  # There is no frame to hide.
 
 

@@ -8,6 +8,7 @@ from unittest import mock
 
 import torch
 import torch._inductor.compile_fx  # Imported once, and not in each case's process.
+from support.build import extension
 from support.cases import checked, faulty, legal, unchecked
 from torch._inductor.codecache import CppPythonBindingsCodeCache
 from torch.library import custom_op
@@ -155,6 +156,36 @@ def two_faults_of_one_graph(fixed):
     return count(torch.zeros(10), torch.tensor([1, 4]))
 
 
+@faulty("lost-write", "fill")
+def copy_that_is_written_across_a_graph_break(fixed):
+    fill = extension().fill
+
+    @torch.compile
+    def step(rays):
+        fill(rays[3] if fixed else rays[:, 3].contiguous(), 4)  # CULPRIT
+
+    step(rays := torch.ones(4, 4))
+    return rays
+
+
+@faulty("undeclared-mutation", "changed a float32[6] tensor that autograd saved", severity="warning")
+def saved_tensor_changes_before_the_first_backward(fixed):
+    scale, points = torch.ones(6, requires_grad=True), torch.arange(6.0)
+    loss = torch.compile(lambda: (points * scale).sum(), options={"fx_graph_cache": False})()
+    (points.clone() if fixed else points).data.zero_()  # CULPRIT
+    loss.backward()
+    return scale.grad
+
+
+@legal
+def saved_tensor_changes_where_backward_does_not_look():
+    scale, points = torch.ones(3, requires_grad=True), torch.arange(6.0)
+    loss = torch.compile(lambda: (points[:3] * scale).sum(), options={"fx_graph_cache": False})()
+    points.data[3:] = 0
+    loss.backward()
+    return scale.grad
+
+
 # ---- Generated kernels
 
 
@@ -206,7 +237,9 @@ def single_element_that_inductor_reads_too_far(fixed):
 def kernel_on_a_released_storage(fixed):
     @torch.compile
     def decay(weight):
-        return weight.square().sum()  # CULPRIT
+        flat = weight.view(-1)
+        squares = flat.square()  # CULPRIT
+        return squares.sum()
 
     weight = torch.ones(8, 8)
     decay(weight)
@@ -218,7 +251,9 @@ def kernel_on_a_released_storage(fixed):
 def unwritten_input_at_a_late_call(fixed):
     @torch.compile
     def shift(x, bias):
-        return (x + bias).relu()  # CULPRIT
+        x = x.sin()
+        x = x + bias  # CULPRIT
+        return x.relu()
 
     for step in range(6):
         total = shift(torch.ones(40), torch.zeros(40) if fixed or step < 5 else torch.empty(40)).sum().item()

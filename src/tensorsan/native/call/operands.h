@@ -49,3 +49,8 @@ static inline bool operand_is_broken(const Operand *operand) {
 bool operand_is_readable(const Operand *operand);
 /* The first of an operator's operands that has memory outside the arena, or whose storage is released. Or NULL. */
 const Operand *operands_first_outside(const Call *call);
+
+/* A generated kernel is made from several lines. Reports then name the one that uses this input, if there is one. */
+static inline void call_focus(Call *call, const Operand *input) {
+  call->focus = call->is_generated && input ? input->position + 1 : 0;
+}

@@ -291,8 +291,12 @@ static Traced *find_traced(uint64_t key) {
   return entry;
 }
 
-void sites_trace(const char *file, int line, const Site *site) {
-  uint64_t key = mix(mix_text(0, file), (uint64_t)line);
+static uint64_t key_of_line(uint64_t file_hash, int line, int argument) {
+  return mix(file_hash, (uint64_t)argument << 32 | (uint32_t)line);
+}
+
+void sites_trace(const char *file, int line, int argument, const Site *site) {
+  uint64_t key = key_of_line(mix_text(0, file), line, argument);
   lock(&sites_lock);
   Traced *known = find_traced(key), *added = known ? NULL : keep(sizeof *added);
   if (known) known->site = site;
@@ -305,7 +309,7 @@ void sites_trace(const char *file, int line, const Site *site) {
 
 static const Site *traced_site(const Code *code, Frame frame) {
   const Site *site = code->generated ? site_in(code, (RawFrame *)frame) : NULL;
-  const Traced *entry = site ? find_traced(mix(code->file_hash, (uint64_t)site->line)) : NULL;
+  const Traced *entry = site ? find_traced(key_of_line(code->file_hash, site->line, 0)) : NULL;
   return entry ? entry->site : NULL;
 }
 
@@ -372,6 +376,20 @@ int sites_of_stack(Frame innermost, const Site **stack, int most) {
     for (const Site *site = site_at(frame); site && count < most; site = site->caller)
       if (site->owner >= here->owner) stack[count++] = site;
   return count;
+}
+
+int sites_focus(const Site **stack, int count, int most, int argument) {
+  const Site *here = count && argument ? stack[0] : NULL;
+  if (!here || !here->generated_file) return count;
+  const Traced *entry = find_traced(key_of_line(mix_text(0, here->generated_file), here->generated_line, argument));
+  int old = 0, fresh = 0;
+  while (old < count && stack[old]->generated_file == here->generated_file) old++;
+  for (const Site *site = entry ? entry->site : NULL; site; site = site->caller) fresh += site->owner >= here->owner;
+  if (!fresh || count - old + fresh > most) return count;
+  memmove(stack + fresh, stack + old, (size_t)(count - old) * sizeof *stack);
+  for (const Site *site = entry->site; site; site = site->caller)
+    if (site->owner >= here->owner) *stack++ = site;
+  return count - old + fresh;
 }
 
 bool site_discards_result(void) {

@@ -35,8 +35,11 @@ void sites_add_runtime(const char *path);
 void sites_add_generated(const char *path);
 /* Returns a lasting copy of a traced site, of which `file`, `function`, the position and the links are given. */
 const Site *sites_keep_traced(Site site);
-/* From now on, this line of generated code counts as the traced site, or as itself if that is NULL. */
-void sites_trace(const char *file, int line, const Site *site);
+/* From now on, this line of generated code counts as the traced site, or as itself if that is NULL.
+ * With an `argument`, counted from 1, that holds only for what the line's kernel does with that argument. */
+void sites_trace(const char *file, int line, int argument, const Site *site);
+/* If the stack starts in such a line, makes it start where that argument is used. Returns the new count. */
+int sites_focus(const Site **stack, int count, int most, int argument);
 /* Whether the memory for sites is used up, so that code which is new has none. */
 bool sites_are_full(void);
 /* What the frames of this one code object do counts as their callers' doing. */
@@ -61,7 +64,8 @@ bool site_is_in_compiled_code(Frame innermost);
 bool site_discards_result(void);
 
 static inline bool site_same_line(const Site *a, const Site *b) {
-  return a && b && a->code == b->code && a->line == b->line;
+  if (!a || !b || a->line != b->line) return false;
+  return a->code == b->code || ((a->is_traced || b->is_traced) && !strcmp(a->file, b->file));
 }
 static inline uint64_t site_hash(const Site *site) { return site ? mix_text((uint64_t)site->line, site->file) : 0; }
 

@@ -59,6 +59,7 @@ Call *call_push(Thread *thread, CallKind kind, const void *key, const char *name
   Call *parent = call_top(thread), *call = &thread->stack[thread->depth];
   call->kind = kind;
   call->opaque = call->is_extension_node = call->interpreted = call->is_generated = call->moves_storage = false;
+  call->focus = 0;
   call->serial = ++thread->calls;
   call->key = key;
   call->name = name;

@@ -28,6 +28,7 @@ typedef struct {
   bool interpreted;       /* Its body is Python, yet it counts as one foreign call. */
   bool is_generated;      /* A kernel that Inductor wrote. */
   bool moves_storage;     /* What it frees is a storage's old memory. */
+  int focus;              /* For such a kernel, the argument that a report would be about, counted from 1. */
   uint64_t serial;
   const void *key; /* Tells its end from another's. */
   const char *name;
@@ -104,6 +105,12 @@ static inline bool call_is_foreign(const Call *call) { return call->kind == CALL
 static inline const Site *call_site(Call *call) {
   if (!call->site) call->site = site_of_user(call->frame);
   return call->site;
+}
+
+/* The lines of a report, innermost first. */
+static inline int thread_stack(Thread *thread, Frame innermost, const Site **stack, int most) {
+  const Call *call = thread ? call_top(thread) : NULL;
+  return sites_focus(stack, sites_of_stack(innermost, stack, most), most, call ? call->focus : 0);
 }
 
 static inline Place call_place(Call *call) { return (Place){call_site(call), call->name}; }

@@ -57,10 +57,16 @@ static Fault read_fault(const siginfo_t *info, const ucontext_t *context) {
   return fault;
 }
 
+static const Operand *input_in(const Call *call, const Block *block) {
+  for (int i = 0; block && i < call->inputs.count; i++) {
+    const Operand *input = &call->inputs.items[i];
+    if (input->block.block == block || input->view.base == block->data) return input;
+  }
+  return NULL;
+}
+
 static bool call_involves(const Call *call, const Block *block) {
-  for (int i = 0; i < call->inputs.count; i++)
-    if (block && call->inputs.items[i].block.block == block) return true;
-  return block && block->allocation.made_in == call->serial;
+  return input_in(call, block) || (block && block->allocation.made_in == call->serial);
 }
 
 /* A worker of OpenMP or of another pool has no Python frames: it works for a thread that waits in a call. */
@@ -184,9 +190,10 @@ static void record(const Fault *fault, const siginfo_t *info, Block *block, Thre
       .operands.items = lists.operands,
   };
   uint64_t variant = event.write + 2u * event.block.is_set + 4u * event.block.live;
+  Call *call = owner ? call_top(owner) : NULL;
+  if (call) call_focus(call, event.write ? NULL : input_in(call, block));
   if (!event_begin(owner, &FaultEvent_schema, &event, variant)) return;
   event.whole_vectors = is_sandboxed && !event.write && reads_whole_vectors(fault, owner);
-  const Call *call = owner ? call_top(owner) : NULL;
   if (call) add_call(&event, fault, call);
   for (int i = 0; owner && (!call || call->kind == CALL_FOREIGN) && i < RECENT_ESCAPES; i++)
     add_suspect(&event, fault, block_if_live(escape_recent(owner, i)), false);

@@ -216,6 +216,10 @@ void lost_write_note_array_write(Thread *thread, Block *block, const char *funct
   call_pop(thread);
 }
 
+void lost_write_note_generated_copy(Block *block, const Site *maker) {
+  if (maker) *copy_in(block) = (Copy){.status = COPY_UNREAD, .maker = maker};
+}
+
 static void on_escape(Thread *thread UNUSED, Block *block, const View *view UNUSED, Escape how UNUSED) {
   if (copy_in(block)->status == COPY_WRITTEN) note_read(copy_in(block));
 }

@@ -109,8 +109,12 @@ static void after_foreign(Thread *thread UNUSED, Call *call) {
 }
 
 static void before_generated(Thread *thread UNUSED, Call *call) {
-  FOR_OPERANDS (operand, &call->inputs)
-    if (operand->condition == OPERAND_MISFIT) metadata_report_and_stand_in(call, operand);
+  FOR_OPERANDS (operand, &call->inputs) {
+    if (operand->condition != OPERAND_MISFIT) continue;
+    call_focus(call, operand);
+    metadata_report_and_stand_in(call, operand);
+    call_focus(call, NULL);
+  }
 }
 
 static void after_generated(Thread *thread UNUSED, Call *call) { metadata_end_call(call); }

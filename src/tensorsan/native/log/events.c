@@ -233,7 +233,7 @@ static void locate(LocatedEvent *event, Thread *thread, Frame innermost) {
   static CallRecord calls[MAX_CALL_DEPTH];
   event->rank = rank();
   event->stack.items = stack;
-  event->stack.count = sites_of_stack(innermost, stack, MAX_FRAMES);
+  event->stack.count = thread_stack(thread, innermost, stack, MAX_FRAMES);
   event->calls.items = calls;
   event->calls.count = thread ? thread->depth : 0;
   for (int depth = 0; depth < event->calls.count; depth++) {
@@ -249,7 +249,7 @@ static bool event_open(Thread *thread, const char *type, uint64_t variant, bool 
   Frame innermost = !thread || thread == thread_if_known() ? frame_current() : frame_of(thread->python);
   const Site *here = site_of_user(innermost);
   const Call *call = thread && !event->culprit ? call_running(thread, innermost) : NULL;
-  if (call) variant = mix(hash_callees(thread, call), variant);
+  if (call) variant = mix(hash_callees(thread, call) + (uint64_t)call->focus, variant);
   uint64_t key = mix(mix_text(site_hash(event->culprit ? event->culprit : here), type), variant) | 1;
   bool is_new = begin(type, key, call ? call->serial : 0, is_evidence);
   if (thread) thread->last_event_was_new = is_new;

@@ -4,6 +4,7 @@
 #include "call/device.h"
 #include "call/operands.h"
 #include "context/torch_state.h"
+#include "detect/lost_write.h"
 #include "detect/uninitialized/fill.h"
 #include "detect/uninitialized/harm.h"
 #include "module/bindings.h"
@@ -27,10 +28,13 @@ FUNCTION(traced_site) {
 FUNCTION(trace_lines) {
   PyObject *file, *sites, *line, *site;
   PARSE("O&O!", PyUnicode_FSConverter, &file, &PyDict_Type, &sites);
-  for (Py_ssize_t at = 0; PyDict_Next(sites, &at, &line, &site);)
-    sites_trace(PyBytes_AS_STRING(file), (int)PyLong_AsLong(line), PyLong_AsVoidPtr(site));
+  for (Py_ssize_t at = 0; PyDict_Next(sites, &at, &line, &site);) {
+    int number, argument;
+    if (!PyArg_ParseTuple(line, "ii", &number, &argument)) break;
+    sites_trace(PyBytes_AS_STRING(file), number, argument, PyLong_AsVoidPtr(site));
+  }
   Py_DECREF(file);
-  Py_RETURN_NONE;
+  return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 /* The block of a plain tensor on the host, or NULL. */
@@ -49,6 +53,15 @@ FUNCTION(fill_uninitialized) {
     block_describe(block, &operand.view);
     uninit_fill(block, 0, operand.view.dtype, site_current(), false);
   }
+  Py_RETURN_NONE;
+}
+
+FUNCTION(note_copy) {
+  PyObject *tensor;
+  PARSE("O", &tensor);
+  Operand operand;
+  Block *block = block_of(tensor, &operand);
+  if (block) lost_write_note_generated_copy(block, site_current());
   Py_RETURN_NONE;
 }
 
@@ -75,11 +88,6 @@ FUNCTION(check_device_indices) {
 }
 
 PyMethodDef compiled_functions[] = {
-    ENTRY(add_generated_path),
-    ENTRY(traced_site),
-    ENTRY(trace_lines),
-    ENTRY(fill_uninitialized),
-    ENTRY(check_returned),
-    ENTRY(check_device_indices),
-    {0},
+    ENTRY(add_generated_path), ENTRY(traced_site),    ENTRY(trace_lines),          ENTRY(fill_uninitialized),
+    ENTRY(note_copy),          ENTRY(check_returned), ENTRY(check_device_indices), {0},
 };

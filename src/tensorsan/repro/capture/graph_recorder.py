@@ -17,6 +17,7 @@ from tensorsan.repro.capture.values import Describer, Handles
 from tensorsan.repro.capture.waiter import Waiter
 from tensorsan.repro.code import Code, Unknown, transform
 from tensorsan.repro.tape import Compilation, Step, Tape, Tensor
+from tensorsan.watch import recording
 from tensorsan.watch.compiled import calls, graph, settings
 from tensorsan.watch.compiled.snapshot import Snapshot
 from tensorsan.watch.compiled.tensors import is_plain
@@ -43,10 +44,13 @@ class GraphRecorder(Waiter):
     def __init__(self, folder: str, log: str, aim: Aim) -> None:
         super().__init__(folder, log, aim)
         self._latest: dict[calls.CompiledGraph, Snapshot] = {}
+        self._configs: dict[calls.CompiledGraph, dict[str, str]] = {}
 
     def before_graph(self, compiled: calls.CompiledGraph, inputs: Sequence[Any]) -> None:
         self.look_for_finding()  # One in backward is about the inputs that are replaced here.
         self._latest.pop(compiled, None)
+        if compiled not in self._configs:  # They are this thread's, and another one saves the tape.
+            self._configs[compiled] = settings.changed_configs()
         if all(is_plain(each) for each in inputs if isinstance(each, torch.Tensor)):
             self._latest[compiled] = Snapshot(inputs)
 
@@ -62,7 +66,7 @@ class GraphRecorder(Waiter):
                 tape.compilation = Compilation(
                     settings.backend_name(compiled.backend) if settings.is_torchs(compiled.backend) else "",
                     settings.options_of(compiled.backend),
-                    settings.changed_configs(),
+                    self._configs[compiled],
                     translation.autocast,
                 )
                 break
@@ -122,7 +126,9 @@ class _Translation:
             sign = _SIGNS.get(step.operation[1:]) or _SIGNS[step.operation[1:] + "_"]
             template = f"{{}}.{_IN_PLACE[step.operation]}({{}})" if is_tensor else f"{{:operand}} {sign} {{:operand}}"
             return Code(template, args)
-        if not hasattr(step.target, "__qualname__"):  # Such as an operator that takes a graph.
+        if not (
+            hasattr(step.target, "__qualname__") or recording.is_operator(step.target)
+        ):  # Such as an operator that takes a graph.
             return Unknown(step.operation)
         return torch_names.describe(step.target).call(args, kwargs)
 

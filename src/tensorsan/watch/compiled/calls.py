@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorsan.watch import _core, start
-from tensorsan.watch.compiled import empties, indices, kernel_lines, replay
+from tensorsan.watch.compiled import copies, empties, indices, kernel_lines, replay
 from tensorsan.watch.compiled.graph import Graph
 from tensorsan.watch.muting import unwatched
 
 FIRST_CALLS = 2
 
 # Two graphs that differ only in their lines share a generated file. The one that ran last has it.
-_mapped: dict[str, dict[int, int]] = {}
+_mapped: dict[str, kernel_lines.Sites] = {}
 # For `repro`. They are told of each call, unwatched, before any check.
 listeners: list[Callable[[CompiledGraph, Sequence[Any]], None]] = []
 
@@ -32,11 +32,12 @@ class CompiledGraph:
         with unwatched():
             self.graph = Graph(module)
         self.backend = backend
-        self._modules: dict[str, dict[int, int]] = {}  # Inductor's, with the sites of their lines.
+        self._modules: dict[str, kernel_lines.Sites] = {}  # Inductor's, with the sites of their lines.
         self._calls = 0
         self._indices = indices.Plan(self.graph)
         self._needs_replay = replay.is_needed(self.graph)
         self._empties = empties.returned_by(self.graph)
+        self._copies = copies.returned_by(self.graph)
         self._has_mismatch = False
 
     def add_module(self, path: str, linemap: Sequence[tuple[int, str]]) -> None:
@@ -73,7 +74,7 @@ class CompiledGraph:
         self._has_mismatch = True
 
     def on_return(self, args: tuple[Any, ...], comparison: Any, results: Any, raised: bool) -> None:
-        if not (raised or comparison or self._empties):
+        if not (raised or comparison or self._empties or self._copies):
             return
         with unwatched():
             if raised and self._modules:
@@ -82,3 +83,5 @@ class CompiledGraph:
                 comparison.finish(args, results)
             if not raised and self._modules:
                 empties.fill(self.graph, self._empties, results)
+            for place, step in () if raised else self._copies.items():
+                self.graph.call_at(step, _core.note_copy, results[place])

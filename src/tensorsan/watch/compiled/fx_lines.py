@@ -26,4 +26,4 @@ def on_recompiled(args: tuple[Any, ...], code: Any) -> None:
     forward = type(args[0]).forward.__code__
     first = forward.co_firstlineno
     lines = {first + offset: node_traces[index] for offset, index in code._lineno_map.items() if index is not None}
-    _core.trace_lines(forward.co_filename, {line: traces.site_of(trace) for line, trace in lines.items()})
+    _core.trace_lines(forward.co_filename, {(line, 0): traces.site_of(trace) for line, trace in lines.items()})

@@ -17,6 +17,7 @@ from torch.fx.node import map_aggregate, map_arg
 
 from tensorsan.watch import _core
 from tensorsan.watch.compiled import traces
+from tensorsan.watch.compiled.tensors import storage_key
 from tensorsan.watch.torch.operator_facts import TORCH_NAMESPACES
 
 _numbers = itertools.count()
@@ -42,6 +43,7 @@ class Step:
     dtype: Any = None  # This and the next are None unless its result is a tensor.
     shape: tuple[Any, ...] | None = None  # A dynamic size is a sympy expression.
     symbol: Any = None  # The expression, if its result is a dynamic size.
+    storage: int = 0  # The same for the results that share one.
     users: list[int] = field(default_factory=list)
     source: str = ""  # For an input, how the function reaches it, such as "L['self']._parameters['bias']".
 
@@ -101,6 +103,7 @@ def _steps_of(module: Any) -> list[Step]:
         step = Step(index, node.name, node.op, target, args, kwargs, node.meta.get("stack_trace") or "", sources)
         if isinstance(example := node.meta.get("example_value"), torch.Tensor) and not example.is_nested:
             step.dtype, step.shape = example.dtype, tuple(n if type(n) is int else n.node.expr for n in example.shape)
+            step.storage = storage_key(example) if torch._C._has_storage(example) else 0
         elif isinstance(example, torch.SymInt):
             step.symbol = example.node.expr
         if origin := getattr(node.meta.get("grapharg"), "source", None):
@@ -152,7 +155,7 @@ class Graph:
         """For each step, a function that makes a call from a line of its own, which counts as the step's."""
         file = f"<replayed graph {next(_numbers)}>"
         _core.add_generated_path(file)
-        _core.trace_lines(file, {step.index + 1: traces.site_of(step.trace) for step in self.steps})
+        _core.trace_lines(file, {(step.index + 1, 0): traces.site_of(step.trace) for step in self.steps})
         line = "lambda function, args, kwargs: function(*args, **kwargs),\n"
         return list(eval(compile(f"({line * len(self.steps)})", file, "eval")))
 

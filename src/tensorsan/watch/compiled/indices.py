@@ -51,8 +51,9 @@ def _uses(graph: Graph, step: Step) -> Iterator[Use]:
     if not step.is_call or step.is_foreign or not isinstance(first, Step) or not first.shape:
         return
     if operation in TABLES:
-        pair = first, argument(1, "weight")
-        yield Use(step, "indices", *(pair if first.dtype in INTEGERS else pair[::-1]), 0)
+        second = argument(1, "weight")
+        indices, table = (first, second) if first.dtype in INTEGERS else (second, first)
+        yield Use(step, "indices", indices, table, 0)
     elif operation in LOSSES:
         ignored = argument(4, "ignore_index", -100)
         yield Use(step, "target", argument(1, "target"), first, int(len(first.shape) > 1), ignored=ignored)
@@ -171,7 +172,7 @@ class Plan:
 @functools.lru_cache(maxsize=256)
 def _stand_in(shape: tuple[Any, ...], dtype: Any, sizes: tuple[tuple[Any, int], ...]) -> Any:
     """A tensor of that shape with one element behind it, or None if the shape depends on data."""
-    known = [size if type(size) is int else size.subs(sizes) for size in shape]
+    known: list[Any] = [size if type(size) is int else size.subs(sizes) for size in shape]
     if not all(type(size) is int or size.is_Integer for size in known):
         return None
     return torch.zeros((), dtype=dtype, device="cpu").expand(list(map(int, known)))

@@ -10,15 +10,26 @@ from collections.abc import Iterator, Sequence
 from tensorsan.watch.compiled import traces
 from tensorsan.watch.compiled.graph import Graph, Step
 
+Sites = dict[tuple[int, int], int]  # By line, and by the argument of its kernel from 1 on, or 0.
+
 MAX_FUSED = 8
+_INPUT = re.compile(r"arg(\d+)_1|primals_(\d+)")  # AOTAutograd's names, from 0 and from 1.
 _SOURCE_NODES = re.compile(r"# .*Source Nodes: \[(.*?)\]")
 _KERNEL_CALL = re.compile(r"\s*(?:cpp|triton)_\w*?fused(\w+?)\d+(?:\.run)?\(")
 _OTHER_CALL = re.compile(r"extern_kernels\.|torch\.ops\.|aten\.|\.run\(")
 # What a kernel's name calls some operations.
-_ALIASES = {"getitem": ("index", "slice", "select"), "setitem": ("copy", "index_put"), "truediv": ("div",)}
+_ALIASES = {
+    "getitem": ("index", "slice", "select"),
+    "setitem": ("copy", "index_put"),
+    "truediv": ("div",),
+    "square": ("pow",),
+    "iadd": ("add",),
+    "isub": ("sub",),
+    "imul": ("mul",),
+}
 
 
-def sites(graph: Graph, path: str, linemap: Sequence[tuple[int, str]]) -> dict[int, int]:
+def sites(graph: Graph, path: str, linemap: Sequence[tuple[int, str]]) -> Sites:
     """Inductor's `linemap` gives, from a line on, the trace of the last node that went into that line."""
     if not linemap:
         return {}
@@ -29,7 +40,8 @@ def sites(graph: Graph, path: str, linemap: Sequence[tuple[int, str]]) -> dict[i
     current[""] = next((step.trace for step in reversed(calls.values()) if step.writes), "")
     with open(path, encoding="utf-8") as file:
         lines = list(enumerate(file, 1))[starts[0] - 1 :]
-    found, commented = {}, []
+    found: Sites = {}
+    commented: list[Step] = []
     for number, text in lines:
         if comment := _SOURCE_NODES.search(text):
             commented = [calls[name] for name in comment[1].split(", ") if name in calls]
@@ -40,7 +52,11 @@ def sites(graph: Graph, path: str, linemap: Sequence[tuple[int, str]]) -> dict[i
             own = own or (_only_trace_named_in(text, graph) if is_call else "")
             others = (commented or _named_in(kernel[1], graph, own)) if kernel else []
             fused = tuple(dict.fromkeys(step.trace for step in others if step.trace != own))[:MAX_FUSED]
-            found[number] = traces.site_of(own, fused, (path, number))
+            found[number, 0] = traces.site_of(own, fused, (path, number))
+            for place, argument in enumerate(text[kernel.end() :].split(", "), 1) if kernel else ():
+                if kernel and (user := _first_user(graph, argument, kernel[1])):
+                    rest = tuple(each for each in (own, *fused) if each != user.trace)
+                    found[number, place] = traces.site_of(user.trace, rest, (path, number))
             if is_call:
                 commented = []
                 if trace and not own:
@@ -67,6 +83,20 @@ def _current_traces(graph: Graph, given: set[str]) -> dict[str, str]:
 
 def _names_of(step: Step) -> tuple[str, ...]:
     return _ALIASES.get(step.operation, (step.operation.strip("_"),)) if step.is_call else ()
+
+
+def _first_user(graph: Graph, argument: str, kernel: str) -> Step | None:
+    """For an argument that is an input of the graph, the kernel's first step that it gets to."""
+    named = _INPUT.match(argument)
+    place = int(named[1] or int(named[2]) - 1) if named else len(graph.inputs)
+    waiting = list(graph.inputs[place].users) if place < len(graph.inputs) else []
+    while waiting:
+        step = graph.steps[waiting.pop(waiting.index(min(waiting)))]
+        if step.storage and not step.writes and step.storage == graph.inputs[place].storage:
+            waiting += step.users  # A view reads nothing.
+        elif any(f"_{name}_" in kernel for name in _names_of(step)):
+            return step
+    return None
 
 
 def _only_trace_named_in(text: str, graph: Graph) -> str:

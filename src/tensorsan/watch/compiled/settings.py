@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -22,13 +22,22 @@ def is_torchs(backend: Callable[..., Any]) -> bool:
     return backend_name(backend) in torch.compiler.list_backends(())
 
 
-def options_of(backend: Callable[..., Any]) -> dict[str, bool | int]:
+def options_of(backend: Callable[..., Any]) -> dict[str, str]:
     """Inductor's, with those that a mode stands for."""
-    options = getattr(backend, "config", None) or {}
-    return {name: value for name, value in options.items() if isinstance(value, int) and not _IDLE.search(name)}
+    return _spelled((name, repr(value)) for name, value in (getattr(backend, "config", None) or {}).items())
 
 
-def changed_configs() -> list[str]:
-    """Assignments of switches and numbers. A text could be a path of the project's."""
-    lines = (line for name in CONFIGS if name in sys.modules for line in sys.modules[name].codegen_config().split("\n"))
-    return [line for line in lines if re.fullmatch(r"[\w.]+ = (True|False|\d+)", line) and not _IDLE.search(line)]
+def changed_configs() -> dict[str, str]:
+    changed = []
+    for module in (sys.modules[name] for name in CONFIGS if name in sys.modules):
+        for name, value in re.findall(r"^([\w.]+) = (.*)$", module.codegen_config(), re.MULTILINE):
+            entry = module._config.get(name.removeprefix(f"{module.__name__}."))
+            if value != repr(getattr(entry, "default", None)):  # torch also lists what it has patched and put back.
+                changed.append((name, value))
+    return _spelled(changed)
+
+
+def _spelled(settings: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """The code for each switch, number or word. Any other value could be a path or a function of the project's."""
+    plain = (each for each in settings if re.fullmatch(r"True|False|\d+|'[\w,]*'", each[1]))
+    return {name: value.replace("'", '"') for name, value in plain if not _IDLE.search(name)}

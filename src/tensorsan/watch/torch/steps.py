@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 from collections import Counter
 from typing import Any, NoReturn
 
@@ -63,11 +64,21 @@ def _finish_with_step(sandbox: Sandbox) -> None:
     _sandbox = sandbox
     try:
         node = torch._C._current_autograd_node()
+        _spare_compiling(node)
         node.register_hook(lambda gradients, _: sandbox.finish(lambda: _digest(gradients)))
         # An old torch calls no hook that is added while its step runs, so the sandbox also ends with the pass.
         torch.autograd.Variable._execution_engine.queue_callback(lambda: sandbox.finish(_give_up))
     except Exception:
         sandbox.finish(_give_up)
+
+
+def _spare_compiling(node: Any) -> None:
+    """A compiled graph's backward is compiled at its first use, which writes files. It can run in eager mode."""
+    function = getattr(node, "_forward_cls", None)
+    module = getattr(getattr(function, "_lazy_backward_info", None), "bw_module", None)
+    if function and module and function.compiled_bw is None:
+        keeper = inspect.getclosurevars(function._backward_impl).nonlocals.get("backward_compiler", function)
+        keeper.compiled_bw = torch._functorch.aot_autograd.make_boxed_func(module)
 
 
 def on_step_raised() -> None:

@@ -24,7 +24,7 @@ static Cause *_Atomic buckets[BUCKETS];
 static const Cause *_Atomic first_cause;
 
 static void describe(Cause *cause, Thread *thread, Frame innermost) {
-  cause->frame_count = sites_of_stack(innermost, cause->stack, KEPT_FRAMES);
+  cause->frame_count = thread_stack(thread, innermost, cause->stack, KEPT_FRAMES);
   const Call *call = call_outermost(thread, innermost), *node = call_enclosing(thread, CALL_NODE);
   if (node)
     cause->calls[cause->call_count++] =

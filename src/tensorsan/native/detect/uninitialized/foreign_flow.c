@@ -57,7 +57,9 @@ static Dependence *expect(Thread *thread, const char *source) {
     bool interpreted = call->interpreted;
     call->interpreted = true;
     *dependence = (Dependence){.serial = call->serial};
+    call_focus(call, operand);
     dependence->mark = mark_computed(thread, uninit_of(block)->mark, block, &operand->view);
+    call_focus(call, NULL);
     call->interpreted = interpreted;
     return dependence;
   }
@@ -143,6 +145,7 @@ void foreign_flow_end(Thread *thread, Call *call) {
   FOR_HOST_OPERANDS (operand, &call->inputs) {
     Block *block = *had_pattern(call) & input_bit(call, operand) ? readable_block(operand) : NULL;
     if (!block || !uninit_remains(block)) continue;
+    call_focus(call, operand);
     FOR_HOST_OPERANDS (output, &call->inputs) follow(thread, operand, output);
     FOR_HOST_OPERANDS (output, &call->outputs) follow(thread, operand, output);
     if (nan_is_own(foreign_of(call)->returned_float) && !foreign_of(call)->returned_nothing &&
@@ -150,6 +153,7 @@ void foreign_flow_end(Thread *thread, Call *call) {
       harm_judge(thread, HARM_READ_OUT, mark_computed(thread, uninit_of(block)->mark, block, &operand->view),
                  EXTENT_ALL, block, &operand->view);
   }
+  call_focus(call, NULL);
   FOR_HOST_OPERANDS (result, &call->outputs)
     if (readable_block(result) && uninit_remains(result->block.block)) follow(thread, result, result);
   apply_expected(thread, call);
