@@ -16,7 +16,7 @@ FOUND ?= $(shell grep -l '^NEEDS = \[\]' examples/found/cases/*.py)
 CORPUS ?= tests/corpus
 FUZZ_SECONDS ?= 180
 
-.PHONY: demo help found lint test test-cuda transparency matrix check-cuda-wheels check-doctor fuzz-doctor
+.PHONY: demo help found lint test test-cuda transparency matrix check-compiled check-cuda-wheels check-doctor fuzz-doctor
 .PHONY: bench bench-cuda bench-lint bench-repro cuda-ptx dist clean
 
 demo: $(INSTALLED) ## Run three faulty programs, plainly and under tensorsan
@@ -52,6 +52,9 @@ transparency: $(READY) ## Compare all of torch's operator samples, and more mode
 
 matrix: ## Run selftest and the quick tests on other versions; MATRIX="3.12:2.8.0 ..." chooses them
 	python3 scripts/matrix.py $(MATRIX)
+
+check-compiled: $(READY) ## Compare 20 compiled models with plain torch, also under --compare-eager
+	$(PYTHON) benchmarks/compiled_models.py
 
 check-cuda-wheels: ## Look for the allocator's names in each supported torch; downloads several GB
 	python3 scripts/wheels.py

@@ -26,7 +26,7 @@ build.extension()
 @torch.compile(backend="aot_eager", dynamic=True)
 def step(x):
     x = x + 1
-    torch.ops.bound.fill_(x, n=x.size(0) + 1)
+    torch.ops.bound.traceable_fill_(x, n=x.size(0) + 1)
     return x.sin()
 
 step(torch.ones(9))

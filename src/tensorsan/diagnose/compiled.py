@@ -7,7 +7,7 @@ from tensorsan.diagnose.context import Context, step
 from tensorsan.diagnose.sources import frame_of, look_up
 from tensorsan.diagnose.wordings import wording
 from tensorsan.events import Aspect, CallKind, Evidence, Mismatch, Role, Site, Uninitialized, WrongFake
-from tensorsan.finding import Access, Finding
+from tensorsan.finding import Access, Finding, Step
 from tensorsan.grammar import counted
 
 # A correct compiler keeps its kernels to their tensors, whatever the program does.
@@ -20,6 +20,11 @@ _LONGEST_CODE = 120
 def add_generated_code(finding: Finding, event: Evidence) -> Finding:
     cause = event.cause if isinstance(event, Uninitialized) else None
     site = event.culprit or next(iter(event.stack), None)
+    if finding.kind == "use-after-free" and any(map(_is_freed_by_dynamo, finding.story)):
+        finding.notes.append("at a graph break, torch.compile drops each variable that no later line uses")
+        finding.help = (
+            "take the address and use it in a function under `torch.compiler.disable`, which holds the tensor"
+        )
     if not site or not site.generated_file:
         return finding
     code = look_up(site.generated_file, site.generated_line)[1][0].strip()[:_LONGEST_CODE]
@@ -42,6 +47,12 @@ def add_generated_code(finding: Finding, event: Evidence) -> Finding:
         )
         finding.help = f'meanwhile, use `backend="aot_eager"`, or {_MEANWHILE}. {_REPORT.format(" --compiled")}'
     return finding
+
+
+def _is_freed_by_dynamo(told: Step) -> bool:
+    """The instructions that Dynamo adds to a function count as its first line, at which nothing else frees a tensor."""
+    source, name = (told.frame.source or "").lstrip(), told.frame.function
+    return told.role == "freed" and name != "<module>" and source.startswith(("@", f"def {name}("))
 
 
 def _fused_with(site: Site) -> list[Site]:

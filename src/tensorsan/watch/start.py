@@ -32,6 +32,7 @@ WATCHERS = {
     "torch._dynamo.output_graph": ("compiled.hooks", "watch_dynamo"),
     "torch._inductor.codecache": ("compiled.hooks", "watch_inductor"),
     "torch._inductor.runtime.benchmarking": ("cuda.benchmarks", "watch_inductor"),
+    "torch.export.pt2_archive._package": ("compiled.hooks", "watch_packages"),
     "torch.fx.graph_module": ("compiled.fx_lines", "watch"),
     "IPython.core.compilerop": ("ipython", "watch"),
 }

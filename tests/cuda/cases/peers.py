@@ -191,6 +191,7 @@ def flag_is_set_before_the_wait():
 @legal
 @may_note("wrong-stream", "receive_kernel ... does not wait for")
 @may_note("wrong-stream", "shift_kernel ... does not wait for aten::copy_")
+@may_note("wrong-stream", "shift_kernel ... is not waited for by aten::copy_")
 def flag_is_set_after_the_wait():
     flag = zeros(2, dtype=torch.int32)
     return handed_over(flag.data_ptr(), waiter_first=True)

@@ -101,6 +101,14 @@ def exported_program(fixed):
         return torch.export.load(file.name).module()(torch.ones(10))
 
 
+@legal
+@unchecked("the insides of graphs that AOTInductor has compiled")
+def package_of_aot_inductor():
+    from torch.export.pt2_archive._package import AOTICompiledModel
+
+    return AOTICompiledModel("a loader").loader  # Building a real one takes a minute.
+
+
 @faulty("out-of-bounds-write", "just past the end of a float32[11] tensor", "the generated code is at")
 def cache_that_other_lines_have_filled(fixed):
     def step(x, size):
@@ -166,6 +174,19 @@ def copy_that_is_written_across_a_graph_break(fixed):
 
     step(rays := torch.ones(4, 4))
     return rays
+
+
+@faulty("use-after-free", "float32[10] tensor that was freed", "drops each variable", "torch.compiler.disable")
+def variable_that_a_graph_break_drops(fixed):
+    def clear(x):
+        ctypes.memset(x.data_ptr(), 0, 40)
+
+    @torch.compile(backend="aot_eager")
+    def step():
+        scratch = torch.ones(10)
+        torch.compiler.disable(clear)(scratch) if fixed else ctypes.memset(scratch.data_ptr(), 0, 40)  # CULPRIT
+
+    step()
 
 
 @faulty("undeclared-mutation", "changed a float32[6] tensor that autograd saved", severity="warning")

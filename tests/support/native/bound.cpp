@@ -172,6 +172,7 @@ TORCH_LIBRARY(bound, m) {
   m.def("scaled(Tensor x) -> Tensor", scaled);
   m.def("scaled_(Tensor(a!) x) -> Tensor", scaled);
   m.def("fill_(Tensor(a!) out, *, int n) -> ()", fill);
+  m.def("traceable_fill_(Tensor(a!) out, *, int n) -> ()", torch::dispatch(c10::DispatchKey::CPU, fill));
   m.class_<Canvas>("Canvas").def(torch::init<>()).def("point_at", &Canvas::point_at).def("hold", &Canvas::hold).def("paint", &Canvas::paint);
 }
 

@@ -62,3 +62,12 @@ def on_generated_file(args: tuple[Any, ...]) -> None:
     _core.add_generated_path(path)
     if linemap is not None and (graph := _graphs.get(torch._guards.CompileContext.current_compile_id())):
         graph.add_module(path, linemap)
+
+
+def watch_packages(package: Any) -> None:
+    cls = package.AOTICompiledModel
+    cls.__init__ = _core.as_method(_core.call_before(cls.__init__, on_package_loaded))
+
+
+def on_package_loaded(args: tuple[Any, ...]) -> None:
+    _core.unchecked("the insides of graphs that AOTInductor has compiled", "their libraries keep no lines or steps")
