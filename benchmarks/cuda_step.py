@@ -1,7 +1,7 @@
-"""Trains a transformer on a GPU, and prints the cost of a step as JSON. cuda_overhead.py runs it in each setting.
+"""usage: cuda_step.py [--count] WORKLOAD...   Prints the cost of each workload's step as a line of JSON.
 
-With --count, which needs the simulator, it prints the work that a step gives the driver in place of a time.
-With --kernel, each step also launches one kernel of its own.
+cuda_overhead.py runs it in each setting. With --count, which needs the simulator, the models are tiny, and it prints
+the work that a step gives the driver in place of a time.
 """
 
 import ctypes
@@ -11,65 +11,53 @@ import sys
 import time
 
 import torch
+from cuda_workloads import WORKLOADS
 
-COUNTS = "--count" in sys.argv
-LAYERS, WIDTH, BATCH, LENGTH, WORDS = (2, 64, 4, 16, 100) if COUNTS else (6, 512, 32, 256, 8000)
-WARM_UP, STEPS = (12, 4) if COUNTS else (20, 50)
 COUNTERS = ("operators", "synchronisations", "polls", "launches", "copied bytes", "set bytes")
+WARM_UP = 12  # Some checks are made only at a line's first few calls.
+ROUNDS, ROUND_SECONDS = 5, 0.1
+SLOW_WARM_UP_SECONDS = 1  # compute-sanitizer can take seconds for a step.
 
 
-def make_step():
-    torch.manual_seed(0)
-    layers = [torch.nn.TransformerEncoderLayer(WIDTH, 8, 4 * WIDTH, batch_first=True) for _ in range(LAYERS)]
-    model = torch.nn.Sequential(torch.nn.Embedding(WORDS, WIDTH), *layers, torch.nn.Linear(WIDTH, WORDS)).cuda()
-    optimizer = torch.optim.AdamW(model.parameters())
-    tokens = torch.randint(WORDS, (BATCH, LENGTH), device="cuda")
-    gpu = None
-    if "--kernel" in sys.argv:
-        from tensorsan.selftest.routines import Gpu
-
-        gpu = Gpu("cuda:0")
-
-    def step():
-        optimizer.zero_grad()
-        logits = model(tokens)
-        if gpu:
-            kept = torch.empty_like(logits)
-            gpu.copy(kept.data_ptr(), logits.data_ptr(), logits.numel())
-        torch.nn.functional.cross_entropy(logits.flatten(0, 1), tokens.flatten()).backward()
-        optimizer.step()
-
-    return step
-
-
-def count(step):
+def count(step, steps=4):
     counter = ctypes.CDLL(None).cudasim_count
     counter.restype = ctypes.c_size_t
-    before = {name: counter(name.encode()) for name in COUNTERS}
-    for _ in range(STEPS):
+    for _ in range(WARM_UP):
         step()
-    return {name: (counter(name.encode()) - before[name]) / STEPS for name in COUNTERS}
+    before = {name: counter(name.encode()) for name in COUNTERS}
+    for _ in range(steps):
+        step()
+    return {name: (counter(name.encode()) - before[name]) / steps for name in COUNTERS}
+
+
+def seconds_each(step, steps):
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(steps):
+        step()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / steps
 
 
 def measure(step):
-    rounds = []
-    for _ in range(5):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(STEPS // 5):
-            step()
-        torch.cuda.synchronize()
-        rounds.append((time.perf_counter() - start) / (STEPS // 5))
-    return {"seconds": statistics.median(rounds), "gpu": torch.cuda.get_device_name()}
+    step()  # It may compile.
+    warm_up = []
+    while len(warm_up) < WARM_UP and sum(warm_up) < SLOW_WARM_UP_SECONDS:
+        warm_up.append(seconds_each(step, 1))
+    rounds = ROUNDS if len(warm_up) == WARM_UP else 3
+    times = [seconds_each(step, int(ROUND_SECONDS / warm_up[-1]) + 1) for _ in range(rounds)]
+    return {"seconds": statistics.median(times), "gpu": torch.cuda.get_device_name()}
 
 
-def main():
-    step = make_step()
-    for _ in range(WARM_UP):
-        step()
-    figures = count(step) if COUNTS else measure(step)
-    print(json.dumps({**figures, "reserved bytes": torch.cuda.max_memory_reserved()}))
+def main(words):
+    counts = "--count" in words
+    for name in words[counts:]:
+        torch.manual_seed(0)
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        figures = (count if counts else measure)(WORKLOADS[name](tiny=counts))
+        print(json.dumps({"workload": name, **figures, "reserved bytes": torch.cuda.max_memory_reserved()}), flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

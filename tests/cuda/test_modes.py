@@ -31,7 +31,7 @@ def test_another_allocator_is_said_to_be_unchecked(tmp_path):
 @pytest.mark.skipif(real_gpus(), reason="only the simulator counts")
 def test_a_step_of_plain_operators_never_makes_the_host_wait():
     def counts(*watcher):
-        done = python(*watcher, HERE.parents[1] / "benchmarks" / "cuda_step.py", "--count")
+        done = python(*watcher, HERE.parents[1] / "benchmarks" / "cuda_step.py", "--count", "transformer")
         return json.loads(done.stdout)
 
     plain, watched = counts(), counts("-m", "tensorsan", "run")

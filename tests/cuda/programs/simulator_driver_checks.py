@@ -12,13 +12,19 @@ import tempfile
 import threading
 import time
 from ctypes import byref, c_char_p, c_float, c_int, c_int32, c_size_t, c_void_p
+from pathlib import Path
 
 INVALID_VALUE, INVALID_HANDLE, NOT_FOUND, NOT_READY, ILLEGAL_ADDRESS = 1, 400, 500, 600, 700
 PER_THREAD, NON_BLOCKING, GRANULE = 2, 1, 2 << 20
-PTX = b".global .align 4 .b8 table[24];\n.visible .entry copy()\n.visible .entry receive()\n"
+PTX = Path(__file__).with_name("driver_checks.ptx").read_bytes()
 
 process, twins = ctypes.CDLL(None), ctypes.CDLL(sys.argv[1])
-process.cudasim_count.restype = c_size_t
+IS_SIMULATED = hasattr(process, "cudasim_count")
+if IS_SIMULATED:
+    process.cudasim_count.restype = c_size_t
+else:
+    ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
+    ctypes.CDLL("libcudart.so.13", ctypes.RTLD_GLOBAL)
 
 
 def status(name, *arguments):
@@ -416,7 +422,7 @@ def check_mapped_memory_crosses_devices_only_as_a_peer_copy():
 
 call("cuInit", 0)
 use_device(0)
-for twin in ("copy", "receive"):
+for twin in ("copy", "receive") * IS_SIMULATED:
     status("cudasim_register_named_twin", twin.encode(), getattr(twins, twin), 2, (c_size_t * 2)(8, 8))
 copy, receive = load(b"copy"), load(b"receive")
 globals()[sys.argv[2]]()
