@@ -74,7 +74,9 @@ def bad_index_on_gpu(event: CudaIndex, context: Context) -> Finding:
 
 @wording(GraphIndex)
 def bad_index_in_graph(event: GraphIndex, context: Context) -> Finding:
-    return index_finding(event, context, "Inductor's kernel raises an error, aborts, or counts from the end")
+    return index_finding(
+        event, context, "compiled code raises an error that names no line, aborts, or counts from the end"
+    )
 
 
 def index_finding(event: CudaIndex, context: Context, outcome: str) -> Finding:

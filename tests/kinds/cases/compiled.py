@@ -379,6 +379,23 @@ def computed_index_at_a_late_call(fixed):
     return sample(torch.ones(2, 6), torch.tensor([0.0, -0.5, 0.9 if fixed else 1.0]))
 
 
+@faulty("index-out-of-range", "aten::index_add was given index[1] = 4, but dimension 0 of a float32[4, 2] tensor")
+def index_in_a_hand_written_backward(fixed):
+    class LookUp(torch.autograd.Function):
+        @staticmethod
+        def forward(context, table, ids):
+            context.save_for_backward(ids.clamp(max=3) if fixed else ids)
+            return table[ids.clamp(max=3)]
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient.new_zeros(4, 2).index_add(0, *context.saved_tensors, gradient), None  # CULPRIT
+
+    table = torch.ones(4, 2, requires_grad=True)
+    torch.compile(lambda ids: LookUp.apply(table, ids))(torch.tensor([0, 4])).sum().backward()
+    return table.grad
+
+
 @legal
 def indices_that_are_changed_in_place_first():
     @torch.compile

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import atexit
+import sys
 from typing import Any
 
 from tensorsan.watch import _core
+
+_nodes_by_line: dict[tuple[str, int], int] = {}
 
 
 def watch(graph_module: Any) -> None:
     graph_module._loader.cache = _core.call_after(graph_module._loader.cache, on_graph_source)
     module = graph_module.GraphModule
     module.recompile = _core.as_method(_core.call_after(module.recompile, on_recompiled))
+    atexit.register(_core.call_before(int, on_exit))  # As a handler, so that a failure is listed and not printed.
 
 
 def on_graph_source(args: tuple[Any, ...], name: str) -> None:
@@ -25,5 +30,13 @@ def on_recompiled(args: tuple[Any, ...], code: Any) -> None:
 
     forward = type(args[0]).forward.__code__
     first = forward.co_firstlineno
-    lines = {first + offset: node_traces[index] for offset, index in code._lineno_map.items() if index is not None}
-    _core.trace_lines(forward.co_filename, {(line, 0): traces.site_of(trace) for line, trace in lines.items()})
+    nodes = {first + offset: index for offset, index in code._lineno_map.items() if index is not None}
+    _nodes_by_line.update({(forward.co_filename, line): index for line, index in nodes.items()})
+    _core.trace_lines(forward.co_filename, {(line, 0): traces.site_of(node_traces[at]) for line, at in nodes.items()})
+
+
+def on_exit(args: tuple[Any, ...]) -> None:
+    if _nodes_by_line and isinstance(error := getattr(sys, "last_value", None), (IndexError, RuntimeError)):
+        from tensorsan.watch.compiled import post_mortem
+
+        post_mortem.examine(error, _nodes_by_line)

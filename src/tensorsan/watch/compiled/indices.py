@@ -8,9 +8,11 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
+from torch.fx.node import map_aggregate
 
 from tensorsan.events import GraphIndex
 from tensorsan.watch import _core, evidence
@@ -23,9 +25,11 @@ from tensorsan.watch.torch.operator_facts import names
 CHECKS = "indices that are computed"
 MAX_STEPS = 8
 INTEGERS = (torch.int64, torch.int32)
-TABLES = names("embedding embedding_bag")
-LOSSES = names("cross_entropy cross_entropy_loss nll_loss nll_loss_nd")
+TABLES = names("embedding embedding_bag _embedding_bag _embedding_bag_forward_only")
+LOSSES = names("cross_entropy cross_entropy_loss nll_loss nll_loss_nd nll_loss_forward")
 ALONG_DIM = names("gather scatter scatter_add scatter_reduce index_select index_add index_copy index_reduce index_fill")
+BY_LIST = names("index index_put")
+INDEXING = TABLES | LOSSES | ALONG_DIM | BY_LIST | {"getitem", "setitem"}
 CHEAP = names("""
     view reshape flatten squeeze unsqueeze t transpose permute expand contiguous clone to long int getitem size
     add sub mul floordiv mod clamp arange pad
@@ -59,12 +63,13 @@ def _uses(graph: Graph, step: Step) -> Iterator[Use]:
         yield Use(step, "target", argument(1, "target"), first, int(len(first.shape) > 1), ignored=ignored)
     elif operation in ALONG_DIM and type(dim := argument(1, "dim")) is int:
         yield Use(step, "index", argument(2, "index"), first, dim % len(first.shape), operation == "index_fill")
+    elif operation in BY_LIST and isinstance(listed := argument(1, "indices"), (list, tuple)):
+        yield from _subscripts(graph, step, first, [slice(None) if part is None else part for part in listed])
     elif operation in ("getitem", "setitem"):
-        yield from _subscripts(graph, step, first)
+        yield from _subscripts(graph, step, first, step.args[1] if isinstance(step.args[1], tuple) else step.args[1:2])
 
 
-def _subscripts(graph: Graph, step: Step, indexed: Step) -> Iterator[Use]:
-    parts = step.args[1] if isinstance(step.args[1], tuple) else (step.args[1],)
+def _subscripts(graph: Graph, step: Step, indexed: Step, parts: Sequence[Any]) -> Iterator[Use]:
     items = [graph.steps[part.step] if type(part) is Value else part for part in parts]
 
     def dims_taken(item: Any) -> int:
@@ -118,13 +123,16 @@ class Plan:
         needed = {index for steps in needs.values() for index in steps or ()}
         self._steps = [graph.steps[index] for index in sorted(needed) if graph.steps[index].is_call]
         self._sources = [(step.index, place) for place, step in enumerate(graph.inputs) if step.index in needed]
+        inner = set(graph.all_steps) - set(graph.steps)
+        self._has_inner_uses = any(_may_index(step) for step in inner)
+        self._needs_replay = self._has_inner_uses or len(self._direct) < len(self._uses)
         self._sizes = [(step.symbol, place) for place, step in enumerate(graph.inputs) if step.symbol is not None]
 
     def check(self, inputs: Sequence[Any], thoroughly: bool) -> None:
         """Before a call."""
         if self._direct:
             self._check_direct(inputs)
-        if thoroughly and len(self._direct) < len(self._uses):
+        if thoroughly and self._needs_replay:
             self._graph.skip(CHECKS, "after its first call, a bad one is named only if its kernel raises an error")
             self.check_by_replay(inputs)
 
@@ -144,7 +152,7 @@ class Plan:
         return None
 
     def check_by_replay(self, inputs: Sequence[Any]) -> None:
-        if len(self._direct) == len(self._uses):
+        if not self._needs_replay:
             return
         try:
             outcome = replay.in_sandbox(functools.partial(self._replay, inputs), inputs)
@@ -163,10 +171,41 @@ class Plan:
                 indices, indexed = values[use.indices.index], values[use.indexed.index]
                 if is_plain(indices) and is_plain(indexed):
                     self._graph.call_at(step, _check, use, indices, indexed)
-            if not waiting:
+            if not waiting and not self._has_inner_uses:
                 raise StopIteration
 
-        self._graph.run(inputs, before)
+        def run_node(interpreter: Any, node: Any) -> Any:
+            check_node(node, *interpreter.fetch_args_kwargs_from_env(node))
+            return original(interpreter, node)
+
+        # It runs the graphs inside this one, such as a custom function's backward. This is a sandbox.
+        original, torch.fx.Interpreter.run_node = torch.fx.Interpreter.run_node, run_node
+        replay.run_backward(self._graph, inputs, self._graph.run(inputs, before))
+
+
+def _may_index(step: Step) -> bool:
+    is_slicing = step.operation in ("getitem", "setitem") and len(step.sources) <= 1 + (step.operation == "setitem")
+    return step.is_call and step.operation.rstrip("_") in INDEXING and not is_slicing
+
+
+def check_node(node: Any, args: Any, kwargs: Any) -> None:
+    """For one node of any fx graph, with the values that it is called with."""
+    if node.op not in ("call_function", "call_method"):
+        return
+    part, values = torch.fx.Graph(), []
+
+    def as_input(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        values.append(value)
+        placeholder = part.placeholder(f"input{len(values)}")
+        placeholder.meta["example_value"] = value
+        return placeholder
+
+    call = part.create_node(node.op, node.target, *map_aggregate((args, kwargs), as_input))
+    call.meta["stack_trace"] = node.meta.get("stack_trace")
+    part.output(())
+    Plan(Graph(SimpleNamespace(graph=part))).check(values, thoroughly=False)
 
 
 @functools.lru_cache(maxsize=256)

@@ -91,16 +91,17 @@ def _run_watched(graph: Graph, inputs: Sequence[Any]) -> None:
         results = graph.run(inputs)
         for tensor in (*results, *inputs):
             _core.check_returned(tensor)
-        _run_backward(graph, inputs, results)
+        if graph.has_foreign_code:
+            run_backward(graph, inputs, results)
 
 
 def _run_beside_fakes(graph: Graph, inputs: Sequence[Any]) -> None:
     with fakes.BesideFakes():
-        _run_backward(graph, inputs, graph.run(inputs))
+        run_backward(graph, inputs, graph.run(inputs))
 
 
-def _run_backward(graph: Graph, inputs: Sequence[Any], results: Sequence[Any]) -> None:
+def run_backward(graph: Graph, inputs: Sequence[Any], results: Sequence[Any]) -> None:
     sources, ends = ([t for t in each if isinstance(t, torch.Tensor) and t.requires_grad] for each in (inputs, results))
-    if graph.has_foreign_code and sources and ends:
+    if sources and ends:
         with contextlib.suppress(RuntimeError):  # An operator may have no derivative, and the program need none.
             torch.autograd.grad(ends, sources, [torch.randn_like(end) for end in ends], allow_unused=True)
