@@ -39,11 +39,21 @@ def watch(module: object, importer: object = None) -> None:
     if not _is_foreign(name):
         return
     if importer == CODE_CACHE or name in _earlier_kernels():
+        hook = "generated_with_masks" if _may_have_masked_loads(path) else "generated"
         for function in members.values():
             if isinstance(function, BuiltinFunction):
-                _core.wrap(function, "generated", "a kernel from torch.compile")
+                _core.wrap(function, hook, "a kernel from torch.compile")
         return
     _wrap_members(members, name.rpartition(".")[2], 0, set())
+
+
+def _may_have_masked_loads(library: str) -> bool:
+    """Inductor gives every other load a count of elements. See `_get_vec_load_line` in its codegen/cpp.py."""
+    try:
+        with open(library.removesuffix(".so") + ".cpp", "rb") as source:
+            return b".template loadu<" in source.read()
+    except OSError:
+        return True
 
 
 def _earlier_kernels() -> Container[str]:

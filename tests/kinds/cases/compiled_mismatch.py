@@ -110,6 +110,26 @@ def gradient_through_a_checkpoint(fixed):
     step(values(4, requires_grad=True)).sum().backward()
 
 
+@faulty("compiled-mismatch", "the result `total` differs", "up to `sin`")
+def part_whose_result_does_not_fit_its_storage(fixed):
+    def spoiled(module, inputs):
+        def run(x):
+            [result] = module(x)
+            if result.ndim:
+                result.untyped_storage().resize_(0)
+            return [result if result.ndim else result + 1]
+
+        return module if fixed else run
+
+    @torch.compile(backend=spoiled)
+    def step(x):
+        x = x.sin()  # CULPRIT
+        total = x.sum()
+        return total
+
+    return step(values(4))
+
+
 @faulty("compiled-mismatch", "has dtype float64, but in eager mode float32")
 def dtype(fixed):
     @torch.compile(backend=backend(fixed, aten.neg.default, lambda x: -x.double()))

@@ -27,6 +27,7 @@ typedef struct {
   bool opaque;            /* The operators that it calls are its own business. */
   bool interpreted;       /* Its body is Python, yet it counts as one foreign call. */
   bool is_generated;      /* A kernel that Inductor wrote. */
+  bool has_masked_loads;  /* Those of such a kernel take whole vectors, also in a loop's tail. */
   bool moves_storage;     /* What it frees is a storage's old memory. */
   int focus;              /* For such a kernel, the argument that a report would be about, counted from 1. */
   uint64_t serial;

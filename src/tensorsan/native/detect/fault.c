@@ -86,17 +86,6 @@ static Thread *owner_of(const Block *block) {
   return best ? best : thread_if_known();
 }
 
-/* Whether the instruction loads a vector that may have begun on the page before. */
-static bool may_straddle(const Fault *fault) {
-  if (fault->address != page_start(fault->address)) return false;
-#if defined(__x86_64__) /* The length bits of the EVEX prefix, and of the two VEX prefixes. */
-  const uint8_t *code = (const uint8_t *)fault->instruction;
-  return code[0] == 0x62 ? code[3] & 0x60 : code[0] == 0xc4 ? code[2] & 4 : code[0] == 0xc5 && code[1] & 4;
-#else
-  return true;
-#endif
-}
-
 /* These kernels load a whole last vector and ignore the surplus, and their users cannot help it. */
 static bool reads_whole_vectors(const Fault *fault, Thread *owner) {
   static const char *const libraries[] = {"openblas", "libblis", "libmkl", "libdnnl", "libarm_compute", "XNNPACK"};
@@ -106,7 +95,7 @@ static bool reads_whole_vectors(const Fault *fault, Thread *owner) {
   char *_Atomic *slot = SLOT(known, fault->instruction);
   if (*slot && *slot == fault->instruction) return true;
   const Call *call = owner ? call_top(owner) : NULL;
-  if (call && call->is_generated) return may_straddle(fault); /* Inductor does it in the tail of a masked loop. */
+  if (call && call->is_generated) return call->has_masked_loads && fault->address == page_start(fault->address);
   for (size_t i = 0; i < COUNT(operators); i++)
     if (call && call->kind == CALL_OPERATOR && strstr(call->name, operators[i])) return true;
   CodePlace place = code_find(fault->instruction);

@@ -151,11 +151,12 @@ PyObject *route_interpreter(Invocation *invocation) {
   return watch(invocation, ROUTE_INTERPRETER, name, NULL);
 }
 
-PyObject *route_generated(Invocation *invocation) {
+static PyObject *run_generated(Invocation *invocation, bool has_masked_loads) {
   Thread *thread = invocation->thread;
   Call *call = push_quiet(invocation);
   if (!call) return invoke(invocation);
   call->is_generated = true;
+  call->has_masked_loads = has_masked_loads;
   ForeignCall *foreign = foreign_open(call, ROUTE_GENERATED);
   foreign->as_python = call_as_python;
   foreign->source = invocation;
@@ -171,3 +172,6 @@ PyObject *route_generated(Invocation *invocation) {
   pop_quiet(invocation);
   return result;
 }
+
+PyObject *route_generated(Invocation *invocation) { return run_generated(invocation, false); }
+PyObject *route_generated_with_masks(Invocation *invocation) { return run_generated(invocation, true); }

@@ -13,8 +13,9 @@ PyObject *route_cffi(Invocation *invocation);
 PyObject *route_numba(Invocation *invocation);
 /* For a kernel that an interpreter runs, as Triton's does. */
 PyObject *route_interpreter(Invocation *invocation);
-/* For kernels that torch.compile generated: named in reports, but trusted with their arguments. */
+/* For kernels that torch.compile generated. */
 PyObject *route_generated(Invocation *invocation);
+PyObject *route_generated_with_masks(Invocation *invocation);
 
 /* A ctypes function that only looks at an address and is no call into foreign code, such as `cast`. */
 void routes_ignore(const void *function);

@@ -18,6 +18,7 @@ static const Hook hooks[] = {
     {.run = route_interpreter, .route = {true, ROUTE_INTERPRETER}},
     {"script_method", .run = route_script_method},
     {"generated", .run = route_generated},
+    {"generated_with_masks", .run = route_generated_with_masks},
 
     {"data_ptr", hook_data_ptr, .escape = ESCAPE_ADDRESS},
     {"storage_address", hook_storage_address, .escape = ESCAPE_ADDRESS},

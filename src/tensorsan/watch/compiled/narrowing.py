@@ -13,6 +13,8 @@ from tensorsan.watch.compiled import judging
 from tensorsan.watch.compiled.graph import Graph, Step
 from tensorsan.watch.compiled.parts import module_up_to
 from tensorsan.watch.compiled.snapshot import Snapshot
+from tensorsan.watch.compiled.tensors import is_plain, view_of
+from tensorsan.watch.muting import watched
 
 MAX_SECONDS = 180
 
@@ -44,11 +46,16 @@ def _differs(graph: Graph, last: Step, backend: Callable[..., Any], snapshot: Sn
         inputs, sources = snapshot.copies()
         module = module_up_to(graph, last, inputs)
         part = Graph(module)
-        results = backend(module, snapshot.copies()[0])(*inputs)
+        compiled = backend(module, snapshot.copies()[0])
+        with watched():  # The kernels are suspect, and run in the program's own process.
+            results = graph.call_at(last, compiled, *inputs)
+    if any(is_plain(each) and not view_of(each).fits for each in results):
+        return True
     if not of_gradients:
         return judging.Judge(part, snapshot).judge(judging.values_of(results, inputs)).mismatch is not None
     cotangents = {place: _varied(each) for place, each in enumerate(results) if each.requires_grad}
-    gradients = judging.gradients_of(results, sources, cotangents)
+    with watched():
+        gradients = graph.call_at(last, judging.gradients_of, results, sources, cotangents)
     return judging.Judge(part, snapshot, cotangents).judge(gradients).mismatch is not None
 
 
