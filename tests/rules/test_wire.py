@@ -21,8 +21,8 @@ each_class = pytest.mark.parametrize("cls", events.CLASSES.values(), ids=events.
 
 def made_up(annotation, chance):
     origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin is types.UnionType:
-        return chance.choice([None, made_up(parts[0], chance)])
+    if origin in (typing.Union, types.UnionType):
+        return made_up(parts[0], chance) if chance.random() < 0.5 else None
     if origin in (list, tuple):
         return origin(made_up(parts[0], chance) for _ in range(chance.choice([0, 1, 4])))
     if origin is dict:

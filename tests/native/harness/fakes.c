@@ -36,6 +36,8 @@ int sites_of_stack(Frame innermost, const Site **stack, int most UNUSED) {
   return innermost != NULL;
 }
 
+int sites_focus(const Site **stack UNUSED, int count, int most UNUSED, int argument UNUSED) { return count; }
+
 /* ---- torch ---- */
 
 TorchLayout torch_layout = {

@@ -46,7 +46,7 @@ SCENARIO(operands_of_a_foreign_call_are_limited) {
   call_pop(thread_current());
 
   EXPECT(inputs == &call_of(CALL_QUIET, NULL)->inputs && !inputs->count && !inputs->is_incomplete);
-  for (int i = 0; i < 3 * MAX_FOREIGN_OPERANDS; i++) EXPECT(operands_add_unlimited(inputs, x, i));
+  for (int i = 0; i < 3 * MAX_FOREIGN_OPERANDS; i++) EXPECT(operands_add_generated(inputs, x, i));
 }
 
 SCENARIO(operands_have_conditions) {
