@@ -194,7 +194,7 @@ def saved_tensor_changes_before_the_first_backward(fixed):
     scale, points = torch.ones(6, requires_grad=True), torch.arange(6.0)
     loss = torch.compile(lambda: (points * scale).sum(), options={"fx_graph_cache": False})()
     (points.clone() if fixed else points).data.zero_()  # CULPRIT
-    loss.backward()
+    torch.compile(lambda: (loss + 1).backward(), backend="aot_eager")()
     return scale.grad
 
 
@@ -259,8 +259,8 @@ def kernel_on_a_released_storage(fixed):
     @torch.compile
     def decay(weight):
         flat = weight.view(-1)
-        squares = flat.square()  # CULPRIT
-        return squares.sum()
+        sizes = torch.linalg.vector_norm(flat.view(8, 8), dim=0)  # CULPRIT
+        return sizes.sin()
 
     weight = torch.ones(8, 8)
     decay(weight)

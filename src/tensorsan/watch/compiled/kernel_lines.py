@@ -90,13 +90,16 @@ def _first_user(graph: Graph, argument: str, kernel: str) -> Step | None:
     named = _INPUT.match(argument)
     place = int(named[1] or int(named[2]) - 1) if named else len(graph.inputs)
     waiting = list(graph.inputs[place].users) if place < len(graph.inputs) else []
+    others = []
     while waiting:
         step = graph.steps[waiting.pop(waiting.index(min(waiting)))]
         if step.storage and not step.writes and step.storage == graph.inputs[place].storage:
             waiting += step.users  # A view reads nothing.
         elif any(f"_{name}_" in kernel for name in _names_of(step)):
             return step
-    return None
+        else:
+            others.append(step)
+    return others[0] if len(others) == 1 and others[0].is_call else None  # It was decomposed, and has another name.
 
 
 def _only_trace_named_in(text: str, graph: Graph) -> str:

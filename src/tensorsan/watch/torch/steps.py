@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import inspect
+import sys
 from collections import Counter
 from typing import Any, NoReturn
 
@@ -74,6 +75,8 @@ def _finish_with_step(sandbox: Sandbox) -> None:
 
 def _spare_compiling(node: Any) -> None:
     """A compiled graph's backward is compiled at its first use, which writes files. It can run in eager mode."""
+    if "torch._dynamo" in sys.modules:  # A compiled function may be calling `backward`, and would compile the hooks.
+        torch._dynamo.config.disable = True
     function = getattr(node, "_forward_cls", None)
     module = getattr(getattr(function, "_lazy_backward_info", None), "bw_module", None)
     if function and module and function.compiled_bw is None:
