@@ -21,6 +21,8 @@ LONG_SUM = 64  # From so many terms on, the order of a sum matters more than tha
 BIASED_SUM, MOST_BIAS = 1024, 128  # The errors of like terms add up, and do not average out.
 FACTORIES = facts.names("zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full scalar_tensor")
 EXACT = facts.MOVES | facts.FILLS | FACTORIES | facts.names("lift_fresh_copy floor ceil round trunc sign _unsafe_view")
+# An older torch has no tag for reductions.
+SUMS = facts.names("sum nansum mean prod cumsum cumprod var std var_mean std_mean logsumexp linalg_vector_norm")
 RANKS = facts.names("sort topk kthvalue median nanmedian mode")
 
 
@@ -172,11 +174,7 @@ class Noisy(_Mode):
             return operator(*args, **kwargs)
         result, weight = operator(*args, **kwargs), 1.0
         outputs, given = _tensors(result), _tensors(args)
-        is_sum = (
-            name in ("cumsum", "cumprod")
-            or torch.Tag.reduction in getattr(operator, "tags", ())
-            or name in ("sum", "mean")
-        )
+        is_sum = name in SUMS or any(tag.name == "reduction" for tag in getattr(operator, "tags", ()))
         if is_sum and outputs and given and given[0] is args[0] and given[0].is_floating_point() and not written:
             # Where terms cancel, the error goes by the terms and not by their sum.
             terms = given[0].numel() / (1 if name.startswith("cum") else max(outputs[0].numel(), 1))
