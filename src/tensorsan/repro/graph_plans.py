@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from tensorsan.repro.build import Plan
 from tensorsan.repro.code import unknowns
+from tensorsan.repro.plans import history
 from tensorsan.repro.tape import Memory, Step, Tape
 
 NEARBY_STEPS = 12
@@ -15,13 +16,12 @@ NEARBY_STEPS = 12
 def plans(tape: Tape) -> Iterator[Plan]:
     steps = [step for step in tape.steps if not unknowns(step.code)]
     at_line = [step for step in steps if step.site]
-    history = _history(steps, at_line)
-    choices = dict.fromkeys(map(tuple, (at_line, history[-NEARBY_STEPS:], history, steps)))
+    earlier = history(steps, at_line, lambda step: step.inputs[:1])[::-1]
+    choices = dict.fromkeys(map(tuple, (at_line, earlier[-NEARBY_STEPS:], earlier, steps)))
     has_backward = bool(tape.compilation and tape.compilation.has_backward)
+    aliased = _has_aliased_inputs(tape.steps)
     for rough, chosen in itertools.product((True, False), choices):
-        yield Plan(
-            chosen, rough, aliased=_has_aliased_inputs(tape.steps), uninitialized=True, has_backward=has_backward
-        )
+        yield Plan(chosen, rough, aliased, uninitialized=True, has_backward=has_backward)
 
 
 def _has_aliased_inputs(steps: list[Step]) -> bool:
@@ -32,13 +32,3 @@ def _has_aliased_inputs(steps: list[Step]) -> bool:
         given |= {tensor.key: tensor.memory for tensor in step.inputs if tensor.key not in made}
         made |= {tensor.key for tensor in step.outputs}
     return len(set(given.values())) < len(given)
-
-
-def _history(steps: list[Step], ends: list[Step]) -> list[Step]:
-    """Those steps, and what they follow from."""
-    found, memories = [], set[Memory]()
-    for step in reversed(steps):
-        if step in ends or memories & {tensor.memory for tensor in step.outputs or step.inputs[:1]}:
-            found.append(step)
-            memories |= {tensor.memory for tensor in step.inputs}
-    return found[::-1]

@@ -30,8 +30,8 @@ def lines(
         call = [f"with torch.autocast({spelling.text(device)}, {dtype}):", *_indented(call)]
     seen = ["results", *parameters]
     if compilation.has_backward:
+        call.append("torch.manual_seed(0)")
         call.append("sum((each * torch.randn_like(each)).sum() for each in results if each.requires_grad).backward()")
-        call[-1:-1] = ["torch.manual_seed(0)"]
         seen += [f"{name}.grad" for name in parameters]
     function = [f"def f({listed}):", *_indented([*steps, f"return [{', '.join(results)}]"]), "", ""]
     compiled = _compile_call(compilation)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from tensorsan import events
@@ -52,6 +52,19 @@ def plans(tape: Tape, fault: Fault) -> Iterator[Plan]:
     for step in planner.suspects[:1] if fault.kind in ("use-after-free", "wild-access") else ():
         for tensor, owner in itertools.product(planner.victims(step), OWNERS):
             yield Plan(planner.completed([step]), owner=(tensor.memory, owner))
+
+
+def history(steps: list[Step], ends: list[Step], may_write: Callable[[Step], list[Tensor]]) -> list[Step]:
+    """Latest first: the `ends`, and the earlier steps that made or may have written to what they use, and so on back.
+
+    `may_write` is asked about a step that returns no tensor.
+    """
+    found, memories = [], set[Memory]()
+    for step in reversed(steps):
+        if step in ends or memories & {tensor.memory for tensor in step.outputs or may_write(step)}:
+            found.append(step)
+            memories |= {tensor.memory for tensor in step.inputs}
+    return found
 
 
 class _Planner:
@@ -135,13 +148,7 @@ class _Planner:
         yield self._history(used)
 
     def _history(self, steps: list[Step]) -> list[Step]:
-        """These, and the earlier ones that made or may have written to what they use, and so on back."""
-        found, memories = [], set[Memory]()
-        for step in reversed(self.usable):
-            if step in steps or memories & {tensor.memory for tensor in step.outputs or step.inputs}:
-                found.append(step)
-                memories |= {tensor.memory for tensor in step.inputs}
-        return found[:MAX_HISTORY]
+        return history(self.usable, steps, lambda step: step.inputs)[:MAX_HISTORY]
 
     def _forward_and_backward(self) -> Iterator[list[Step]]:
         """For a fault in one of autograd's own nodes."""

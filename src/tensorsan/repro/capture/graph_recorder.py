@@ -126,10 +126,8 @@ class _Translation:
             sign = _SIGNS.get(step.operation[1:]) or _SIGNS[step.operation[1:] + "_"]
             template = f"{{}}.{_IN_PLACE[step.operation]}({{}})" if is_tensor else f"{{:operand}} {sign} {{:operand}}"
             return Code(template, args)
-        if not (
-            hasattr(step.target, "__qualname__") or recording.is_operator(step.target)
-        ):  # Such as an operator that takes a graph.
-            return Unknown(step.operation)
+        if not (hasattr(step.target, "__qualname__") or recording.is_operator(step.target)):
+            return Unknown(step.operation)  # Such as an operator that takes a graph.
         return torch_names.describe(step.target).call(args, kwargs)
 
     def _add(self, step: graph.Step) -> bool:

@@ -11,8 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tensorsan.watch.compiled import empties
-from tensorsan.watch.compiled.snapshot import wide
-from tensorsan.watch.compiled.tensors import is_plain, storage_key
+from tensorsan.watch.compiled.tensors import is_plain, storage_key, wide, widened
 from tensorsan.watch.torch import operator_facts as facts
 
 # How many times its dtype's precision an operator's made-up error is. Inductor computes narrow floats in float32.
@@ -30,9 +29,13 @@ def _tensors(tree: Any) -> list[Any]:
     return [leaf for leaf in tree_leaves(tree) if is_plain(leaf)]
 
 
+def _by_name(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip((each.name for each in operator._schema.arguments), args, strict=False)) | kwargs
+
+
 def _written(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     parameters = operator._schema.arguments if hasattr(operator, "_schema") else []
-    given = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
+    given = _by_name(operator, args, kwargs) if parameters else kwargs
     written = [given.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write]
     keeps_statistics = given.get("training") and any(part in operator.name() for part in facts.KEEP_STATISTICS)
     return _tensors([written, given.get("running_mean"), given.get("running_var")] if keeps_statistics else written)
@@ -97,7 +100,7 @@ def _random_state() -> list[list[int]]:
 
 
 def _has_ties(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    given = dict(zip((each.name for each in operator._schema.arguments), args, strict=False)) | kwargs
+    given = _by_name(operator, args, kwargs)
     ordered = torch.atleast_1d(args[0]).sort(dim=given.get("dim", -1)).values.movedim(given.get("dim", -1), -1)
     return bool((ordered[..., 1:] == ordered[..., :-1]).any() or ordered.isnan().any())
 
@@ -129,12 +132,8 @@ class Precise(_Mode):
         args, kwargs = tree_map_only(torch.dtype, wide, (args, kwargs))
         if _written(operator, args, kwargs):
             return operator(*args, **kwargs)
-        args, kwargs = tree_map_only(torch.Tensor, _widen, (args, kwargs))
-        return tree_map_only(torch.Tensor, _widen, operator(*args, **kwargs))
-
-
-def _widen(tensor: Any) -> Any:
-    return tensor.to(wide(tensor.dtype))
+        args, kwargs = tree_map_only(torch.Tensor, widened, (args, kwargs))
+        return tree_map_only(torch.Tensor, widened, operator(*args, **kwargs))
 
 
 class Noisy(_Mode):

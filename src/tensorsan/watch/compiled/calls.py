@@ -77,11 +77,13 @@ class CompiledGraph:
         if not (raised or comparison or self._empties or self._copies):
             return
         with unwatched():
-            if raised and self._modules:
-                self._indices.check_by_replay(args)
-            if not raised and comparison:
+            if raised:
+                if self._modules:
+                    self._indices.check_by_replay(args)
+                return
+            if comparison:
                 comparison.finish(args, results)
-            if not raised and self._modules:
+            if self._modules:
                 empties.fill(self.graph, self._empties, results)
-            for place, step in () if raised else self._copies.items():
+            for place, step in self._copies.items():
                 self.graph.call_at(step, _core.note_copy, results[place])

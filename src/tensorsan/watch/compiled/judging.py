@@ -17,8 +17,8 @@ import torch
 from tensorsan.events import Aspect, Mismatch, Role
 from tensorsan.watch.compiled import arithmetic
 from tensorsan.watch.compiled.graph import Graph, Step
-from tensorsan.watch.compiled.snapshot import Snapshot, wide
-from tensorsan.watch.compiled.tensors import gpu_of, is_plain, view_of
+from tensorsan.watch.compiled.snapshot import Snapshot
+from tensorsan.watch.compiled.tensors import gpu_of, is_plain, view_of, widened
 
 MARGIN = 4  # Times the error of eager mode or of a noisy run.
 NOISY_PAIRS = 3
@@ -140,19 +140,15 @@ class Judge:
         )
         if precise.dtype != eager.dtype:
             mismatch.precise = _text(precise[index])
-        if (eager.is_floating_point() or eager.is_complex()) and _widened(eager[index]).isfinite():
+        if (eager.is_floating_point() or eager.is_complex()) and widened(eager[index]).isfinite():
             mismatch.rounding = (
-                f"{max(float((_widened(each[index]) - _widened(precise[index])).abs()) for each in samples):.2g}"
+                f"{max(float((widened(each[index]) - widened(precise[index])).abs()) for each in samples):.2g}"
             )
         return mismatch
 
 
-def _widened(tensor: Any) -> Any:
-    return tensor.to(wide(tensor.dtype))
-
-
 def _equal(first: Any, second: Any) -> Any:
-    first, second = _widened(first), _widened(second)
+    first, second = widened(first), widened(second)
     return (first == second) | (first.isnan() & second.isnan())
 
 
@@ -163,7 +159,7 @@ def _outliers(compiled: Any, precise: Any, samples: Sequence[Any]) -> tuple[Any,
         is_steady = all(bool(_equal(each, precise).all()) for each in samples)
         return differs & is_steady, torch.ones_like(differs, dtype=torch.float32)
     step = torch.finfo(compiled.dtype).eps
-    compiled, precise, *samples = map(_widened, (compiled, precise, *samples))
+    compiled, precise, *samples = map(widened, (compiled, precise, *samples))
     is_finite = precise.isfinite()
     # Errors count against the element and a typical one, so neither tiny elements nor huge ones set the standard.
     sizes = precise.abs()[is_finite & (precise != 0)]

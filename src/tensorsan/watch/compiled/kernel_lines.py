@@ -81,8 +81,9 @@ def _current_traces(graph: Graph, given: set[str]) -> dict[str, str]:
     return current
 
 
-def _names_of(step: Step) -> tuple[str, ...]:
-    return _ALIASES.get(step.operation, (step.operation.strip("_"),)) if step.is_call else ()
+def _is_named_in(kernel: str, step: Step) -> bool:
+    names = _ALIASES.get(step.operation, (step.operation.strip("_"),))
+    return step.is_call and any(f"_{name}_" in kernel for name in names)
 
 
 def _first_user(graph: Graph, argument: str, kernel: str) -> Step | None:
@@ -95,7 +96,7 @@ def _first_user(graph: Graph, argument: str, kernel: str) -> Step | None:
         step = graph.steps[waiting.pop(waiting.index(min(waiting)))]
         if step.storage and not step.writes and step.storage == graph.inputs[place].storage:
             waiting += step.users  # A view reads nothing.
-        elif any(f"_{name}_" in kernel for name in _names_of(step)):
+        elif _is_named_in(kernel, step):
             return step
         else:
             others.append(step)
@@ -105,7 +106,7 @@ def _first_user(graph: Graph, argument: str, kernel: str) -> Step | None:
 def _only_trace_named_in(text: str, graph: Graph) -> str:
     """Two different programs can come to the same graph, and so share a cache's entry. The operations still tell."""
     called = re.sub(r"\W", "_", text.partition("(")[0]) + "_"
-    named = {step.trace for step in graph.steps if any(f"_{name}_" in called for name in _names_of(step))}
+    named = {step.trace for step in graph.steps if _is_named_in(called, step)}
     return named.pop() if len(named) == 1 else ""
 
 
@@ -116,6 +117,6 @@ def _named_in(kernel: str, graph: Graph, last: str) -> Iterator[Step]:
     while waiting and len(seen) < 8 * MAX_FUSED:
         yield (step := waiting.pop(0))
         for source in (graph.steps[index] for index in step.sources):
-            if source not in seen and any(f"_{name}_" in kernel for name in _names_of(source)):
+            if source not in seen and _is_named_in(kernel, source):
                 seen.add(source)
                 waiting.append(source)

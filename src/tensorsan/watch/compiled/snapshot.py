@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tensorsan.watch.compiled.graph import Modes
-from tensorsan.watch.compiled.tensors import storage_key
+from tensorsan.watch.compiled.tensors import storage_key, wide
 
 
 class Layout(NamedTuple):
@@ -75,7 +75,3 @@ class _Inner(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, gradient: Any) -> Any:
         return gradient
-
-
-def wide(dtype: Any) -> Any:
-    return torch.complex128 if dtype.is_complex else torch.float64 if dtype.is_floating_point else dtype

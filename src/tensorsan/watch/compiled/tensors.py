@@ -32,3 +32,11 @@ def view_of(tensor: Any) -> View:
 
 def gpu_of(tensor: Any) -> int | None:
     return int(tensor.device.index) if tensor.is_cuda else None
+
+
+def wide(dtype: Any) -> Any:
+    return torch.complex128 if dtype.is_complex else torch.float64 if dtype.is_floating_point else dtype
+
+
+def widened(tensor: Any) -> Any:
+    return tensor.to(wide(tensor.dtype))

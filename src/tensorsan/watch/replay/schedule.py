@@ -110,11 +110,11 @@ def _experiment_patiently(call: ForeignCall, has_layouts: bool, past: _History) 
 
 
 def _experiment(call: ForeignCall, has_layouts: bool) -> Evidence | None:
-    if call.route is Route.GENERATED:
-        return uninitialized.experiment(call) if uninitialized.applies_to(call) else None
     if has_layouts and (proof := strides.experiment(call)):
         return proof
-    return edges.experiment(call) or (uninitialized.experiment(call) if uninitialized.applies_to(call) else None)
+    if call.route is not Route.GENERATED and (proof := edges.experiment(call)):
+        return proof
+    return uninitialized.experiment(call) if uninitialized.applies_to(call) else None
 
 
 def _skip(call: ForeignCall, why: str) -> None:
