@@ -507,7 +507,8 @@ def oob_read_loader_worker(fixed):
             lib.crop_u8(image.data_ptr(), SIZE, top, 0, CROP, patch.data_ptr())  # CULPRIT
             return patch
 
-    loader = DataLoader(Crops(), batch_size=4, num_workers=1, multiprocessing_context="fork")
+    # One batch, or the worker could be stopped while the parent is still fetching an earlier one from it.
+    loader = DataLoader(Crops(), batch_size=8, num_workers=1, multiprocessing_context="fork")
     try:
         total = sum(int(batch.sum()) for batch in loader)
     except RuntimeError:  # The worker was stopped.
