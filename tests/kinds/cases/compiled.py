@@ -1,11 +1,13 @@
 """Faults inside compiled graphs are named at the program's own lines."""
 
+import contextlib
 import ctypes
 import os
 import tempfile
 import traceback
 from unittest import mock
 
+import pytest
 import torch
 import torch._inductor.compile_fx  # Imported once, and not in each case's process.
 from support.build import extension
@@ -468,7 +470,23 @@ def result_that_aliases_an_argument(fixed):
     def step(x):
         return torch.ops.native.spoil(x).sin()  # CULPRIT
 
-    return step(torch.ones(4))
+    # Left alone, torch warns of this, or raises if the environment has CI.
+    with torch._functorch.config.patch(error_on_custom_op_aliasing=False):
+        return step(torch.ones(4))
+
+
+@faulty("bad-metadata", "returns a tensor in an argument's memory", severity="warning")
+def aliasing_result_that_torch_refuses(fixed):
+    NATIVE.impl("spoil", lambda x: x.clone() if fixed else x.contiguous(), "CPU")
+    NATIVE.impl("spoil", torch.empty_like, "Meta")
+
+    @torch.compile(backend="aot_eager")
+    def step(x):
+        return torch.ops.native.spoil(x).cos()  # CULPRIT
+
+    refusal = contextlib.nullcontext() if fixed else pytest.raises(RuntimeError, match="must not also be an input")
+    with torch._functorch.config.patch(error_on_custom_op_aliasing=True), refusal:
+        step(torch.ones(4))
 
 
 @legal
