@@ -11,9 +11,13 @@ from tensorsan.watch import _core
 
 def record(evidence: Evidence) -> None:
     """The core adds the running line and calls. An error may end the process here."""
-    _core.emit(wire.type_of(evidence), json.dumps(wire.encode(evidence)), evidence.severity == "error")
+    _core.emit(*_encoded(evidence))
 
 
 def forward(evidence: Evidence) -> None:
     """For evidence that has its own stack, such as a sandbox's."""
-    _core.forward(wire.type_of(evidence), json.dumps(wire.encode(evidence)), evidence.severity == "error")
+    _core.forward(*_encoded(evidence))
+
+
+def _encoded(evidence: Evidence) -> tuple[str, str, bool]:
+    return wire.type_of(evidence), json.dumps(wire.encode(evidence)), evidence.severity == "error"

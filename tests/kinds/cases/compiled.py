@@ -457,14 +457,18 @@ def fakes_that_differ(fixed):
     return [each.tolist() for each in step(torch.ones(3, 4))]
 
 
+def let_spoil_return_its_argument(fixed):
+    NATIVE.impl("spoil", lambda x: x.clone() if fixed else x.contiguous(), "CPU")
+    NATIVE.impl("spoil", torch.empty_like, "Meta")
+
+
 @faulty(
     "bad-metadata",
     "returns a tensor in an argument's memory, but its fake ... says memory of its own",
     severity="warning",
 )
 def result_that_aliases_an_argument(fixed):
-    NATIVE.impl("spoil", lambda x: x.clone() if fixed else x.contiguous(), "CPU")
-    NATIVE.impl("spoil", torch.empty_like, "Meta")
+    let_spoil_return_its_argument(fixed)
 
     @torch.compile(backend="aot_eager")
     def step(x):
@@ -477,8 +481,7 @@ def result_that_aliases_an_argument(fixed):
 
 @faulty("bad-metadata", "returns a tensor in an argument's memory", severity="warning")
 def aliasing_result_that_torch_refuses(fixed):
-    NATIVE.impl("spoil", lambda x: x.clone() if fixed else x.contiguous(), "CPU")
-    NATIVE.impl("spoil", torch.empty_like, "Meta")
+    let_spoil_return_its_argument(fixed)
 
     @torch.compile(backend="aot_eager")
     def step(x):

@@ -2,10 +2,10 @@
 
 #include "intercept/routes.h"
 
+#include "call/operands.h"
 #include "call/walk.h"
 #include "context/callback.h"
 #include "context/interrupts.h"
-#include "call/operands.h"
 #include "intercept/frees.h"
 #include "intercept/loads.h"
 #include "os/heap.h"

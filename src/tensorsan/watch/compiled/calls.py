@@ -34,11 +34,15 @@ class CompiledGraph:
         self.backend = backend
         self._modules: dict[str, kernel_lines.Sites] = {}  # Inductor's, with the sites of their lines.
         self._calls = 0
-        self._indices = indices.Plan(self.graph)
         self._needs_replay = replay.is_needed(self.graph)
         self._empties = empties.returned_by(self.graph)
         self._copies = copies.returned_by(self.graph)
         self._has_mismatch = False
+
+    @functools.cached_property
+    def _indices(self) -> indices.Plan:
+        """Only Inductor's graphs need one, and not under `--light` alone."""
+        return indices.Plan(self.graph)
 
     def add_module(self, path: str, linemap: Sequence[tuple[int, str]]) -> None:
         self._modules[path] = kernel_lines.sites(self.graph, path, linemap)

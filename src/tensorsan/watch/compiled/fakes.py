@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tensorsan.events import Aspect, Site, WrongFake
 from tensorsan.watch import evidence
-from tensorsan.watch.compiled.tensors import storage_key, view_of
+from tensorsan.watch.compiled.tensors import dtype_name, storage_key, view_of
 from tensorsan.watch.torch.operator_facts import TORCH_NAMESPACES
 
 Difference = tuple[Aspect, str, str]  # With the real and the fake one.
@@ -56,7 +56,7 @@ def _compare(operator: Any, given: list[Any], real: list[Any], fake_given: list[
 def _difference(real: Any, fake: Any) -> Difference | None:
     """A fake size or stride that is no int depends on the data."""
     if real.dtype != fake.dtype:
-        return Aspect.DTYPE, str(real.dtype).removeprefix("torch."), str(fake.dtype).removeprefix("torch.")
+        return Aspect.DTYPE, dtype_name(real), dtype_name(fake)
     if real.device.type != fake.device.type:
         return Aspect.DEVICE, real.device.type, fake.device.type
     if real.ndim != fake.ndim or any(type(b) is int and a != b for a, b in zip(real.shape, fake.shape, strict=True)):

@@ -6,7 +6,6 @@ Indices that follow from the inputs in a few cheap steps are checked before each
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -180,7 +179,7 @@ class Plan:
 
         # It runs the graphs inside this one, such as a custom function's backward. This is a sandbox.
         original, torch.fx.Interpreter.run_node = torch.fx.Interpreter.run_node, run_node
-        replay.run_backward(self._graph, inputs, self._graph.run(inputs, before))
+        replay.run_backward(inputs, self._graph.run(inputs, before))
 
 
 def _may_index(step: Step) -> bool:
@@ -247,7 +246,5 @@ def _check(use: Use, indices: Any, indexed: Any) -> None:
 
 @functools.cache  # The back end keeps the text's address.
 def _operator_name(operation: str) -> str:
-    return sys.intern(
-        "aten::"
-        + {"getitem": "index", "setitem": "index_put_", "cross_entropy": "cross_entropy_loss"}.get(operation, operation)
-    )
+    renamed = {"getitem": "index", "setitem": "index_put_", "cross_entropy": "cross_entropy_loss"}
+    return f"aten::{renamed.get(operation, operation)}"

@@ -18,7 +18,7 @@ from tensorsan.events import Aspect, Mismatch, Role
 from tensorsan.watch.compiled import arithmetic
 from tensorsan.watch.compiled.graph import Graph, Step
 from tensorsan.watch.compiled.snapshot import Snapshot
-from tensorsan.watch.compiled.tensors import gpu_of, is_plain, view_of, widened
+from tensorsan.watch.compiled.tensors import dtype_name, gpu_of, is_plain, view_of, widened
 
 MARGIN = 4  # Times the error of eager mode or of a noisy run.
 NOISY_PAIRS = 3
@@ -118,7 +118,7 @@ class Judge:
     def _compare(self, key: Key, compiled: Any, eager: Any) -> Mismatch | None:
         found = functools.partial(Mismatch, role=key[0], name="", backend="")
         if compiled.dtype != eager.dtype:
-            return found(aspect=Aspect.DTYPE, compiled=_text(compiled.dtype), eager=_text(eager.dtype))
+            return found(aspect=Aspect.DTYPE, compiled=dtype_name(compiled), eager=dtype_name(eager))
         if compiled.shape == eager.shape and _equal(compiled, eager).all():
             return None
         precise = self._precise.get(key, eager)
@@ -175,7 +175,5 @@ def _outliers(compiled: Any, precise: Any, samples: Sequence[Any]) -> tuple[Any,
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, torch.dtype):
-        return str(value).removeprefix("torch.")
     number = value.item()
     return f"{number:.7g}" if isinstance(number, (float, complex)) else str(number)

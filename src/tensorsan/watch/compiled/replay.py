@@ -92,15 +92,15 @@ def _run_watched(graph: Graph, inputs: Sequence[Any]) -> None:
         for tensor in (*results, *inputs):
             _core.check_returned(tensor)
         if graph.has_foreign_code:
-            run_backward(graph, inputs, results)
+            run_backward(inputs, results)
 
 
 def _run_beside_fakes(graph: Graph, inputs: Sequence[Any]) -> None:
     with fakes.BesideFakes():
-        run_backward(graph, inputs, graph.run(inputs))
+        run_backward(inputs, graph.run(inputs))
 
 
-def run_backward(graph: Graph, inputs: Sequence[Any], results: Sequence[Any]) -> None:
+def run_backward(inputs: Sequence[Any], results: Sequence[Any]) -> None:
     sources, ends = ([t for t in each if isinstance(t, torch.Tensor) and t.requires_grad] for each in (inputs, results))
     if sources and ends:
         with contextlib.suppress(RuntimeError):  # An operator may have no derivative, and the program need none.

@@ -23,10 +23,14 @@ def storage_key(tensor: Any) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
+def dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
 def view_of(tensor: Any) -> View:
     size, storage = tensor.element_size(), tensor.untyped_storage()
     strides = tuple(stride * size for stride in tensor.stride())
-    dtype = str(tensor.dtype).removeprefix("torch.")
+    dtype = dtype_name(tensor)
     return View(tensor.data_ptr(), storage.data_ptr(), storage.nbytes(), dtype, size, tuple(tensor.shape), strides)
 
 

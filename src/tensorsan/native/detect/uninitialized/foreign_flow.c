@@ -166,8 +166,8 @@ void generated_flow_start(Thread *thread, Call *call) {
   if (!any) return;
   foreign_flow_start(thread, call);
   foreign_of(call)->meets_pattern = *had_pattern(call);
-  FOR_HOST_OPERANDS (operand, &call->inputs)
-    if (*had_pattern(call)) foreign_take_digest(call, operand);
+  if (!foreign_of(call)->meets_pattern) return;
+  FOR_HOST_OPERANDS (operand, &call->inputs) foreign_take_digest(call, operand);
 }
 
 /* Vector code for a maximum, and so for a ReLU, makes NaNs of its own from ours. */
@@ -182,10 +182,9 @@ static void restore_payloads(const Call *call) {
     else if (*had_pattern(call) & input_bit(call, operand))
       reads_pattern |= uninit_is_in(block, &operand->view);
   }
-  FOR_HOST_OPERANDS (operand, &call->inputs) {
-    bool is_output = outputs & input_bit(call, operand);
-    if (reads_pattern && is_output) nans_replace(&operand->view, NAN_OTHER, NAN_COMPUTED);
-  }
+  if (!reads_pattern) return;
+  FOR_HOST_OPERANDS (operand, &call->inputs)
+    if (outputs & input_bit(call, operand)) nans_replace(&operand->view, NAN_OTHER, NAN_COMPUTED);
 }
 
 void generated_flow_end(Thread *thread, Call *call) {
