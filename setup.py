@@ -20,8 +20,8 @@ HAS_CORE = (
     and platform.libc_ver()[0] == "glibc"
 )
 
-SCHEMA_MODULES = ("events", "kinds", "watch/codes")
-HEADERS = [*sorted(map(str, NATIVE.rglob("*.h"))), *(f"src/tensorsan/{name}.py" for name in SCHEMA_MODULES)]
+SCHEMA = [path for name in ("events/*", "kinds", "watch/codes") for path in NATIVE.parent.glob(f"{name}.py")]
+HEADERS = sorted(map(str, [*NATIVE.rglob("*.h"), *SCHEMA]))
 
 # Reaches the Python processes below `tensorsan run` that were started with a PYTHONPATH of their own.
 START_HOOK = 'import os; "TENSORSAN_RUN" in os.environ and __import__("tensorsan.boot").boot.boot()\n'

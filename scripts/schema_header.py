@@ -1,4 +1,4 @@
-"""Writes base/schema.h, the native side of events.py, kinds.py and watch/codes.py. setup.py runs it for each build.
+"""Writes base/schema.h, the native side of events/, kinds.py and watch/codes.py. setup.py runs it for each build.
 
 usage: schema_header.py FOLDER
 """
@@ -108,7 +108,7 @@ def declare_struct(cls: type) -> str:
 def header() -> str:
     stops = ", ".join(str(int(kind.severity == "error")) for kind in kinds.KINDS.values())
     parts = [
-        "/* Made by scripts/schema_header.py. Edit events.py, kinds.py or watch/codes.py. */",
+        "/* Made by scripts/schema_header.py. Edit events/, kinds.py or watch/codes.py. */",
         '#pragma once\n\n#include "base/fields.h"\n',
         declare_enum(Enum("Kind", {"unstated": ""} | {name: name for name in kinds.KINDS})),
         f"static const bool Kind_is_error[] = {{0, {stops}}};\n",

@@ -50,6 +50,7 @@ class TensorInfo:
     offset: int
     storage_bytes: int
     device: str = "cpu"
+    name: str | None = field(default=None, compare=False)  # What the user calls it.
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
@@ -73,6 +74,15 @@ class Step:
     label: str
 
 
+@dataclass(frozen=True)
+class Package:
+    """An installed package, and its line that the culprit has led to."""
+
+    name: str
+    version: str | None = None
+    frame: Frame | None = None
+
+
 @dataclass
 class Finding:
     """One fault, with all its repeats at one place."""
@@ -89,6 +99,10 @@ class Finding:
     native: NativeFrame | None = None  # The machine code that made the access.
     tensor: TensorInfo | None = None
     access: Access | None = None
+    touched: TensorInfo | None = None  # For a layout or an overlap: the other view of `tensor`'s storage.
+    module: str | None = None  # The innermost running nn.Module, by its path or else its class.
+    step: int | None = None  # How many optimizer steps were done.
+    package: Package | None = None
     story: list[Step] = field(default_factory=list)  # In the order in which it happened.
     picture: str | None = None  # Preformatted text.
     notes: list[str] = field(default_factory=list)

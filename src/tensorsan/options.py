@@ -69,6 +69,7 @@ class Options:
     compare_eager: bool = _user(False, "also run compiled graphs in eager mode, on copies, and compare the results")
     nan: bool = _user(False, "also name the line that made a NaN or an infinity which did harm")
     leaks: bool = _user(False, "also report memory that grows because a kept graph or a small view holds it")
+    pdb: bool = _user(False, "open the debugger in the culprit's frame, at an error or a warning")
     on_error: OnError = _user(
         OnError.STOP, "go on after an error wherever that is safe", "keep_going", OnError.GO_ON, in_enable=False
     )

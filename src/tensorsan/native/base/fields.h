@@ -1,4 +1,4 @@
-/* What the generated base/schema.h is made of. That has a struct and a Schema for each native class of events.py.
+/* What the generated base/schema.h is made of. That has a struct and a Schema for each native class of events/.
  *
  * A field that is zero is left out of the log, and a nested record counts only if it `is_set`. Valid as C++. */
 #pragma once

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 Options options;
+int64_t optimizer_steps = -1;
 bool is_sandboxed, is_asleep;
 void (*unchecked_sink)(const char *what, const char *why);
 

@@ -18,6 +18,8 @@ typedef struct {
 } Options;
 
 extern Options options;
+/* How many steps the program's optimizers have done, or -1 if it has no optimizer. */
+extern int64_t optimizer_steps;
 /* This process is a forked child that replays one call and is then thrown away. */
 extern bool is_sandboxed;
 /* Hooks cannot be taken out again. So they stay after `tensorsan.check` on a GPU, and this makes them do nothing. */

@@ -1,6 +1,6 @@
 /* The event log: one line of JSON for each thing seen, in a file that outlives the process. A fault handler may use it.
  *
- * events.py has the schema. A detector uses REPORT, from verdict.h.
+ * events/ has the schema. A detector uses REPORT, from verdict.h.
  * A repeat of an event at the same line and callee only raises the count in the first one's record. */
 #pragma once
 

@@ -1,0 +1,95 @@
+"""Evidence from the CUDA back end."""
+
+from dataclasses import field
+
+from tensorsan.events.base import Evidence
+from tensorsan.events.enums import Doubt, Inference
+from tensorsan.events.marks import native
+from tensorsan.events.parts import Allocation, Launch, Site, StreamUse
+from tensorsan.geometry import Address, View
+
+
+class CudaDamage(Evidence):
+    """Damage that may have been there before the launch which noticed it."""
+
+    block: Allocation = field()
+    address: Address = 0
+    bytes: int = 0  # 0 if only an address in the block was used, and no damage was found.
+    write: bool = False
+    unseen: bool = False  # It was there before.
+    noticed: Site | None = None
+    kernel: str | None = None  # The first launch that was given the block and could not be waited for.
+    suspects: int = 0  # How many such launches there were, if several.
+    last: Site | None = None  # The last of them.
+
+
+@native
+class CudaOverrun(CudaDamage, type="cuda-overrun", kind="out-of-bounds-write"):
+    inferred: Inference | None = None  # For a read, which leaves no damage.
+    far: bool = False  # It lies beyond the redzone.
+    hit: Allocation | None = None  # The block that a far write has landed in.
+    spared: Allocation | None = None  # The block that would lie there without redzones.
+
+
+@native
+class CudaFreed(CudaDamage, type="cuda-freed", kind="use-after-free"):
+    parameter: int = 0  # The one that holds the address. It is negative in a graph.
+
+
+@native
+class CudaStrides(Evidence, type="cuda-strides", kind="strides-ignored"):
+    view: View
+    doubt: Doubt
+    parameter: int
+
+
+@native
+class CudaIndex(Evidence, type="cuda-index", kind="index-out-of-range"):
+    operator: str
+    indices: View
+    indexed: View
+    dim: int  # Negative if the indices count through the whole tensor.
+    low: int
+    high: int  # The last index that is allowed.
+    position: int  # Of the bad index, in row-major order.
+    value: int
+    name: str | None = None
+
+
+@native
+class CudaFault(Evidence, type="cuda-fault", kind="wild-access"):
+    reason: str  # In CUDA's words.
+    late: bool = False  # It comes from earlier work that was not watched.
+    guarded: bool = False  # One of the launch's blocks ends at a guard.
+    truncated: Allocation | None = None  # One whose address the launch was given cut to 32 bits.
+    blocks: list[Allocation] = field(default_factory=list)
+
+
+@native
+class CudaWrongDevice(Evidence, type="cuda-wrong-device", kind="wrong-device"):
+    launch: Launch = field()
+    parameter: int
+    owner: int  # The GPU that the memory is on, or -1 for the host.
+
+
+@native
+class CudaRefused(Evidence, type="cuda-refused", kind="launch-error"):
+    launch: Launch = field()
+    status: int
+    reason: str
+    fetched: bool = False  # The caller has asked for the error.
+
+
+@native
+class CudaRace(Evidence, type="cuda-race", kind="wrong-stream"):
+    block: Allocation = field()
+    earlier: StreamUse
+    later: StreamUse
+
+
+@native
+class CudaFreedEarly(Evidence, type="cuda-freed-early", kind="use-after-free"):
+    block: Allocation = field()
+    use: StreamUse  # It may still be under way.
+    home: Address  # The stream that has allocated the block.
+    reused: Site | None = None

@@ -1,0 +1,81 @@
+"""Events about a process and its run, which are no evidence."""
+
+from dataclasses import dataclass, field
+
+from tensorsan.events.base import Event, Located
+from tensorsan.events.enums import (
+    Occasion,
+)
+from tensorsan.events.marks import native
+from tensorsan.events.parts import (
+    LoadedLibrary,
+)
+
+
+@dataclass
+class AcceptedFinding:
+    """As `suppressions.Suppression`."""
+
+    globs: dict[str, str]
+    source: str
+    number: int
+
+
+@native
+class Load(Located, type="load"):
+    path: str
+    flags: int  # dlopen's.
+
+
+@native
+class LoadEnded(Located, type="load-ended"):
+    path: str
+    error: str | None = None
+
+
+@native
+class Libraries(Located, type="libraries"):
+    """The libraries that are new or have become global since the last such event."""
+
+    when: Occasion
+    libraries: list[LoadedLibrary]
+
+
+@native
+class Skip(Event, type="unchecked"):
+    """A reason for which checks were skipped."""
+
+    what: str
+    why: str
+    times: str = ""  # Digits among blanks, which change in place.
+
+
+class Started(Event, type="started"):
+    """A process is watched from here on."""
+
+
+class Enabled(Event, type="enabled"):
+    """The program has asked for exceptions with `enable()`."""
+
+
+class LibraryPath(Event, type="library-path"):
+    path: str  # LD_LIBRARY_PATH, in hexadecimal.
+
+
+class Ending(Event, type="ending"):
+    uncaught: str = ""  # The text of the exception that has ended the program, in hexadecimal.
+    gpus: list[int] = field(default_factory=list)  # Their compute capabilities.
+
+
+class Cell(Event, type="cell"):
+    """The source of a notebook's cell, which is in no file."""
+
+    file: str
+    name: str
+    lines: list[str]
+
+
+class Accepted(Event, type="suppressions"):
+    """From the parent, for the processes that it is about to start."""
+
+    entries: list[AcceptedFinding]
