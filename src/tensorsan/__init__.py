@@ -11,7 +11,9 @@ _HOMES = {
     "Finding": "tensorsan.finding",
     "Found": "tensorsan.finding",
     "check": "tensorsan.checker.api",
+    "check_against": "tensorsan.checker.api",
     "contiguous_": "tensorsan.views.dense",
+    "disable": "tensorsan.session.api",
     "enable": "tensorsan.session.api",
     "explain": "tensorsan.explainer.explanation",
     "findings": "tensorsan.session.api",
@@ -25,7 +27,9 @@ __all__ = [
     "Finding",
     "Found",
     "check",
+    "check_against",
     "contiguous_",
+    "disable",
     "enable",
     "explain",
     "findings",
@@ -37,10 +41,10 @@ __all__ = [
 
 TYPE_CHECKING = False  # Importing typing would slow the start of every watched process.
 if TYPE_CHECKING:
-    from tensorsan.checker.api import check
+    from tensorsan.checker.api import check, check_against
     from tensorsan.explainer.explanation import explain
     from tensorsan.finding import Finding, Found
-    from tensorsan.session.api import enable, findings, protect
+    from tensorsan.session.api import disable, enable, findings, protect
     from tensorsan.views.dense import contiguous_
     from tensorsan.views.lending import pointers
     from tensorsan.views.sharing import overlap
