@@ -235,6 +235,14 @@ class View:
     def address_of(self, index: Iterable[int]) -> int:
         return self.data + sum(i * stride for i, stride in zip(index, self.strides, strict=True))
 
+    def unravel(self, position: int) -> list[int]:
+        """The index of the element at a position in row-major order."""
+        index: list[int] = []
+        for size in reversed(self.sizes):
+            position, rest = divmod(position, max(size, 1))
+            index.insert(0, rest)
+        return index
+
     def index_of(self, address: int) -> tuple[int, ...]:
         """The index of the element at an address. The outermost part may be out of range."""
         rest, index = address - self.data, [0] * len(self.sizes)

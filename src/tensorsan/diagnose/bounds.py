@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from tensorsan.diagnose import allocations, words
 from tensorsan.diagnose.context import Context
 from tensorsan.diagnose.wordings import wording
-from tensorsan.events import Allocation, Fault, NearMiss, Overreach, RedzoneDamage
+from tensorsan.events import Allocation, Fault, NearMiss, Overreach, RedzoneDamage, StrayRead
 from tensorsan.finding import Access, Finding, Step
 from tensorsan.geometry import View
 from tensorsan.grammar import article
@@ -25,12 +25,15 @@ def _overrun(
     story: Iterable[Step] = (),
 ) -> Finding:
     position = view.index_of(view.base + offset)
-    if offset < 0:
-        advice = "check the first index that the call uses: look for an `i - 1`, or an index of -1 that means 'none'"
-    elif offset - view.storage_bytes < view.itemsize and size is not None and size <= view.itemsize:
+    advice = None
+    row = max(view.strides, default=view.itemsize)
+    if -row <= offset < 0:
+        advice = "the first index is -1: look for an `i - 1` that is not guarded at 0"
+    elif 0 <= offset - view.storage_bytes < view.itemsize and size is not None and size <= view.itemsize:
         advice = "it is off by one: make the tensor one element longer, or stop the loop one sooner"
-    else:
-        advice = f"make the sizes and indices that {subject} is given agree with the shape {words.index(view.sizes)}"
+    elif 0 <= offset - view.storage_bytes < row and position:
+        axis = view.strides.index(row)
+        advice = f"the index in dimension {axis} reaches {position[axis]:,}, and must stay below {view.sizes[axis]:,}"
     return context.finding(
         f"{subject} {'wrote' if writes else 'read'} {words.outside(offset, view.storage_bytes)} {noun}",
         kind="out-of-bounds-write" if writes else "out-of-bounds-read",
@@ -66,6 +69,11 @@ def from_fault(event: Fault, context: Context, block: Allocation) -> Finding:
             finding.help = "the call takes that view for dense data: pass `.contiguous()`"
             return finding
     return overrun(context, context.subject, block, offset, event.write)
+
+
+@wording(StrayRead)
+def stray_read(event: StrayRead, context: Context) -> Finding:
+    return overrun(context, context.subject, event.block, event.address - event.block.data, False)
 
 
 @wording(RedzoneDamage)

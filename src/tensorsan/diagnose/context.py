@@ -73,6 +73,14 @@ class Context(Location):
 
     _event: Evidence
 
+    def __init__(self, event: Evidence) -> None:
+        super().__init__(event)
+        self.view: View | None = None  # The one that its finding shows.
+
+    def look_from(self, event: Evidence) -> None:
+        """Takes the place of an earlier call, which is the one to blame."""
+        super().__init__(event)
+
     @property
     def subject(self) -> str:
         """Who did it, to start a sentence with."""
@@ -84,7 +92,7 @@ class Context(Location):
         self,
         message: str,
         *,
-        help: str,
+        help: str | None,
         label: str = "in this call",
         view: View | None = None,
         access: Access | None = None,
@@ -100,6 +108,7 @@ class Context(Location):
         finding.story, finding.notes = list(story), list(notes)
         finding.native = symbols.culprit(event.native)
         if view:
+            self.view = view
             device = event.block.device if event.device is None and event.block else event.device
             finding.tensor = view.info if device is None else replace(view.info, device=f"cuda:{device}")
             finding.picture = draw([("view", finding.tensor)], access) if draws else None

@@ -5,7 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import importlib
+import os
 import pkgutil
+import time
+from collections.abc import Mapping
 
 import tensorsan.diagnose
 from tensorsan.diagnose import sources
@@ -14,35 +17,60 @@ from tensorsan.diagnose.context import Context
 from tensorsan.diagnose.cuda.launch import add_launch
 from tensorsan.diagnose.loads import LIBRARY_GAP, Loads
 from tensorsan.diagnose.plain import plain_finding
+from tensorsan.diagnose.refusals import Refusals
+from tensorsan.diagnose.surroundings import SceneOf, add_surroundings
 from tensorsan.diagnose.wordings import wording_for
-from tensorsan.events import Cell, Enabled, Event, Evidence, Malformed, Skip, Started
+from tensorsan.events import Cell, Enabled, Event, Evidence, Malformed, Refusal, Skip, Started, Surroundings, Uncaught
 from tensorsan.finding import Finding, Report, Unchecked, describe_failure, merge, merge_unchecked
 from tensorsan.log import LogReader, read_log
 
 LIBRARY_TRIES = 8
+SCENE_SECONDS = 3.0
 
 # Each module registers its wordings. They are imported now, because a program may later use up its descriptors.
 for _module in pkgutil.walk_packages(tensorsan.diagnose.__path__, "tensorsan.diagnose."):
     importlib.import_module(_module.name)
 
 
-def diagnose(event: Event) -> Finding | None:
+def diagnose(event: Event, scene_of: SceneOf = lambda _: None) -> Finding | None:
     """The finding that one event shows by itself, so none about libraries."""
     if isinstance(event, Malformed) and event.kind:
         return plain_finding(event, event.failure)
     if not isinstance(event, Evidence):
         return None
     try:
-        finding = wording_for(event)(event, Context(event))
-        finding = finding and add_generated_code(finding, event)
-        return add_launch(finding, event.launch) if finding and event.launch else finding
+        context = Context(event)
+        finding = wording_for(event)(event, context)
+        if not finding:
+            return None
+        finding = add_generated_code(finding, event)
+        finding = add_launch(finding, event.launch) if event.launch else finding
     except Exception as error:
         return plain_finding(event, describe_failure(error))
+    try:
+        add_surroundings(finding, event, context.view, scene_of)
+    except Exception as error:
+        finding.notes.append(f"some details are missing, because {describe_failure(error)}")
+    return finding
 
 
 def findings_since(log: str, offset: int) -> list[Finding]:
     events = read_log(log, offset)[0].values()
-    return [finding for event in events if event.count and (finding := diagnose(event))]
+    scenes = {(event.pid, event.number): event for event in events if isinstance(event, Surroundings)}
+    found = (diagnose(e, _in_process(scenes, e.pid)) for e in events if e.count and not isinstance(e, Refusal))
+    return list(filter(None, found))
+
+
+def _in_process(scenes: Mapping[tuple[int, int], Surroundings], pid: int) -> SceneOf:
+    return lambda number: scenes.get((pid, number))
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b")")[2].split()[0] != b"Z"
+    except (OSError, IndexError):
+        return False
 
 
 class Diagnosis:
@@ -59,6 +87,10 @@ class Diagnosis:
         self._evidence: dict[int, Event] = {}
         self._findings: dict[int, Finding | None] = {}
         self._told: dict[int, int] = {}
+        self._scenes: dict[tuple[int, int], Surroundings] = {}  # By process and number, as is the next.
+        self._undescribed: dict[tuple[int, int], int] = {}  # The offsets of evidence that has no scene yet.
+        self._awaited: set[tuple[int, int]] = set()
+        self._refusals = Refusals()
         self._loads = Loads()
         self._failures: dict[Unchecked, None] = {}
 
@@ -72,8 +104,16 @@ class Diagnosis:
     def _update(self) -> None:
         for offset, event in self._reader.read_new().items():
             self.events[offset] = event
-            if isinstance(event, (Evidence, Malformed)):
+            if isinstance(event, Refusal):
+                self._refusals.hold(offset, event)
+            elif isinstance(event, Uncaught):
+                self._evidence |= self._refusals.release(event)
+            elif isinstance(event, (Evidence, Malformed)):
                 self._evidence[offset] = event
+                self._undescribed[event.pid, event.number] = offset
+            elif isinstance(event, Surroundings):
+                self._scenes[event.pid, event.number] = event
+                self._findings.pop(self._undescribed.pop((event.pid, event.number), -1), None)
             elif isinstance(event, Started):
                 self.started.add(event.pid)
             elif isinstance(event, Cell):
@@ -82,12 +122,23 @@ class Diagnosis:
             with contextlib.suppress(ValueError):  # It is being rewritten.
                 event.count = self._reader.count_at(offset)
 
+    def _await_scenes(self) -> None:
+        """Another process describes its evidence a moment after it has recorded it. Each is waited for only once."""
+        deadline = time.monotonic() + SCENE_SECONDS
+        while time.monotonic() < deadline:
+            self._update()
+            waiting = self._undescribed.keys() - self._awaited
+            if not any(number and pid != os.getpid() and _is_alive(pid) for pid, number in waiting):
+                break
+            time.sleep(SCENE_SECONDS / 100)
+        self._awaited |= self._undescribed.keys()
+
     def by_offset(self, is_final: bool = False) -> dict[int, Finding]:
         self._update()
         current = {}
         for offset, event in self._evidence.items():
             if event.count and offset not in self._findings:
-                self._findings[offset] = diagnose(event)
+                self._findings[offset] = diagnose(event, _in_process(self._scenes, event.pid))
             if event.count and (finding := self._findings[offset]):
                 if finding.count != event.count:
                     finding = self._findings[offset] = dataclasses.replace(finding, count=event.count)
@@ -105,6 +156,7 @@ class Diagnosis:
 
     def news(self, pid: int | None = None) -> list[Finding]:
         """The findings that are new or have happened again since the last time, counted from then."""
+        self._await_scenes()
         current = {offset: finding for offset, finding in self.by_offset().items() if pid in (None, finding.pid)}
         told = self._told
         self._told = told | {offset: finding.count for offset, finding in current.items()}
@@ -119,4 +171,4 @@ class Diagnosis:
         findings = merge(self.by_offset(is_final=True).values(), by_variant=True)
         skips = (self._reader.read_again(offset) for offset, event in self.events.items() if isinstance(event, Skip))
         unchecked = [Unchecked(s.what, s.why, int(s.times.strip() or 1)) for s in skips if isinstance(s, Skip)]
-        return Report(findings, merge_unchecked([*unchecked, *self._loads.unchecked(), *self._failures]))
+        return Report(findings, merge_unchecked([*unchecked, *self._loads.unchecked(), *self._refusals.unchecked, *self._failures]))

@@ -35,6 +35,7 @@ def _wild_access(event: Fault, context: Context) -> Finding:
     view = next((view for view in views if view and address in view.storage), None)
     what = article(f"{view} tensor") if view else "memory"
     story = []
+    advice: str | None
     if event.bus:
         message = f"{did} {what} whose mapped file no longer has those bytes"
         advice = (
@@ -59,6 +60,6 @@ def _wild_access(event: Fault, context: Context) -> Finding:
         advice = "`.clone()` the tensor before the mapping or buffer that it borrows is closed"
     else:
         message = f"{did} an address at which there is no memory"
-        advice = "check the pointers and indices that the call is given, and the types that it is declared with"
+        advice = None
     access = None if event.no_address else Access(f"address {address:#x}")
     return context.finding(message, view=view, access=access, story=story, help=advice)

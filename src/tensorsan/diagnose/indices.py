@@ -80,11 +80,8 @@ def bad_index_in_graph(event: GraphIndex, context: Context) -> Finding:
 
 
 def index_finding(event: CudaIndex, context: Context, outcome: str) -> Finding:
-    indices, rest = event.indices, event.position
-    position: list[int] = []
-    for size in reversed(indices.sizes):
-        rest, index = divmod(rest, size)
-        position.insert(0, index)
+    indices = event.indices
+    position = indices.unravel(event.position)
     element = f"{event.name or 'index'}{words.index(position) if position else ''}"
     tensor = f"{article(event.indexed)} tensor"
     extent = f"{tensor} has" if event.dim < 0 else f"dimension {event.dim} of {tensor} has"

@@ -13,7 +13,6 @@ from tensorsan.diagnose.context import Context, step
 from tensorsan.diagnose.wordings import wording
 from tensorsan.events import Birth, CallKind, Harm, NonFinite, Origin, Site
 from tensorsan.finding import Access, Finding, Step
-from tensorsan.geometry import View
 from tensorsan.grammar import article, counted
 
 # The end of the message, and the label of the line.
@@ -50,11 +49,11 @@ def non_finite(event: NonFinite, context: Context) -> Finding | None:
     origin = event.origin
     # The call that is blamed is over by now, so the event's own location is some later one.
     stack, calls = origin.cause.stack, origin.cause.calls
-    context = Context(replace(event, culprit=None, stack=stack, calls=calls, device=origin.device))
+    context.look_from(replace(event, culprit=None, stack=stack, calls=calls, device=origin.device))
     cause = causes.explain(_facts(origin), _facts(event.earlier) if event.earlier else None)
-    position = _index(origin.view, origin.position)
+    position = origin.view.unravel(origin.position)
     is_seen = origin.birth is not Birth.PEER
-    notes = [_extent(origin)] * is_seen + [f"it happened in the module {origin.module}"] * bool(origin.module)
+    notes = [_extent(origin)] * is_seen
     notes += cause.notes
     notes += ["the line was found by running the compiled graph again in eager mode"] * is_compiled
     if event.note and is_seen:
@@ -116,16 +115,8 @@ def _extent(origin: Origin) -> str:
     if origin.elements >= view.numel:
         return f"every element of {article(view)} tensor is {name}"
     are = "is" if origin.elements == 1 else "are"
-    first = words.index(_index(view, origin.position))
+    first = words.index(view.unravel(origin.position))
     return f"{counted(origin.elements, 'element')} of {article(view)} tensor {are} {name}, the first at {first}"
-
-
-def _index(view: View, position: int) -> list[int]:
-    index: list[int] = []
-    for size in reversed(view.sizes):
-        position, rest = divmod(position, max(size, 1))
-        index.insert(0, rest)
-    return index
 
 
 def _site(origin: Origin) -> Site | None:

@@ -40,7 +40,7 @@ def uninitialized(event: Uninitialized, context: Context) -> Finding:
     if event.harm:
         story += step("harm", next(iter(event.stack), None), HARMS[event.harm][0])
     if cause:  # The call that is blamed is over by now, so the event's own location is that of the harm.
-        context = Context(replace(event, culprit=None, stack=cause.stack, calls=cause.calls))
+        context.look_from(replace(event, culprit=None, stack=cause.stack, calls=cause.calls))
     if cause and not event.origin:
         return context.finding(
             "this line used a value computed from unwritten memory",

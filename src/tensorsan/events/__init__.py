@@ -15,4 +15,5 @@ from tensorsan.events.enums import *
 from tensorsan.events.marks import *
 from tensorsan.events.parts import *
 from tensorsan.events.process import *
+from tensorsan.events.surroundings import *
 from tensorsan.events.values import *

@@ -43,6 +43,11 @@ class Located(Event):
     culprit: Site | None = None  # The line to blame, if that is not the one that is running.
     stack: list[Site] = field(default_factory=list)  # Innermost first, from the user's innermost frame on.
     calls: list[CallRecord] = field(default_factory=list)  # Outermost first.
+    package_frames: list[Site] = field(default_factory=list)  # Those of installed packages inside `stack`.
+    step: int | None = None  # How many steps the optimizers have done.
+    number: int = 0  # With the process, it tells which `Surroundings` belong to the event.
+    given: list[Operand] = field(default_factory=list)  # The running call's first operands,
+    integers: list[int] = field(default_factory=list)  # and its integers, if it is foreign.
     worker: bool = False  # It happened on a worker thread of the running call.
 
 

@@ -111,6 +111,9 @@ class Cause(Record):
 
     stack: list[Site] = field(default_factory=list)
     calls: list[CallRecord] = field(default_factory=list)
+    package_frames: list[Site] = field(default_factory=list)
+    step: int | None = None
+    number: int = 0
 
 
 @native

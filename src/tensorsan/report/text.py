@@ -7,11 +7,12 @@ import unicodedata
 from typing import TextIO
 
 from tensorsan.console import is_terminal, printable
-from tensorsan.finding import Finding, Report, describe_failure
+from tensorsan.finding import Finding, Frame, Report, Step, describe_failure
 from tensorsan.report import wording
 from tensorsan.report.excerpt import Line, marked_line, story_lines
 
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "1;36", "margin": "1;34", "clean": "1;32", "bold": "1"}
+_INNER_ROLES = ("package", "kernel")  # Lines that the culprit's has led to, outermost first.
 
 
 def wants_colour(stream: TextIO | None) -> bool:
@@ -62,10 +63,16 @@ class _Page:
             indent = " " * _width(line.text[: mark.start])
             self.beside_margin(indent + self.paint(f"{rule} {mark.label}".rstrip(), style))
 
-    def story(self, finding: Finding) -> None:
-        file = finding.culprit.file if finding.culprit else None
+    def inner_line(self, step: Step) -> None:
+        self.arrow("-->", wording.whereabouts(step.frame, ()))
+        self.beside_margin()
+        self.source(marked_line([(step.frame, step.label)]), "-", "margin")
+        self.beside_margin()
+
+    def story(self, culprit: Frame | None, steps: list[Step]) -> None:
+        file = culprit.file if culprit else None
         previous = None
-        for line in story_lines(finding.story):
+        for line in story_lines(steps):
             if line.frame.file != file:
                 self.arrow(":::", wording.place(line.frame))
                 file, previous = line.frame.file, None
@@ -96,9 +103,10 @@ def render_finding(finding: Finding, colour: bool = False) -> str:
 
 def _render_fully(finding: Finding, colour: bool) -> str:
     culprit = finding.culprit
+    inner = [step for role in _INNER_ROLES for step in finding.story if step.role == role]
     frames = [step.frame for step in finding.story] + ([culprit] if culprit else [])
     page = _Page(colour, margin=max([2, *(len(str(frame.line)) for frame in frames)]))
-    page.entry(f"{finding.severity}[{finding.kind}]", finding.message, finding.severity)
+    page.entry(f"{finding.severity}[{finding.kind}]", wording.headline(finding), finding.severity)
     if culprit:
         page.arrow("-->", wording.whereabouts(culprit, finding.callers))
         line = marked_line([(culprit, finding.label or "")])
@@ -106,10 +114,12 @@ def _render_fully(finding: Finding, colour: bool) -> str:
             page.beside_margin()
             page.source(line, "^", finding.severity)
             page.beside_margin()
+    for step in inner:
+        page.inner_line(step)
     for heading, text in wording.facts(finding):
         page.entry(heading, text)
-    if finding.story:
-        page.story(finding)
+    if life := [step for step in finding.story if step not in inner]:
+        page.story(culprit, life)
     if finding.picture:
         page.rows += [f"  {printable(row)}".rstrip() for row in finding.picture.rstrip("\n").split("\n")]
     for note in finding.notes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 
 from tensorsan.console import short_path
@@ -27,6 +28,17 @@ def whereabouts(culprit: Frame, callers: Iterable[Frame]) -> str:
     return f"{text}, called from {', from '.join(places)}" if places else text
 
 
+def headline(finding: Finding) -> str:
+    """The message, with the tensor's name where it first speaks of the tensor."""
+    tensor = finding.tensor
+    if not tensor or not tensor.name or f"`{tensor.name}`" in finding.message:
+        return finding.message
+    phrase = re.search(rf"(?<!, )\ban? (?:[\w-]+ )?{re.escape(str(tensor))}", finding.message)
+    if not phrase:
+        return finding.message
+    return f"{finding.message[: phrase.start()]}`{tensor.name}`, {finding.message[phrase.start() :]}"
+
+
 def _machine_code(native: NativeFrame) -> str:
     library = os.path.basename(native.library or "")
     line = native.file and os.path.basename(native.file) + (f":{native.line}" if native.line else "")
@@ -41,7 +53,7 @@ def _tensor(tensor: TensorInfo) -> str:
     for size, stride in zip(reversed(tensor.shape), reversed(tensor.strides), strict=False):
         dense &= size == 1 or stride == elements
         elements *= size
-    parts = [f"{tensor} on {tensor.device}"]
+    parts = [f"`{tensor.name}`, " * bool(tensor.name) + f"{tensor} on {tensor.device}"]
     if elements and not dense:
         parts.append(f"strides {tuple(tensor.strides)}")
     if tensor.offset:
@@ -85,6 +97,8 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
         ("call", call),
         ("operator", finding.operator or ""),
         ("tensor", _tensor(finding.tensor) if finding.tensor else ""),
+        ("module", finding.module or ""),
+        ("step", "" if finding.step is None else f"after {counted(finding.step, 'optimizer step')}"),
         *(("library", short_path(library)) for library in finding.libraries),
         ("symbol", finding.symbol or ""),
         ("seen", occurrences(finding)),

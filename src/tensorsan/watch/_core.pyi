@@ -150,6 +150,12 @@ def note_keeper(cls: type, /) -> None:
 def describe_tensor(value: object, /) -> tuple[int, int, int, int, int] | None:
     """For a plain tensor: its storage's identity, address and bytes, and the address and bytes of its own elements."""
 
+def operand_of(value: object, /) -> list[dict[str, Any]]:
+    """As `operands_in`, for one tensor or array on any device, and without a trace."""
+
+def check_read(address: int, /) -> bool:
+    """Reports a read that is about to be made, and returns True, if the address is in a redzone."""
+
 def sites_of_view(tensor: object, /) -> tuple[_Site | None, _Site | None, int | None]:
     """Where it was taken as a view, where its storage was allocated, and its GPU."""
 

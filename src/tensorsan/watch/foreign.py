@@ -39,3 +39,6 @@ def watch_numba(module: Any) -> None:
 def watch_triton(module: Any) -> None:
     _core.add_runtime_path(os.path.dirname(os.path.dirname(module.__file__)) + os.sep)
     _wrap_call(module.GridExecutor, "interpreter", "Triton's interpreter")
+    from tensorsan.watch import interpreter
+
+    interpreter.watch(module)

@@ -18,6 +18,9 @@ class Handlers:
     # Set by start.py. What it returns is raised in the program.
     on_recorded: Callable[[], BaseException | None]
 
+    # Set by session/debugger.py. The process is about to end, at an error.
+    on_stopping: Callable[[], None]
+
     # Set by libraries.py.
     describe_load: Callable[[Arguments], tuple[bytes, int] | None]
     describe_load_error: Callable[[BaseException], bytes]
@@ -28,6 +31,7 @@ class Handlers:
     # Set by torch/setup.py.
     describe_operator: Callable[[str, str], tuple[int, int, int, int, int, bytes, tuple[str, ...]] | None]
     on_operator: Callable[[str, str, list[Any]], bool]
+    explain_refusal: Callable[[str, list[dict[str, Any]], tuple[int, ...], tuple[int, ...], bool], bytes | None]
     on_foreign_call: Callable[[str, Arguments, list[dict[str, Any]], bool, bool], bool | None]
     name_foreign_method: Callable[[Any], str | None]
     on_buffer_borrowed: Callable[[Any, object], None]
@@ -55,6 +59,11 @@ class Handlers:
     def __init__(self) -> None:
         # The core sees foreign calls from the start, but until torch is imported there is nothing to inspect.
         self.on_foreign_call = lambda *_: None
+        self.on_stopping = lambda: None
+
+    def describe_surroundings(self, number: int, record: bytes, storage: int) -> None:
+        """Most programs never get here, and so never load this. By name, since it builds on this module."""
+        __import__("tensorsan.watch.surroundings.scene", fromlist=["describe"]).describe(number, record, storage)
 
     def on_failure(self, name: str, error: Exception) -> None:
         """A handler raised. That is our own fault, since the core keeps the program's signals out of handlers."""

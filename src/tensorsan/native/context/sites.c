@@ -378,6 +378,16 @@ int sites_of_stack(Frame innermost, const Site **stack, int most) {
   return count;
 }
 
+int sites_of_packages(Frame innermost, const Site **stack, int most) {
+  int count = 0;
+  for (Frame frame = innermost; frame; frame = frame_caller(frame))
+    for (const Site *site = site_at(frame); site; site = site->caller) {
+      if (site->owner == OWNER_USER) return count;
+      if (site->owner == OWNER_PACKAGE && count < most) stack[count++] = site;
+    }
+  return 0;
+}
+
 int sites_focus(const Site **stack, int count, int most, int argument) {
   const Site *here = count && argument ? stack[0] : NULL;
   if (!here || !here->generated_file) return count;

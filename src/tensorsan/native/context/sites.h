@@ -11,6 +11,8 @@ typedef enum {
   OWNER_USER,
 } Owner;
 
+#define PACKAGE_FRAMES 6
+
 typedef struct Code Code;
 
 /* Lives as long as the process, unlike the code object that it describes. */
@@ -58,6 +60,8 @@ const Site *site_at(Frame frame);
 const Site *site_of_user(Frame innermost);
 /* The sites that a report shows of this stack, innermost first. Returns how many. */
 int sites_of_stack(Frame innermost, const Site **stack, int most);
+/* The sites in installed packages that lie inside the first of those. */
+int sites_of_packages(Frame innermost, const Site **stack, int most);
 /* Whether compiled code, and not the user's own, has led to this frame. */
 bool site_is_in_compiled_code(Frame innermost);
 /* Whether the call that the calling thread is making is a statement of its own. Needs the GIL. */

@@ -37,6 +37,16 @@ static char unsent[64 * KIB];
 static size_t unsent_bytes;
 static Skip skips[2048];
 static atomic_size_t skip_count;
+/* The newest overwrite those that nobody has taken. */
+static struct {
+  const Thread *thread; /* NULL if it runs no Python, and then any thread will do. */
+  Undescribed event;    /* Its number is 0 once it is taken. */
+} undescribed[64];
+static uint64_t last_number, current_number;
+static Thread *current_thread;
+static bool has_findings;
+
+void (*events_list_arguments)(const Call *call, LocatedEvent *event);
 
 /* False if this thread has the lock already: a fault or a signal has interrupted it. */
 static bool take_lock(void) {
@@ -50,6 +60,38 @@ static bool take_lock(void) {
 
 static void release_lock(void) { writer = 0; }
 
+/* Needs the lock. */
+static void await_description(Thread *thread, Undescribed event) {
+  if (!thread || is_sandboxed) return;
+  bool runs_python = thread == thread_if_known() ? frame_current() : thread->python;
+  undescribed[event.number % COUNT(undescribed)].thread = runs_python ? thread : NULL;
+  undescribed[event.number % COUNT(undescribed)].event = event;
+  thread->pending = true;
+}
+
+uint64_t events_describe_later(Thread *thread, const void *storage) {
+  if (!take_lock()) return 0;
+  uint64_t number = ++last_number;
+  await_description(thread, (Undescribed){number, -1, storage});
+  release_lock();
+  return number;
+}
+
+bool events_take_undescribed(const Thread *thread, Undescribed *found) {
+  if (!take_lock()) return false;
+  *found = (Undescribed){0};
+  for (size_t age = 1; age <= COUNT(undescribed) && !found->number; age++) {
+    __auto_type entry = &undescribed[(last_number + age) % COUNT(undescribed)];
+    if (thread && entry->thread && entry->thread != thread) continue;
+    *found = entry->event;
+    entry->event.number = 0;
+  }
+  release_lock();
+  return found->number;
+}
+
+bool events_have_findings(void) { return has_findings; }
+
 static void forget_all(void) {
   if (seen_count) memset(seen, 0, sizeof seen);
   seen_count = 0;
@@ -62,6 +104,7 @@ void events_open(const char *path) {
   for (size_t i = 0; skip_count && i < COUNT(skips); i++) skips[i].key = 0;
   skip_count = 0;
   last_finding = -1;
+  memset(undescribed, 0, sizeof undescribed);
   if (unsent_bytes && logfile_append(&(struct iovec){unsent, unsent_bytes}, 1) >= 0) unsent_bytes = 0;
   release_lock();
 }
@@ -78,6 +121,7 @@ AFTER_FORK {
   is_open = false;
   last_finding = -1;
   unsent_bytes = 0;
+  memset(undescribed, 0, sizeof undescribed);
 }
 
 void events_forget(void) {
@@ -160,6 +204,10 @@ static bool begin(const char *type, uint64_t key, uint64_t call, bool is_evidenc
   json_number("pid", getpid());
   is_open = true;
   is_finding = is_evidence;
+  has_findings |= is_evidence;
+  current_thread = thread_if_known();
+  current_number = is_evidence ? ++last_number : 0;
+  if (is_evidence) json_number("number", (int64_t)current_number);
   return true;
 }
 
@@ -169,6 +217,8 @@ static void event_close(void) {
   Seen unfinished = {.offset = current.offset};
   current.offset = append(true);
   store_count(&unfinished);
+  if (is_finding && current.offset >= 0)
+    await_description(current_thread, (Undescribed){.number = current_number, .offset = current.offset});
   if (current.key) {
     /* A repeat of what is forgotten gets a record of its own, and the reader adds them up. */
     if (seen_count == COUNT(seen) * 3 / 4) forget_all();
@@ -229,11 +279,14 @@ static uint64_t hash_callees(const Thread *thread, const Call *call) {
 
 /* Needs the lock, which guards the arrays. */
 static void locate(LocatedEvent *event, Thread *thread, Frame innermost) {
-  static const Site *stack[MAX_FRAMES];
+  static const Site *stack[MAX_FRAMES], *package_frames[PACKAGE_FRAMES];
   static CallRecord calls[MAX_CALL_DEPTH];
   event->rank = rank();
   event->stack.items = stack;
   event->stack.count = thread_stack(thread, innermost, stack, MAX_FRAMES);
+  event->package_frames.items = package_frames;
+  event->package_frames.count = sites_of_packages(innermost, package_frames, PACKAGE_FRAMES);
+  event->step = steps_so_far();
   event->calls.items = calls;
   event->calls.count = thread ? thread->depth : 0;
   for (int depth = 0; depth < event->calls.count; depth++) {
@@ -253,8 +306,11 @@ static bool event_open(Thread *thread, const char *type, uint64_t variant, bool 
   uint64_t key = mix(mix_text(site_hash(event->culprit ? event->culprit : here), type), variant) | 1;
   bool is_new = begin(type, key, call ? call->serial : 0, is_evidence);
   if (thread) thread->last_event_was_new = is_new;
-  if (is_new) locate(event, thread, innermost);
-  return is_new;
+  if (!is_new) return false;
+  if (thread) current_thread = thread;
+  locate(event, thread, innermost);
+  if (call && is_evidence && events_list_arguments) events_list_arguments(call, event);
+  return true;
 }
 
 bool event_begin(Thread *thread, const Schema *schema, void *event, uint64_t variant) {
@@ -274,9 +330,11 @@ bool event_log(const Schema *schema, void *event, uint64_t variant) {
   return is_new;
 }
 
-void event_from_python(const char *type, const char *fields) {
+void event_from_python(const char *type, const char *fields) { event_variant_from_python(type, fields, 0); }
+
+void event_variant_from_python(const char *type, const char *fields, uint64_t variant) {
   LocatedEvent located = {0};
-  if (!event_open(thread_if_known(), type, 0, true, &located)) return;
+  if (!event_open(thread_if_known(), type, variant, true, &located)) return;
   record_write_fields(&LocatedEvent_schema, &located);
   json_raw("details", fields);
   event_close();

@@ -4,6 +4,7 @@
  * A repeat of an event at the same line and callee only raises the count in the first one's record. */
 #pragma once
 
+#include "base/process.h"
 #include "context/threads.h"
 
 void events_open(const char *path);
@@ -19,6 +20,27 @@ void events_print_last(void);
 /* Whether this process has recorded findings, and the run that was to print them has ended. */
 bool events_are_unread(void);
 
+/* Whether this process has ever recorded evidence. */
+bool events_have_findings(void);
+
+/* Python adds what only it can see, such as a tensor's name, as soon as it can run. See watch/surroundings/. */
+typedef struct {
+  uint64_t number;
+  off_t offset;        /* Of the evidence in the log, or -1 if there is none yet, */
+  const void *storage; /* and then this is what it would be about. */
+} Undescribed;
+
+/* Has Python describe the running call, for evidence that may come later. Returns the number for that to name. */
+uint64_t events_describe_later(Thread *thread, const void *storage);
+/* The oldest that this thread is to describe, or with NULL, that any is. False if there is none. */
+bool events_take_undescribed(const Thread *thread, Undescribed *found);
+/* Fills in `given` and `integers`. Operands lie in a later layer, which puts its own function here. */
+extern void (*events_list_arguments)(const Call *call, LocatedEvent *event);
+
+static inline OptionalInt steps_so_far(void) {
+  return optimizer_steps < 0 ? (OptionalInt){0} : some_int(optimizer_steps);
+}
+
 /* Records an event of base/schema.h about the calling thread, and fills in where that is. Events of one type and line
  * but another `variant` are not repeats. False for a repeat, and on a thread that is in the middle of another event. */
 bool event_log(const Schema *schema, void *event, uint64_t variant);
@@ -33,5 +55,6 @@ bool event_is_open(void);
 /* For Python, whose `fields` are a JSON object. The second is neither about a line nor ever a repeat. */
 void event_from_python(const char *type, const char *fields);
 void event_plain(const char *type, const char *fields);
+void event_variant_from_python(const char *type, const char *fields, uint64_t variant);
 /* Evidence that has its own place among its fields, because a sandbox has recorded it. */
 void event_forward(const char *type, const char *fields);

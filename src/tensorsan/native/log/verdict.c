@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #include "base/pages.h"
@@ -14,9 +15,12 @@
 #include "context/callback.h"
 #include "log/events.h"
 #include "log/logfile.h"
+#include "log/surroundings.h"
 #include "memory/arena.h"
 
 #define FLUSH_SECONDS 3
+#define DESCRIBE_SECONDS 10
+#define STACK_BYTES (8 * MIB)
 #define MAX_VARIABLES 1024 /* They go on a signal handler's stack. */
 #define DESCRIPTORS_FREED 32
 
@@ -28,6 +32,7 @@ typedef struct {
 void (*verdict_before_exit)(void);
 
 static _Atomic pid_t stopping_thread;
+static atomic_bool is_scheduled; /* Python's main thread is about to settle. */
 static char **reporter;
 static ReporterMode reporter_mode;
 static pid_t to_be_replaced;
@@ -52,22 +57,7 @@ bool verdict_is_stopping(void) { return stopping_thread; }
 AFTER_FORK {
   unlock(&open_lock);
   stopping_thread = 0;
-}
-
-static void exit_now(int signal_number UNUSED) { _exit(EXIT_FINDINGS); }
-
-/* What the program printed must not be lost in its buffers. The record is safe by now, so this may try Python even
- * from a signal handler: if it hangs or faults, the process ends all the same. */
-static void flush_and_exit(int signal_number) {
-  if (frame_current()) {
-    PyGILState_Ensure();
-    PyErr_Clear();
-    for (const char *const *name = (const char *const[]){"stdout", "stderr", NULL}; *name; name++)
-      if (PySys_GetObject(*name) && !PyObject_CallMethod(PySys_GetObject(*name), "flush", NULL)) PyErr_Clear();
-    if (verdict_before_exit) verdict_before_exit();
-  }
-  fflush(stdout);
-  exit_now(signal_number);
+  is_scheduled = false;
 }
 
 /* The command gets the log as its standard input, and `occasion` as its last argument. It is not watched itself. */
@@ -116,51 +106,109 @@ static void report_unread_findings(void) {
   if (reporter && reporter_mode == REPORTER_RUN_IF_UNREAD && !is_sandboxed && events_are_unread()) report("unread");
 }
 
+static void flush_output(void) {
+  for (const char *const *name = (const char *const[]){"stdout", "stderr", NULL}; *name; name++)
+    if (PySys_GetObject(*name) && !PyObject_CallMethod(PySys_GetObject(*name), "flush", NULL)) PyErr_Clear();
+}
+
+/* Also the handler for a last word that hangs or faults, which must not cost the report. */
+static void report_and_exit(int signal_number) {
+  static atomic_bool has_begun;
+  if (is_sandboxed || !reporter || atomic_exchange(&has_begun, true)) _exit(EXIT_FINDINGS);
+  alarm(0);
+  report_stop();
+  if (!signal_number && frame_current()) { /* Jupyter has yet to send the report on. */
+    alarm(FLUSH_SECONDS);
+    PyGILState_Ensure();
+    flush_output();
+  }
+  _exit(EXIT_FINDINGS);
+}
+
+/* What the program printed must not be lost in its buffers, and the finding wants its names. The record is safe by
+ * now, so this may try Python even from a signal handler: if it hangs or faults, the process ends all the same. */
+static void say_last_words(void) {
+  sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL); /* Another signal would overwrite the first one's frames. */
+  Thread *thread = thread_current();
+  bool has_python = Py_IsInitialized() && (frame_current() || (thread && thread->engine.key));
+  if (has_python) {
+    PyGILState_Ensure();
+    PyErr_Clear();
+    flush_output();
+  }
+  fflush(stdout);
+  if (has_python && verdict_before_exit) verdict_before_exit();
+  if (has_python && thread && !event_is_open()) {
+    thread->muted++;
+    alarm(DESCRIBE_SECONDS);
+    surroundings_describe(NULL);
+    Py_XDECREF(callback("on_stopping", "()"));
+  }
+  report_and_exit(0);
+}
+
+/* A stack that the program has set up for its own signal handlers, as faulthandler does, is too small for Python. */
+static void end_process(int signal_number UNUSED) {
+  static ucontext_t context;
+  stack_t present;
+  char *room = !sigaltstack(NULL, &present) && present.ss_flags & SS_ONSTACK ? pages_table(STACK_BYTES) : NULL;
+  if (room && !getcontext(&context)) {
+    context.uc_stack = (stack_t){.ss_sp = room, .ss_size = STACK_BYTES};
+    makecontext(&context, say_last_words, 0);
+    setcontext(&context);
+  }
+  say_last_words();
+}
+
 void verdict_stop(Thread *owner) {
   pid_t own = own_thread_id(), first = 0;
   events_before_stop();
   if (!atomic_compare_exchange_strong(&stopping_thread, &first, own))
     while (first != own) pause();
-  if (first || is_sandboxed) exit_now(0);
-  if (reporter) report_stop();
+  if (first || is_sandboxed) report_and_exit(SIGSEGV);
 
   sigset_t timer;
   sigemptyset(&timer);
   sigaddset(&timer, SIGALRM);
   pthread_sigmask(SIG_UNBLOCK, &timer, NULL);
-  signal(SIGALRM, exit_now);
+  sigaction(SIGALRM, &(struct sigaction){.sa_handler = report_and_exit, .sa_flags = SA_NODEFER}, NULL);
   alarm(FLUSH_SECONDS);
   if (owner && owner->id != own) { /* It may be holding the GIL while it waits for this worker. */
-    signal(SIGUSR2, flush_and_exit);
+    signal(SIGUSR2, end_process);
     syscall(SYS_tgkill, getpid(), owner->id, SIGUSR2);
     for (;;) pause();
   }
-  flush_and_exit(0);
+  end_process(0);
   __builtin_unreachable();
 }
 
 static int settle_from_main_thread(void *unused UNUSED) {
-  Thread *thread = thread_if_known();
-  if (thread && thread->pending && !thread->muted) verdict_settle_soon(thread);
+  is_scheduled = false;
+  Thread *thread = thread_current();
+  if (thread && !thread->muted) verdict_settle_soon(thread);
   return 0;
 }
 
 static void mark_pending(Thread *thread) {
-  if (!thread || thread->pending) return;
+  if (!thread) return;
   thread->pending = true;
-  /* Outside a watched call there is no end of a call to wait for. The lock that this takes is safe in the fault
-   * handler: Python holds it only around its own queue, where nothing faults. */
-  if (!thread->depth && Py_IsInitialized()) Py_AddPendingCall(settle_from_main_thread, NULL);
+  /* Outside a watched call there is no end of a call to wait for, and autograd's threads run no Python. The lock that
+   * this takes is safe in the fault handler: Python holds it only around its own queue, where nothing faults. */
+  if ((!thread->depth || !thread->python) && Py_IsInitialized() && !atomic_exchange(&is_scheduled, true))
+    if (Py_AddPendingCall(settle_from_main_thread, NULL)) is_scheduled = false;
 }
 
 void verdict_warning(void) {
   Thread *thread = thread_current();
-  if (options.on_error == ON_ERROR_ASK && thread && thread->last_event_was_new) mark_pending(thread);
+  if (thread && thread->last_event_was_new && !is_sandboxed) mark_pending(thread);
 }
 
 void verdict_error(void) {
   if (options.on_error == ON_ERROR_STOP) verdict_stop(NULL);
-  if (options.on_error == ON_ERROR_ASK) mark_pending(thread_current());
+  if (options.on_error == ON_ERROR_ASK)
+    mark_pending(thread_current());
+  else
+    verdict_warning();
 }
 
 void verdict_report(const Schema *schema, void *event, uint64_t variant) {
@@ -221,9 +269,10 @@ static void close_pages(void) {
 PyObject *verdict_settle(Thread *thread) {
   thread->pending = false;
   close_pages();
-  if (options.on_error != ON_ERROR_ASK) return NULL;
   thread->muted++;
-  PyObject *exception = callback("on_recorded", "()");
+  surroundings_describe(thread);
+  bool asks = options.on_error == ON_ERROR_ASK && events_have_findings();
+  PyObject *exception = asks ? callback("on_recorded", "()") : NULL;
   thread->muted--;
   if (exception == Py_None) Py_CLEAR(exception);
   return exception;

@@ -1,13 +1,17 @@
 /* What Python asks and tells about the tensors that the program holds on to. */
 #include <Python.h>
 
+#include "base/process.h"
+#include "call/as_python.h"
 #include "call/device.h"
 #include "call/operands.h"
+#include "call/walk.h"
 #include "context/forward.h"
 #include "detect/growth.h"
 #include "detect/snapshots/history.h"
 #include "detect/snapshots/protected.h"
 #include "detect/snapshots/snapshots.h"
+#include "log/verdict.h"
 #include "memory/arena.h"
 #include "module/bindings.h"
 
@@ -26,6 +30,30 @@ FUNCTION(describe_tensor) {
   size_t bytes = MIN((size_t)view_numel(view) * view->dtype->itemsize, span_bytes(view_span(view)));
   return Py_BuildValue("KKnKn", (Address)tensor.storage, (Address)view->base, (Py_ssize_t)view->storage_bytes,
                        (Address)view->data, (Py_ssize_t)bytes);
+}
+
+/* Unlike `operands_in`, it leaves no trace on the tensor. */
+FUNCTION(operand_of) {
+  PyObject *object;
+  PARSE("O", &object);
+  Operand operand = {.device = DEVICE_HOST};
+  bool is_array = walk_array_view(object, &operand.view);
+  if (!is_array && !read_tensor(object, &operand)) return PyList_New(0);
+  operand.form = FORM_ADDRESS;
+  operand.address = NULL;
+  operand.word = NULL;
+  operand.given_earlier = (Span){0};
+  return operands_as_python(&(Operands){.items = &operand, .count = 1});
+}
+
+FUNCTION(check_read) {
+  Address address;
+  PARSE("K", &address);
+  const Block *block = arena_find((char *)address);
+  bool is_redzone = block && block->status == BLOCK_LIVE && span_holds(block->body, (char *)address) &&
+                    !span_holds(block_span(block), (char *)address);
+  if (is_redzone && !is_asleep) REPORT(StrayReadEvent, .block = block_record(block), .address = (char *)address);
+  return PyBool_FromLong(is_redzone);
 }
 
 static PyObject *site_as_python(const Site *site) {
@@ -122,5 +150,5 @@ FUNCTION(check_protected) {
 PyMethodDef holding_functions[] = {
     ENTRY(describe_tensor), ENTRY(sites_of_view),     ENTRY(forward_site),    ENTRY(saved_storages),
     ENTRY(restart_growth),  ENTRY(watch_nodes),       ENTRY(watched_nodes),   ENTRY(note_forward_hook),
-    ENTRY(protect),         ENTRY(release_protected), ENTRY(check_protected), {0},
+    ENTRY(protect),         ENTRY(release_protected), ENTRY(check_protected), ENTRY(operand_of), ENTRY(check_read), {0},
 };

@@ -22,11 +22,14 @@ _REDUCES = _RANKS | names("""
     sum nansum mean prod norm linalg_vector_norm var std var_mean std_mean logsumexp any all count_nonzero _softmax
     _log_softmax
 """)
+# It takes a row of scores that are all NaN for one that is wholly masked, and gives zeros.
+_ATTENTION = names("_scaled_dot_product_flash_attention_for_cpu")
 _FLAGS = {
     OperatorFlag.MIXES: names("""
         mm bmm mv dot addmm addmv baddbmm convolution native_layer_norm native_group_norm cumsum mse_loss
         binary_cross_entropy multinomial _linalg_svd _linalg_eigh linalg_eig linalg_lstsq
-    """),
+    """)
+    | _ATTENTION,
     OperatorFlag.REARRANGES: names("cat stack repeat flip roll index index_select gather take"),
     OperatorFlag.GATHERS: names("index index_select gather take embedding nll_loss_forward"),
     OperatorFlag.PUTS: names("index_put _index_put_impl"),
@@ -35,7 +38,7 @@ _FLAGS = {
     OperatorFlag.TRUE_WINS: names("logical_or bitwise_or any"),
     OperatorFlag.RANKS: _RANKS,
     OperatorFlag.BITWISE: names("bitwise_and"),
-    OperatorFlag.DECIDES: _COMPARES | _RANKS - {"amax", "amin"} | names("any all count_nonzero nansum nonzero"),
+    OperatorFlag.DECIDES: _COMPARES | _ATTENTION | _RANKS - {"amax", "amin"} | names("any all count_nonzero nansum nonzero"),
     OperatorFlag.SIZES: names("index masked_select nonzero bincount _unique2 unique_dim unique_consecutive"),
     OperatorFlag.READS_OUT: names("_local_scalar_dense item is_nonzero equal allclose"),
     OperatorFlag.REJECTS_NAN: names("""

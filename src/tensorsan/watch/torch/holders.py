@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-import gc
-import os
 import sys
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from types import FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import torch
 
 from tensorsan.watch import _core, frames
+from tensorsan.watch.reachable import PLAIN, is_installed, is_library, members
 
 MAX_OBJECTS = 500_000
-MAX_NAMED_KEYS = 12  # A dictionary with more is a collection, and not a record.
-PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice})
-_LIBRARIES = tuple(
-    os.path.dirname(file) + os.sep for file in (os.__file__, torch.__file__, os.path.dirname(frames.__file__))
-)
 
 
 class Held(NamedTuple):
@@ -39,51 +31,13 @@ class Holder:
     is_bounded: bool = False  # A deque that drops its oldest.
 
 
-def _is_library(file: str) -> bool:
-    return file.startswith((*_LIBRARIES[1:], "<frozen")) or (file.startswith(_LIBRARIES[0]) and "-packages" not in file)
-
-
-def _is_users(module: object) -> bool:
-    file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-    return module is sys.modules["__main__"] or (
-        isinstance(file, str) and not _is_library(file) and "-packages" not in file
-    )
-
-
 def _roots() -> Iterator[tuple[str, object]]:
-    own = [frame for stack in frames.stacks() for frame in reversed(stack) if not _is_library(frame.f_code.co_filename)]
+    own = [frame for stack in frames.stacks() for frame in reversed(stack) if not is_library(frame.f_code.co_filename)]
     for frame in own:
         yield from frames.variables(frame).items()
-    scopes = [vars(sys.modules["__main__"]), *(f.f_globals for f in own if "-packages" not in f.f_code.co_filename)]
+    scopes = [vars(sys.modules["__main__"]), *(f.f_globals for f in own if not is_installed(f.f_code.co_filename))]
     for scope in {id(scope): scope for scope in scopes}.values():
         yield from list(scope.items())
-
-
-def _members(name: str, value: Any) -> Iterator[tuple[str, object]]:
-    kind = type(value)
-    if issubclass(kind, dict):
-        items = list(dict.items(value))
-        is_record = len(items) <= MAX_NAMED_KEYS
-        yield from ((f"{name}[{key!r}]" if is_record and type(key) is str else name, item) for key, item in items)
-    elif issubclass(kind, (list, tuple, deque, set, frozenset)):
-        yield from ((name, item) for item in gc.get_referents(value))
-    elif kind is GeneratorType:
-        yield from frames.variables(value.gi_frame).items() if value.gi_frame else ()
-    elif kind is FunctionType:
-        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
-        yield from ((free, held) for free, cell in cells for held in gc.get_referents(cell))
-    elif kind is MethodType or kind is functools.partial:
-        yield from ((name, item) for item in gc.get_referents(value))
-    elif issubclass(kind, (type, ModuleType)):
-        if _is_users(value if issubclass(kind, ModuleType) else sys.modules.get(vars(value).get("__module__", ""))):
-            yield from ((f"{name}.{key}", item) for key, item in list(vars(value).items()))
-    elif kind.__dictoffset__:
-        members = dict(object.__getattribute__(value, "__dict__"))
-        for table in ("_modules", "_buffers", "_parameters") if issubclass(kind, torch.nn.Module) else ():
-            members |= members.pop(table, {})
-        yield from ((f"{name}.{key}", item) for key, item in members.items())
-    elif hasattr(kind, "__slots__"):
-        yield from ((name, item) for item in gc.get_referents(value))
 
 
 def _held(value: Any, array: type | None) -> Held | None:
@@ -114,9 +68,9 @@ def find() -> list[Holder]:
         elif id(value) not in seen and not issubclass(type(value), torch.Tensor):
             seen[id(value)] = value
             is_bounded |= type(value) is deque and value.maxlen is not None
-            members = [(inner, item, is_bounded) for inner, item in _members(name, value) if type(item) not in PLAIN]
-            left -= 1 + len(members)
-            waiting += members
+            inside = [(inner, item, is_bounded) for inner, item in members(name, value) if type(item) not in PLAIN]
+            left -= 1 + len(inside)
+            waiting += inside
     if waiting:
         _core.unchecked("some holders of memory", f"the program has more than {MAX_OBJECTS:,} objects")
     return list(holders.values())

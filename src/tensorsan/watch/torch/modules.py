@@ -17,10 +17,9 @@ def running() -> list[Any]:
 
 
 def running_path() -> bytes:
-    """The innermost one's name in the outermost that holds it, with its class."""
+    """The innermost one's name in the outermost that holds it, or else its class."""
     modules = running()
     if not modules:
         return b""
     names = (name for outer in reversed(modules) for name, each in outer.named_modules() if each is modules[0])
-    name, cls = next(names, ""), type(modules[0]).__name__
-    return (f"{name} ({cls})" if name else cls).encode(errors="replace")
+    return str(next(names, "") or type(modules[0]).__name__).encode(errors="replace")

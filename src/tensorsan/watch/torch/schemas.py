@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 import torch
 
+from tensorsan import wire
 from tensorsan.events import Use
 from tensorsan.geometry import View
+from tensorsan.rules import refusals
 from tensorsan.rules.operators import RULES
 from tensorsan.watch import _core, evidence
 from tensorsan.watch.codes import OperatorFlag
@@ -128,6 +131,20 @@ def on_operator(name: str, overload: str, values: list[Any]) -> bool:
     if found:
         evidence.record(found)
     return found is not None
+
+
+def explain_refusal(
+    name: str, operands: list[dict[str, Any]], items: tuple[int, ...], integers: tuple[int, ...], is_last: bool
+) -> bytes | None:
+    """The fields of a `RefusedIndex`, if that is why the operator is raising an error."""
+    if any(fields["is_broken"] for fields in operands):
+        return None
+    given = zip(operands, items, strict=True)
+    arguments = [refusals.Argument(fields["position"], item, View(**fields["view"])) for fields, item in given]
+    if not (found := refusals.explain(name, arguments, integers, _LiveMemory())):
+        return None
+    found.is_unexplained = is_last
+    return json.dumps(wire.encode(found)).encode()
 
 
 def _rule_applies(name: str) -> bool:

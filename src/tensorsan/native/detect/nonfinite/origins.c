@@ -4,6 +4,7 @@
 
 #include "base/process.h"
 #include "context/forward.h"
+#include "log/events.h"
 
 #define LONGEST_CHAIN 4
 
@@ -18,6 +19,8 @@ void where_take(Where *where, Thread *thread, Call *call) {
   Call *node = call_enclosing(thread, CALL_NODE);
   const Call *outermost = call && call->kind == CALL_OPERATOR ? call_outermost(thread, frame) ?: call : call;
   where->frame_count = thread_stack(thread, frame, where->stack, WHERE_FRAMES);
+  where->package_frame_count = node ? 0 : sites_of_packages(frame, where->package_frames, PACKAGE_FRAMES);
+  where->step = steps_so_far();
   where->name = call ? call->name : NULL;
   where->call = (CallRecord){0};
   if (outermost)
@@ -66,7 +69,7 @@ OriginRecord origin_record(const Origin *origin, CallRecord calls[2]) {
   if (where->call.name) calls[count++] = where->call;
   return (OriginRecord){.is_set = true,
                         .birth = origin->birth,
-                        .cause = {true, {where->stack, where->frame_count}, {calls, count}},
+                        .cause = {true, {where->stack, where->frame_count}, {calls, count}, {where->package_frames, where->package_frame_count}, where->step, 0},
                         .operator_ = where->name,
                         .module = origin->module,
                         .view = &origin->view,

@@ -9,7 +9,9 @@
 /* A call, in a form that outlives it. */
 typedef struct {
   const Site *stack[WHERE_FRAMES];
-  int frame_count;
+  const Site *package_frames[PACKAGE_FRAMES];
+  int frame_count, package_frame_count;
+  OptionalInt step;
   const char *name; /* Of the innermost call. */
   CallRecord call;  /* The one that the program has made. */
   char node[64];    /* The step of backward, or empty. */

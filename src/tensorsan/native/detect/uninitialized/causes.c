@@ -4,6 +4,7 @@
 
 #include "base/pattern.h"
 #include "context/forward.h"
+#include "log/events.h"
 
 #define BUCKETS 1024
 #define KEPT_FRAMES 12
@@ -13,7 +14,10 @@ struct Cause {
   const Site *origin, *stack[KEPT_FRAMES], *partly_written;
   const char *call;
   CallRecord calls[2]; /* The step of backward and the call, where there are such. */
-  int frame_count, call_count;
+  const Site *package_frames[PACKAGE_FRAMES];
+  int frame_count, call_count, package_frame_count;
+  OptionalInt step;
+  uint64_t number;
   View view;
   const char *first;
   size_t count;
@@ -25,6 +29,9 @@ static const Cause *_Atomic first_cause;
 
 static void describe(Cause *cause, Thread *thread, Frame innermost) {
   cause->frame_count = thread_stack(thread, innermost, cause->stack, KEPT_FRAMES);
+  cause->package_frame_count = sites_of_packages(innermost, cause->package_frames, PACKAGE_FRAMES);
+  cause->step = steps_so_far();
+  cause->number = events_describe_later(thread, cause->view.base);
   const Call *call = call_outermost(thread, innermost), *node = call_enclosing(thread, CALL_NODE);
   if (node)
     cause->calls[cause->call_count++] =
@@ -79,7 +86,8 @@ const Cause *cause_first(void) { return first_cause; }
 
 UninitializedEvent cause_event(const Cause *cause) {
   CauseRecord call = {
-      .is_set = true, .stack = {cause->stack, cause->frame_count}, .calls = {cause->calls, cause->call_count}};
+      .is_set = true, .stack = {cause->stack, cause->frame_count}, .calls = {cause->calls, cause->call_count},
+      .package_frames = {cause->package_frames, cause->package_frame_count}, .step = cause->step, .number = (int64_t)cause->number};
   return (UninitializedEvent){.culprit = cause->stack[0],
                               .device = gpu_of(cause->device),
                               .view = &cause->view,

@@ -1,0 +1,56 @@
+"""Chooses the name by which the user knows a finding's tensor."""
+
+from __future__ import annotations
+
+import re
+
+from tensorsan.events import Named
+from tensorsan.finding import Finding, Frame
+from tensorsan.geometry import View
+
+_PATH = r"[^\W\d][\w.]*(?:\[[\w'\".]+\][\w.]*)*"
+_ESCAPE = re.compile(rf"({_PATH})\.(?:data_ptr\(\)|numpy\(\)|ctypes(?:\.data)?)")
+_TARGET = re.compile(rf"\s*({_PATH})\s*(?::[^=]+)?=\s*")
+_FACTORY = re.compile(r"(?:torch|np|numpy)\.\w+\(|[\w.]+\.(?:clone|contiguous|to|float|new_\w+)\(")
+
+
+def choose(view: View, names: list[Named], source: str) -> str | None:
+    """A tensor of just these bytes has the best name, and one that holds them the next best."""
+
+    def rank(each: Named) -> tuple[bool, bool, bool, bool]:
+        is_mentioned = re.search(rf"(?<![\w.]){re.escape(each.name)}(?!\w)", source)
+        return each.view.span != view.span, not each.is_registered, not is_mentioned, each.view != view
+
+    span = view.span
+    holders = [each for each in names if each.view.base == view.base and _holds(each.view.span, span)]
+    if not (best := min(holders, key=rank, default=None)):
+        return None
+    return best.name if best.view.span == span else f"{best.name}[...]"
+
+
+def _holds(outer: range, inner: range) -> bool:
+    return outer.start <= inner.start and inner.stop <= outer.stop
+
+
+def from_source(finding: Finding) -> str | None:
+    """For a tensor that is gone, or a process that could not run Python any more: what its lines call it."""
+    tensor = finding.tensor
+    if not tensor or tensor.offset:
+        return None
+    for step in finding.story:
+        if step.role in ("made", "origin") and (name := _assigned(step.frame)):
+            return name
+    escapes = (_ESCAPE.fullmatch(_text(step.frame)) for step in finding.story if step.role == "exposed")
+    return next((escape[1] for escape in escapes if escape), None)
+
+
+def _text(frame: Frame) -> str:
+    is_known = frame.source and frame.column is not None and frame.end_line == frame.line
+    return (frame.source or "")[frame.column : frame.end_column] if is_known else ""
+
+
+def _assigned(frame: Frame) -> str | None:
+    """Other calls may have made the block for themselves, and return something else."""
+    source = frame.source or ""
+    target, rest = _TARGET.fullmatch(source[: frame.column]), source[frame.end_column :].strip()
+    return target[1] if target and _FACTORY.match(_text(frame)) and rest[:1] in ("", "#") else None

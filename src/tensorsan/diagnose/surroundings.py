@@ -1,0 +1,81 @@
+"""Adds to a finding which tensor it is about, where and when it happened, and why."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+
+from tensorsan.diagnose import address_causes, naming, packages, sources
+from tensorsan.events import Cause, Evidence, Named, NonFinite, RefusedSave, Surroundings, Uninitialized
+from tensorsan.finding import Finding, Frame, Step
+from tensorsan.geometry import View
+
+SceneOf = Callable[[int], Surroundings | None]  # By the number of an event or a cause.
+UNWRITTEN_SHOWN = 5
+
+
+def add_surroundings(finding: Finding, event: Evidence, view: View | None, scene_of: SceneOf) -> None:
+    """`view` is the one that the finding shows."""
+    cause, scene = _cause_of(event), scene_of(event.number)
+    then = scene_of(cause.number) if cause else scene  # At the time of the call that is blamed.
+    is_now = not cause and not event.culprit
+    names = then.names if then and (cause or not event.block or event.block.live) else []
+    finding.step = (cause or event).step
+    if isinstance(event, NonFinite):
+        finding.module = event.origin.module or None
+    elif then and (cause or is_now):
+        finding.module = then.module or None
+
+    def name_of(named: View) -> str | None:
+        return naming.choose(named, names, _statement(finding))
+
+    if finding.tensor:
+        name = (view and name_of(view)) or naming.from_source(finding)
+        finding.tensor = replace(finding.tensor, name=name)
+    has_cause = address_causes.add_cause(finding, event, scene and scene.clue, name_of)
+    if scene and scene.kernel:
+        address_causes.add_kernel_access(finding, event, scene.kernel, has_cause)
+    else:
+        _add_native_line(finding)
+    if isinstance(event, Uninitialized) and scene:
+        _add_unwritten(finding, scene.unwritten, names)
+    inner = event.cause if isinstance(event, RefusedSave) else cause or (event if is_now else None)
+    packages.add_package(finding, inner.package_frames if inner else [])
+
+
+def _cause_of(event: Evidence) -> Cause | None:
+    if isinstance(event, NonFinite):
+        return event.origin.cause
+    return event.cause if isinstance(event, Uninitialized) else None
+
+
+def _statement(finding: Finding) -> str:
+    """The source of the culprit, and of the call that has led to it, such as a kernel's launch."""
+    frames = [frame for frame in (finding.culprit, *finding.callers[:1]) if frame]
+    spans = (sources.look_up(f.file, *range(f.line, (f.end_line or f.line) + 1))[1] for f in frames)
+    return "\n".join([*(frame.source or "" for frame in frames), *(line for lines in spans for line in lines)])
+
+
+def _add_native_line(finding: Finding) -> None:
+    code = finding.native
+    if not (code and code.file and code.line and os.path.isabs(code.file)):
+        return
+    source = sources.look_up(code.file, code.line)[1][0]
+    if source.strip():
+        frame = Frame(code.file, code.line, code.function or "", source=source)
+        finding.story.insert(0, Step("kernel", frame, "the access was made here"))
+
+
+def _add_unwritten(finding: Finding, unwritten: list[str], names: list[Named]) -> None:
+    own = finding.tensor.name if finding.tensor else None
+    if any(each.is_registered and each.name == own for each in names) and finding.severity != "note":
+        finding.help = (
+            f"set `{own}` after it is allocated. `to_empty()` keeps no values, and `load_state_dict` sets only what "
+            "the checkpoint has, which is never a buffer with `persistent=False`"
+            if any("to_empty" in (step.frame.source or "") for step in finding.story)
+            else f"set `{own}` where its module is initialised, as with `torch.nn.init`, or allocate it with `zeros`"
+        )
+    if others := [f"`{path}`" for path in dict.fromkeys(unwritten) if path != own]:
+        shown = ", ".join(others[:UNWRITTEN_SHOWN]) + ", and more" * (len(others) > UNWRITTEN_SHOWN)
+        finding.notes.append(f"nothing has written {shown}" + " either" * bool(own))

@@ -1,0 +1,69 @@
+#include "detect/mutation/versions.h"
+
+#include "base/process.h"
+#include "context/forward.h"
+#include "detect/detector.h"
+#include "detect/mutation/saves.h"
+#include "log/events.h"
+#include "log/refusals.h"
+
+#define LONGEST_SEARCH 64
+
+/* The first change to a version counter after a save. `saves_lock` guards them. */
+typedef struct {
+  const void *counter;
+  uint32_t version;
+  uint64_t last_sequence;
+  const Site *saved_at;
+  Place changed;
+  const Site *package_frames[PACKAGE_FRAMES];
+  int package_frame_count;
+} Change;
+
+static Change changes[4096];
+static RefusalCounts counts;
+
+static void note_write(Thread *thread, Call *call, const Operand *written) {
+  const void *counter = tensor_counter(written->tensor);
+  lock(&saves_lock);
+  Save *save = saves_next(written->view.base, NULL);
+  for (int left = LONGEST_SEARCH; save && save->counter != counter; left--)
+    save = left ? saves_next(written->view.base, save) : NULL;
+  if (save && save->version == tensor_version(written->tensor)) {
+    Change *change = SLOT(changes, counter);
+    *change = (Change){counter, save->version, save->last_sequence, save->saved_at,
+                       call_place(call_outermost(thread, call->frame) ?: call), .package_frame_count = 0};
+    change->package_frame_count = sites_of_packages(call->frame, change->package_frames, PACKAGE_FRAMES);
+  }
+  unlock(&saves_lock);
+}
+
+static void before_call(Thread *thread, Call *call) {
+  FOR_OPERANDS (operand, &call->inputs)
+    if (use_writes(operand->use) && operand->tensor && saves_any(operand->view.base)) note_write(thread, call, operand);
+}
+
+static void before_operator(Thread *thread, Call *call, Values inputs UNUSED) { before_call(thread, call); }
+
+void versions_check(const Call *node, const TensorImpl *tensor) {
+  View view;
+  int device;
+  if (is_sandboxed || tensor_read_anywhere(tensor, &view, &device) != TENSOR_PLAIN) return;
+  const void *counter = tensor_counter(tensor);
+  const Change *slot = SLOT(changes, counter);
+  if (__atomic_load_n(&slot->counter, __ATOMIC_RELAXED) != counter) return;
+  lock(&saves_lock);
+  Change change = *slot;
+  unlock(&saves_lock);
+  bool is_earlier = (uint64_t)node->sequence < change.last_sequence;
+  if (change.counter != counter || !is_earlier || change.version == tensor_version(tensor)) return;
+  RefusalCount *line = REFUSALS_HERE(counts);
+  if (line->count > REFUSALS_PER_LINE) return;
+  uint64_t number = ++line->count;
+  CauseRecord cause = {.is_set = true, .package_frames = {change.package_frames, change.package_frame_count}, .step = steps_so_far()};
+  LOG_EVENT(RefusedSaveEvent, number, .culprit = change.changed.site, .is_unexplained = number > REFUSALS_PER_LINE,
+            .device = gpu_of(device), .view = &view, .writer = change.changed.call, .cause = cause,
+            .saved = forward_site(node->sequence) ?: change.saved_at);
+}
+
+DETECTOR(.order = ORDER_WARNINGS + 1, .before_operator = before_operator, .before_foreign = before_call);

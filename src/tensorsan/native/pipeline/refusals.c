@@ -1,0 +1,58 @@
+/* When one of torch's operators raises an error, asks Python whether an index was out of range. */
+#include <Python.h>
+
+#include "call/as_python.h"
+#include "call/operators.h"
+#include "context/callback.h"
+#include "context/torch_state.h"
+#include "detect/detector.h"
+#include "log/events.h"
+#include "log/refusals.h"
+
+#define KEPT_ARGUMENTS 5
+
+/* The arguments themselves are gone by the end of the call. */
+typedef struct {
+  bool has_indices;
+  int64_t integers[KEPT_ARGUMENTS];
+} Kept;
+
+CALL_STATE(Kept, kept_of)
+
+static RefusalCounts counts;
+
+static void before_operator(Thread *thread UNUSED, Call *call, Values inputs) {
+  Kept *kept = kept_of(call);
+  kept->has_indices = false;
+  FOR_OPERANDS (operand, &call->inputs) kept->has_indices |= operand->view.dtype->is_index;
+  for (int i = 0; kept->has_indices && i < KEPT_ARGUMENTS; i++) {
+    bool is_integer = inputs.start + i < inputs.end && inputs.start[i].tag == torch_layout.tag_int;
+    kept->integers[i] = is_integer ? inputs.start[i].integer : 0;
+  }
+}
+
+static PyObject *items_of(const Call *call) {
+  PyObject *items = PyTuple_New(call->inputs.count);
+  for (int i = 0; items && i < call->inputs.count; i++)
+    PyTuple_SET_ITEM(items, i, PyLong_FromLong(call->inputs.items[i].item));
+  return items;
+}
+
+static void after_operator(Thread *thread, Call *call, Values outputs) {
+  if (outputs.start != outputs.end || !kept_of(call)->has_indices || is_sandboxed || !torch_is_raising()) return;
+  /* On a GPU the indices are checked before the call. */
+  if (operands_have_device(&call->inputs) || call->inputs.has_other_tensors) return;
+  RefusalCount *line = REFUSALS_HERE(counts);
+  Gil gil;
+  if (line->count > REFUSALS_PER_LINE || !callback_enter(thread, &gil)) return;
+  const long long *given = (const long long *)kept_of(call)->integers;
+  PyObject *details = callback("explain_refusal", "sNN(LLLLL)N", call->op->name, operands_as_python(&call->inputs),
+                               items_of(call), given[0], given[1], given[2], given[3], given[4],
+                               PyBool_FromLong(line->count == REFUSALS_PER_LINE));
+  if (details && PyBytes_Check(details))
+    event_variant_from_python("refused-index", PyBytes_AS_STRING(details), ++line->count);
+  Py_XDECREF(details);
+  callback_leave(thread, gil);
+}
+
+DETECTOR(.order = ORDER_LAST, .before_operator = before_operator, .after_operator = after_operator);

@@ -1,0 +1,114 @@
+"""Finds the index for which one of torch's operators has raised an error."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+from tensorsan.events import RefusedIndex
+from tensorsan.geometry import View
+from tensorsan.rules.indices import Memory
+
+MAX_COUNTED = 1 << 12  # Of a larger tensor, only the first bad index is looked for.
+
+
+class Axis(Enum):
+    EACH = auto()  # A list has a tensor for each dimension.
+    FIRST = auto()
+    GIVEN = auto()  # By the second argument.
+    FLAT = auto()
+    CLASSES = auto()
+    COUNT = auto()  # There is no indexed tensor, and the second argument is the limit.
+
+
+class Indexing(NamedTuple):
+    """The indexed tensor is always the first argument."""
+
+    axis: Axis
+    position: int
+    name: str
+    wraps: bool = False  # Negative indices count from the end.
+    ignored: int | None = None  # The position of `ignore_index`.
+
+
+class Argument(NamedTuple):
+    position: int
+    item: int  # In a list.
+    view: View
+
+
+def _each(names: str, indexing: Indexing) -> dict[str, Indexing]:
+    return dict.fromkeys(names.split(), indexing)
+
+
+# By name, without "aten::" and an in-place operator's underscore.
+OPERATORS = {
+    **_each("index index_put _index_put_impl", Indexing(Axis.EACH, 1, "index", wraps=True)),
+    **_each("embedding _embedding_bag _embedding_bag_forward_only", Indexing(Axis.FIRST, 1, "indices")),
+    **_each("gather scatter scatter_add scatter_reduce", Indexing(Axis.GIVEN, 2, "index")),
+    **_each("index_select index_add index_copy index_reduce", Indexing(Axis.GIVEN, 2, "index")),
+    "index_fill": Indexing(Axis.GIVEN, 2, "index", wraps=True),
+    **_each("take put", Indexing(Axis.FLAT, 1, "index", wraps=True)),
+    **_each("nll_loss_forward nll_loss2d_forward", Indexing(Axis.CLASSES, 1, "target", ignored=4)),
+    "multi_margin_loss": Indexing(Axis.CLASSES, 1, "target"),
+    "one_hot": Indexing(Axis.COUNT, 0, "tensor"),
+}
+
+
+def explain(name: str, arguments: Sequence[Argument], integers: Sequence[int], memory: Memory) -> RefusedIndex | None:
+    """`integers` has the value of each of the first arguments that is one."""
+    rule = OPERATORS.get(name.removeprefix("aten::").removesuffix("_"))
+    if not rule or not arguments or arguments[0].position:
+        return None
+    indexed, masked = arguments[0].view, 0
+    ignored = None if rule.ignored is None else integers[rule.ignored]
+    for argument in (each for each in arguments if each.position == rule.position):
+        indices = argument.view
+        if indices.dtype not in ("int32", "int64"):
+            masked += len(indices.sizes) - 1
+            continue
+        if not (limit := _limit(rule, indexed, argument.item + masked, integers[1])):
+            return None
+        dim, extent = limit
+        low, high = -extent if rule.wraps else 0, extent - 1
+        outside = _outside(indices, low, high, ignored, memory)
+        if first := next(outside, None):
+            found = RefusedIndex(
+                name=rule.name, indices=indices, indexed=indexed, dim=dim, low=low, high=high, index=first[0], value=first[1]
+            )
+            others = sum(1 for _ in outside) if indices.numel <= MAX_COUNTED else 0
+            return replace(found, others=others, ignored=ignored)
+    return None
+
+
+def _limit(rule: Indexing, indexed: View, item: int, given: int) -> tuple[int, int] | None:
+    """The dimension, which is negative for the whole tensor, and its size."""
+    rank = len(indexed.sizes)
+    if rule.axis is Axis.COUNT:
+        return -1, given if given > 0 else 1 << 62
+    if rule.axis is Axis.FLAT or not rank:
+        return -1, indexed.numel
+    dim = {Axis.EACH: item, Axis.GIVEN: given, Axis.CLASSES: int(rank > 1)}.get(rule.axis, 0)
+    return (dim % rank, indexed.sizes[dim]) if -rank <= dim < rank else None
+
+
+def _outside(view: View, low: int, high: int, ignored: int | None, memory: Memory) -> Iterator[tuple[list[int], int]]:
+    """Each bad element's index and value, in row-major order."""
+    if not view.numel or (address := memory.first_outside(view, low, high)) is None:
+        return
+    if not view.sizes:
+        if (value := memory.integer(address, view.itemsize)) != ignored:
+            yield [], value
+        return
+    # Halving skips the long stretches that are in range.
+    half, rest = view.sizes[0] // 2, view.sizes[1:]
+    if not half:
+        row = replace(view, sizes=rest, strides=view.strides[1:])
+        yield from (([0, *index], value) for index, value in _outside(row, low, high, ignored, memory))
+        return
+    for start, size in ((0, half), (half, view.sizes[0] - half)):
+        part = replace(view, data=view.data + start * view.strides[0], sizes=(size, *rest))
+        if ignored is None or memory.first_outside(part, ignored, ignored) is not None:
+            yield from (([start + i[0], *i[1:]], value) for i, value in _outside(part, low, high, ignored, memory))

@@ -1,0 +1,185 @@
+"""Follows the loads and stores of kernels under Triton's interpreter, so that a finding can name the one at fault."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import linecache
+import os
+import sys
+import threading
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tensorsan.events import Evidence, KernelAccess, Site
+from tensorsan.geometry import View
+from tensorsan.rules import clues
+from tensorsan.watch import _core, nested
+from tensorsan.watch.replay.sandbox import Inconclusive, Sandbox
+
+if TYPE_CHECKING:
+    from tensorsan.watch.foreign_call import ForeignCall
+
+MAX_STRAYS = 32  # That are kept for each load or store in the source: the first and the latest.
+# For each method of the interpreter's builder: what it does, and the places of its pointers and of its mask.
+ACCESSES = {
+    "create_masked_load": ("load", 1, 2),
+    "create_masked_store": ("store", 1, 3),
+    "create_atomic_rmw": ("atomic", 2, 4),
+    "create_atomic_cas": ("atomic", 1, None),
+}
+UNMASKED = ("create_load", "create_store")  # These make up a mask that lets every lane through.
+
+
+class Stray(NamedTuple):
+    """An access of which some lanes are in no argument's view."""
+
+    access: KernelAccess
+    addresses: Any
+    itemsize: int
+
+
+class Launch(threading.local):
+    name = ""
+    views: tuple[View, ...] = ()
+    solid: tuple[range, ...] = ()  # The bytes of those that have no gaps.
+
+    def __init__(self) -> None:
+        self.strays: dict[tuple[object, int], list[Stray]] = {}
+
+
+_launch = Launch()
+_rehearsal: tuple[Sandbox, Evidence] | None = None  # Set in a sandbox.
+_libraries = (os.path.dirname(__file__) + os.sep,)
+
+
+def watch(module: Any) -> None:
+    global _libraries
+    _libraries += (os.path.dirname(os.path.dirname(module.__file__)) + os.sep,)
+    executor, builder = module.GridExecutor, module.InterpreterBuilder
+    if not (hasattr(executor, "_init_args_hst") and all(hasattr(builder, name) for name in ACCESSES)):
+        return _core.unchecked("the lines inside Triton kernels", "this Triton's interpreter is built in another way")
+    executor._init_args_hst = _core.as_method(_core.call_after(executor._init_args_hst, on_launch))
+    for name, (operation, pointers, mask) in ACCESSES.items():
+        handler = functools.update_wrapper(functools.partial(on_access, operation, pointers, mask), on_access)
+        setattr(builder, name, _core.as_method(_core.call_before(getattr(builder, name), handler)))
+    return None
+
+
+def on_launch(args: tuple[Any, ...], on_host: Any) -> None:
+    """The kernel works on `on_host`, which has copies of the tensors that are on a GPU."""
+    leaves = (leaf for _, leaf in nested.leaves(on_host))
+    # A descriptor, and a tensor under another dtype, keep theirs as `base`.
+    found = (_core.operand_of(leaf) or _core.operand_of(getattr(leaf, "base", None)) for leaf in leaves)
+    _launch.views = tuple(View(**fields["view"]) for each in found for fields in each)
+    _launch.solid = tuple(view.span for view in _launch.views if view.is_dense)
+    _launch.name, _launch.strays = args[0].fn.__name__, {}
+
+
+def on_access(operation: str, pointers: int, mask: int | None, args: tuple[Any, ...]) -> None:
+    if not _core.is_program() and not _rehearsal:
+        return
+    _core.mute(1)
+    try:
+        stray = _find_stray(operation, args[0], args[pointers], None if mask is None else args[mask])
+    finally:
+        _core.mute(-1)
+    if stray and _rehearsal:
+        sandbox, event = _rehearsal
+        if _is_behind(stray, event):
+            sandbox.finish(lambda: stray)
+    elif stray and operation == "load":  # A write shows in the redzone afterwards.
+        any(map(_core.check_read, stray.addresses.tolist()))
+
+
+def _find_stray(operation: str, builder: Any, pointers: Any, mask: Any) -> Stray | None:
+    numpy = sys.modules["numpy"]
+    addresses = pointers.data
+    is_on = numpy.broadcast_to(True if mask is None else mask.data, addresses.shape).astype(bool, copy=False)
+    active = addresses[is_on]
+    if not active.size:
+        return None
+    low, high = int(active.min()), int(active.max())
+    if any(low in span and high in span for span in _launch.solid):
+        return None
+    strays = is_on.copy()
+    for view in _launch.views:
+        if low < view.span.stop and view.span.start <= high:
+            strays &= ~_holds(view, addresses)
+    return _keep(operation, builder, pointers, strays, mask is not None) if strays.any() else None
+
+
+def _holds(view: View, addresses: Any) -> Any:
+    """Which addresses are in the view. Where its dimensions interleave, it may say no for one that is."""
+    rest = addresses.astype("int64") - view.span.start
+    is_inside = rest >= 0
+    for stride, size in sorted(((abs(stride), size) for size, stride in view.region.axes if stride), reverse=True):
+        rest = rest - (rest // stride).clip(0, size - 1) * stride
+    return is_inside & (rest < view.itemsize)
+
+
+def _keep(operation: str, builder: Any, pointers: Any, strays: Any, has_mask: bool) -> Stray:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_libraries):
+        has_mask &= frame.f_code.co_name not in UNMASKED
+        frame = frame.f_back
+    lanes = sys.modules["numpy"].argwhere(strays)
+    rank = max((axis + 1 for axis, size in enumerate(builder.grid_dim) if size > 1), default=1)
+    access = KernelAccess(
+        site=_site_of(frame),
+        operation=operation,
+        program=[int(index) for index in builder.grid_idx[:rank]],
+        has_mask=has_mask,
+        lane=lanes[0].tolist() if pointers.data.size > 1 else [],
+        lanes=len(lanes),
+    )
+    stray = Stray(access, pointers.data[strays], max(pointers.get_element_ty().primitive_bitwidth // 8, 1))
+    kept = _launch.strays.setdefault((frame.f_code, frame.f_lasti), [])
+    kept[MAX_STRAYS - 1 :] = [stray]
+    return stray
+
+
+def _site_of(frame: FrameType) -> Site:
+    code = frame.f_code
+    position = [frame.f_lineno, -1, frame.f_lineno, -1]
+    if sys.version_info >= (3, 11):
+        line, end_line, column, end_column = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
+        # The interpreter compiles a kernel anew, without the indentation of its `def`.
+        first = linecache.getline(code.co_filename, code.co_firstlineno)
+        indent = len(first) - len(first.lstrip())
+        if line and end_line and column is not None and end_column is not None:
+            position = [line, column + indent, end_line, end_column + indent]
+    return Site(file=code.co_filename, function=code.co_name, position=position)
+
+
+def rehearse(call: ForeignCall, event: Evidence) -> None:
+    """For evidence from a replay. The real launch has yet to run, so a sandbox runs it up to that access."""
+    global _rehearsal
+    if not clues.miss_of(event):
+        return
+    _launch.name, _launch.strays = call.name, {}
+    with contextlib.suppress(Inconclusive):
+        sandbox = Sandbox(None, call.storages)
+        if sandbox.is_inside:
+            _rehearsal = sandbox, event
+            sandbox.finish(lambda: call.function(*call.args, **call.kwargs))
+        if isinstance(stray := sandbox.outcome().value, Stray):
+            _launch.strays[None, 0] = [stray]
+
+
+def access_behind(event: Evidence) -> KernelAccess | None:
+    """The access of this thread's latest launch that has reached the event's bad address."""
+    if not any(call.name == _launch.name for call in event.calls):
+        return None
+    strays = itertools.chain.from_iterable(_launch.strays.values())
+    return next((stray.access for stray in strays if _is_behind(stray, event)), None)
+
+
+def _is_behind(stray: Stray, event: Evidence) -> bool:
+    miss = clues.miss_of(event)
+    address = miss.address if miss else getattr(event, "address", None)
+    is_write = event.kind != "out-of-bounds-read" and getattr(event, "write", True)
+    if address is None or stray.access.operation == ("load" if is_write else "store"):
+        return False
+    return any(start <= address < start + stray.itemsize for start in stray.addresses.tolist())

@@ -1,0 +1,84 @@
+"""Describes the program's state for one piece of evidence. See native/log/surroundings.h."""
+
+from __future__ import annotations
+
+import gc
+import json
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tensorsan import wire
+from tensorsan.events import Allocation, Evidence, Surroundings, Uninitialized
+from tensorsan.geometry import View
+from tensorsan.records import Record
+from tensorsan.rules import clues
+from tensorsan.watch import _core
+from tensorsan.watch.handlers import handlers
+from tensorsan.watch.surroundings.names import Search
+
+# A correct program may have many causes and notes, so only the first get a long search.
+LONG_SEARCHES = 32
+MANY_OBJECTS, FEW_OBJECTS = 300_000, 6_000
+MAX_UNWRITTEN = 200
+PAGE = 4096
+
+observers: list[Callable[[Surroundings, Evidence | None], None]] = []  # They may add to the description.
+_searches = 0
+
+
+def describe(number: int, record: bytes, storage: int) -> None:
+    """`record` is the evidence. Without one, there is only the storage that later evidence may be about."""
+    parsed = wire.parse_event(record)
+    event = parsed if isinstance(parsed, Evidence) else None
+    scene = Surroundings(number=number)
+    collects = gc.isenabled()
+    gc.disable()  # The core may be holding a lock that freeing a tensor takes.
+    try:
+        _fill(scene, event, {*_storages_in(event)} if event else {storage})
+    finally:  # The reader is waiting for it.
+        _core.note(scene.TYPE, json.dumps(wire.encode(scene)))
+        if collects:
+            gc.enable()
+
+
+def _fill(scene: Surroundings, event: Evidence | None, storages: set[int]) -> None:
+    global _searches
+    _searches += 1
+    is_long = _searches <= LONG_SEARCHES or (event is not None and event.severity != "note")
+    search = Search(storages, MANY_OBJECTS if is_long else FEW_OBJECTS)
+    scene.names = search.names()
+    if hasattr(handlers, "running_module"):
+        scene.module = handlers.running_module().decode()
+    if isinstance(event, Uninitialized):
+        scene.unwritten = [path for path, tensor in search.registered() if _is_unwritten(tensor)][:MAX_UNWRITTEN]
+    if event:
+        scene.clue = clues.find(event, _read)
+    if event and (interpreter := sys.modules.get("tensorsan.watch.interpreter")):
+        scene.kernel = interpreter.access_behind(event)
+    for observer in observers:
+        observer(scene, event)
+
+
+def _storages_in(value: Any) -> Iterator[int]:
+    if isinstance(value, View):
+        yield value.base
+    elif isinstance(value, Allocation):
+        yield value.data
+    elif isinstance(value, (Record, list)):
+        for part in value if isinstance(value, list) else vars(value).values():
+            yield from _storages_in(part)
+
+
+def _is_unwritten(tensor: object) -> bool:
+    for fields in _core.operand_of(tensor):
+        view = View(**fields["view"])
+        block = _core.block_at(view.base)
+        return bool(block and block.may_be_uninitialized and _core.count_uninitialized(tensor) == view.numel)
+    return False
+
+
+def _read(span: range) -> bytes | None:
+    """The call is over, and may have freed its arguments."""
+    pages = [_core.peek(start, min(PAGE, span.stop - start)) for start in span[::PAGE]]
+    return None if None in pages else b"".join(filter(None, pages))
