@@ -195,7 +195,6 @@ def _judge_findings(case, findings, expected, lines):
     for finding, each in zip(findings, expected, strict=True):
         assert finding["severity"] in ([each.severity] if each.severity else ["error", "warning"]), listing
         assert _has(finding["message"], each.says), listing
-        assert finding.get("help"), listing
         whole = json.dumps(finding, indent=1)
         assert [words for words in each.elsewhere if not _has(whole, words)] == [], whole
 

@@ -63,7 +63,10 @@ class _Speaker:
         if not clue.step:
             note = f"{element} fits no int32, and the address is where such a number leads as an index into {target}"
             finder = "; `--nan` finds where it began" * clue.value.lower().endswith(("nan", "inf"))
-            return note, f"test or clamp the coordinate before it is cast to an integer, in a way that a NaN fails{finder}"
+            return (
+                note,
+                f"test or clamp the coordinate before it is cast to an integer, in a way that a NaN fails{finder}",
+            )
         value, extent = int(clue.value), -(-(clue.target.span.stop - clue.target.data) // clue.step)
         is_row = clue.step > clue.target.itemsize
         has = counted(extent, "row" if is_row else "element")
@@ -74,7 +77,10 @@ class _Speaker:
         if value == -1:
             return note, f"-1 often marks a padding slot: skip or mask the entries of {holder} that are negative"
         if value < 0:
-            return note, f"native code does not count from the end: skip the negative entries of {holder}, or add {extent:,}"
+            return (
+                note,
+                f"native code does not count from the end: skip the negative entries of {holder}, or add {extent:,}",
+            )
         advice = f"keep the values of {holder} below {extent:,}, or make {target} larger"
         # An array of sizes or of offsets has this value too.
         return note, advice + "; if they are sizes or ends, the loop goes one too far" * (value == extent)
@@ -85,7 +91,11 @@ class _Speaker:
         if not view or not view.is_contiguous or miss.address < view.span.stop:
             return None
         first = (miss.address - view.data) // view.itemsize
-        end = (view.base + access.offset + access.size - view.data) // view.itemsize if access and access.size and access.offset is not None else None
+        end = (
+            (view.base + access.offset + access.size - view.data) // view.itemsize
+            if access and access.size and access.offset is not None
+            else None
+        )
         has = f"{self._title(view)} has {counted(view.numel, 'element')}"
         for count in (count for count in self._event.integers if count > first):
             other = next((each.view for each in self._event.given if each.view.numel == count), None)
@@ -102,16 +112,20 @@ def add_kernel_access(finding: Finding, event: Evidence, access: KernelAccess, h
     frame = frame_of(access.site)
     assert frame
     finding.native = NativeFrame(function=frame.function, file=frame.file, line=frame.line)
-    mask = "its mask lets" if access.has_mask else "it has no mask, and lets"
-    first = f"lane {words.index(access.lane)}" if access.lane else "its one lane"
-    lanes = first if access.lanes == 1 else f"{access.lanes:,} lanes, from {first} on,"
+    first = f"lane {words.index(access.lane)}" if access.lane else "the one lane"
+    lanes = (
+        f"{first} of the {access.operation} is"
+        if access.lanes == 1
+        else f"{access.lanes:,} lanes of the {access.operation}, from {first} on, are"
+    )
     program = access.program[0] if len(access.program) == 1 else tuple(access.program)
-    finding.notes.append(f"in program {program}, the {access.operation} strays: {mask} {lanes} out of the tensor")
-    label = f"this {access.operation} " + ("is not stopped by its mask" if access.has_mask else "has no mask")
+    finding.notes.append(f"in program {program}, {lanes} outside the tensor")
+    label = f"this {access.operation}" + ("'s mask lets it through" if access.has_mask else " has no mask")
+    label = f"in this {access.operation}" if has_cause and access.has_mask else label
     if finding.culprit and (finding.culprit.file, finding.culprit.line) == (frame.file, frame.line):
-        finding.label = f"in this {access.operation}" if has_cause else label
+        finding.label = label
     else:
-        finding.story.insert(0, Step("kernel", frame, f"in this {access.operation}" if has_cause else label))
+        finding.story.insert(0, Step("kernel", frame, label))
     miss = clues.miss_of(event)
     if has_cause or not miss or not miss.view or not miss.view.is_contiguous:
         return  # With gaps in the view, its strides are the likelier cause.

@@ -171,4 +171,7 @@ class Diagnosis:
         findings = merge(self.by_offset(is_final=True).values(), by_variant=True)
         skips = (self._reader.read_again(offset) for offset, event in self.events.items() if isinstance(event, Skip))
         unchecked = [Unchecked(s.what, s.why, int(s.times.strip() or 1)) for s in skips if isinstance(s, Skip)]
-        return Report(findings, merge_unchecked([*unchecked, *self._loads.unchecked(), *self._refusals.unchecked, *self._failures]))
+        return Report(
+            findings,
+            merge_unchecked([*unchecked, *self._loads.unchecked(), *self._refusals.unchecked, *self._failures]),
+        )

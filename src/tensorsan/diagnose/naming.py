@@ -38,7 +38,8 @@ def from_source(finding: Finding) -> str | None:
     if not tensor or tensor.offset:
         return None
     for step in finding.story:
-        if step.role in ("made", "origin") and (name := _assigned(step.frame)):
+        # Another call may have made the block for itself, and return something else.
+        if step.role in ("made", "origin") and _FACTORY.match(_text(step.frame)) and (name := assigned(step.frame)):
             return name
     escapes = (_ESCAPE.fullmatch(_text(step.frame)) for step in finding.story if step.role == "exposed")
     return next((escape[1] for escape in escapes if escape), None)
@@ -49,8 +50,8 @@ def _text(frame: Frame) -> str:
     return (frame.source or "")[frame.column : frame.end_column] if is_known else ""
 
 
-def _assigned(frame: Frame) -> str | None:
-    """Other calls may have made the block for themselves, and return something else."""
+def assigned(frame: Frame) -> str | None:
+    """The variable that takes the value of just this expression."""
     source = frame.source or ""
     target, rest = _TARGET.fullmatch(source[: frame.column]), source[frame.end_column :].strip()
-    return target[1] if target and _FACTORY.match(_text(frame)) and rest[:1] in ("", "#") else None
+    return target[1] if target and _text(frame) and rest[:1] in ("", "#") else None

@@ -14,7 +14,9 @@ from tensorsan.grammar import article, counted
 
 # What torch's message says for each kind.
 _MESSAGES = {
-    "index-out-of-range": re.compile(r"out of (bounds|range)|out of DATA bounds|Class values must|idx >= 0|valid range"),
+    "index-out-of-range": re.compile(
+        r"out of (bounds|range)|out of DATA bounds|Class values must|idx >= 0|valid range"
+    ),
     "undeclared-mutation": re.compile("modified by an inplace operation"),
 }
 
@@ -52,7 +54,9 @@ def refused_index(event: RefusedIndex, context: Context) -> Finding:
     advice = f"keep the indices between {event.low:,} and {event.high:,}"
     if event.ignored is not None:
         limit = f"the scores, {tensor}, have {extent:,} {'class' if extent == 1 else 'classes'}"
-        advice = f"labels count from 0: keep them below {extent:,}, or give the model at least {event.value + 1:,} outputs"
+        advice = (
+            f"labels count from 0: keep them below {extent:,}, or give the model at least {event.value + 1:,} outputs"
+        )
         if event.value in (-1, -100, 255):
             advice = f"if {event.value} means 'no label', pass `ignore_index={event.value}`; it is {event.ignored} now"
     elif event.name == "tensor":
@@ -88,7 +92,9 @@ def refused_save(event: RefusedSave, context: Context) -> Finding:
     elif plain in ("copy", "index_put", "fill", "zero", "_index_put_impl"):
         advice = "write into a `.clone()`, or build the new tensor with `torch.where`, `cat` or `stack`"
     else:
-        advice = f"compute a new tensor: `{plain}` in place of `{plain}_`, of an augmented assignment or of `inplace=True`"
+        advice = (
+            f"compute a new tensor: `{plain}` in place of `{plain}_`, of an augmented assignment or of `inplace=True`"
+        )
     return context.finding(
         f"{writer} changed {article(event.view)} tensor that autograd saved{context.line_of(event.saved)}",
         label="changed in place here",

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tensorsan.diagnose import address_causes, naming, packages, sources
-from tensorsan.events import Cause, Evidence, Named, NonFinite, RefusedSave, Surroundings, Uninitialized
+from tensorsan.events import CallKind, Cause, Evidence, Named, NonFinite, RefusedSave, Surroundings, Uninitialized
 from tensorsan.finding import Finding, Frame, Step
 from tensorsan.geometry import View
 
@@ -31,9 +31,9 @@ def add_surroundings(finding: Finding, event: Evidence, view: View | None, scene
         return naming.choose(named, names, _statement(finding))
 
     if finding.tensor:
-        name = (view and name_of(view)) or naming.from_source(finding)
+        name = (view and name_of(view)) or naming.from_source(finding) or _result_name(finding, event)
         finding.tensor = replace(finding.tensor, name=name)
-    has_cause = address_causes.add_cause(finding, event, scene and scene.clue, name_of)
+    has_cause = address_causes.add_cause(finding, event, scene.clue if scene else None, name_of)
     if scene and scene.kernel:
         address_causes.add_kernel_access(finding, event, scene.kernel, has_cause)
     else:
@@ -48,6 +48,16 @@ def _cause_of(event: Evidence) -> Cause | None:
     if isinstance(event, NonFinite):
         return event.origin.cause
     return event.cause if isinstance(event, Uninitialized) else None
+
+
+def _result_name(finding: Finding, event: Evidence) -> str | None:
+    """A NaN begins in a result, which has no name until its call is over."""
+    if not isinstance(event, NonFinite) or not finding.culprit or event.origin.cause.package_frames:
+        return None
+    is_own_operator = [(call.kind, call.name) for call in event.origin.cause.calls] == [
+        (CallKind.OPERATOR, event.origin.operator)
+    ]
+    return naming.assigned(finding.culprit) if is_own_operator else None
 
 
 def _statement(finding: Finding) -> str:

@@ -33,10 +33,14 @@ def headline(finding: Finding) -> str:
     tensor = finding.tensor
     if not tensor or not tensor.name or f"`{tensor.name}`" in finding.message:
         return finding.message
-    phrase = re.search(rf"(?<!, )\ban? (?:[\w-]+ )?{re.escape(str(tensor))}", finding.message)
+    phrase = re.search(
+        rf"(?<!, )\ban? (?:[\w-]+ )?{re.escape(str(tensor))}(?: tensor| view| NumPy array)?", finding.message
+    )
     if not phrase:
         return finding.message
-    return f"{finding.message[: phrase.start()]}`{tensor.name}`, {finding.message[phrase.start() :]}"
+    before, after = finding.message[: phrase.start()], finding.message[phrase.end() :]
+    is_subject = not before and not after.startswith((" that", ","))
+    return f"{before}`{tensor.name}`, {phrase[0]}{',' * is_subject}{after}"
 
 
 def _machine_code(native: NativeFrame) -> str:

@@ -76,7 +76,14 @@ def explain(name: str, arguments: Sequence[Argument], integers: Sequence[int], m
         outside = _outside(indices, low, high, ignored, memory)
         if first := next(outside, None):
             found = RefusedIndex(
-                name=rule.name, indices=indices, indexed=indexed, dim=dim, low=low, high=high, index=first[0], value=first[1]
+                name=rule.name,
+                indices=indices,
+                indexed=indexed,
+                dim=dim,
+                low=low,
+                high=high,
+                index=first[0],
+                value=first[1],
             )
             others = sum(1 for _ in outside) if indices.numel <= MAX_COUNTED else 0
             return replace(found, others=others, ignored=ignored)

@@ -9,6 +9,7 @@ import linecache
 import os
 import sys
 import threading
+from collections.abc import Callable
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -51,16 +52,19 @@ class Launch(threading.local):
 
 _launch = Launch()
 _rehearsal: tuple[Sandbox, Evidence] | None = None  # Set in a sandbox.
-_libraries = (os.path.dirname(__file__) + os.sep,)
+_libraries: tuple[str, ...] = (os.path.dirname(__file__) + os.sep,)
 
 
 def watch(module: Any) -> None:
     global _libraries
     _libraries += (os.path.dirname(os.path.dirname(module.__file__)) + os.sep,)
     executor, builder = module.GridExecutor, module.InterpreterBuilder
-    if not (hasattr(executor, "_init_args_hst") and all(hasattr(builder, name) for name in ACCESSES)):
+    if not (
+        vars(executor).keys() >= {"_init_args_hst", "_restore_args_dev"} and vars(builder).keys() >= ACCESSES.keys()
+    ):
         return _core.unchecked("the lines inside Triton kernels", "this Triton's interpreter is built in another way")
     executor._init_args_hst = _core.as_method(_core.call_after(executor._init_args_hst, on_launch))
+    executor._restore_args_dev = _core.as_method(_core.call_around(executor._restore_args_dev, on_copying_back))
     for name, (operation, pointers, mask) in ACCESSES.items():
         handler = functools.update_wrapper(functools.partial(on_access, operation, pointers, mask), on_access)
         setattr(builder, name, _core.as_method(_core.call_before(getattr(builder, name), handler)))
@@ -75,6 +79,15 @@ def on_launch(args: tuple[Any, ...], on_host: Any) -> None:
     _launch.views = tuple(View(**fields["view"]) for each in found for fields in each)
     _launch.solid = tuple(view.span for view in _launch.views if view.is_dense)
     _launch.name, _launch.strays = args[0].fn.__name__, {}
+
+
+def on_copying_back(args: tuple[Any, ...]) -> Callable[[Any, bool], None] | None:
+    """On the host it copies each storage onto itself, which would take the blame for what the kernel has written."""
+    found = (fields for _, leaf in nested.leaves(args[1:]) for fields in _core.operand_of(leaf))
+    if any(fields["device"] is not None for fields in found):
+        return None
+    _core.mute(1)
+    return lambda *_: _core.mute(-1)
 
 
 def on_access(operation: str, pointers: int, mask: int | None, args: tuple[Any, ...]) -> None:

@@ -8,7 +8,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Iterator
-from types import FunctionType, GeneratorType, MethodType, ModuleType
+from types import FunctionType, GeneratorType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from tensorsan.watch import frames
@@ -74,11 +74,9 @@ def members(name: str, value: Any, with_indices: bool = False) -> Iterator[tuple
 
 
 def attributes_of(value: object) -> dict[str, Any]:
-    try:
-        found = object.__getattribute__(value, "__dict__")
-    except AttributeError:  # A native class may have room for attributes, and no way to them.
-        return {}
-    return entries(found)
+    """Nothing if the class has put code of its own in the way, as a proxy does."""
+    getter = next((vars(cls)["__dict__"] for cls in type(value).__mro__ if "__dict__" in vars(cls)), None)
+    return entries(getter.__get__(value)) if type(getter) in (GetSetDescriptorType, MemberDescriptorType) else {}  # type: ignore[union-attr]
 
 
 def entries(table: Any) -> dict[str, Any]:

@@ -24,7 +24,7 @@ def record(error: BaseException) -> None:
     while cause is not None and len(texts) < MAX_CAUSES:
         # `str()` would run the program's code. A pool keeps the remote traceback as `tb`.
         parts = (*cause.args, getattr(cause, "__dict__", {}).get("tb"))
-        texts.append(" ".join(part for part in parts if issubclass(type(part), str)))
+        texts.append(" ".join(part for part in parts if isinstance(part, str)))
         places += [f"{frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_tb(cause.__traceback__)]
         places += [f"{file}:{line}" for file, line in _QUOTED.findall(texts[-1])]
         cause = cause.__cause__  # An error in a handler for torch's shows that the program has caught that.

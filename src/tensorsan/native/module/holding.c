@@ -148,7 +148,11 @@ FUNCTION(check_protected) {
 }
 
 PyMethodDef holding_functions[] = {
-    ENTRY(describe_tensor), ENTRY(sites_of_view),     ENTRY(forward_site),    ENTRY(saved_storages),
-    ENTRY(restart_growth),  ENTRY(watch_nodes),       ENTRY(watched_nodes),   ENTRY(note_forward_hook),
-    ENTRY(protect),         ENTRY(release_protected), ENTRY(check_protected), ENTRY(operand_of), ENTRY(check_read), {0},
+    ENTRY(describe_tensor), ENTRY(sites_of_view),
+    ENTRY(forward_site),    ENTRY(saved_storages),
+    ENTRY(restart_growth),  ENTRY(watch_nodes),
+    ENTRY(watched_nodes),   ENTRY(note_forward_hook),
+    ENTRY(protect),         ENTRY(release_protected),
+    ENTRY(check_protected), ENTRY(operand_of),
+    ENTRY(check_read),      {0},
 };

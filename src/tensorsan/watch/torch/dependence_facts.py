@@ -38,7 +38,10 @@ _FLAGS = {
     OperatorFlag.TRUE_WINS: names("logical_or bitwise_or any"),
     OperatorFlag.RANKS: _RANKS,
     OperatorFlag.BITWISE: names("bitwise_and"),
-    OperatorFlag.DECIDES: _COMPARES | _ATTENTION | _RANKS - {"amax", "amin"} | names("any all count_nonzero nansum nonzero"),
+    OperatorFlag.DECIDES: _COMPARES
+    | _ATTENTION
+    | _RANKS - {"amax", "amin"}
+    | names("any all count_nonzero nansum nonzero"),
     OperatorFlag.SIZES: names("index masked_select nonzero bincount _unique2 unique_dim unique_consecutive"),
     OperatorFlag.READS_OUT: names("_local_scalar_dense item is_nonzero equal allclose"),
     OperatorFlag.REJECTS_NAN: names("""

@@ -31,8 +31,12 @@ static void note_write(Thread *thread, Call *call, const Operand *written) {
     save = left ? saves_next(written->view.base, save) : NULL;
   if (save && save->version == tensor_version(written->tensor)) {
     Change *change = SLOT(changes, counter);
-    *change = (Change){counter, save->version, save->last_sequence, save->saved_at,
-                       call_place(call_outermost(thread, call->frame) ?: call), .package_frame_count = 0};
+    *change = (Change){counter,
+                       save->version,
+                       save->last_sequence,
+                       save->saved_at,
+                       call_place(call_outermost(thread, call->frame) ?: call),
+                       .package_frame_count = 0};
     change->package_frame_count = sites_of_packages(call->frame, change->package_frames, PACKAGE_FRAMES);
   }
   unlock(&saves_lock);
@@ -60,7 +64,8 @@ void versions_check(const Call *node, const TensorImpl *tensor) {
   RefusalCount *line = REFUSALS_HERE(counts);
   if (line->count > REFUSALS_PER_LINE) return;
   uint64_t number = ++line->count;
-  CauseRecord cause = {.is_set = true, .package_frames = {change.package_frames, change.package_frame_count}, .step = steps_so_far()};
+  CauseRecord cause = {
+      .is_set = true, .package_frames = {change.package_frames, change.package_frame_count}, .step = steps_so_far()};
   LOG_EVENT(RefusedSaveEvent, number, .culprit = change.changed.site, .is_unexplained = number > REFUSALS_PER_LINE,
             .device = gpu_of(device), .view = &view, .writer = change.changed.call, .cause = cause,
             .saved = forward_site(node->sequence) ?: change.saved_at);

@@ -69,7 +69,12 @@ OriginRecord origin_record(const Origin *origin, CallRecord calls[2]) {
   if (where->call.name) calls[count++] = where->call;
   return (OriginRecord){.is_set = true,
                         .birth = origin->birth,
-                        .cause = {true, {where->stack, where->frame_count}, {calls, count}, {where->package_frames, where->package_frame_count}, where->step, 0},
+                        .cause = {true,
+                                  {where->stack, where->frame_count},
+                                  {calls, count},
+                                  {where->package_frames, where->package_frame_count},
+                                  where->step,
+                                  0},
                         .operator_ = where->name,
                         .module = origin->module,
                         .view = &origin->view,

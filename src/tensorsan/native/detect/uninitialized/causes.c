@@ -85,9 +85,12 @@ const Cause *cause_on_device(Thread *thread, const DeviceUninitialized *found) {
 const Cause *cause_first(void) { return first_cause; }
 
 UninitializedEvent cause_event(const Cause *cause) {
-  CauseRecord call = {
-      .is_set = true, .stack = {cause->stack, cause->frame_count}, .calls = {cause->calls, cause->call_count},
-      .package_frames = {cause->package_frames, cause->package_frame_count}, .step = cause->step, .number = (int64_t)cause->number};
+  CauseRecord call = {.is_set = true,
+                      .stack = {cause->stack, cause->frame_count},
+                      .calls = {cause->calls, cause->call_count},
+                      .package_frames = {cause->package_frames, cause->package_frame_count},
+                      .step = cause->step,
+                      .number = (int64_t)cause->number};
   return (UninitializedEvent){.culprit = cause->stack[0],
                               .device = gpu_of(cause->device),
                               .view = &cause->view,

@@ -1,0 +1,189 @@
+"""What a finding says beside its kind and line: which tensor, where, when and why."""
+
+import importlib
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from support import kernels
+from support.cases import faulty, legal, setups
+from torch import nn
+
+lib = kernels.load("lookups.c")
+
+
+# ---- Causes
+
+
+@faulty("out-of-bounds-read", "gather read", "`picks[2] = 40` leads ... `table`, which has 32 elements", "x[index[i]]")
+@setups("default", "keep-going", "gvisor")
+def bad_index(fixed):
+    table, picks, out = torch.ones(4, 8), torch.tensor([9, 30, 31 if fixed else 40, 3]), torch.zeros(4)
+    lib.gather(table.data_ptr(), picks.data_ptr(), out.data_ptr(), 4)  # CULPRIT
+
+
+@faulty("out-of-bounds-read", "gather read", "`picks[1] = 3000000000` leads ... `table`")
+def far_index(fixed):
+    table, picks, out = np.ones(32, np.float32), np.array([9, 31 if fixed else 3_000_000_000]), np.zeros(2, np.float32)
+    lib.gather(table.ctypes.data, picks.ctypes.data, out.ctypes.data, 2)  # CULPRIT
+
+
+@faulty("out-of-bounds-write", "put_rows wrote", "`slots[1] = -1`", "padding slot")
+def padding_slot(fixed):
+    cache, slots, rows = torch.zeros(4, 8), torch.tensor([2, 0 if fixed else -1]).int(), torch.ones(2, 8)
+    lib.put_rows(cache.data_ptr(), slots.data_ptr(), rows.data_ptr(), 2, 8)  # CULPRIT
+
+
+@faulty("out-of-bounds-read", "sample read", "`points[1, 1] = NaN`", "into `image`", "--nan")
+def nan_as_a_coordinate(fixed):
+    image, points, out = torch.ones(6, 5), torch.tensor([[1, 2], [3, 0 if fixed else torch.nan]]), torch.zeros(2)
+    lib.sample(image.data_ptr(), points.data_ptr(), out.data_ptr(), 2, 5)  # CULPRIT
+
+
+@faulty("out-of-bounds-read", "first_column read", "32-bit offset", "element [32, 0] of `big`", "in 64 bits")
+def offset_wraps(fixed):
+    big, out = torch.empty(33, 2**26, dtype=torch.int8), torch.zeros(33, dtype=torch.int8)
+    big[:, 0] = 1
+    lib.first_column(big.data_ptr(), out.data_ptr(), 33, 2**26, fixed)  # CULPRIT
+
+
+@faulty("out-of-bounds-write", "copy wrote", "given 12, which is the size of `source`, but `target` has 10 elements")
+def size_of_another_tensor(fixed):
+    source, target = torch.ones(12), torch.zeros(10)
+    lib.copy(source.data_ptr(), target.data_ptr(), len(target if fixed else source))  # CULPRIT
+
+
+@faulty("out-of-bounds-read", "sum_segments read", "if they are sizes or ends, the loop goes one too far")
+def an_end_is_not_called_an_index(fixed):
+    x, ends, out = torch.ones(16), torch.tensor([0, 5, 16]), torch.zeros(2)
+    lib.sum_segments(x.data_ptr(), ends.data_ptr(), out.data_ptr(), 2, 0 if fixed else 1)  # CULPRIT
+
+
+# ---- Names, modules and steps
+
+
+@faulty("out-of-bounds-write", "copy wrote", '"name": "self.cache"', '"module": "1.attention"', '"step": 3')
+@setups("default", "keep-going")
+def attribute_in_a_module_at_a_step(fixed):
+    class Block(nn.Module):
+        def __init__(self, length):
+            super().__init__()
+            self.attention = Inner(length)
+
+        def forward(self, x):
+            return self.attention(x)
+
+    class Inner(nn.Linear):
+        def __init__(self, length):
+            super().__init__(4, 4)
+            self.cache = torch.zeros(length)
+
+        def forward(self, x):
+            lib.copy(source.data_ptr(), self.cache.data_ptr(), count)  # CULPRIT
+            return super().forward(x)
+
+    source, model = torch.ones(64), nn.Sequential(Block(64), Block(16))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for count in (4, 8, 16, 16 if fixed else 17):  # noqa: B007
+        model(torch.ones(4)).sum().backward()
+        optimizer.step()
+
+
+@faulty(
+    "uninitialized-read",
+    "aten::linear computed with",
+    '"name": "layers.0.bias"',
+    '"module": "layers.0"',
+    "nothing has written `layers.1.bias`, `layers.2.bias` either",
+    '"count": 1',
+)
+def one_finding_for_all_layers(fixed):
+    with torch.device("meta"):
+        model = nn.ModuleDict({"layers": nn.Sequential(*(nn.Linear(4, 4) for _ in range(3)))})
+    model.to_empty(device="cpu")
+    for name, parameter in model.named_parameters():
+        if fixed or "weight" in name:
+            nn.init.ones_(parameter)
+    model.forward = model["layers"].forward
+    print(model(torch.ones(4)).sum().item())  # CULPRIT
+
+
+@faulty("uninitialized-read", "aten::mul computed with", '"name": "scale"')
+def attention_hides_the_pattern(fixed):
+    scale, x = torch.ones(16) if fixed else torch.empty(16), torch.ones(1, 2, 4, 16)
+    query = x * scale  # CULPRIT
+    print(nn.functional.scaled_dot_product_attention(query, query, x, is_causal=True).sum().item())
+
+
+@legal
+def attention_over_the_written_part_of_a_cache():
+    cache, query = torch.empty(1, 2, 32, 16), torch.ones(1, 2, 1, 16)
+    cache[:, :, :5] = 1
+    return nn.functional.scaled_dot_product_attention(query, cache[:, :, :5], cache[:, :, :5])
+
+
+@faulty("out-of-bounds-write", "copy wrote", "\"name\": \"state.buffers['rows'][1]\"")
+def item_of_a_container(fixed):
+    source, state = torch.ones(12), SimpleNamespace(buffers={"rows": [torch.zeros(12), torch.zeros(10)]})
+    lib.copy(source.data_ptr(), state.buffers["rows"][1].data_ptr(), 10 if fixed else 12)  # CULPRIT
+
+
+@faulty("use-after-free", "copy read", '"name": "scratch"')
+def name_of_a_tensor_that_is_gone(fixed):
+    scratch = torch.ones(8)
+    address, out = scratch.data_ptr(), torch.zeros(8)
+    if not fixed:
+        del scratch
+    lib.copy(address, out.data_ptr(), 8)  # CULPRIT
+
+
+@faulty("out-of-bounds-write", "copy wrote", '"name": "target"')
+def named_on_a_small_signal_stack(fixed):
+    importlib.import_module("faulthandler").enable()
+    source, target = torch.ones(4096), torch.zeros(1024)
+    lib.copy(source.data_ptr(), [target][0].data_ptr(), 1024 if fixed else 4096)  # CULPRIT
+
+
+@legal
+def the_search_for_names_runs_none_of_the_programs_code():
+    calls = []
+
+    class Watchful(dict):
+        def __getattribute__(self, name):
+            calls.append(name)
+            return super().__getattribute__(name)
+
+        def __iter__(self):
+            calls.append("iter")
+            return super().__iter__()
+
+        __len__ = __bool__ = __repr__ = lambda self: calls.append("asked") or 1
+
+    class Proxy:
+        __class__ = __dict__ = property(lambda self: calls.append("property"))
+
+    objects = Watchful(a=torch.ones(1)), Proxy()
+    torch.empty(4) * 2  # It is described in case that it does harm later.
+    return calls, len(objects)
+
+
+@faulty("uninitialized-read", "aten::add computed with", '"name": "Fancy-Pool"', '"version": "2.5"', "return out + x")
+def inside_a_package(fixed):
+    site = Path(f"site-{fixed}", "site-packages").resolve()
+    (site / "fancy_pool-2.5.dist-info").mkdir(parents=True)
+    (site / "fancy_pool-2.5.dist-info" / "METADATA").write_text("Name: Fancy-Pool\nVersion: 2.5\n")
+    (site / "fancy_pool-2.5.dist-info" / "RECORD").write_text("pooling.py,,\n")
+    maker = "zeros" if fixed else "empty"
+    (site / "pooling.py").write_text(f"import torch\ndef pool(x):\n    out = torch.{maker}(4)\n    return out + x\n")
+    sys.path.insert(0, str(site))
+    print(importlib.import_module("pooling").pool(torch.ones(4)).sum().item())  # CULPRIT
+
+
+@faulty("non-finite", "aten::log made NaN", '"name": "logs"')
+@setups("nan")
+def result_in_which_a_nan_began(fixed):
+    weight = torch.full((3,), 1.0 if fixed else -1.0, requires_grad=True)
+    logs = torch.log(weight)  # CULPRIT
+    logs.sum().backward()
