@@ -36,7 +36,7 @@ def clue_for(target, array, address):
     given = [Operand(position=0, view=target), Operand(position=1, view=view_of(array))]
     block = Allocation(data=target.base, size=target.storage_bytes)
     event = RedzoneDamage(block=block, address=address, bytes=4, given=given)
-    return clues.find(event, lambda span: ctypes.string_at(span.start, len(span)))
+    return clues.find(event, lambda span: None if BASE in span else ctypes.string_at(span.start, len(span)))
 
 
 @pytest.mark.parametrize("seed", range(5))

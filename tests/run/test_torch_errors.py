@@ -81,7 +81,9 @@ def findings(tmp_path_factory):
     source = HEAD + "".join(f"dies(lambda: {call})\n" for call in INDICES) + SAVED
     run = sanitized(folder, "--keep-going", write(folder, source))
     assert len(run.report["findings"]) == len(INDICES) + SAVED.count("CULPRIT"), run.err
-    return {finding["culprit"]["source"].strip().removesuffix("  # CULPRIT"): finding for finding in run.report["findings"]}
+    return {
+        finding["culprit"]["source"].strip().removesuffix("  # CULPRIT"): finding for finding in run.report["findings"]
+    }
 
 
 @pytest.mark.xdist_group("torch-errors")
@@ -137,7 +139,9 @@ def test_caught_errors_are_no_findings_even_if_another_ends_the_program(tmp_path
 
 
 def test_the_traceback_stays_and_the_finding_follows(tmp_path):
-    source = "import torch\nlabels = torch.tensor([0, 7])\ntorch.nn.functional.cross_entropy(torch.ones(2, 4), labels)\n"
+    source = (
+        "import torch\nlabels = torch.tensor([0, 7])\ntorch.nn.functional.cross_entropy(torch.ones(2, 4), labels)\n"
+    )
     run = sanitized(tmp_path, write(tmp_path, source))
     assert (run.code, run.places) == (66, [("index-out-of-range", 3)])
     assert run.err.index("IndexError: Target 7") < run.err.index("error[index-out-of-range]")

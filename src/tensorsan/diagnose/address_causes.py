@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from tensorsan.diagnose import words
-from tensorsan.diagnose.sources import frame_of
-from tensorsan.events import Clue, Evidence, KernelAccess, Operand
-from tensorsan.finding import Finding, NativeFrame, Step
+from tensorsan.events import Clue, Evidence, Operand
+from tensorsan.finding import Access, Finding
 from tensorsan.geometry import View
 from tensorsan.grammar import counted
 from tensorsan.rules import clues
 
 Namer = Callable[[View], str | None]
+_COUNTS: dict[str, Callable[[View], int]] = {
+    "element": lambda view: view.numel,
+    "row": lambda view: view.sizes[0] if view.sizes else 0,
+}
 CAST_NAN = (-(1 << 63), -(1 << 31))
 CAST_NAN_HELP = "that is what a NaN or an infinity becomes when it is cast to an integer: `--nan` finds where it began"
 
@@ -23,7 +27,9 @@ def add_cause(finding: Finding, event: Evidence, clue: Clue | None, name_of: Nam
     if not miss:
         return False
     speaker = _Speaker(event, name_of)
-    cause = speaker.wrap(miss) or (clue and speaker.clue(clue)) or speaker.size(miss, finding)
+    if clue and not finding.tensor:  # The address was too far from any tensor to tell by itself.
+        finding.tensor = replace(clue.target.info, name=name_of(clue.target))
+    cause = speaker.wrap(miss) or (clue and speaker.clue(clue)) or speaker.size(miss, finding.access)
     if cause:
         note, finding.help = cause
         finding.notes.insert(0, note)
@@ -81,59 +87,30 @@ class _Speaker:
                 note,
                 f"native code does not count from the end: skip the negative entries of {holder}, or add {extent:,}",
             )
+        note += f". Its values run from {clue.ends[0]:,} to {clue.ends[1]:,}" if clue.ends else ""
+        if clue.ends == [1, extent] and not clue.may_be_sizes:
+            return note, f"if the values of {holder} count from 1, subtract 1 where they are made"
         advice = f"keep the values of {holder} below {extent:,}, or make {target} larger"
-        # An array of sizes or of offsets has this value too.
-        return note, advice + "; if they are sizes or ends, the loop goes one too far" * (value == extent)
+        is_doubtful = value == extent and clue.may_be_sizes
+        return note, advice + "; if they are sizes or ends, the loop goes one too far" * is_doubtful
 
-    def size(self, miss: clues.Miss, finding: Finding) -> tuple[str, str] | None:
-        """A count among the arguments that fits another tensor, or the damage."""
-        view, access = miss.view, finding.access
-        if not view or not view.is_contiguous or miss.address < view.span.stop:
+    def size(self, miss: clues.Miss, access: Access | None) -> tuple[str, str] | None:
+        """A count among the arguments that fits another tensor, or the damage, and not the tensor that was missed."""
+        view, integers = miss.view, self._event.integers
+        if not view or not view.sizes or not view.is_contiguous or miss.address < view.span.stop:
             return None
-        first = (miss.address - view.data) // view.itemsize
-        end = (
-            (view.base + access.offset + access.size - view.data) // view.itemsize
-            if access and access.size and access.offset is not None
-            else None
-        )
-        has = f"{self._title(view)} has {counted(view.numel, 'element')}"
-        for count in (count for count in self._event.integers if count > first):
-            other = next((each.view for each in self._event.given if each.view.numel == count), None)
-            if other and view.numel not in self._event.integers:
-                note = f"the call was given {count:,}, which is the size of {self._title(other)}, but {has}"
-                return note, f"give {self._title(view)} that size too, or pass its own"
-            if count == end and view.numel not in self._event.integers:
-                note = f"the call was given {count:,}, and that is where its writes end, but {has}"
-                return note, f"pass {view.numel:,} in its place, or make {self._title(view)} larger"
+        title = self._title(view)
+        for noun, count_of in _COUNTS.items():
+            own = count_of(view)
+            if not own or own in integers or view.numel in integers:
+                continue
+            unit, has = len(view.span) // own, f"{title} has {counted(own, noun)}"
+            end = access and access.size and (view.base + (access.offset or 0) + access.size - view.data) / unit
+            for count in (count for count in integers if count > (miss.address - view.data) // unit):
+                if other := next((each.view for each in self._event.given if count_of(each.view) == count), None):
+                    note = f"the call was given {count:,}, which is the size of {self._title(other)}, but {has}"
+                    return note, f"pass the size of {title} for it, or make the two agree"
+                if count == end:
+                    note = f"the call was given {count:,}, and that is where its writes end, but {has}"
+                    return note, f"pass {own:,} in its place, or make {title} larger"
         return None
-
-
-def add_kernel_access(finding: Finding, event: Evidence, access: KernelAccess, has_cause: bool) -> None:
-    frame = frame_of(access.site)
-    assert frame
-    finding.native = NativeFrame(function=frame.function, file=frame.file, line=frame.line)
-    first = f"lane {words.index(access.lane)}" if access.lane else "the one lane"
-    lanes = (
-        f"{first} of the {access.operation} is"
-        if access.lanes == 1
-        else f"{access.lanes:,} lanes of the {access.operation}, from {first} on, are"
-    )
-    program = access.program[0] if len(access.program) == 1 else tuple(access.program)
-    finding.notes.append(f"in program {program}, {lanes} outside the tensor")
-    label = f"this {access.operation}" + ("'s mask lets it through" if access.has_mask else " has no mask")
-    label = f"in this {access.operation}" if has_cause and access.has_mask else label
-    if finding.culprit and (finding.culprit.file, finding.culprit.line) == (frame.file, frame.line):
-        finding.label = label
-    else:
-        finding.story.insert(0, Step("kernel", frame, label))
-    miss = clues.miss_of(event)
-    if has_cause or not miss or not miss.view or not miss.view.is_contiguous:
-        return  # With gaps in the view, its strides are the likelier cause.
-    is_before = miss.address < miss.view.data
-    bound = "the lanes whose offset is negative" if is_before else "the lanes past the end, in every dimension"
-    if access.has_mask:
-        finding.help = f"make the mask of this {access.operation} also leave out {bound}"
-    else:
-        finding.help = f"give this {access.operation} a `mask=` that leaves out {bound}"
-    if access.operation == "load" and is_before:
-        finding.help += "; a `tl.where` afterwards does not prevent the read"

@@ -27,7 +27,13 @@ def _overrun(
     position = view.index_of(view.base + offset)
     advice = None
     row = max(view.strides, default=view.itemsize)
-    if -row <= offset < 0:
+    if not view.is_contiguous and offset >= 0 and view.base + offset < view.data + view.numel * view.itemsize:
+        notes = [
+            f"it is {words.laid_out(view)} view, and the access is where a dense one would have an element",
+            *notes,
+        ]
+        advice = "the call takes that view for dense data: pass `.contiguous()`"
+    elif -row <= offset < 0:
         advice = "the first index is -1: look for an `i - 1` that is not guarded at 0"
     elif 0 <= offset - view.storage_bytes < view.itemsize and size is not None and size <= view.itemsize:
         advice = "it is off by one: make the tensor one element longer, or stop the loop one sooner"

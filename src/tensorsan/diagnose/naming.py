@@ -11,6 +11,7 @@ from tensorsan.geometry import View
 _PATH = r"[^\W\d][\w.]*(?:\[[\w'\".]+\][\w.]*)*"
 _ESCAPE = re.compile(rf"({_PATH})\.(?:data_ptr\(\)|numpy\(\)|ctypes(?:\.data)?)")
 _TARGET = re.compile(rf"\s*({_PATH})\s*(?::[^=]+)?=\s*")
+_CHANGE = re.compile(r"\s*([^\W\d][\w.]*?)(?:\s*[-+*/]=|\.[a-z]\w*_\()")
 _FACTORY = re.compile(r"(?:torch|np|numpy)\.\w+\(|[\w.]+\.(?:clone|contiguous|to|float|new_\w+)\(")
 
 
@@ -41,6 +42,9 @@ def from_source(finding: Finding) -> str | None:
         # Another call may have made the block for itself, and return something else.
         if step.role in ("made", "origin") and _FACTORY.match(_text(step.frame)) and (name := assigned(step.frame)):
             return name
+    changed = finding.culprit and finding.kind == "undeclared-mutation" and _CHANGE.match(finding.culprit.source or "")
+    if changed:
+        return changed[1]
     escapes = (_ESCAPE.fullmatch(_text(step.frame)) for step in finding.story if step.role == "exposed")
     return next((escape[1] for escape in escapes if escape), None)
 

@@ -51,7 +51,7 @@ def refused_index(event: RefusedIndex, context: Context) -> Finding:
     indices, extent = event.indices, event.high + 1
     element = f"{event.name}{words.index(event.index) if event.index else ''}"
     tensor = f"{article(event.indexed)} tensor"
-    advice = f"keep the indices between {event.low:,} and {event.high:,}"
+    advice = f"compute the indices so that they lie between {event.low:,} and {event.high:,}"
     if event.ignored is not None:
         limit = f"the scores, {tensor}, have {extent:,} {'class' if extent == 1 else 'classes'}"
         advice = (
@@ -69,12 +69,20 @@ def refused_index(event: RefusedIndex, context: Context) -> Finding:
         limit += f" {counted(extent, 'element')}"
     if event.value == -1 and event.ignored is None:
         advice = "this operator does not count from the end: if -1 marks padding, clamp it to 0 and mask the result"
+    if event.counts_from_one:
+        advice = f"all of them lie between 1 and {extent:,}: if they count from 1, subtract 1 where they are made"
+    story = (
+        step("indexed", event.indexed_made, "the tensor that they index was made here")
+        if event.ignored is None and event.name != "tensor"
+        else []
+    )
     more = f"{event.others:,} more of its elements {'is' if event.others == 1 else 'are'} out of range"
     return context.finding(
         f"{context.subject} was given {element} = {event.value}, but {limit}",
         label="torch raised its error here",
         view=indices,
         access=Access(element, indices.address_of(event.index) - indices.base, indices.itemsize),
+        story=story + step("made", event.made, "the indices were made here"),
         notes=[more] * bool(event.others),
         help=CAST_NAN_HELP if event.value in CAST_NAN else advice,
     )

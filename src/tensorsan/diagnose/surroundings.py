@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from tensorsan.diagnose import address_causes, naming, packages, sources
+from tensorsan.diagnose import address_causes, kernel_lines, naming, packages, sources
 from tensorsan.events import CallKind, Cause, Evidence, Named, NonFinite, RefusedSave, Surroundings, Uninitialized
-from tensorsan.finding import Finding, Frame, Step
+from tensorsan.finding import Finding
 from tensorsan.geometry import View
+from tensorsan.grammar import article
 
 SceneOf = Callable[[int], Surroundings | None]  # By the number of an event or a cause.
 UNWRITTEN_SHOWN = 5
@@ -33,11 +34,15 @@ def add_surroundings(finding: Finding, event: Evidence, view: View | None, scene
     if finding.tensor:
         name = (view and name_of(view)) or naming.from_source(finding) or _result_name(finding, event)
         finding.tensor = replace(finding.tensor, name=name)
+        own = [each.view for each in names if each.name == name]
+        if own and view and all(each.sizes != view.sizes for each in own):
+            finding.notes.append(f"`{name}` itself is {article(own[0])}, and this is another view of its elements")
+        _add_rebinding(finding)
     has_cause = address_causes.add_cause(finding, event, scene.clue if scene else None, name_of)
     if scene and scene.kernel:
-        address_causes.add_kernel_access(finding, event, scene.kernel, has_cause)
+        kernel_lines.add_kernel_access(finding, event, scene.kernel, has_cause)
     else:
-        _add_native_line(finding)
+        kernel_lines.add_native_line(finding)
     if isinstance(event, Uninitialized) and scene:
         _add_unwritten(finding, scene.unwritten, names)
     inner = event.cause if isinstance(event, RefusedSave) else cause or (event if is_now else None)
@@ -67,25 +72,33 @@ def _statement(finding: Finding) -> str:
     return "\n".join([*(frame.source or "" for frame in frames), *(line for lines in spans for line in lines)])
 
 
-def _add_native_line(finding: Finding) -> None:
-    code = finding.native
-    if not (code and code.file and code.line and os.path.isabs(code.file)):
-        return
-    source = sources.look_up(code.file, code.line)[1][0]
-    if source.strip():
-        frame = Frame(code.file, code.line, code.function or "", source=source)
-        finding.story.insert(0, Step("kernel", frame, "the access was made here"))
+def _add_rebinding(finding: Finding) -> None:
+    """Keeping the old tensor alive would only leave native code with old values."""
+    name = finding.tensor.name if finding.tensor else None
+    lines = {step.role: (step.frame.source or "").strip() for step in finding.story}
+    if name and "exposed" in lines and re.match(rf"{re.escape(name)}\s*=[^=](?!None)", lines.get("freed", "")):
+        finding.help = (
+            f"the assignment gives `{name}` new memory, and the address is still the old one's: "
+            f"update it in place with `{name}.copy_(...)`, or take the address again afterwards"
+        )
 
 
 def _add_unwritten(finding: Finding, unwritten: list[str], names: list[Named]) -> None:
+    """`unwritten` has the parameters and buffers that still are."""
     own = finding.tensor.name if finding.tensor else None
-    if any(each.is_registered and each.name == own for each in names) and finding.severity != "note":
-        finding.help = (
-            f"set `{own}` after it is allocated. `to_empty()` keeps no values, and `load_state_dict` sets only what "
-            "the checkpoint has, which is never a buffer with `persistent=False`"
-            if any("to_empty" in (step.frame.source or "") for step in finding.story)
-            else f"set `{own}` where its module is initialised, as with `torch.nn.init`, or allocate it with `zeros`"
-        )
-    if others := [f"`{path}`" for path in dict.fromkeys(unwritten) if path != own]:
+    origin = next((step.frame.source or "" for step in finding.story if step.role == "origin"), "")
+    sources_of_values = [path for path in unwritten if re.search(rf"\b{re.escape(path.rpartition('.')[2])}\b", origin)]
+    blamed = own if any(each.is_registered and each.name == own for each in names) else None
+    if not blamed and len(sources_of_values) == 1:
+        blamed = sources_of_values[0]
+        finding.notes.append(f"the values were copied from `{blamed}`, which nothing has written")
+    if blamed and finding.severity != "note":
+        finding.help = f"set `{blamed}` where its module is initialised, as with `torch.nn.init`"
+        if "to_empty" in origin:
+            finding.help = (
+                f"set `{blamed}` after `to_empty()`, which keeps no values. `load_state_dict` sets only what the "
+                "checkpoint has, which is never a buffer with `persistent=False`"
+            )
+    if others := [f"`{path}`" for path in dict.fromkeys(unwritten) if path != blamed]:
         shown = ", ".join(others[:UNWRITTEN_SHOWN]) + ", and more" * (len(others) > UNWRITTEN_SHOWN)
-        finding.notes.append(f"nothing has written {shown}" + " either" * bool(own))
+        finding.notes.append(f"nothing has written {shown}" + " either" * bool(blamed))

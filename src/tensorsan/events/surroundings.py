@@ -25,6 +25,8 @@ class Clue(Record):
     value: str
     target: View  # What it was an index into.
     step: int = 0  # The bytes that one unit of it stands for. 0 for a number that no integer can hold.
+    ends: list[int] = field(default_factory=list)  # The holder's least and greatest value, if it has no gaps.
+    may_be_sizes: bool = False  # It has only a few values, or they never fall, as offsets do.
 
 
 class KernelAccess(Record):
@@ -36,6 +38,7 @@ class KernelAccess(Record):
     has_mask: bool
     lane: list[int]  # The first that strays.
     lanes: int  # How many do.
+    is_scattered: bool = False  # Its addresses are not evenly spaced, as those that come from `arange` are.
 
 
 class Surroundings(Event, type="surroundings"):
@@ -73,6 +76,9 @@ class RefusedIndex(Refusal, type="refused-index", kind="index-out-of-range"):
     index: list[int]
     value: int
     others: int = 0  # How many more are out of range.
+    counts_from_one: bool = False  # All of them would fit if they were 1 less.
+    made: Site | None = None
+    indexed_made: Site | None = None
     ignored: int | None = None  # A loss's `ignore_index`.
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import array
 import math
+import operator
 import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -15,6 +17,8 @@ MAX_BYTES = 16 << 20  # Of an argument that is searched.
 WRAP = 1 << 32
 # What a NaN, an infinity or a huge number becomes as an int32: on x86-64 the least, and elsewhere one of the two ends.
 INT32_ENDS = (-(1 << 31), (1 << 31) - 1)
+MOST_DIMENSIONS = 5
+INTEGERS = {2: "h", 4: "i", 8: "q"}
 FLOATS = {"float16": "e", "float32": "f", "float64": "d"}
 
 Reader = Callable[[range], bytes | None]
@@ -93,7 +97,19 @@ def _indices(holder: Operand, data: bytes, target: View, offset: int) -> Iterato
         while at >= 0 and (index := _index_at(view, at)) is None:
             at = data.find(wanted, at + 1)
         if at >= 0 and index is not None:
-            yield Clue(holder=holder, index=index, value=str(value), target=target, step=step)
+            code = INTEGERS[view.itemsize] if view.dtype.startswith("int") else INTEGERS[view.itemsize].upper()
+            values = array.array(code, data if view.is_dense else b"")
+            ends = [min(values), max(values)] if values else []
+            may_be_sizes = view.numel <= MOST_DIMENSIONS or all(map(operator.le, values, values[1:]))
+            yield Clue(
+                holder=holder,
+                index=index,
+                value=str(value),
+                target=target,
+                step=step,
+                ends=ends,
+                may_be_sizes=may_be_sizes,
+            )
 
 
 def _non_finite(holder: Operand, data: bytes, target: View, offset: int) -> Iterator[Clue]:

@@ -86,7 +86,9 @@ def explain(name: str, arguments: Sequence[Argument], integers: Sequence[int], m
                 value=first[1],
             )
             others = sum(1 for _ in outside) if indices.numel <= MAX_COUNTED else 0
-            return replace(found, others=others, ignored=ignored)
+            # Two indices fit that by chance.
+            from_one = indices.numel > 2 and memory.first_outside(indices, 1, extent) is None
+            return replace(found, others=others, ignored=ignored, counts_from_one=from_one)
     return None
 
 

@@ -159,6 +159,7 @@ def check_read(address: int, /) -> bool:
 def sites_of_view(tensor: object, /) -> tuple[_Site | None, _Site | None, int | None]:
     """Where it was taken as a view, where its storage was allocated, and its GPU."""
 
+def made_at(address: int, /) -> _Site | None: ...
 def forward_site(sequence: int, /) -> _Site | None: ...
 def saved_storages() -> list[tuple[int, int, int, _Site | None]]:
     """What autograd has saved and not released: the node's number, the address, the bytes and the line."""

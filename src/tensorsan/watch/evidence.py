@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from tensorsan import wire
-from tensorsan.events import Evidence
+from tensorsan.events import Evidence, Site
 from tensorsan.watch import _core
 
 
@@ -17,6 +17,11 @@ def record(evidence: Evidence) -> None:
 def forward(evidence: Evidence) -> None:
     """For evidence that has its own stack, such as a sandbox's."""
     _core.forward(*_encoded(evidence))
+
+
+def site(described: tuple[str, str, tuple[int, int, int, int]] | None) -> Site | None:
+    """From the form in which the core gives one."""
+    return Site(file=described[0], function=described[1], position=list(described[2])) if described else None
 
 
 def _encoded(evidence: Evidence) -> tuple[str, str, bool]:

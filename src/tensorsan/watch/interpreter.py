@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tensorsan.events import Evidence, KernelAccess, Site
 from tensorsan.geometry import View
 from tensorsan.rules import clues
-from tensorsan.watch import _core, nested
+from tensorsan.watch import _core, nested, reachable
 from tensorsan.watch.replay.sandbox import Inconclusive, Sandbox
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def on_launch(args: tuple[Any, ...], on_host: Any) -> None:
     """The kernel works on `on_host`, which has copies of the tensors that are on a GPU."""
     leaves = (leaf for _, leaf in nested.leaves(on_host))
     # A descriptor, and a tensor under another dtype, keep theirs as `base`.
-    found = (_core.operand_of(leaf) or _core.operand_of(getattr(leaf, "base", None)) for leaf in leaves)
+    found = (_core.operand_of(leaf) or _core.operand_of(reachable.attributes_of(leaf).get("base")) for leaf in leaves)
     _launch.views = tuple(View(**fields["view"]) for each in found for fields in each)
     _launch.solid = tuple(view.span for view in _launch.views if view.is_dense)
     _launch.name, _launch.strays = args[0].fn.__name__, {}
@@ -137,7 +137,8 @@ def _keep(operation: str, builder: Any, pointers: Any, strays: Any, has_mask: bo
     while frame.f_back and frame.f_code.co_filename.startswith(_libraries):
         has_mask &= frame.f_code.co_name not in UNMASKED
         frame = frame.f_back
-    lanes = sys.modules["numpy"].argwhere(strays)
+    numpy = sys.modules["numpy"]
+    lanes, offsets = numpy.argwhere(strays), pointers.data.astype("int64")
     rank = max((axis + 1 for axis, size in enumerate(builder.grid_dim) if size > 1), default=1)
     access = KernelAccess(
         site=_site_of(frame),
@@ -146,6 +147,7 @@ def _keep(operation: str, builder: Any, pointers: Any, strays: Any, has_mask: bo
         has_mask=has_mask,
         lane=lanes[0].tolist() if pointers.data.size > 1 else [],
         lanes=len(lanes),
+        is_scattered=any(numpy.diff(offsets, 2, axis).any() for axis in range(offsets.ndim)),
     )
     stray = Stray(access, pointers.data[strays], max(pointers.get_element_ty().primitive_bitwidth // 8, 1))
     kept = _launch.strays.setdefault((frame.f_code, frame.f_lasti), [])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import os
@@ -14,7 +15,7 @@ from typing import Any
 from tensorsan.watch import frames
 
 MAX_NAMED_KEYS = 12  # A dictionary with more is a collection, and not a record.
-PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice})
+_PLAIN = frozenset(map(id, (type(None), bool, int, float, complex, str, bytes, range, slice)))
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _OWN = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -35,11 +36,19 @@ def is_module(value: object) -> bool:
     return issubclass(type(value), getattr(home, "Module", ()))
 
 
+def is_plain(value: object) -> bool:
+    """Whether it cannot hold another object. A class may have a hash of its own, so this goes by identity."""
+    return id(type(value)) in _PLAIN
+
+
+def _of_class(cls: type, name: str) -> Any:
+    """What `type` itself says, whatever the metaclass does."""
+    return vars(type)[name].__get__(cls)
+
+
 def _is_users(module: object) -> bool:
-    file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-    return module is sys.modules["__main__"] or (
-        isinstance(file, str) and not is_library(file) and not is_installed(file)
-    )
+    file = attributes_of(module).get("__file__")
+    return module is sys.modules["__main__"] or (type(file) is str and not is_library(file) and not is_installed(file))
 
 
 def members(name: str, value: Any, with_indices: bool = False) -> Iterator[tuple[str, object]]:
@@ -47,11 +56,13 @@ def members(name: str, value: Any, with_indices: bool = False) -> Iterator[tuple
     kind = type(value)
     if issubclass(kind, dict):
         items = list(dict.items(value))
-        keys = (str, int) if with_indices else (str,) if len(items) <= MAX_NAMED_KEYS else ()
-        yield from ((f"{name}[{key!r}]" if type(key) in keys else name, item) for key, item in items)
+        is_record = with_indices or len(items) <= MAX_NAMED_KEYS
+        for key, item in items:
+            is_named = is_record and (type(key) is str or (with_indices and type(key) is int))
+            yield f"{name}[{key!r}]" if is_named else name, item
     elif with_indices and issubclass(kind, (list, tuple)):
         listed = (list if issubclass(kind, list) else tuple).__iter__(value)
-        yield from ((f"{name}[{index}]", item) for index, item in enumerate(listed) if type(item) not in PLAIN)
+        yield from ((f"{name}[{index}]", item) for index, item in enumerate(listed) if not is_plain(item))
     elif issubclass(kind, (list, tuple, deque, set, frozenset)):
         yield from ((name, item) for item in gc.get_referents(value))
     elif kind is GeneratorType:
@@ -61,24 +72,40 @@ def members(name: str, value: Any, with_indices: bool = False) -> Iterator[tuple
         yield from ((free, held) for free, cell in cells for held in gc.get_referents(cell))
     elif kind is MethodType or kind is functools.partial:
         yield from ((name, item) for item in gc.get_referents(value))
-    elif issubclass(kind, (type, ModuleType)):
-        if _is_users(value if issubclass(kind, ModuleType) else sys.modules.get(vars(value).get("__module__", ""))):
-            yield from ((f"{name}.{key}", item) for key, item in list(vars(value).items()))
-    elif kind.__dictoffset__:
-        attributes = dict(attributes_of(value))
+    elif issubclass(kind, type):
+        table = _of_class(value, "__dict__")
+        if type(home := table.get("__module__")) is str and _is_users(sys.modules.get(home)):
+            yield from ((f"{name}.{key}", item) for key, item in entries(dict(table)).items())
+    elif issubclass(kind, ModuleType) and not _is_users(value):
+        return
+    elif _of_class(kind, "__dictoffset__"):
+        attributes = attributes_of(value)
         for table in ("_modules", "_buffers", "_parameters") if is_module(value) else ():
             attributes |= entries(attributes.pop(table, None))
         yield from ((f"{name}.{key}", item) for key, item in attributes.items())
-    elif hasattr(kind, "__slots__"):
-        yield from ((name, item) for item in gc.get_referents(value))
+    else:
+        for key, slot in (item for table in _tables_of(kind) if "__slots__" in table for item in list(table.items())):
+            with contextlib.suppress(AttributeError):  # It is not set.
+                yield from [(f"{name}.{key}", slot.__get__(value))] if type(slot) is MemberDescriptorType else ()
+
+
+def _tables_of(cls: type) -> list[Any]:
+    return [_of_class(base, "__dict__") for base in _of_class(cls, "__mro__")]
 
 
 def attributes_of(value: object) -> dict[str, Any]:
     """Nothing if the class has put code of its own in the way, as a proxy does."""
-    getter = next((vars(cls)["__dict__"] for cls in type(value).__mro__ if "__dict__" in vars(cls)), None)
-    return entries(getter.__get__(value)) if type(getter) in (GetSetDescriptorType, MemberDescriptorType) else {}  # type: ignore[union-attr]
+    getter: Any = next((table["__dict__"] for table in _tables_of(type(value)) if "__dict__" in table), None)
+    is_native = type(getter) is GetSetDescriptorType or type(getter) is MemberDescriptorType
+    return entries(getter.__get__(value)) if is_native else {}
+
+
+def table_of(module: object, name: str) -> dict[str, Any]:
+    """An `nn.Module`'s `_modules`, `_parameters` or `_buffers`."""
+    return entries(attributes_of(module).get(name))
 
 
 def entries(table: Any) -> dict[str, Any]:
-    """A scripted module's tables are no dictionaries."""
-    return dict(dict.items(table)) if issubclass(type(table), dict) else {}
+    """Those that have a name. A scripted module's tables are no dictionaries, and count as empty."""
+    items = list(dict.items(table)) if issubclass(type(table), dict) else []
+    return {key: item for key, item in items if type(key) is str}

@@ -106,3 +106,14 @@ def an_offset_from_one_tensor_to_another():
     distance = (second.data_ptr() - first.data_ptr()) // 4
     take[(1,)](first, torch.tensor([distance + 1, distance + 3]), out, BLOCK=2)
     return out
+
+
+@triton.jit
+def histogram(x, counts, BINS: tl.constexpr, CLAMPS: tl.constexpr):
+    place = (tl.load(x + tl.arange(0, 4)) * BINS).to(tl.int32)
+    tl.atomic_add(counts + (tl.minimum(place, BINS - 1) if CLAMPS else place), 1)
+
+
+@faulty("out-of-bounds-write", "histogram wrote", "computed lane by lane, and one is 5 in a tensor of 5 elements")
+def offset_computed_from_data(fixed):
+    histogram[(1,)](torch.tensor([0.5, 1.0, 0.1, 0.9]), torch.zeros(5, dtype=torch.int32), 5, fixed)  # CULPRIT

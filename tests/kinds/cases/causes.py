@@ -124,7 +124,7 @@ def attention_over_the_written_part_of_a_cache():
     return nn.functional.scaled_dot_product_attention(query, cache[:, :, :5], cache[:, :, :5])
 
 
-@faulty("out-of-bounds-write", "copy wrote", "\"name\": \"state.buffers['rows'][1]\"")
+@faulty("out-of-bounds-write", "copy wrote", '"name": "state.buffers[\'rows\'][1]"')
 def item_of_a_container(fixed):
     source, state = torch.ones(12), SimpleNamespace(buffers={"rows": [torch.zeros(12), torch.zeros(10)]})
     lib.copy(source.data_ptr(), state.buffers["rows"][1].data_ptr(), 10 if fixed else 12)  # CULPRIT
@@ -164,9 +164,25 @@ def the_search_for_names_runs_none_of_the_programs_code():
     class Proxy:
         __class__ = __dict__ = property(lambda self: calls.append("property"))
 
-    objects = Watchful(a=torch.ones(1)), Proxy()
-    torch.empty(4) * 2  # It is described in case that it does harm later.
-    return calls, len(objects)
+    class Loud(type):
+        def __getattribute__(cls, name):
+            calls.append(name)
+            return super().__getattribute__(name)
+
+        def __hash__(cls):
+            return calls.append("hash") or 1
+
+    class Mode(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            calls.append(function.__name__)
+            return function(*args, **kwargs or {})
+
+    objects = [Watchful(a=torch.ones(1)), Proxy(), nn.Linear(2, 2), Loud("Slotted", (), {"__slots__": ["unset"]})()]
+    objects += [type(objects[-1]), Loud("Plain", (), {})()]
+    calls.clear()
+    with Mode():
+        torch.empty(4) * 2  # It is described in case that it does harm later.
+    return list(calls), len(objects)
 
 
 @faulty("uninitialized-read", "aten::add computed with", '"name": "Fancy-Pool"', '"version": "2.5"', "return out + x")
@@ -187,3 +203,33 @@ def result_in_which_a_nan_began(fixed):
     weight = torch.full((3,), 1.0 if fixed else -1.0, requires_grad=True)
     logs = torch.log(weight)  # CULPRIT
     logs.sum().backward()
+
+
+@faulty("out-of-bounds-read", "gather read", "values run from 1 to 16", "count from 1")
+def indices_that_count_from_one(fixed):
+    x, picks, out = torch.ones(16), torch.tensor([3, 1, 16, 2, 9, 4]) - int(fixed), torch.zeros(6)
+    lib.gather(x.data_ptr(), picks.data_ptr(), out.data_ptr(), 6)  # CULPRIT
+
+
+@faulty("out-of-bounds-read", "copy read", "an expanded float32[3, 9] view", "`.contiguous()`")
+def expanded_view_taken_for_dense(fixed):
+    weights, out = torch.ones(9).expand(3, 9), torch.zeros(27)
+    weights = weights.contiguous() if fixed else weights
+    lib.copy(weights.data_ptr(), out.data_ptr(), 27)  # CULPRIT
+
+
+@faulty("use-after-free", "copy read", "update it in place with `state.scale.copy_(...)`")
+def address_outlives_an_assignment(fixed):
+    state, out = SimpleNamespace(), torch.zeros(8)
+    state.scale = torch.ones(8)
+    address = state.scale.data_ptr()
+    state.scale = state.scale.mul_(0.9) if fixed else state.scale * 0.9
+    lib.copy(address, out.data_ptr(), 8)  # CULPRIT
+
+
+@faulty("uninitialized-read", "aten::add computed with", "copied from `model.token`", "set `model.token`")
+def parameter_behind_a_copy(fixed):
+    model = nn.Module()
+    model.token = nn.Parameter(torch.zeros(1, 4) if fixed else torch.empty(1, 4))
+    tokens = torch.cat([model.token, torch.ones(2, 4)])
+    print((tokens + 1).sum().item())  # CULPRIT

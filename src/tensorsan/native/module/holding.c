@@ -76,6 +76,13 @@ FUNCTION(sites_of_view) {
                        is_on_host ? Py_NewRef(Py_None) : PyLong_FromLong(tensor.device));
 }
 
+FUNCTION(made_at) {
+  Address address;
+  PARSE("K", &address);
+  const Block *block = arena_find_live((char *)address);
+  return site_as_python(block ? block->allocation.made.site : NULL);
+}
+
 FUNCTION(forward_site) {
   Address sequence;
   PARSE("K", &sequence);
@@ -148,11 +155,9 @@ FUNCTION(check_protected) {
 }
 
 PyMethodDef holding_functions[] = {
-    ENTRY(describe_tensor), ENTRY(sites_of_view),
-    ENTRY(forward_site),    ENTRY(saved_storages),
-    ENTRY(restart_growth),  ENTRY(watch_nodes),
-    ENTRY(watched_nodes),   ENTRY(note_forward_hook),
-    ENTRY(protect),         ENTRY(release_protected),
-    ENTRY(check_protected), ENTRY(operand_of),
-    ENTRY(check_read),      {0},
+    ENTRY(describe_tensor),   ENTRY(sites_of_view),     ENTRY(forward_site),
+    ENTRY(saved_storages),    ENTRY(restart_growth),    ENTRY(watch_nodes),
+    ENTRY(watched_nodes),     ENTRY(note_forward_hook), ENTRY(protect),
+    ENTRY(release_protected), ENTRY(check_protected),   ENTRY(operand_of),
+    ENTRY(check_read),        ENTRY(made_at),           {0},
 };

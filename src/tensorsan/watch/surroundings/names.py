@@ -50,14 +50,20 @@ class Search:
         for fields in _core.operand_of(value):
             if fields["view"]["base"] in self._storages and len(self._found) < MAX_VIEWS:
                 self._found.setdefault(View(**fields["view"]), []).append((name, value))
-        if type(value) is self._parameter and value.grad is not None:
-            self._note(f"{name}.grad", value.grad)
+        if (gradient := self._gradient(value)) is not None:
+            self._note(f"{name}.grad", gradient)
+
+    def _gradient(self, tensor: Any) -> object:
+        if type(tensor) is not self._parameter:
+            return None
+        with sys.modules["torch"]._C.DisableTorchFunction():  # A mode of the program's would see the question.
+            return tensor.grad
 
     def registered(self) -> Iterator[tuple[str, Any]]:
         """Each parameter and buffer, by its path in the outermost module that holds it."""
         parents: dict[int, tuple[str, Any]] = {}
         for _, module in self._modules:
-            for name, child in _table(module, "_modules").items():
+            for name, child in reachable.table_of(module, "_modules").items():
                 parents.setdefault(id(child), (name, module))
         for variable, module in self._modules:
             path: list[str] = []
@@ -65,15 +71,17 @@ class Search:
             while id(outer) in parents and len(path) < len(parents):  # A module may hold its own parent.
                 name, outer = parents[id(outer)]
                 path.insert(0, name)
-            for name, tensor in (_table(module, "_parameters") | _table(module, "_buffers")).items():
+            for name, tensor in (
+                reachable.table_of(module, "_parameters") | reachable.table_of(module, "_buffers")
+            ).items():
                 yield ".".join([*(path or [variable]), name]), tensor
 
     def names(self) -> list[Named]:
         paths: dict[int, str] = {}
         for path, tensor in self.registered() if self._found else ():
             paths.setdefault(id(tensor), path)
-            if type(tensor) is self._parameter and tensor.grad is not None:
-                paths.setdefault(id(tensor.grad), f"{path}.grad")
+            if (gradient := self._gradient(tensor)) is not None:
+                paths.setdefault(id(gradient), f"{path}.grad")
         names = []
         for view, found in self._found.items():
             known = dict.fromkeys(paths[id(value)] for _, value in found if id(value) in paths)
@@ -82,14 +90,9 @@ class Search:
         return names
 
 
-def _table(module: object, name: str) -> dict[str, Any]:
-    return reachable.entries(reachable.attributes_of(module).get(name))
-
-
-def _may_hold_memory(value: object) -> bool:
+def _may_hold_memory(value: Any) -> bool:
     """Most of a module's attributes are empty tables of hooks."""
-    kind = type(value)
-    return kind not in reachable.PLAIN and not (issubclass(kind, dict) and not dict.__len__(value))  # type: ignore[arg-type]
+    return not reachable.is_plain(value) and not (issubclass(type(value), dict) and not dict.__len__(value))
 
 
 def _roots() -> list[list[tuple[str, object]]]:

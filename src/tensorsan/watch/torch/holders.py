@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tensorsan.watch import _core, frames
-from tensorsan.watch.reachable import PLAIN, is_installed, is_library, members
+from tensorsan.watch.reachable import is_installed, is_library, is_plain, members
 
 MAX_OBJECTS = 500_000
 
@@ -68,7 +68,7 @@ def find() -> list[Holder]:
         elif id(value) not in seen and not issubclass(type(value), torch.Tensor):
             seen[id(value)] = value
             is_bounded |= type(value) is deque and value.maxlen is not None
-            inside = [(inner, item, is_bounded) for inner, item in members(name, value) if type(item) not in PLAIN]
+            inside = [(inner, item, is_bounded) for inner, item in members(name, value) if not is_plain(item)]
             left -= 1 + len(inside)
             waiting += inside
     if waiting:

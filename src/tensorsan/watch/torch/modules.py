@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import Any
 
-import torch
-
-from tensorsan.watch import frames
+from tensorsan.watch import frames, reachable
 
 
 def running() -> list[Any]:
     """Innermost first."""
     calls = (frame for frame in frames.stack() if frame.f_code.co_name == "_call_impl")
     selves = (frames.variables(frame).get("self") for frame in calls)
-    return [each for each in selves if isinstance(each, torch.nn.Module)]
+    return list(filter(reachable.is_module, selves))
 
 
 def running_path() -> bytes:
@@ -21,5 +20,23 @@ def running_path() -> bytes:
     modules = running()
     if not modules:
         return b""
-    names = (name for outer in reversed(modules) for name, each in outer.named_modules() if each is modules[0])
-    return str(next(names, "") or type(modules[0]).__name__).encode(errors="replace")
+    # A method such as `generate` runs without a call of its module.
+    methods = (
+        frames.variables(frame).get("self") for frame in frames.stack() if "self" in frame.f_code.co_varnames[:1]
+    )
+    outers = {id(module): module for module in reversed(list(filter(reachable.is_module, methods)))}
+    paths = filter(None, (_path(outer, modules[0]) for outer in outers.values()))
+    return next(paths, type(modules[0]).__name__).encode(errors="replace")
+
+
+def _path(outer: object, wanted: object) -> str:
+    """`named_modules` may be the program's own code."""
+    waiting, seen = deque([("", outer)]), {id(outer)}
+    while waiting:
+        path, module = waiting.popleft()
+        if module is wanted:
+            return path.removeprefix(".")
+        children = reachable.table_of(module, "_modules").items()
+        waiting += [(f"{path}.{name}", child) for name, child in children if id(child) not in seen]
+        seen.update(id(child) for _, child in children)
+    return ""

@@ -144,6 +144,9 @@ def explain_refusal(
     if not (found := refusals.explain(name, arguments, integers, _LiveMemory())):
         return None
     found.is_unexplained = is_last
+    found.made, found.indexed_made = (
+        evidence.site(_core.made_at(view.base)) for view in (found.indices, found.indexed)
+    )
     return json.dumps(wire.encode(found)).encode()
 
 

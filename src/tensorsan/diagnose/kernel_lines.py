@@ -1,0 +1,72 @@
+"""Adds the line inside the kernel to a finding, and for Triton's interpreter what was wrong with it."""
+
+from __future__ import annotations
+
+import ast
+import os
+
+from tensorsan.diagnose import sources, syntax, words
+from tensorsan.events import Evidence, KernelAccess
+from tensorsan.finding import Finding, Frame, NativeFrame, Step
+from tensorsan.grammar import counted
+from tensorsan.rules import clues
+
+
+def add_native_line(finding: Finding) -> None:
+    code = finding.native
+    if not (code and code.file and code.line and os.path.isabs(code.file)):
+        return
+    source = sources.look_up(code.file, code.line)[1][0]
+    if source.strip():
+        frame = Frame(code.file, code.line, code.function or "", source=source)
+        finding.story.insert(0, Step("kernel", frame, "the access was made here"))
+
+
+def add_kernel_access(finding: Finding, event: Evidence, access: KernelAccess, has_cause: bool) -> None:
+    frame, what = sources.frame_of(access.site), access.operation
+    assert frame
+    finding.native = NativeFrame(function=frame.function, file=frame.file, line=frame.line)
+    finding.notes.append(_strays(access))
+    if not access.has_mask:
+        label = f"this {what} has no mask"
+    else:
+        label = f"in this {what}" if has_cause or access.is_scattered else f"this {what}'s mask lets it through"
+    if finding.culprit and (finding.culprit.file, finding.culprit.line) == (frame.file, frame.line):
+        finding.label = label
+    else:
+        finding.story.insert(0, Step("kernel", frame, label))
+    miss = clues.miss_of(event)
+    # With gaps in the view, its strides are the likelier cause.
+    if not has_cause and miss and miss.view and miss.view.is_contiguous:
+        finding.help = _advice(access, (miss.address - miss.view.data) // miss.view.itemsize, miss.view.numel)
+
+
+def _strays(access: KernelAccess) -> str:
+    program = access.program[0] if len(access.program) == 1 else tuple(access.program)
+    first = f"lane {words.index(access.lane)}" if access.lane else "the one lane"
+    lanes = f"{first} of the {access.operation} is"
+    if access.lanes > 1:
+        lanes = f"{access.lanes:,} lanes of the {access.operation}, from {first} on, are"
+    calls = (node for node in syntax.around(access.site) if isinstance(node, ast.Call))
+    own = (
+        call for call in calls if call.lineno == access.site.position[0] and call.col_offset == access.site.position[1]
+    )
+    masks = [
+        f". Its mask is `{ast.unparse(each.value)}`" for call in own for each in call.keywords if each.arg == "mask"
+    ]
+    return f"in program {program}, {lanes} outside the tensor{''.join(masks[: access.has_mask])}"
+
+
+def _advice(access: KernelAccess, offset: int, size: int) -> str:
+    what = access.operation
+    if access.is_scattered:
+        return (
+            f"the offsets of this {what} are computed lane by lane, and one is {offset:,} in a tensor of "
+            f"{counted(size, 'element')}: correct or clamp that value, and mask the lane only if it is to be dropped"
+        )
+    lanes = "the lanes whose offset is negative" if offset < 0 else "the lanes past the end, in every dimension"
+    if access.has_mask:
+        advice = f"make the mask of this {what} test the offsets that it uses, and leave out {lanes}"
+    else:
+        advice = f"give this {what} a `mask=` that leaves out {lanes}"
+    return advice + "; a `tl.where` afterwards does not prevent the read" * (what == "load" and offset < 0)
