@@ -10,7 +10,7 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Mapping
     from dataclasses import dataclass as _record
     from enum import Enum
     from typing import Any
@@ -23,6 +23,8 @@ else:
 
 ENVIRONMENT_VARIABLE = "TENSORSAN_RUN"
 PYTEST_MARKER = "tensorsan_expect"
+NEVER = 1 << 62  # A number of steps.
+TALLY_BYTES = 64
 
 
 class OnError(Enum):
@@ -35,11 +37,29 @@ class OnError(Enum):
 
 
 class UserOption:
-    """A switch, which sets its field to `value`. With a `metavar`, it takes a text and sets the field to that."""
+    """A switch, which sets its field to `value`. With a `metavar`, it takes a text and sets the field to that.
 
-    def __init__(self, default: object, help: str, name: str, value: object, metavar: str, in_enable: bool) -> None:
+    This one declaration makes a flag of `run`, one of pytest, a keyword of `enable()` and a key of pyproject.toml.
+    suppressions/choices.py checks the values.
+    """
+
+    def __init__(
+        self,
+        default: object,
+        help: str,
+        name: str = "",
+        value: object = True,
+        *,
+        metavar: str = "",
+        short: str = "",
+        repeats: bool = False,
+        in_enable: bool = True,
+        judges: bool = False,
+    ) -> None:
         self.default, self.help, self.name, self.value = default, help, name, value
-        self.metavar, self.in_enable = metavar, in_enable
+        self.metavar, self.short, self.in_enable = metavar, short, in_enable
+        self.repeats = repeats  # Its texts are joined by commas.
+        self.judges = judges  # It says which findings count, and so serves `report`, `lint` and `doctor` too.
 
     def __set_name__(self, owner: type, field: str) -> None:
         self.field, self.name = field, self.name or field
@@ -48,16 +68,27 @@ class UserOption:
         setattr(owner, field, self.default)
 
     def for_argparse(self) -> dict[str, Any]:
-        return {"metavar": self.metavar} if self.metavar else {"action": "store_true"}
+        """An option that is not given is None."""
+        if self.metavar:
+            return {"metavar": self.metavar, "action": "append" if self.repeats else "store"}
+        return {"action": "store_true", "default": None}
+
+    def declare(self, add: Callable[..., object], prefix: str = "") -> None:
+        """With argparse's or pytest's function. A switch also gets a `no-` form, to overrule pyproject.toml."""
+        from argparse import SUPPRESS
+
+        flags = [self.short] * bool(self.short and not prefix) + [f"--{prefix}{self.flag}"]
+        destination = prefix.replace("-", "_") + self.name
+        add(*flags, dest=destination, help=self.help, **self.for_argparse())
+        if not self.metavar:
+            add(f"--{prefix}no-{self.flag}", dest=destination, action="store_false", default=None, help=SUPPRESS)
 
 
 USER_OPTIONS: dict[str, UserOption] = {}
 
 
-def _user(
-    default: object, help: str, name: str = "", value: object = True, metavar: str = "", in_enable: bool = True
-) -> Any:
-    return UserOption(default, help, name, value, metavar, in_enable)
+def _user(*args: Any, **kwargs: Any) -> Any:
+    return UserOption(*args, **kwargs)
 
 
 @_record(frozen=True, kw_only=True, init=False)
@@ -73,6 +104,21 @@ class Options:
     on_error: OnError = _user(
         OnError.STOP, "go on after an error wherever that is safe", "keep_going", OnError.GO_ON, in_enable=False
     )
+    steps: str = _user(
+        "", "light checks until A optimizer steps are done, all checks until B are, then light ones", metavar="A:B"
+    )
+    verbose: bool = _user(False, "say what was watched: processes, operators, native calls and launches", short="-v")
+    ignore: str = _user(
+        "", "drop the findings of this kind; may be repeated", metavar="KIND", repeats=True, judges=True
+    )
+    baseline: str = _user(
+        "", "drop the findings of this report, also if their lines have moved", metavar="REPORT.json", judges=True
+    )
+    fail_on: str = _user(
+        "warning", "the mildest finding that fails: error, warning (default) or note", metavar="SEVERITY", judges=True
+    )
+    off: bool = False  # After `disable()`. Hooks cannot be taken out again, so they are left with little to do.
+    raises_at: str = "error"  # The mildest severity that `OnError.RAISE` is for.
     suppressing: bool = False  # The log holds suppressions, so an error is looked up before it stops the process.
     prints: bool = False  # The log is that of an `enable()`, so each process prints its own findings.
     unbudgeted: bool = False  # For tests: only a hang ends a function's replays.
@@ -93,11 +139,11 @@ class Options:
         return Options(**{**vars(self), **changes})
 
     def with_choices(self, given: Mapping[str, object], prefix: str = "") -> Options:
-        """Sets every user option: to what `given` says under its name after `prefix`, or else to its default."""
+        """Sets each user option that `given` has under its name after `prefix`, unless that is None."""
         changes = {}
         for name, option in USER_OPTIONS.items():
-            choice = given.get(prefix + name)
-            changes[option.field] = option.default if not choice else choice if option.metavar else option.value
+            if (choice := given.get(prefix + name)) is not None:
+                changes[option.field] = option.default if not choice else choice if option.metavar else option.value
         return self.replace(**changes)
 
     def flags(self) -> list[str]:
@@ -110,6 +156,21 @@ class Options:
             elif value == option.value:
                 words.append(f"--{option.flag}")
         return words
+
+
+def step_window(text: str) -> tuple[int, int] | None:
+    """The ends of `Options.steps`, or None if it is not of that form."""
+    first, colon, last = (part.strip() for part in text.partition(":"))
+    if not colon or not all(
+        part.isascii() and part.isdecimal() and len(part) < 19 for part in (first or "0", last or "0")
+    ):
+        return None
+    return int(first or 0), int(last or NEVER)
+
+
+def tallies_before(event: int) -> int:
+    """Where the counters of `verbose` are in the log, from the offset of their `Tallies` event."""
+    return (event - 1 - TALLY_BYTES) // TALLY_BYTES * TALLY_BYTES
 
 
 def encode(log: str, options: Options) -> str:

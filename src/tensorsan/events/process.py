@@ -1,6 +1,7 @@
 """Events about a process and its run, which are no evidence."""
 
 from dataclasses import dataclass, field
+from enum import Enum
 
 from tensorsan.events.base import Event, Located
 from tensorsan.events.enums import (
@@ -19,6 +20,31 @@ class AcceptedFinding:
     globs: dict[str, str]
     source: str
     number: int
+
+
+@dataclass
+class KnownFinding:
+    """One of a baseline. See suppressions/baseline.py."""
+
+    key: list[str]
+    severity: str
+    file: str
+    line: int
+    callee: str
+    has_repeats: bool
+
+
+@native
+class Tally(Enum):
+    """What `-v` counts."""
+
+    PROCESS = "process"
+    ALLOCATION = "allocation"
+    OPERATOR = "operator"
+    NATIVE_CALL = "native call"
+    COMPILED_KERNEL = "compiled kernel"
+    LAUNCH = "launch"
+    STEP = "optimizer step"
 
 
 @native
@@ -79,3 +105,15 @@ class Accepted(Event, type="suppressions"):
     """From the parent, for the processes that it is about to start."""
 
     entries: list[AcceptedFinding]
+    known: list[KnownFinding] = field(default_factory=list)
+
+
+class Scope(Accepted, type="scope"):
+    """From `enable()` or `disable()`. It holds for its process's later events, until its next one."""
+
+    is_off: bool = False
+    reaches_children: bool = False  # Its suppressions hold for each process that has no scope of its own.
+
+
+class Tallies(Event, type="tallies"):
+    """Just before this line, a process and its forks keep a counter for each `Tally`."""

@@ -25,6 +25,13 @@ class TooDeep(Unreadable):
         super().__init__(f"its code is nested more than {MOST_DEPTH} deep, or more than Python's parser allows")
 
 
+def ignored_names(comment: str) -> set[str]:
+    """Kinds and rules, or "*" for all."""
+    if not (match := IGNORE.search(comment)):
+        return set()
+    return {"*"} if match[1] is None else {name.strip() for name in match[1].split(",")}
+
+
 def decode(data: bytes) -> str:
     """UTF-8 with plain newlines. Other bytes can only be in comments and strings, so replacing them keeps the code."""
     return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors="replace").read()
@@ -57,9 +64,8 @@ class Source:
     def read_comments(self, comments: Iterable[tuple[int, int, str]]) -> None:
         """Takes the line, column and text of comments. One that has a line to itself is about the next line."""
         for line, column, text in comments:
-            if match := IGNORE.search(text):
+            if names := ignored_names(text):
                 alone = not self.lines[line - 1][:column].strip()
-                names = {"*"} if match[1] is None else {name.strip() for name in match[1].split(",")}
                 self._ignores.setdefault(line + text.count("\n") + 1 if alone else line, set()).update(names)
 
     def quote(self, span: Span, most: int = 48) -> str:

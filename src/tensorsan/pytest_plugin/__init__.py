@@ -11,9 +11,13 @@ from tensorsan import options
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("tensorsan").addoption
-    add("--tensorsan", action="store_true", help="fail the tests that misuse tensor memory")
+    add(
+        "--tensorsan",
+        action="store_true",
+        help="fail the tests that misuse tensor memory; the options of `run` imply it",
+    )
     for option in options.USER_OPTIONS.values():
-        add(f"--tensorsan-{option.flag}", help=f"--tensorsan, in a mode: {option.help}", **option.for_argparse())
+        option.declare(add, "tensorsan-")
     add("--tensorsan-suppress", metavar="FILE", action="append", default=[], help="drop the findings that FILE lists")
     for name in ("json", "sarif", "html"):
         add(f"--tensorsan-{name}", metavar="FILE", help=f"with --tensorsan, write the report as {name.upper()}")
@@ -22,7 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]:
     given = vars(early_config.known_args_namespace)
-    if any(given.get(f"tensorsan_{name}") for name in ("suppress", "json", "sarif", "html")):
+    if any(given.get(f"tensorsan_{name}") for name in ("suppress", "baseline", "json", "sarif", "html")):
         from tensorsan.pytest_plugin.arguments import join_misleading_files
 
         join_misleading_files(early_config)

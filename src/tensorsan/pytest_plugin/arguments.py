@@ -16,7 +16,7 @@ import pytest
 
 from tensorsan.report.formats import FORMATS
 
-FILE_OPTIONS = {f"--tensorsan-{name}" for name in ("suppress", *FORMATS)}
+FILE_OPTIONS = {f"--tensorsan-{name}" for name in ("suppress", "baseline", *FORMATS)}
 
 
 def own_command(arguments: Sequence[str]) -> list[str] | None:

@@ -17,16 +17,17 @@ import pytest
 
 from tensorsan import logfile
 from tensorsan.errors import UsageError
-from tensorsan.options import OnError, Options
+from tensorsan.options import USER_OPTIONS, OnError
 from tensorsan.pytest_plugin import restart
 from tensorsan.pytest_plugin.arguments import own_command
 from tensorsan.pytest_plugin.journal import Journal
 from tensorsan.pytest_plugin.summary import FOLDER_VARIABLE, Summary
-from tensorsan.report.formats import FORMATS, destinations
+from tensorsan.report.formats import FORMATS
 from tensorsan.report.output import Output
+from tensorsan.report.saved import load_accepted
 from tensorsan.runner import exit_command
 from tensorsan.runner.requirements import require_core
-from tensorsan.suppressions import Suppressions
+from tensorsan.suppressions import choices
 
 
 def set_up(config: pytest.Config, given: dict[str, Any]) -> None:
@@ -53,8 +54,8 @@ def set_up(config: pytest.Config, given: dict[str, Any]) -> None:
         logfile.pin(log)
     else:
         log = start.log_path()
-    chosen = Options(suppressing=output.suppressions.publish(log)).with_choices(given, "tensorsan_")
-    watcher = Watcher(log, output.suppressions, chosen, has_own_log)
+    chosen = output.options.replace(suppressing=output.suppressions.publish(log))
+    watcher = Watcher(log, output, chosen, has_own_log)
 
     if not main_folder:
         summary = Summary(output, folder, log)
@@ -66,7 +67,10 @@ def set_up(config: pytest.Config, given: dict[str, Any]) -> None:
         _restart_after_crash(config, folder)
     config.pluginmanager.register(watcher, "tensorsan-watcher")
     # Outside a test there is nobody to raise to.
-    own = start.options().with_choices(given, "tensorsan_").replace(on_error=OnError.SKIP, unbudgeted=True)
+    own = start.chosen().replace(**{option.field: getattr(chosen, option.field) for option in USER_OPTIONS.values()})
+    own = own.replace(
+        on_error=OnError.SKIP, unbudgeted=True, off=False, verbose=chosen.verbose or start.chosen().verbose
+    )
     start.start(log, own, reaction.on_recorded)
     reaction.current().suppressions = output.suppressions
 
@@ -75,10 +79,11 @@ def _output(config: pytest.Config, given: dict[str, Any], writes_reports: bool) 
     suppression_files = given["tensorsan_suppress"]
     test_paths = [path.partition("::")[0] for path in given.get("file_or_dir") or ()]
     report_files = {name: given[f"tensorsan_{name}"] for name in FORMATS} if writes_reports else {}
-    return Output(
-        destinations(report_files, inputs=[*test_paths, *suppression_files]),
-        Suppressions.load(suppression_files, str(config.rootpath)),
-    )
+    named, root = {name: given.get(f"tensorsan_{name}") for name in USER_OPTIONS}, str(config.rootpath)
+    here = str(config.invocation_params.dir)  # A test may change the working folder.
+    options = choices.override(choices.from_project(root), named, lambda option: f"--tensorsan-{option.flag}", here)
+    suppressions = load_accepted(options, suppression_files, root)
+    return Output.open(report_files, [*test_paths, *suppression_files], suppressions, options)
 
 
 def _remove(folder: str, owner: int) -> None:

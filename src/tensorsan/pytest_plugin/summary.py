@@ -12,12 +12,12 @@ from typing import Any
 
 import pytest
 
-from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.errors import UsageError
 from tensorsan.finding import Finding, Report, merge
 from tensorsan.pytest_plugin.record import Record
 from tensorsan.report.output import Output
 from tensorsan.report.text import render_finding
+from tensorsan.suppressions.scopes import ScopedDiagnosis
 
 FOLDER_VARIABLE = "TENSORSAN_PYTEST_FOLDER"
 
@@ -39,15 +39,15 @@ class Summary:
 
     def _untaken(self, log: str) -> Report:
         """What no test's report has accounted for."""
-        report, taken = Diagnosis(log).report(), self.taken[log]
+        report, taken = ScopedDiagnosis(log).report(), self.taken[log]
         rest = (dataclasses.replace(f, count=f.count - taken[f.variant]) for f in report.findings)
-        return Report([finding for finding in rest if finding.count > 0], report.unchecked)
+        return Report([finding for finding in rest if finding.count > 0], report.unchecked, report.suppressed)
 
     def note(self, report: pytest.TestReport) -> None:
         if record := Record.of(report):
             self._take(record.log, record.outside + record.caused + record.expected)
             self.findings += record.outside + record.caused
-            self.shown |= {f.identity for f in record.caused if f.severity != "note" and self.output.keeps(f)}
+            self.shown |= {f.identity for f in record.caused if self.output.fails(f) and self.output.keeps(f)}
             self.expects[report.nodeid] = record.expects
 
     def explain_crash(self, report: pytest.TestReport, log: str) -> None:
@@ -60,7 +60,7 @@ class Summary:
         record.attach(report)
         report.when = "call"
         # Even a suppressed error fails a test that could not finish.
-        serious = [finding for finding in record.caused if finding.severity != "note"]
+        serious = filter(self.output.fails, record.caused)
         if failing := [f for f in serious if f.severity == "error" or self.output.keeps(f)]:
             texts = "\n".join(map(render_finding, merge(failing)))
             report.longrepr = f"{texts}\nThe process could not go on, so this test's fixtures were not torn down."
@@ -69,14 +69,17 @@ class Summary:
 
     def finish(self) -> bool:
         """Writes the report files and `text`. Returns whether anything that fails the run was found."""
-        unchecked = []
-        for log in dict.fromkeys([self.own_log, *sorted(glob.glob(os.path.join(glob.escape(self.folder), "*.log")))]):
+        unchecked, suppressed = [], 0
+        logs = dict.fromkeys([self.own_log, *sorted(glob.glob(os.path.join(glob.escape(self.folder), "*.log")))])
+        for log in logs:
             rest = self._untaken(log)
             self.findings += rest.findings
             unchecked += rest.unchecked
+            suppressed += rest.suppressed
         stream = io.StringIO()
+        self.output.say_what_was_watched(logs, stream)
         try:
-            report = self.output.suppressions.apply(Report(self.findings, unchecked))
+            report = self.output.suppressions.apply(Report(self.findings, unchecked, suppressed))
             failed = bool(self.output.finish(report, stream, self.shown))
         except UsageError as error:
             print(f"tensorsan: {error}", file=stream)

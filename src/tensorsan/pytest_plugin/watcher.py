@@ -10,26 +10,26 @@ from typing import Any
 
 import pytest
 
-from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.finding import Finding, Found, merge
 from tensorsan.kinds import KINDS
 from tensorsan.options import PYTEST_MARKER, OnError, Options
 from tensorsan.pytest_plugin.record import Record
+from tensorsan.report.output import Output
 from tensorsan.report.text import render_finding
 from tensorsan.runner.command import program_environment
 from tensorsan.spelling import unknown
-from tensorsan.suppressions import Suppressions
+from tensorsan.suppressions.scopes import ScopedDiagnosis
 from tensorsan.watch import control, start
 
 _LAST_EXCEPTION = ("last_type", "last_value", "last_traceback", "last_exc")
 
 
 class Watcher:
-    def __init__(self, log: str, suppressions: Suppressions, options: Options, has_own_log: bool) -> None:
-        self.suppressions = suppressions
+    def __init__(self, log: str, output: Output, options: Options, has_own_log: bool) -> None:
+        self.output = output
         self.options = options  # As the user chose them, and as the tests' child processes get them.
         self.has_own_log = has_own_log
-        self.diagnosis = Diagnosis(log)
+        self.diagnosis = ScopedDiagnosis(log)
         self.only_pid: int | None = None
         self.outside: list[Finding] = []
         self.missing: set[str] = set()  # The kinds that the running test has yet to cause.
@@ -49,6 +49,7 @@ class Watcher:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Iterator[None]:
         self.outside += self.diagnosis.news(self.only_pid)
+        start.restart_steps()
         control.forget_nans()
         self.missing = set(_expected_kinds(item))
         yield from self._phase(raises=not self.missing)
@@ -85,7 +86,7 @@ class Watcher:
         body_has_ended, self.body_has_ended = self.body_has_ended, False
 
         was_stopped = call.excinfo is not None and isinstance(call.excinfo.value, Found)
-        failing = merge(f for f in record.caused if f.severity != "note" and not self.suppressions.matches(f))
+        failing = merge(f for f in record.caused if self.output.fails(f) and self.output.keeps(f))
         if failing or record.expected or record.outside:
             control.describe_repeats_anew()
         if failing:

@@ -1,4 +1,4 @@
-"""Finds saved reports and merges them."""
+"""Finds saved reports and merges them, to be printed or as a baseline."""
 
 from __future__ import annotations
 
@@ -7,12 +7,19 @@ import os
 import re
 from collections.abc import Collection, Sequence
 
+from tensorsan.console import short_path
 from tensorsan.errors import UsageError
 from tensorsan.files import is_same_file
-from tensorsan.finding import Report
+from tensorsan.finding import Report, merge
+from tensorsan.options import Options
 from tensorsan.report.destination import Destination
 from tensorsan.report.json_format import read_report
 from tensorsan.report.recognition import read_object
+from tensorsan.suppressions import Suppressions, baseline
+from tensorsan.suppressions.choices import RULES
+from tensorsan.suppressions.entry import Suppression
+
+NEW_BASELINE = "to make a new baseline, run with an empty --baseline= and with --json"
 
 
 def _natural_order(path: str) -> list[str]:
@@ -66,6 +73,16 @@ def read_saved(names: Sequence[str], outputs: Collection[Destination], json_is_f
         total.unchecked += report.unchecked
         total.suppressed += report.suppressed
     return total
+
+
+def load_accepted(options: Options, files: Sequence[str] = (), folder: str | None = os.curdir) -> Suppressions:
+    """`Suppressions.load`, with the kinds to ignore and the baseline. Raises `UsageError`."""
+    names = filter(None, options.ignore.split(","))
+    ignored = [Suppression({"rule" if name in RULES else "kind": name}, "", 0) for name in names]
+    if options.baseline and not (os.path.exists(options.baseline) or _is_group(options.baseline)):
+        raise UsageError(f"there is no baseline {short_path(options.baseline)}; {NEW_BASELINE}")
+    known = merge(read_saved([options.baseline], [], json_is_first=False).findings) if options.baseline else []
+    return Suppressions(Suppressions.load(files, folder).entries + ignored, map(baseline.describe, known))
 
 
 def _file_identity(path: str) -> object:

@@ -7,11 +7,11 @@ import os
 import sys
 import time
 
-from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.errors import EXIT_FINDINGS
 from tensorsan.finding import Report
 from tensorsan.report import text
 from tensorsan.suppressions import Suppressions
+from tensorsan.suppressions.scopes import ScopedDiagnosis
 
 KERNEL_SECONDS = 1.0
 STOPPED = f"could not go on (exit code {EXIT_FINDINGS})"
@@ -19,9 +19,10 @@ OUTLIVED = "outlived its run, so this is in no report"
 
 
 def main(jupyter_server: str, occasion: str) -> None:
-    diagnosis, parent = Diagnosis("/proc/self/fd/0"), os.getppid()
+    diagnosis, parent = ScopedDiagnosis("/proc/self/fd/0"), os.getppid()
     report = diagnosis.report()
-    own = [finding for finding in diagnosis.by_offset(is_final=True).values() if finding.pid == parent]
+    found = diagnosis.by_offset(is_final=True) | (diagnosis.hidden if occasion == "stopped" else {})
+    own = [found[offset] for offset in sorted(found) if found[offset].pid == parent]
     suppressions = Suppressions.published(diagnosis.path)
     if occasion == "stopped":  # It has printed or raised the earlier ones itself.
         errors = [finding for finding in own if finding.severity == "error"]

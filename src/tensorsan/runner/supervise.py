@@ -20,6 +20,7 @@ from tensorsan.runner.command import program_environment
 from tensorsan.runner.process import Detached, Program
 from tensorsan.runner.stopping import StopCondition
 from tensorsan.suppressions import Suppressions
+from tensorsan.suppressions.scopes import ScopedDiagnosis
 
 POLL_SECONDS = 0.2
 # Helpers such as multiprocessing's resource tracker end just after the program.
@@ -48,14 +49,14 @@ def supervise(
     log = Log()
     options = options.replace(suppressing=(suppressions or Suppressions()).publish(log.path))
     environment = {**program_environment(log.path, options), **(variables or {})}
-    diagnosis, mark = Diagnosis(log.path), family.mark_of(environment)
+    diagnosis, mark = ScopedDiagnosis(log.path), family.mark_of(environment)
     if detached_in is None:
         return _follow(Program(command, environment), diagnosis, stop, mark)
     with contextlib.closing(Detached(command, environment, detached_in)) as program:
         return _follow(program, diagnosis, stop, mark)
 
 
-def _follow(program: Program | Detached, diagnosis: Diagnosis, stop: StopCondition, mark: bytes) -> Outcome:
+def _follow(program: Program | Detached, diagnosis: ScopedDiagnosis, stop: StopCondition, mark: bytes) -> Outcome:
     processes = family.Family(program.pid, diagnosis.path)
     gaps: dict[Unchecked, None] = {}
 
@@ -82,7 +83,8 @@ def _follow(program: Program | Detached, diagnosis: Diagnosis, stop: StopConditi
             elif kill_at is not None and time.monotonic() > kill_at:
                 program.signal_all(signal.SIGKILL)
 
-    ended_at_error = status == EXIT_FINDINGS and any(f.severity == "error" for f in diagnosis.report().findings)
+    findings = [*diagnosis.report().findings, *diagnosis.hidden.values()] if status == EXIT_FINDINGS else []
+    ended_at_error = any(finding.severity == "error" for finding in findings)
     stopped = ended_at_error or stop.is_met()
     if stopped:  # It had no chance to end its own workers.
         program.signal_all(signal.SIGTERM)

@@ -1,43 +1,45 @@
-"""`enable()`, `protect()` and `findings()`. They can be imported anywhere, so they load the core only when called."""
+"""`enable()`, `disable()`, `protect()` and `findings()`. They can be imported anywhere, so they load the core late."""
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 
 from tensorsan.errors import UsageError
-from tensorsan.finding import Finding, merge
-from tensorsan.log import Log
-from tensorsan.options import USER_OPTIONS, OnError, Options
-from tensorsan.runner import exit_command
+from tensorsan.finding import Finding
+from tensorsan.options import USER_OPTIONS
 
 
-def enable(light: bool = False, exact: bool = False, **more: object) -> None:
+def enable(light: bool | None = None, exact: bool | None = None, **more: object) -> AbstractContextManager[None]:
     """Starts watching this process, and the Pythons that it starts. An error then raises `Found` wherever that is safe.
 
-    The keywords are the options of `tensorsan run`, apart from `--keep-going` and those about the report.
+    The keywords are the options of `tensorsan run`, apart from `--keep-going` and those that name report files.
     Tensors that exist already keep their unguarded memory. Calling it again changes the mode.
+    In a `with`, the process is afterwards watched as it was before, or not at all.
     """
     if unknown := more.keys() - {name for name, option in USER_OPTIONS.items() if option.in_enable}:
         raise TypeError(f"enable() got an unexpected keyword argument {unknown.pop()!r}")
     try:
-        from tensorsan.session import reaction
-        from tensorsan.watch import control, start
+        from tensorsan.session import regions
     except ImportError as error:
         raise UsageError(f"watching needs the native core, for Linux on x86-64 or aarch64: {error}") from None
+    return regions.enable({"light": light, "exact": exact, **more})
 
-    def choose(base: Options) -> Options:
-        return base.with_choices({"light": light, "exact": exact, **more}).replace(on_error=OnError.RAISE)
 
-    if start.is_watching():
-        start.start(start.log_path(), choose(start.options()), reaction.on_recorded)
-    else:
-        control.set_stop_command(exit_command.command(), "run")
-        start.start(Log().path, choose(Options(prints=True)), reaction.on_recorded)
-    control.record_enabled()
-    if reaction.current().prints:
-        reaction.current().reach_children(choose(Options(prints=True)))
+def disable() -> AbstractContextManager[None]:
+    """Stops watching this process until the next `enable()`, or in a `with`, until the block ends."""
+    if not _has_log():
+        return contextlib.nullcontext()
+    from tensorsan.session import regions
+
+    return regions.disable()
+
+
+def _has_log() -> bool:
+    start = sys.modules.get("tensorsan.watch.start")
+    return bool(start and start.is_watching())
 
 
 def protect(*tensors: object) -> AbstractContextManager[None]:
@@ -47,8 +49,7 @@ def protect(*tensors: object) -> AbstractContextManager[None]:
     It starts watching this process as `enable()` does, unless that is watched already.
     """
     found = list(_tensors_in(tensors))
-    start = sys.modules.get("tensorsan.watch.start")
-    if not (start and start.is_watching()):
+    if not _has_log() or sys.modules["tensorsan.watch.start"].chosen().off:
         enable()
     from tensorsan.watch.protection import Protection
 
@@ -70,10 +71,10 @@ def _tensors_in(values: Iterable[object], is_nested: bool = False) -> Iterator[o
 
 def findings() -> list[Finding]:
     """What has been found so far, in order of first occurrence."""
-    start = sys.modules.get("tensorsan.watch.start")
-    if not (start and start.is_watching()):
+    if not _has_log():
         return []
     from tensorsan.session import reaction
+    from tensorsan.watch import start
 
     start.settle()
-    return merge(reaction.current().intact().report().findings)
+    return reaction.current().findings()

@@ -9,12 +9,15 @@ import threading
 
 from tensorsan import options
 from tensorsan.diagnose.diagnosis import Diagnosis
+from tensorsan.events import Tallies
 from tensorsan.finding import Finding, Found, Report
 from tensorsan.log import Log
 from tensorsan.options import OnError, Options
-from tensorsan.report import text
+from tensorsan.report import text, watched
 from tensorsan.runner.command import program_environment
 from tensorsan.suppressions import Suppressions
+from tensorsan.suppressions.baseline import reaches
+from tensorsan.suppressions.scopes import ScopedDiagnosis
 from tensorsan.watch import control, start
 from tensorsan.wire import append_event
 
@@ -23,7 +26,7 @@ class Session:
     """Reacts to what this process records: prints warnings, and has errors raised."""
 
     def __init__(self, path: str, prints: bool) -> None:
-        self.diagnosis = Diagnosis(path)
+        self.diagnosis = ScopedDiagnosis(path)
         self.prints = prints
         self.suppressions = Suppressions.published(path)
         self._shown: set[tuple[object, ...]] = set()
@@ -42,8 +45,9 @@ class Session:
             while (log := Log()).path == lost.path:  # To the core, that path still means the old one.
                 continue
             for event in lost.events.values():
-                append_event(log.path, event)
-            self.diagnosis = Diagnosis(log.path)
+                if not isinstance(event, Tallies):  # Its counters are gone.
+                    append_event(log.path, event)
+            self.diagnosis = ScopedDiagnosis(log.path)
             self.diagnosis.news()
             start.move_log(log.path)
             if passed_on := _passed_to_children(lost.path):
@@ -61,6 +65,13 @@ class Session:
             gap = "some worker processes", "they, or their fork server, started before enable()"
             control.record_unchecked(*gap)
             _say(f"tensorsan: unchecked: {': '.join(gap)}")
+
+    def findings(self) -> list[Finding]:
+        with self._lock:
+            return self._counting(self.intact().report().findings)
+
+    def say_what_was_watched(self) -> None:
+        _say(f"tensorsan: watched {watched.describe([self.intact().path])}")
 
     def catch_up(self) -> None:
         """After a notebook's cell: prints its child processes' findings, and lets the next cell show its own."""
@@ -87,11 +98,12 @@ class Session:
     def react(self, news: list[Finding]) -> Found | None:
         """Decides about the findings that are new or have happened again. What it returns is raised."""
         news, on_error = self._counting(news), start.options().on_error
-        errors = [finding for finding in news if finding.severity == "error" and on_error != OnError.SKIP]
+        mildest = start.options().raises_at if on_error == OnError.RAISE else "error"
+        errors = [finding for finding in news if reaches(finding.severity, mildest) and on_error != OnError.SKIP]
         if errors and on_error == OnError.STOP:
             control.stop()
         for finding in news:
-            if finding.severity != "error":
+            if not reaches(finding.severity, mildest):
                 self._print(finding)
         return Found(errors, "\n" + "\n".join(map(text.render_finding, errors))) if errors else None
 

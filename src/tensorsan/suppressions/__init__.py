@@ -1,51 +1,72 @@
-"""Drops findings that a team has accepted: `--suppress FILE`, and `[tool.tensorsan]` in pyproject.toml."""
+"""Drops findings that a team has accepted: by a file, an option, a baseline or a comment."""
 
 from __future__ import annotations
 
 import dataclasses
 import os
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
-from tensorsan.events import Accepted, AcceptedFinding
+from tensorsan.events import Accepted, AcceptedFinding, KnownFinding
 from tensorsan.finding import Finding, Report, merge
 from tensorsan.log import read_log
+from tensorsan.suppressions import baseline, comments
 from tensorsan.suppressions.entry import Suppression
 from tensorsan.suppressions.settings import from_file, from_project
 from tensorsan.wire import append_event
+
+_Event = TypeVar("_Event", bound=Accepted)
 
 
 class Suppressions:
     """All the suppressions in force, and which of them have matched."""
 
-    def __init__(self, entries: Iterable[Suppression] = ()) -> None:
+    def __init__(self, entries: Iterable[Suppression] = (), known: Iterable[KnownFinding] = ()) -> None:
         self.entries = list(entries)
+        self.baseline = baseline.Baseline(known)
+        self.reads_comments = True  # Not for a saved report, whose files may have changed since.
         self.used: set[int] = set()
 
     @classmethod
-    def load(cls, files: Sequence[str] = (), folder: str = os.curdir) -> Suppressions:
-        """Reads `files`, and the settings of the project that `folder` is in. Raises `UsageError`."""
-        entries = [entry for file in files for entry in from_file(file)] + from_project(folder)
+    def load(cls, files: Sequence[str] = (), folder: str | None = os.curdir) -> Suppressions:
+        """Reads `files`, and the tables of the project that `folder` is in. Raises `UsageError`.
+
+        `report.saved.load_accepted` adds what the options say.
+        """
+        entries = [entry for file in files for entry in from_file(file)] + (from_project(folder) if folder else [])
         return cls({(entry.source, entry.number): entry for entry in entries}.values())
+
+    def as_event(self, event: type[_Event]) -> _Event:
+        return event(entries=[AcceptedFinding(*entry) for entry in self.entries], known=self.baseline.known)
+
+    @classmethod
+    def of(cls, events: Sequence[Accepted]) -> Suppressions:
+        entries = (Suppression(each.globs, each.source, each.number) for event in events for each in event.entries)
+        # pytest publishes the baseline again when it is below a run.
+        return cls(entries, next((event.known for event in reversed(events) if event.known), ()))
 
     def publish(self, log: str) -> bool:
         """Tells the processes that will write to `log`. Returns whether there was anything to tell."""
-        if not self.entries:
+        if not self.entries and not self.baseline.known:
             return False
-        append_event(log, Accepted(entries=[AcceptedFinding(*entry) for entry in self.entries]))
+        append_event(log, self.as_event(Accepted))
         return True
 
     @classmethod
     def published(cls, log: str) -> Suppressions:
-        events = (event for event in read_log(log)[0].values() if isinstance(event, Accepted))
-        return cls(Suppression(each.globs, each.source, each.number) for event in events for each in event.entries)
+        return cls.of([event for event in read_log(log)[0].values() if type(event) is Accepted])
 
-    def matches(self, finding: Finding) -> bool:
+    def matches(self, finding: Finding, may_have_moved: bool = True) -> bool:
         matching = {index for index, entry in enumerate(self.entries) if entry.matches(finding)}
         self.used |= matching
-        return bool(matching)
+        if matching or (self.reads_comments and comments.is_ignored(finding)):
+            return True
+        return self.baseline.matches(finding, may_have_moved)
 
     def drop(self, report: Report) -> Report:
         """The report without the findings that match, which it counts instead."""
+        for finding in report.findings if self.baseline.known else ():
+            self.matches(finding, may_have_moved=False)  # Of two like lines, the one that has stayed is the known one.
         kept: list[Finding] = []
         dropped: list[Finding] = []
         for finding in report.findings:
@@ -58,4 +79,5 @@ class Suppressions:
         return dataclasses.replace(report, findings=merge(report.findings))
 
     def unused(self) -> list[Suppression]:
-        return [entry for index, entry in enumerate(self.entries) if index not in self.used]
+        """Those in files. A kind is often ignored just in case."""
+        return [entry for index, entry in enumerate(self.entries) if index not in self.used and entry.source]

@@ -14,7 +14,7 @@ FIELDS = ("kind", "file", "function", "operator", "library", "rule")
 
 
 class Suppression(NamedTuple):
-    """Globs by field, all of which must match. `source` is the absolute path of the file that has them."""
+    """Globs by field, all of which must match. `source` is the absolute path of the file that has them, if any."""
 
     globs: dict[str, str]
     source: str

@@ -1,4 +1,4 @@
-"""Reads suppressions from a TOML file, and from the pyproject.toml of a project."""
+"""Reads suppressions from a TOML file, and the settings in the pyproject.toml of a project."""
 
 from __future__ import annotations
 
@@ -12,27 +12,35 @@ from typing import Any
 from tensorsan.errors import UsageError, undecodable
 from tensorsan.files import read_bytes
 from tensorsan.kinds import KINDS
+from tensorsan.options import USER_OPTIONS
 from tensorsan.spelling import unknown
 from tensorsan.suppressions.entry import FIELDS, Suppression
 
 LARGEST_FILE = 1 << 20
+_FLAGS = [option.flag for option in USER_OPTIONS.values()]
 
 
 def from_file(path: str) -> list[Suppression]:
     document = _parse(read_bytes(path, LARGEST_FILE), path)
     settings = _settings(document)
-    return _from_table(document if settings is None else settings, path)
+    return _entries(_checked(document, path, []) if settings is None else _checked(settings, path, _FLAGS), path)
 
 
 def from_project(folder: str) -> list[Suppression]:
+    path, table = project_settings(folder)
+    return _entries(table, path)
+
+
+def project_settings(folder: str) -> tuple[str, dict[str, Any]]:
+    """The path of the nearest pyproject.toml that has `[tool.tensorsan]`, and that table. Both may be empty."""
     for path in _project_files(folder):
         content = read_bytes(path, LARGEST_FILE)
         # A pyproject.toml that does not mention us is none of our business, even if it is broken.
         # One that does so in UTF-16 has zeros between the letters, and must be refused, not passed over.
         is_ours = b"tensorsan" in content.replace(b"\0", b"")
         if is_ours and (settings := _settings(_parse(content, path))) is not None:
-            return _from_table(settings, path)
-    return []
+            return path, _checked(settings, path, _FLAGS)
+    return "", {}
 
 
 def _parse(content: bytes, path: str) -> dict[str, Any]:
@@ -74,14 +82,18 @@ def _settings(document: dict[str, Any]) -> object:
     return tools.get("tensorsan") if isinstance(tools, dict) else None
 
 
-def _from_table(table: object, path: str) -> list[Suppression]:
+def _checked(table: object, path: str, flags: list[str]) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise UsageError(f"{path}: tool.tensorsan should be a table")
     for key in table:
         if key in FIELDS:
             raise UsageError(f"{path}: {key!r} belongs in a [[suppress]] table")
-        if key != "suppress":
-            raise unknown(path, "key", key, ["suppress"])
+        if key.replace("_", "-") not in ("suppress", *flags):
+            raise unknown(path, "key", key, ["suppress", *flags])
+    return table
+
+
+def _entries(table: dict[str, Any], path: str) -> list[Suppression]:
     entries = table.get("suppress", [])
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise UsageError(f"{path}: 'suppress' should be a list of tables; head each with double brackets")

@@ -12,6 +12,7 @@ describe_repeats_anew = _core.describe_repeats_anew
 forget_nans = _core.forget_nans
 run_serially = _core.run_serially
 record_unchecked = _core.unchecked
+optimizer_steps = _core.optimizer_steps
 
 
 def record_enabled() -> None:

@@ -8,8 +8,8 @@ import os
 import sys
 
 import tensorsan.watch.gil  # noqa: F401
-from tensorsan.options import OnError, Options
-from tensorsan.watch import _core, extensions, libraries
+from tensorsan.options import NEVER, OnError, Options, step_window
+from tensorsan.watch import _core, extensions, libraries, tallies
 from tensorsan.watch.handlers import handlers
 
 TYPE_CHECKING = False
@@ -38,9 +38,9 @@ WATCHERS = {
 }
 
 _log: str | None = None
-_options = Options()
+_chosen = _options = Options()
 _has_started = False
-settle_leaks: Callable[[], None] | None = None  # Set once torch is there.
+settle_leaks: Callable[[bool], None] | None = None  # Set once torch is there.
 _after_import: dict[str, Callable[[], None]] = {}
 
 
@@ -54,7 +54,13 @@ def log_path() -> str:
 
 
 def options() -> Options:
+    """Those in force now: outside the window of `steps`, and while `off`, they are light."""
     return _options
+
+
+def chosen() -> Options:
+    """As they were given to `start`."""
+    return _chosen
 
 
 def start(log: str, options: Options, on_recorded: Callable[[], BaseException | None] | None = None) -> None:
@@ -67,8 +73,7 @@ def start(log: str, options: Options, on_recorded: Callable[[], BaseException | 
         handlers.on_recorded = on_recorded
     if _has_started:
         move_log(log)
-        _configure(options)
-        _watch("torch", sys.modules.get("torch"))
+        _switch(options)
         return
     _log, _has_started = log, True
     _start_core(log)
@@ -80,7 +85,7 @@ class Temporarily:
     """`start` for the length of a `with`. Afterwards the process is watched as it was before, or not at all."""
 
     def __init__(self, log: str, options: Options) -> None:
-        self._inside, self._log, self._options = (log, options), _log, _options
+        self._inside, self._log, self._options = (log, options), _log, _chosen
 
     def __enter__(self) -> None:
         start(*self._inside)
@@ -90,9 +95,7 @@ class Temporarily:
         if self._log is not None:
             start(self._log, self._options)
             return
-        # Hooks cannot be taken out again, so they are left with nothing to do.
-        start(os.devnull, Options(light=True, on_error=OnError.GO_ON))
-        _core.sleep()
+        start(os.devnull, Options(off=True))
         _log = None
 
 
@@ -104,7 +107,56 @@ def move_log(log: str) -> None:
 
 
 def set_on_error(on_error: OnError) -> None:
-    _configure(_options.replace(on_error=on_error))
+    _configure(_chosen.replace(on_error=on_error))
+
+
+def expect_suppressions() -> None:
+    """From now on, an error is looked up before it stops the process."""
+    _configure(_chosen.replace(suppressing=True))
+
+
+def restart_steps() -> None:
+    """For a new test, which has its own training."""
+    if _core.optimizer_steps() >= 0:
+        _core.restart_steps()
+        if _chosen.steps:
+            _follow_window()
+
+
+def wind_up(coming: Options, is_failing: bool = False) -> None:
+    """Before other options: records what the checks that then end have to say. Reacting to it is the caller's job."""
+    chosen, after = _chosen, _in_force(coming)
+    set_on_error(OnError.GO_ON)
+    _leave(after, is_failing)
+    if after.off:
+        _core.note_gap()
+        _core.check_live_blocks()
+    _configure(chosen)
+
+
+def _leave(after: Options, is_failing: bool = False) -> None:
+    if _options.nan and not after.nan:
+        if is_failing:
+            _core.settle_nans(True)
+        _core.leave_nans()
+    if _options.leaks and not after.leaks and settle_leaks:
+        _core.inspect(lambda settle, _: settle(True), settle_leaks)
+    _core.check_protected()
+
+
+def _follow_window() -> None:
+    _leave(_in_force(_chosen))
+    _switch(_chosen)
+
+
+def _switch(options: Options) -> None:
+    before = _options
+    _configure(options)
+    has_gap = (before.light, before.off) != (_options.light, _options.off)
+    for name in ("numpy", "numpy.random", "torch") if has_gap else ("torch",):
+        _watch(name, sys.modules.get(name))
+    if has_gap:
+        _core.note_gap()
 
 
 def settle(is_failing: bool = False) -> None:
@@ -112,12 +164,15 @@ def settle(is_failing: bool = False) -> None:
     if _options.nan:
         _core.settle_nans(is_failing)
     if _options.leaks and settle_leaks:
-        _core.inspect(lambda settle, _: settle(), settle_leaks)
+        _core.inspect(lambda settle, _: settle(False), settle_leaks)
     _core.check_protected()
 
 
 def settle_at_exit() -> None:
     settle(is_failing=hasattr(sys, "last_value") and not hasattr(sys, "ps1"))  # At a prompt, an exception ends nothing.
+    done, window = max(_core.optimizer_steps(), 0), step_window(_chosen.steps)
+    if window and done < window[0] and "torch" in sys.modules:
+        _core.unchecked(f"the steps {_chosen.steps}", f"a process ended after {done:,} of its optimizer's steps")
 
 
 def after_import(name: str, function: Callable[[], None]) -> None:
@@ -138,10 +193,22 @@ def _start_core(log: str) -> None:
     atexit.register(settle_at_exit)
 
 
+def _in_force(options: Options) -> Options:
+    if options.off:
+        return Options(off=True, light=True, on_error=OnError.GO_ON, prints=options.prints)
+    window = step_window(options.steps)
+    if window and not window[0] <= max(_core.optimizer_steps(), 0) < window[1]:
+        options = options.replace(light=True, compare_eager=False)
+    return options.replace(nan=False, leaks=False) if options.light else options
+
+
 def _configure(options: Options) -> None:
-    global _options
-    _options = options
-    _core.configure(options)
+    global _chosen, _options
+    _chosen, _options = options, _in_force(options)
+    _core.configure(_options)
+    tallies.count_in(_log if _options.verbose else None)
+    edges = [edge for edge in step_window(_options.steps) or () if max(_core.optimizer_steps(), 0) < edge < NEVER]
+    _core.call_at_step(edges[0] if edges else 0, _follow_window if edges else None)
 
 
 def _watch_imports() -> None:
@@ -162,6 +229,8 @@ def _watch_imports() -> None:
 def _watch(name: str, module: object) -> None:
     if module is None:  # It is not imported, or the program has blocked its import.
         return
+    if name == "torch" and _options.off and "tensorsan.watch.torch.setup" not in sys.modules:
+        return  # It is set up when watching resumes.
     watcher, function = WATCHERS[name]
     watch = getattr(__import__(f"tensorsan.watch.{watcher}", fromlist=[function]), function)
     watch(module)

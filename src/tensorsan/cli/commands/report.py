@@ -9,6 +9,7 @@ import argparse
 import sys
 
 from tensorsan.cli.arguments import add_output_arguments, open_output
+from tensorsan.report.saved import read_saved
 
 EXAMPLE = "tensorsan report reports/*.json --html report.html"
 
@@ -26,8 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tensorsan.report.saved import read_saved
-
     output = open_output(args, args.files)
     report = read_saved(args.files, output.destinations.values(), args.json_is_first)
     return output.finish(output.suppressions.apply(report), sys.stdout)

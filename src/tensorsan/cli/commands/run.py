@@ -1,6 +1,7 @@
 """Run an unchanged program and name the line that misuses tensor memory.
 
 Every Python process below it is watched. Options after the script's name are the script's.
+[tool.tensorsan] in pyproject.toml can set the options, and --no-NAME turns one of its switches off.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import sys
 
 from tensorsan.cli.arguments import add_output_arguments, add_program_arguments, open_output
 from tensorsan.finding import Finding
-from tensorsan.options import USER_OPTIONS, OnError, Options
+from tensorsan.options import USER_OPTIONS, OnError
 from tensorsan.runner.requirements import require_core
 
 EXAMPLE = "tensorsan run --json report.json train.py --epochs 3"
@@ -19,7 +20,8 @@ EXAMPLE = "tensorsan run --json report.json train.py --epochs 3"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTIONS] (SCRIPT | -m MODULE | -- COMMAND) [ARGS...]"
     for option in USER_OPTIONS.values():
-        parser.add_argument(f"--{option.flag}", help=option.help, **option.for_argparse())
+        if not option.judges:
+            option.declare(parser.add_argument)
     add_output_arguments(parser)
     add_program_arguments(parser)
 
@@ -29,8 +31,8 @@ def run(args: argparse.Namespace) -> int:
     from tensorsan.runner import command, process, stopping, supervise
 
     words = command.program_command(args.program, args.module)
-    output = open_output(args, [*args.program, *(args.module or ()), "/dev/stdin"])
-    options = Options().with_choices(vars(args))
+    output = open_output(args, [*args.program, *(args.module or ()), "/dev/stdin"], is_live=True)
+    options = output.options
     shown: dict[tuple[object, ...], Finding] = {}
 
     def on_finding(finding: Finding) -> bool:
@@ -46,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
     if outcome.stopped and not any(finding.severity == "error" for finding in report.findings):
         ending = "the program could not go on after a suppressed error"
     done = {f.identity for f in report.findings if f.identity in shown and not f.outranks(shown[f.identity])}
+    output.say_what_was_watched([outcome.diagnosis.path], sys.stderr)
     code = output.finish(report, sys.stderr, done, ending)
     if not code and outcome.status < 0:
         process.die_by(-outcome.status)

@@ -13,7 +13,7 @@ static ForkHandler *fork_handlers;
 int own_thread_id(void) { return (int)syscall(SYS_gettid); }
 
 void unchecked(const char *what, const char *why) {
-  if (unchecked_sink && !is_sandboxed) unchecked_sink(what, why);
+  if (unchecked_sink && !is_sandboxed && !is_asleep) unchecked_sink(what, why);
 }
 
 void fork_add_handler(ForkHandler *handler) {

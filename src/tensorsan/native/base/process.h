@@ -18,11 +18,11 @@ typedef struct {
 } Options;
 
 extern Options options;
-/* How many steps the program's optimizers have done, or -1 if it has no optimizer. */
+/* How many steps the program's optimizers have done, or -1 if it has no optimizer. See intercept/optimizers.h. */
 extern int64_t optimizer_steps;
 /* This process is a forked child that replays one call and is then thrown away. */
 extern bool is_sandboxed;
-/* Hooks cannot be taken out again. So they stay after `tensorsan.check` on a GPU, and this makes them do nothing. */
+/* Hooks cannot be taken out again. So they stay after `tensorsan.disable()`, and this makes them do little. */
 extern bool is_asleep;
 
 /* The kernel's number for the calling thread. glibc has `gettid` only from 2.30 on. */

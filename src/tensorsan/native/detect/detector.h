@@ -42,6 +42,11 @@ typedef struct Detector {
   /* For each block that is alive as the program ends. Daemon threads may still be using it. */
   void (*at_exit)(BlockRef block);
 
+  /* Operators cease to be seen, or are seen again, so what is known about them goes stale. The first is for each live
+   * block. Other threads may be inside calls. */
+  void (*on_block_gap)(Thread *thread, BlockRef block);
+  void (*on_gap)(void);
+
   /* If set, none of its hooks is called until this has been true at a `detectors_refresh`. */
   bool (*is_wanted)(void);
   bool is_on;

@@ -27,6 +27,7 @@ typedef struct {
 } Subscription;
 
 static ObserverMode mode;
+static uint64_t subscriptions[2];
 static const Thread *prober;
 static const char *(*record_name)(const void *);
 
@@ -107,8 +108,9 @@ void observer_start(const void *record) {
   if (kind == CALL_OPERATOR) operator_call_start(thread, call, inputs);
 }
 
+/* The observer may have been turned off since the start, and a call that was opened must still be closed. */
 static void observer_end(const void *record, void *context UNUSED) {
-  Thread *thread = mode == OBSERVER_OFF ? NULL : thread_if_known();
+  Thread *thread = thread_if_known();
   if (!thread || thread->muted) return;
   if (mode == OBSERVER_PROBING) return probe(thread, "end", record);
   if (thread->engine.key == record) thread->engine.key = NULL;
@@ -137,14 +139,22 @@ static bool subscribe(void) {
   record_name = patch_symbol("libtorch_cpu.so", "_ZNK2at14RecordFunction4nameEv");
   torch_state_init();
   if (!add || !record_name) return false;
-  add((Subscription){abi_operator_start, observer_end, 1.0, {[0] = true}, true, true, false});
+  subscriptions[0] = add((Subscription){abi_operator_start, observer_end, 1.0, {[0] = true}, true, true, false});
   /* Without their inputs: another reference to a gradient would keep autograd from reusing its memory. */
-  add((Subscription){abi_node_start, observer_end, 1.0, {[1] = true}, false, false, false});
+  subscriptions[1] = add((Subscription){abi_node_start, observer_end, 1.0, {[1] = true}, false, false, false});
   return true;
+}
+
+/* torch boxes each operator's arguments for a subscriber, which would cost light mode much of its speed. */
+static void pause_subscriptions(bool pauses) {
+  void (*change)(uint64_t) =
+      patch_symbol("libtorch_cpu.so", pauses ? "_ZN2at15disableCallbackEm" : "_ZN2at16reenableCallbackEm");
+  for (size_t i = 0; change && i < COUNT(subscriptions); i++) change(subscriptions[i]);
 }
 
 bool observer_set_mode(ObserverMode wanted) {
   static bool subscribed;
+  if (subscribed && (wanted == OBSERVER_OFF) != (mode == OBSERVER_OFF)) pause_subscriptions(wanted == OBSERVER_OFF);
   if (wanted != OBSERVER_OFF && !subscribed) subscribed = subscribe();
   if (wanted != OBSERVER_OFF && !subscribed) return false;
   prober = thread_current();

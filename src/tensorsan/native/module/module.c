@@ -1,10 +1,12 @@
 /* The module itself: starting, options and events. */
 #include <Python.h>
 
+#include "base/comments.h"
 #include "base/process.h"
 #include "context/callback.h"
 #include "detect/detector.h"
 #include "detect/fault.h"
+#include "detect/nonfinite/nonfinite.h"
 #include "intercept/recorder.h"
 #include "log/events.h"
 #include "log/verdict.h"
@@ -55,18 +57,20 @@ FUNCTION(configure) {
   Options chosen = {
       .light = option_is_on(record, "light"),
       .exact = option_is_on(record, "exact"),
+      .nan = option_is_on(record, "nan"),
+      .leaks = option_is_on(record, "leaks"),
       .on_error = ON_ERROR_ASK,
   };
-  chosen.nan = option_is_on(record, "nan") && !chosen.light;
-  chosen.leaks = option_is_on(record, "leaks") && !chosen.light;
   if (option_equals(record, "on_error", "go on")) chosen.on_error = ON_ERROR_GO_ON;
   /* Only Python can tell whether an error is suppressed. */
-  if (option_equals(record, "on_error", "stop") && !option_is_on(record, "suppressing"))
+  if (option_equals(record, "on_error", "stop") && !option_is_on(record, "suppressing") && !comments_exist)
     chosen.on_error = ON_ERROR_STOP;
+  bool is_off = option_is_on(record, "off");
   if (PyErr_Occurred()) return NULL;
+  if (chosen.nan && !options.nan) nonfinite_forget_storages();
   options = chosen;
   detectors_refresh();
-  is_asleep = false;
+  is_asleep = is_off;
   Py_RETURN_NONE;
 }
 
@@ -90,11 +94,6 @@ FUNCTION(set_stop_command) {
     Py_DECREF(word);
   }
   verdict_set_reporter(command, mode);
-  Py_RETURN_NONE;
-}
-
-FUNCTION(sleep) {
-  is_asleep = true;
   Py_RETURN_NONE;
 }
 
@@ -185,11 +184,12 @@ FUNCTION(unchecked) {
   Py_RETURN_NONE;
 }
 
+extern PyMethodDef mode_functions[];
+
 static PyMethodDef functions[] = {
     ENTRY(start),
     ENTRY(configure),
     ENTRY(set_stop_command),
-    ENTRY(sleep),
     ENTRY(move_log),
     ENTRY(run_serially),
     ENTRY(dismiss_workers),
@@ -212,8 +212,8 @@ PyMODINIT_FUNC PyInit__core(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorsan.watch._core", .m_size = -1,
                                    .m_methods = functions};
   PyObject *module = PyModule_Create(&definition);
-  PyMethodDef *topics[] = {hook_functions,    flow_functions,     torch_functions,  memory_functions,
-                           sandbox_functions, compiled_functions, holding_functions};
+  PyMethodDef *topics[] = {hook_functions,    flow_functions,     torch_functions,   memory_functions,
+                           sandbox_functions, compiled_functions, holding_functions, mode_functions};
   for (size_t i = 0; module && i < COUNT(topics); i++)
     if (PyModule_AddFunctions(module, topics[i])) Py_CLEAR(module);
   return module;

@@ -2,6 +2,7 @@
 
 #include "base/pages.h"
 #include "base/process.h"
+#include "base/tally.h"
 #include "call/escapes.h"
 #include "detect/detector.h"
 #include "detect/growth.h"
@@ -83,6 +84,7 @@ void *block_make(Request request, Purpose purpose) {
     thread->active_at = tick();
   }
   quarantine_note_allocation(request.size);
+  tally(TALLY_ALLOCATION);
 
   Block *block = allocate(request, &provenance);
   if (!block) {
@@ -138,4 +140,16 @@ void blocks_finish(void) {
   Block *block;
   for (size_t i = 0; (block = arena_block(i)); i++)
     if (block->status == BLOCK_LIVE) DETECT(at_exit, block_ref(block));
+}
+
+void blocks_note_gap(void) {
+  Thread *thread = thread_current();
+  Block *block;
+  for (size_t i = 0; thread && (block = arena_block(i)); i++) {
+    if (block->status != BLOCK_LIVE) continue;
+    View whole = block_view(block);
+    DETECT(on_read, thread, block, &whole, READ_BY_TORCH); /* Any operator in the gap may do so. */
+    DETECT(on_block_gap, thread, block_ref(block));
+  }
+  FOR_DETECTORS (each, on_gap) (*each)->on_gap();
 }

@@ -25,6 +25,8 @@ static inline void blocks_set_looking_thread(Thread *thread) {
 void block_escape(Thread *thread, Block *block, const View *view, Escape how, const char *function);
 /* Shows the detectors every live block, as the program ends. */
 void blocks_finish(void);
+/* Between light and full checks, in either direction: has the detectors drop what they can no longer vouch for. */
+void blocks_note_gap(void);
 
 /* Where a sandbox wants its new blocks, and what they are to hold. */
 typedef struct {

@@ -1,5 +1,6 @@
 #include "pipeline/foreign_call.h"
 
+#include "base/tally.h"
 #include "call/device.h"
 #include "call/escapes.h"
 #include "call/foreign.h"
@@ -36,6 +37,7 @@ static void note_given(Thread *thread, Call *call, const Operand *operand, bool 
 
 void foreign_call_start(Thread *thread, Call *call) {
   Route route = foreign_of(call)->route;
+  tally(route == ROUTE_INTERPRETER ? TALLY_LAUNCH : TALLY_NATIVE_CALL);
   FOR_HOST_OPERANDS (operand, &call->inputs) {
     if (operand->form == FORM_ARRAY && Route_passes_only_addresses[route]) operand->has_extent = false;
     if (!operand->has_extent) operand->has_extent = is_given_to_enclosing_operator(thread, call, &operand->view);
@@ -62,6 +64,7 @@ void foreign_call_end(Thread *thread, Call *call, PyObject *result) {
 }
 
 void generated_call_start(Thread *thread, Call *call) {
+  tally(TALLY_COMPILED_KERNEL);
   FOR_OPERANDS (operand, &call->inputs) {
     Block *block = operand->block.block;
     if (!block) continue;

@@ -1,5 +1,6 @@
 #include "pipeline/operator_call.h"
 
+#include "base/tally.h"
 #include "call/device.h"
 #include "call/operators.h"
 #include "call/writers.h"
@@ -8,6 +9,7 @@
 
 void operator_call_start(Thread *thread, Call *call, Values inputs) {
   unsigned flags = call->op->flags;
+  if (tallies && !call_parent(thread, call)) tally_count(TALLY_OPERATOR);
   operands_list_inputs(call, inputs);
   /* A wrapper, such as vmap's, is unwrapped further in, and that is where its data is seen. */
   call->opaque = !call->inputs.has_other_tensors && !(flags & OPERATOR_COMPOSITE);

@@ -10,7 +10,17 @@ from tensorsan.watch import _core, inspection, readouts, start
 from tensorsan.watch.codes import ObserverMode
 from tensorsan.watch.cuda import setup as cuda
 from tensorsan.watch.handlers import handlers
-from tensorsan.watch.torch import backward, clones, forward_hooks, layouts, modules, schemas, snapshots, steps
+from tensorsan.watch.torch import (
+    backward,
+    clones,
+    forward_hooks,
+    layouts,
+    modules,
+    optimizers,
+    schemas,
+    snapshots,
+    steps,
+)
 
 TENSOR_HOOKS = {
     "data_ptr": "data_ptr",
@@ -36,6 +46,7 @@ FUNCTION_HOOKS = {
     "_to_dlpack_versioned": "to_dlpack",
 }
 OBSERVER_CHECKS = "bad metadata, unwritten memory, unchecked indices, lost writes and calls of torch.ops"
+BEYOND_LIGHT = "everything but overruns and use after free"
 
 _done: dict[str, bool] = {}
 
@@ -49,12 +60,16 @@ def watch(torch: Any) -> None:
         _watch_allocator(torch)
         _done["basics"] = read_tensors(torch)
         _wrap_functions(torch)
+        optimizers.watch(torch)
         cuda.watch(torch, _done["basics"])
     cuda.set_checking(start.options().checking_gpu)
-    light = start.options().light
-    if light:
-        _core.unchecked("everything but overruns and use after free", "light mode watches only the allocator")
-    elif _done["basics"] and "observer" not in _done:
+    light, window = start.options().light, start.options().steps
+    if light and window:
+        _core.unchecked(f"{BEYOND_LIGHT}, outside the steps {window}", "the checks are light there")
+    elif light:
+        _core.unchecked(BEYOND_LIGHT, "light mode watches only the allocator")
+    # A window opens inside an optimizer's step, which is no place to try out operators.
+    if (window or not light) and _done["basics"] and "observer" not in _done:
         _done["observer"] = _prepare_observer(torch)
     if start.options().nan and _done.get("observer"):
         readouts.watch_tests()

@@ -5,6 +5,7 @@
 #include "call/writers.h"
 #include "detect/detector.h"
 #include "detect/mutation/saved.h"
+#include "detect/mutation/saves.h"
 #include "log/verdict.h"
 
 /* What an operator writes behind the back of a version counter, as through `.data`. */
@@ -85,6 +86,12 @@ static void on_escape(Thread *thread UNUSED, Block *block UNUSED, const View *vi
   if (how != ESCAPE_ADDRESS && saved_take_baselines(view)) saved_shared_with_numpy = true;
 }
 
+static void on_gap(void) {
+  lock(&saves_lock);
+  saves_remove_all();
+  unlock(&saves_lock);
+}
+
 DETECTOR(.order = ORDER_WARNINGS + 1, .before_operator = before_operator, .after_operator = after_operator,
          .before_foreign = before_foreign, .after_foreign = after_foreign, .on_escape = on_escape,
-         .on_device_free = saved_forget);
+         .on_device_free = saved_forget, .on_gap = on_gap);

@@ -1,5 +1,6 @@
 #include "detect/mutation/saved.h"
 
+#include "base/process.h"
 #include "call/device.h"
 #include "call/operators.h"
 #include "context/forward.h"
@@ -112,6 +113,7 @@ static bool is_same_save(const Save *earlier, const Save *now) {
 }
 
 void saved_note(Thread *thread, const Operand *saved, uint64_t sequence) {
+  if (options.light) return;
   const TensorImpl *tensor = saved->tensor;
   const View view = saved->view;
   Block *block = saved->block.block;

@@ -76,6 +76,10 @@ static void sweep(uint64_t first_id) {
   sweep_at_bytes = MIN(MAX(2 * copied_bytes, FIRST_SWEEP_BYTES), COPY_BYTES);
 }
 
+void saves_remove_all(void) {
+  if (count) sweep(UINT64_MAX);
+}
+
 Save *saves_add(const Save *save) {
   bool was_full = count == CAPACITY;
   if (count >= sweep_at) sweep(0);

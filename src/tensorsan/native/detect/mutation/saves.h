@@ -30,6 +30,7 @@ bool saves_any(const void *storage);
 /* Adds a copy of `save`, as the newest in its storage. */
 Save *saves_add(const Save *save);
 void saves_remove(Save *save);
+void saves_remove_all(void);
 /* The saves in one storage, newest first: pass NULL, and then the last result. */
 Save *saves_next(const void *storage, Save *previous);
 /* For a save in host memory. */

@@ -214,6 +214,15 @@ void fate_settle(bool is_failing) {
   unlock(&origins_lock);
 }
 
+void fate_cut_short(void) {
+  lock(&origins_lock);
+  for (Origin *origin = newest_origin; origin; origin = origin->older) origin->fate.is_proven = false;
+  settle_suspicions();
+  operators += LAST_OPERATORS + 1;
+  forget_bad_roots();
+  unlock(&origins_lock);
+}
+
 void fate_forget(void) {
   lock(&origins_lock);
   for (Origin *origin = newest_origin; origin; origin = origin->older) memset(&origin->fate, 0, sizeof origin->fate);

@@ -20,5 +20,7 @@ void fate_note_test(bool is_array);
 void fate_note_printed(void);
 /* At the end of the program, of a test or of a cell. `is_failing` if that ends in an exception. */
 void fate_settle(bool is_failing);
+/* The program goes on unseen, and may yet test for what is suspected. So that makes only a note. */
+void fate_cut_short(void);
 /* Before another test, which has its own findings and its own ways with NaNs. */
 void fate_forget(void);

@@ -61,3 +61,12 @@ void storage_note_brought(const void *storage, const Site *site) {
 const Site *storage_brought_at(const void *storage) {
   return SLOT(brought, storage)->storage == storage ? SLOT(brought, storage)->site : NULL;
 }
+
+void marks_forget_all(void) {
+  for (size_t i = 0; i < COUNT(buckets); i++)
+    while (buckets[i]) marks_set(buckets[i]->storage, (Marks){0});
+  for (size_t i = 0; i < COUNT(accounted); i++)
+    if (accounted[i]) store(&accounted[i], NULL);
+  for (size_t i = 0; i < COUNT(brought); i++)
+    if (brought[i].storage) store(&brought[i].storage, NULL);
+}

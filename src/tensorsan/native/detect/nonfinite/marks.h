@@ -9,10 +9,12 @@ typedef struct {
   Origin *of[SORT_COUNT];
 } Marks;
 
-/* False only if it has none. The other two need `origins_lock`. */
+/* False only if it has none. The others need `origins_lock`. */
 bool marks_may_have(const void *storage);
 Marks marks_get(const void *storage);
 void marks_set(const void *storage, Marks marks);
+/* And all that follows below. */
+void marks_forget_all(void);
 
 /* ---- Whether the marks tell all. That is known at once, also on a GPU. Forgetting it only costs a search. ---- */
 

@@ -22,6 +22,17 @@ void nonfinite_settle(bool is_failing) {
   fate_settle(is_failing);
 }
 
+void nonfinite_leave(void) {
+  if (steps_are_queued()) steps_finish();
+  fate_cut_short();
+}
+
+void nonfinite_forget_storages(void) {
+  lock(&origins_lock);
+  marks_forget_all();
+  unlock(&origins_lock);
+}
+
 static void on_free(Thread *thread UNUSED, const Call *call UNUSED, Block *block) {
   if (probe_is_on()) probe_forget(block->data, DEVICE_HOST);
 }

@@ -8,3 +8,7 @@
 void nonfinite_check(Thread *thread, Harm harm, const Operand *tensor);
 /* Reports what is still only suspected. See fate.h. */
 void nonfinite_settle(bool is_failing);
+/* Before the detector is turned off. */
+void nonfinite_leave(void);
+/* Before it is turned on again: storages have been written and freed meanwhile. */
+void nonfinite_forget_storages(void);

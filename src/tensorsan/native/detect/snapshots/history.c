@@ -4,6 +4,9 @@
 #include "base/slots.h"
 #include "context/torch_state.h"
 
+/* Enough that no rule takes two writes on either side of a gap for neighbours. */
+#define UNSEEN_WRITES 1024
+
 Lock history_lock;
 atomic_bool keepings_exist, state_dicts_exist;
 _Atomic uint64_t history_time = 1, history_passes;
@@ -87,6 +90,20 @@ void history_note_view(const TensorImpl *tensor, const Operand *source, Frame fr
 
 void history_forget_tensor(const TensorImpl *tensor) { slots_remove(&take_slots, tensor); }
 void history_forget_storage(const void *storage) { slots_remove(&write_slots, storage); }
+
+static void clear(Slots *slots) {
+  for (int at = 0; at < SLOT_COUNT; at++)
+    if (slots->keys[at]) slots->keys[at] = NULL;
+}
+
+void history_forget_all(void) {
+  lock(&history_lock);
+  clear(&take_slots);
+  clear(&write_slots);
+  clear(&keeping_slots);
+  history_time += UNSEEN_WRITES;
+  unlock(&history_lock);
+}
 
 Write *history_entry(const View *view) {
   Write *write = write_of(view->base);

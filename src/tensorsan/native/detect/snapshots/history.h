@@ -69,6 +69,7 @@ Take take_copy(const Operand *operand);
 void history_note_view(const TensorImpl *tensor, const Operand *source, Frame frame, Taking taking);
 void history_forget_tensor(const TensorImpl *tensor);
 void history_forget_storage(const void *storage);
+void history_forget_all(void);
 /* These two need the lock. The first makes an entry if there is none. After the second, the caller sets the rest. */
 Write *history_entry(const View *view);
 Write *history_note_write(const View *view, Use use, const char *name, const Site *site);

@@ -19,6 +19,7 @@ typedef struct Protected {
 /* A device's digest waits, so this is no spin lock. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static Protected *_Atomic all;
+static bool is_forgiving;
 
 AFTER_FORK { mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER; }
 
@@ -46,6 +47,7 @@ static void compare(Protected *kept, const char *writer) {
   uint64_t digest = device_digest(&kept->view, kept->device);
   if (!digest || digest == kept->digest) return;
   kept->digest = digest;
+  if (is_forgiving) return;
   const Block *block = block_if_live(kept->block);
   const Site *escaped = block ? block->allocation.escaped.site : NULL;
   REPORT(SnapshotEvent, .sharing = SHARING_PROTECTED, .culprit = writer ? NULL : escaped ?: kept->site,
@@ -105,8 +107,17 @@ static void after_call(Thread *thread UNUSED, Call *call) { compare_written(call
 static void before_operator(Thread *thread, Call *call, Values inputs UNUSED) { before_call(thread, call); }
 static void after_operator(Thread *thread, Call *call, Values outputs UNUSED) { after_call(thread, call); }
 
+/* The pattern has just been taken out of them, or nothing was watched. */
+static void on_gap(void) {
+  pthread_mutex_lock(&mutex);
+  is_forgiving = true;
+  for (Protected *kept = all; kept; kept = kept->next) compare(kept, NULL);
+  is_forgiving = false;
+  pthread_mutex_unlock(&mutex);
+}
+
 static bool is_wanted(void) { return all; }
 
 DETECTOR(.order = ORDER_LAST + 4, .is_wanted = is_wanted, .in_light_mode = true, .before_operator = before_operator,
          .after_operator = after_operator, .before_foreign = before_call, .after_foreign = after_call,
-         .before_generated = before_call, .after_generated = after_call);
+         .before_generated = before_call, .after_generated = after_call, .on_gap = on_gap);

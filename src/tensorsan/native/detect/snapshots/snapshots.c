@@ -144,6 +144,7 @@ void snapshots_note_array_patch(const View *array) {
 }
 
 void snapshots_note_array_write(Thread *thread, const Operand *array, bool updates, const char *writer) {
+  if (options.light) return; /* torch's writes in between would be missing. */
   Frame frame = frame_current();
   *is_written(array->block.block) = true;
   const Site *site = site_at(frame), *users_site = site_of_user(frame);
@@ -160,4 +161,4 @@ static void on_free(Thread *thread UNUSED, const Call *call UNUSED, Block *block
 }
 
 DETECTOR(.order = ORDER_LAST + 3, .before_operator = before_operator, .after_operator = after_operator,
-         .on_free = on_free, .on_device_free = history_forget_storage);
+         .on_free = on_free, .on_device_free = history_forget_storage, .on_gap = history_forget_all);

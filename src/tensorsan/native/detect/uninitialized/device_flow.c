@@ -12,13 +12,21 @@ CALL_STATE(DeviceMark, result_mark_of)
 static atomic_bool has_marks;
 /* Counts the foreign calls that were given device memory. Any of them may have overwritten any marked storage. */
 static _Atomic uint64_t epoch;
+static _Atomic uint64_t first_epoch; /* Older marks are void. */
 
 static bool has_device_elements(const Operand *operand) {
   return !operand_is_on_host(operand) && operand->condition == OPERAND_SOUND && view_numel(&operand->view);
 }
 
-static DeviceMark mark_of(const View *view) {
+void device_flow_forget(void) { first_epoch = ++epoch; }
+
+static DeviceMark mark_of_storage(const View *view) {
   DeviceMark mark = backend->mark_of(view->base);
+  return mark.epoch < first_epoch ? (DeviceMark){0} : mark;
+}
+
+static DeviceMark mark_of(const View *view) {
+  DeviceMark mark = mark_of_storage(view);
   if (mark.extent && (mark.epoch != epoch || (mark.extent == EXTENT_PART && !view_covers_storage(view))))
     mark.extent = EXTENT_UNKNOWN;
   if (mark.extent == EXTENT_PART && view_numel(view) == 1) mark.extent = EXTENT_ALL;
@@ -85,7 +93,7 @@ static bool check_harm(Thread *thread, const Operator *op, int position, const V
 }
 
 static void mark_written(const View *view, Use use, DeviceMark incoming) {
-  DeviceMark own = backend->mark_of(view->base);
+  DeviceMark own = mark_of_storage(view);
   if ((use == USE_OVERWRITE || use == USE_UPDATE) && view_covers_storage(view)) return set_mark(view->base, incoming);
   if (incoming.extent) {
     incoming.extent = use == USE_PATCH ? EXTENT_UNKNOWN : MIN(incoming.extent, EXTENT_PART);
@@ -129,7 +137,7 @@ void device_flow_end(Thread *thread, Call *call, Values outputs) {
   DeviceMark mark = *result_mark_of(call);
   if (!mark.extent) return;
   FOR_OPERANDS (result, operator_outputs(call, outputs)) {
-    if (has_device_elements(result) && !backend->mark_of(result->view.base).extent)
+    if (has_device_elements(result) && !mark_of_storage(&result->view).extent)
       mark_written(&result->view, USE_OVERWRITE, mark);
     if (operand_is_on_host(result) && call->op->flags & OPERATOR_CONVERTS) judge(thread, HARM_EXPORTED, mark);
   }

@@ -15,3 +15,5 @@ void device_flow_after_foreign_call(Thread *thread, const Call *call);
 
 /* Does nothing unless the operand is on a device. */
 void device_flow_check(Thread *thread, Harm harm, const Operand *operand);
+/* Takes the marks off all storages. */
+void device_flow_forget(void);

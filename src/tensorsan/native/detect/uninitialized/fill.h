@@ -13,6 +13,8 @@ void uninit_mark(Block *block, const DType *dtype, const Site *origin);
 void uninit_pass_on(Block *block, const View *view, const DType *dtype, Mark mark);
 /* Before a block is freed: its next owner must not find the pattern. */
 void uninit_release(Block *block);
+/* Sets what is left of the pattern to zero, because no operator will be seen to use it. */
+void uninit_withdraw(Thread *thread, BlockRef block);
 
 typedef enum {
   FILL_TO_WRITE,
