@@ -13,7 +13,6 @@
 #define GIVEN_BYTES (16 * MIB)
 /* Fewer bytes than this could be data that matches by chance, and data must never be changed. */
 #define SURE_BYTES 8
-#define FEW_ELEMENTS 1024
 
 static const char LARGE[] = "some unwritten parts of large tensors";
 
@@ -125,7 +124,7 @@ void uninit_prepare(Thread *thread, Block *block, const View *view, FillNeed nee
 AFTER_FORK { unlock(&fill_lock); }
 
 /* Searching a page that nothing has touched would map it. */
-static void visit_touched(const Block *block, Span span, SpanVisitor visit, void *context) {
+void uninit_visit_touched(const Block *block, Span span, SpanVisitor visit, void *context) {
   bool is_all;
   if (uninit_of(block)->is_lazy && span_bytes(span) > LAZY_BYTES)
     untouched_visit_others(span, visit, context, &is_all);
@@ -142,7 +141,7 @@ static void quieten_span(Span span, void *context) {
 }
 
 void uninit_quieten(Block *block, const View *view) {
-  if (uninit_is_nan(block, view)) visit_touched(block, view_span(view), quieten_span, (void *)view->dtype);
+  if (uninit_is_nan(block, view)) uninit_visit_touched(block, view_span(view), quieten_span, (void *)view->dtype);
 }
 
 static void wipe_span(Span span, void *context UNUSED) { memset(span.start, 0, span_bytes(span)); }
@@ -150,8 +149,8 @@ static void wipe_span(Span span, void *context UNUSED) { memset(span.start, 0, s
 void uninit_release(Block *block) {
   shadow_drop(block);
   if (uninit_of(block)->dtype && dtype_has_nans(uninit_of(block)->dtype))
-    visit_touched(block, (Span){block->data + uninit_of(block)->first_offset, block->data + block->size}, wipe_span,
-                  NULL);
+    uninit_visit_touched(block, (Span){block->data + uninit_of(block)->first_offset, block->data + block->size},
+                         wipe_span, NULL);
 }
 
 bool uninit_remains(Block *block) {
@@ -182,49 +181,14 @@ bool uninit_is_in(const Block *block, const View *view) {
   return dtype && pattern_find(view, view_span(view), dtype, PATTERN_ANY);
 }
 
-static bool surely_has_pattern(const Block *block, const View *view, const DType *dtype) {
+bool uninit_is_surely_in(const Block *block, const View *view, const DType *dtype) {
   size_t bytes = pattern_count(view, dtype, NULL) * view->dtype->itemsize;
   return bytes >= SURE_BYTES || (bytes && (uninit_is_nan(block, view) || dtype_is_bool(view->dtype)));
 }
 
-/* Safe while other threads write. */
-static void zero_whole_words(Span span, void *context) {
-  uint64_t words[2];
-  for (int i = 0; i < 2; i++) pattern_fill_as((Span){(char *)&words[i], (char *)&words[i + 1]}, context, i);
-  for (uint64_t *at = (uint64_t *)round_up((uintptr_t)span.start, 8); (char *)(at + 1) <= span.end; at++) {
-    uint64_t word = __atomic_load_n(at, __ATOMIC_RELAXED);
-    if (word == words[0] || word == words[1])
-      __atomic_compare_exchange_n(at, &word, 0, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
-  }
-}
-
-static void zero_pattern(Block *block, const DType *dtype, bool is_exclusive) {
-  static const uint64_t zeros[2];
-  View whole = view_of_elements(block->data, block->size, dtype);
-  /* Among many narrow elements, some match by chance. */
-  bool is_telling = dtype->float_size >= 4 || dtype_is_bool(dtype) || view_numel(&whole) <= FEW_ELEMENTS;
-  if (is_exclusive && is_telling && !uninit_of(block)->is_lazy && surely_has_pattern(block, &whole, dtype))
-    pattern_count(&whole, dtype, zeros);
-  else
-    visit_touched(block, block_span(block), zero_whole_words, (void *)dtype);
-}
-
-void uninit_withdraw(Thread *thread, BlockRef ref) {
-  Block *block = ref.block;
-  if (!has_mark(block)) return;
-  shadow_drop(block);
-  bool is_exclusive = !may_be_written(thread, block) && !python_has_other_threads();
-  arena_pause(); /* Another thread may be freeing it. */
-  const DType *dtype = block_if_live(ref) ? uninit_of(block)->dtype : NULL;
-  if (dtype) zero_pattern(block, dtype, is_exclusive);
-  /* A running call may count on the mark, which means nothing without the pattern. */
-  if (dtype && !threads_busy(NULL)) uninit_of(block)->dtype = NULL;
-  arena_resume();
-}
-
 bool uninit_defuse(Thread *thread, Block *block, const View *view) {
   const DType *dtype = uninit_of(block)->dtype;
-  if (!dtype || may_be_written(thread, block) || !surely_has_pattern(block, view, dtype)) return false;
+  if (!dtype || may_be_written(thread, block) || !uninit_is_surely_in(block, view, dtype)) return false;
   bool is_nan = uninit_is_nan(block, view);
   /* Fresh memory mostly holds zeros, which are safe as indices. One half is safe as a probability too. */
   uint64_t value[2] = {!is_nan                            ? 0

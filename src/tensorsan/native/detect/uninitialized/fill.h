@@ -3,6 +3,7 @@
 
 #include "context/threads.h"
 #include "detect/uninitialized/marks.h"
+#include "os/untouched.h"
 
 /* Fills a new block from `offset` on. Pages of a large one that nothing has touched are left until they are used,
  * unless it `is_wanted` at once. */
@@ -13,8 +14,6 @@ void uninit_mark(Block *block, const DType *dtype, const Site *origin);
 void uninit_pass_on(Block *block, const View *view, const DType *dtype, Mark mark);
 /* Before a block is freed: its next owner must not find the pattern. */
 void uninit_release(Block *block);
-/* Sets what is left of the pattern to zero, because no operator will be seen to use it. */
-void uninit_withdraw(Thread *thread, BlockRef block);
 
 typedef enum {
   FILL_TO_WRITE,
@@ -33,6 +32,9 @@ bool uninit_remains(Block *block);
 /* Whether the view's bad elements are NaNs, which arithmetic passes on by itself. */
 bool uninit_is_nan(const Block *block, const View *view);
 bool uninit_is_in(const Block *block, const View *view);
+/* Whether there is so much of the pattern that it cannot be data. */
+bool uninit_is_surely_in(const Block *block, const View *view, const DType *dtype);
+void uninit_visit_touched(const Block *block, Span span, SpanVisitor visit, void *context);
 /* For searches of a whole block that only improve the blame: the first ones, and then one in 64. */
 bool uninit_scan_is_due(Block *block);
 /* Sets the view's uninitialized elements to a harmless value. False if that is not certainly safe. */

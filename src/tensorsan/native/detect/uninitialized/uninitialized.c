@@ -10,6 +10,7 @@
 #include "detect/uninitialized/foreign_flow.h"
 #include "detect/uninitialized/readouts.h"
 #include "detect/uninitialized/shadow.h"
+#include "detect/uninitialized/withdraw.h"
 
 size_t uninit_offset;
 
