@@ -5,7 +5,7 @@ import re
 import pytest
 from support.programs import plain, sanitized, write
 
-from tensorsan.finding import Finding, Frame
+from tensorsan.finding import Finding, Frame, NativeFrame
 from tensorsan.suppressions import Suppressions
 
 START = "import ctypes, numpy, tensorsan\nx = numpy.zeros(16, 'float32')\n"
@@ -34,6 +34,8 @@ def test_where_a_comment_holds(project, source, line, is_ignored):
     (project / "a.py").write_bytes(source.encode())
     finding = Finding("lost-write", "warning", "", culprit=Frame(str(project / "a.py"), line))
     assert Suppressions().matches(finding) == is_ignored
+    in_kernel = Finding("lost-write", "warning", "", native=NativeFrame(file=str(project / "a.py"), line=line))
+    assert Suppressions().matches(in_kernel) == is_ignored
 
 
 def test_a_comment_keeps_its_error_from_stopping_the_program(project):

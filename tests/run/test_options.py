@@ -22,8 +22,9 @@ def test_a_field_of_another_version_is_ignored():
     assert vars(options.decode("exact,newer:fingerprint:/log")) == {"exact": True}
 
 
-def test_choices_set_every_user_option_and_nothing_else():
-    chosen = Options(light=True, prints=True).with_choices({"x_exact": True, "x_keep_going": True}, "x_")
+def test_choices_set_the_user_options_that_are_given():
+    given = {"x_light": False, "x_exact": None, "x_keep_going": True}
+    chosen = Options(light=True, exact=True, prints=True).with_choices(given, "x_")
     assert vars(chosen) == {"exact": True, "on_error": OnError.GO_ON, "prints": True}
     assert chosen.flags() == ["--exact", "--keep-going"]
 

@@ -16,12 +16,18 @@ _NO_CODE = (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT)
 
 
 def is_ignored(finding: Finding) -> bool:
-    """By a comment on the culprit, or on the first or last line of its statement."""
-    if not (culprit := finding.culprit):
-        return False
-    names, statements = _read("".join(sources.lines_of(culprit.file)))
-    lines = {*range(culprit.line, (culprit.end_line or culprit.line) + 1), *statements.get(culprit.line, ())}
-    return any(names.get(line, set()) & {"*", finding.kind} for line in lines)
+    """By a comment on the culprit, or on the line inside a kernel that is written in Python."""
+    culprit, native = finding.culprit, finding.native
+    places = [(culprit.file, culprit.line, culprit.end_line or culprit.line)] if culprit else []
+    if native and native.file and native.line and native.file.endswith(".py"):
+        places.append((native.file, native.line, native.line))
+    return any(_names_at(*place) & {"*", finding.kind} for place in places)
+
+
+def _names_at(file: str, first: int, last: int) -> set[str]:
+    """Also those on the first and the last line of the statement."""
+    names, statements = _read("".join(sources.lines_of(file)))
+    return {name for line in {*range(first, last + 1), *statements.get(first, ())} for name in names.get(line, ())}
 
 
 @functools.lru_cache(maxsize=64)

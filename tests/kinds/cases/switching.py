@@ -177,16 +177,14 @@ def a_copy_is_read_unseen():
 
 
 @legal
-def a_saved_tensor_is_released_unseen():
+def a_saved_tensor_may_lose_the_pattern():
     for gap in gaps():
-        weight, x = torch.ones(4, requires_grad=True), torch.ones(4)
-        array = x.numpy()
-        first = (weight * x).sum()
+        weight, padded = torch.ones(4, requires_grad=True), torch.empty(4)
+        padded.numpy()[:2] = 1
+        loss = (weight * padded)[:2].sum()
         with gap():
-            first.backward()
-            array[:] = 2
-            second = (weight * x).sum()
-        second.backward()
+            pass
+        loss.backward()
 
 
 @legal
