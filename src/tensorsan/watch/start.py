@@ -150,12 +150,15 @@ def _follow_window() -> None:
 
 
 def _switch(options: Options) -> None:
-    before = _options
+    before, after = _options, _in_force(options)
+    has_gap = (before.light, before.off) != (after.light, after.off)
+    # Other threads go on meanwhile, so what has gone stale is dropped on the light side, where nothing judges it.
+    if has_gap and before.light:
+        _core.note_gap()
     _configure(options)
-    has_gap = (before.light, before.off) != (_options.light, _options.off)
     for name in ("numpy", "numpy.random", "torch") if has_gap else ("torch",):
         _watch(name, sys.modules.get(name))
-    if has_gap:
+    if has_gap and not before.light:
         _core.note_gap()
 
 
@@ -172,7 +175,7 @@ def settle_at_exit() -> None:
     settle(is_failing=hasattr(sys, "last_value") and not hasattr(sys, "ps1"))  # At a prompt, an exception ends nothing.
     done, window = max(_core.optimizer_steps(), 0), step_window(_chosen.steps)
     if window and done < window[0] and "torch" in sys.modules:
-        _core.unchecked(f"the steps {_chosen.steps}", f"a process ended after {done:,} of its optimizer's steps")
+        _core.unchecked("the chosen steps", f"they begin at {window[0]:,}, and a process ended after {done:,}")
 
 
 def after_import(name: str, function: Callable[[], None]) -> None:

@@ -64,9 +64,10 @@ def watch(torch: Any) -> None:
         cuda.watch(torch, _done["basics"])
     cuda.set_checking(start.options().checking_gpu)
     light, window = start.options().light, start.options().steps
-    if light and window:
-        _core.unchecked(f"{BEYOND_LIGHT}, outside the steps {window}", "the checks are light there")
-    elif light:
+    if light and window and not _done.get(window):
+        _done[window] = True
+        _core.unchecked(f"{BEYOND_LIGHT}, in some steps", f"the checks are light outside the steps {window}")
+    elif light and not window:
         _core.unchecked(BEYOND_LIGHT, "light mode watches only the allocator")
     # A window opens inside an optimizer's step, which is no place to try out operators.
     if (window or not light) and _done["basics"] and "observer" not in _done:
