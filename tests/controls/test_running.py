@@ -40,7 +40,8 @@ def test_where_a_comment_holds(project, source, line, is_ignored):
 
 def test_a_comment_keeps_its_error_from_stopping_the_program(project):
     write(project, f"{START}def accepted():\n    {OVERRUN}  # tensorsan: ignore[out-of-bounds-write]", "helper.py")
-    source = f"{START}import helper\nhelper.accepted()\nprint('went on')\n{OVERRUN}  # tensorsan: ignore[lost-write]\nprint()"
+    source = f"{START}import helper\nhelper.accepted()\nprint('went on')\n"
+    source += f"{OVERRUN}  # tensorsan: ignore[lost-write]\nprint('too far')"
     run = sanitized(project, write(project, source))
     assert (run.code, run.out, run.places) == (66, "went on\n", [("out-of-bounds-write", 6)])
     assert run.report["suppressed"] == 1
