@@ -124,7 +124,7 @@ void uninit_prepare(Thread *thread, Block *block, const View *view, FillNeed nee
 AFTER_FORK { unlock(&fill_lock); }
 
 /* Searching a page that nothing has touched would map it. */
-static void visit_touched(const Block *block, Span span, SpanVisitor visit, void *context) {
+void uninit_visit_touched(const Block *block, Span span, SpanVisitor visit, void *context) {
   bool is_all;
   if (uninit_of(block)->is_lazy && span_bytes(span) > LAZY_BYTES)
     untouched_visit_others(span, visit, context, &is_all);
@@ -141,7 +141,7 @@ static void quieten_span(Span span, void *context) {
 }
 
 void uninit_quieten(Block *block, const View *view) {
-  if (uninit_is_nan(block, view)) visit_touched(block, view_span(view), quieten_span, (void *)view->dtype);
+  if (uninit_is_nan(block, view)) uninit_visit_touched(block, view_span(view), quieten_span, (void *)view->dtype);
 }
 
 static void wipe_span(Span span, void *context UNUSED) { memset(span.start, 0, span_bytes(span)); }
@@ -149,8 +149,8 @@ static void wipe_span(Span span, void *context UNUSED) { memset(span.start, 0, s
 void uninit_release(Block *block) {
   shadow_drop(block);
   if (uninit_of(block)->dtype && dtype_has_nans(uninit_of(block)->dtype))
-    visit_touched(block, (Span){block->data + uninit_of(block)->first_offset, block->data + block->size}, wipe_span,
-                  NULL);
+    uninit_visit_touched(block, (Span){block->data + uninit_of(block)->first_offset, block->data + block->size},
+                         wipe_span, NULL);
 }
 
 bool uninit_remains(Block *block) {
@@ -181,12 +181,15 @@ bool uninit_is_in(const Block *block, const View *view) {
   return dtype && pattern_find(view, view_span(view), dtype, PATTERN_ANY);
 }
 
+bool uninit_is_surely_in(const Block *block, const View *view, const DType *dtype) {
+  size_t bytes = pattern_count(view, dtype, NULL) * view->dtype->itemsize;
+  return bytes >= SURE_BYTES || (bytes && (uninit_is_nan(block, view) || dtype_is_bool(view->dtype)));
+}
+
 bool uninit_defuse(Thread *thread, Block *block, const View *view) {
   const DType *dtype = uninit_of(block)->dtype;
-  if (!dtype || may_be_written(thread, block)) return false;
-  size_t count = pattern_count(view, dtype, NULL);
+  if (!dtype || may_be_written(thread, block) || !uninit_is_surely_in(block, view, dtype)) return false;
   bool is_nan = uninit_is_nan(block, view);
-  if (!count || (count * view->dtype->itemsize < SURE_BYTES && !is_nan && !dtype_is_bool(view->dtype))) return false;
   /* Fresh memory mostly holds zeros, which are safe as indices. One half is safe as a probability too. */
   uint64_t value[2] = {!is_nan                            ? 0
                        : dtype->float_size == 8           ? 0x3FE0000000000000
