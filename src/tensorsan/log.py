@@ -8,7 +8,9 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
+import sys
 import tempfile
+from collections.abc import Callable
 
 from tensorsan import logfile
 from tensorsan.events import Event
@@ -60,8 +62,8 @@ class LogReader:
         self._held = logfile.open_log(path, os.O_RDONLY)
         self._file = os.fstat(self._held)
 
-    def __del__(self) -> None:
-        if hasattr(self, "_file") and self._holds_it():
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing() and hasattr(self, "_file") and self._holds_it():
             os.close(self._held)
 
     def _holds_it(self) -> bool:

@@ -17,7 +17,7 @@ _cells: dict[str, Cell] = {}
 
 def learn_cell(cell: Cell) -> None:
     """A cell that is run again keeps its file and gets a new name, so the latest counts."""
-    _cells[cell.file] = cell
+    _cells[cell.file] = _cells[cell.name] = cell
 
 
 def lines_of(file: str) -> list[str]:

@@ -230,5 +230,25 @@ def attach_device(backend: object, required_keys: int, allowed_keys: int, device
 def move_log(log: str, /) -> None:
     """Sends later events to another log."""
 
-def sleep() -> None:
-    """Until the next `configure`, guards no new memory and leaves faults to the program."""
+def watch_step(function: object, /) -> None:
+    """Calls of this Python function are an optimizer's steps. See intercept/optimizers.h."""
+
+def note_optimizer(optimizer: object, /) -> None: ...
+def optimizer_steps() -> int:
+    """-1 until the program has an optimizer."""
+
+def restart_steps() -> None: ...
+def call_at_step(steps: int, handler: Callable[[], None] | None, /) -> None:
+    """Once, when so many steps are done. It replaces any earlier request."""
+
+def open_tallies(offset: int, /) -> int:
+    """Counts what is watched at this place in the log. Returns the address for `use_tallies`."""
+
+def use_tallies(address: int, /) -> None:
+    """0 stops the counting."""
+
+def note_gap() -> None:
+    """Between light and full checks: the detectors drop what goes stale while operators are not seen."""
+
+def leave_nans() -> None:
+    """Before `nan` is turned off: what is only suspected becomes a note."""

@@ -25,6 +25,8 @@ def watch(compilerop: Any) -> None:
     def cache_and_record(self: object, transformed_code: str, number: int = 0, *args: object, **kwargs: object) -> str:
         file: str = cache(self, transformed_code, number, *args, **kwargs)
         _record(file, number)
+        if "tensorsan:" in transformed_code:
+            start.expect_suppressions()
         return file
 
     compilerop.CachingCompiler.cache = cache_and_record

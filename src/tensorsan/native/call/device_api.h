@@ -113,6 +113,7 @@ typedef struct {
   /* Follows each event. An error may end the process. */
   void (*verdict)(void *thread, bool is_error);
   void (*unchecked)(const char *what, const char *why);
+  void (*tally)(Tally what);
 
   AllocationRecord (*host_block)(const void *address);
   /* Whether the address is in a host tensor or array that has escaped. */

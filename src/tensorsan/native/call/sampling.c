@@ -154,6 +154,7 @@ bool sampling_is_due(Call *call) {
               view_is_contiguous(view) + 2u * view_is_solid(view) + 4u * (view->data == view->base));
     shape = mix(shape, view_layout_hash(view));
   }
+  if (foreign->is_light) key = ~key; /* The first calls that full checks see are still to come. */
   foreign->key = key;
   History *past = history_of(key);
   atomic_store_explicit(&all_calls, sampling_calls() + 1, memory_order_relaxed);

@@ -6,6 +6,7 @@
 #include <frameobject.h>
 #include <opcode.h>
 
+#include "base/comments.h"
 #include "base/pages.h"
 #include "base/process.h"
 
@@ -142,6 +143,7 @@ static void find_owner(Code *code) {
   }
   code->generated = known && known->generated;
   code->owner = known || (*file == '<' && !is_typed_in(file)) ? OWNER_RUNTIME : installed ? OWNER_PACKAGE : OWNER_USER;
+  if (code->owner != OWNER_RUNTIME) comments_note_file(file);
 }
 
 static size_t encode(Py_UCS4 c, char *out) {

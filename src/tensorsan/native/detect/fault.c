@@ -278,7 +278,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     stop_if_in_handler();
     if (verdict_is_stopping() || recording == own_thread_id() || (!was_sent && event_is_open())) verdict_stop(NULL);
     bool is_in_handler = signals_unfinished();
-    if (!was_sent && !is_asleep)
+    if (!was_sent && (!is_asleep || arena_holds(fault.address))) /* Older blocks keep their guards. */
       judge(fault, info, context, !is_in_handler);
     else if (is_in_handler || !signals_pass_on((Passing){info, context, false}))
       signals_default(number);

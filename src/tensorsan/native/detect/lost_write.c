@@ -1,5 +1,6 @@
 #include "detect/lost_write.h"
 
+#include "base/process.h"
 #include "call/escapes.h"
 #include "call/foreign.h"
 #include "call/operators.h"
@@ -60,6 +61,7 @@ static void note_read(Copy *copy) {
 /* ---- judging a copy that was written and never read ---- */
 
 static void report(const Copy *copy, AllocationRecord block, const Site *freed, bool is_temporary) {
+  if (options.light) return; /* Another thread has just ended the full checks, so a read may have gone unseen. */
   REPORT(LostWriteEvent, .culprit = copy->written.site, .block = block, .named = !is_temporary,
          .writer = copy->written.call, .direct = copy->writer == copy->written.site, .freed = freed);
 }

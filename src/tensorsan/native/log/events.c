@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/comments.h"
 #include "base/json.h"
 #include "base/process.h"
 #include "context/forward.h"
@@ -225,6 +226,7 @@ static void event_close(void) {
     *find_seen(current.key) = current;
     seen_count++;
   }
+  if (is_finding) comments_look();
   bool dropped = dropped_one;
   dropped_one = false;
   release_lock();

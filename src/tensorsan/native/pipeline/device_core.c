@@ -3,6 +3,7 @@
 
 #include "base/pattern.h"
 #include "base/process.h"
+#include "base/tally.h"
 #include "call/device_api.h"
 #include "context/forward.h"
 #include "detect/detector.h"
@@ -140,6 +141,7 @@ static const DeviceCore core = {
     .call_moves_storage = call_moves_storage,
     .verdict = verdict,
     .unchecked = unchecked,
+    .tally = tally_count,
     .has_escaped_on_host = has_escaped_on_host,
     .mark_uninitialized_on_host = mark_uninitialized_on_host,
     .view_numel = view_numel,

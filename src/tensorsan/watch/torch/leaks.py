@@ -165,8 +165,8 @@ def _drop_used_up() -> None:
         del _suspects[key]
 
 
-def settle() -> None:
-    """The graphs that backward has not used by now were kept for nothing."""
+def settle(is_cut_short: bool) -> None:
+    """The graphs that backward has not used by now were kept for nothing, unless the program goes on unseen."""
     if _core.restart_growth():
         on_growth()
     _drop_used_up()
@@ -176,4 +176,4 @@ def settle() -> None:
         passes = _core.watched_nodes(suspect.watch)[0]
         # With `retain_graph`, each step's pass runs back through all the earlier steps.
         if suspect.leak.bytes >= LEAST_BYTES and (not passes or suspect.passes_while_growing >= LEAST_STEPS // 2):
-            evidence.forward(replace(suspect.leak, is_retained=bool(passes)))
+            evidence.forward(replace(suspect.leak, is_retained=bool(passes), note=is_cut_short and not passes))

@@ -67,6 +67,7 @@ void adopt_block(Block block) {
   charge_data(block, 1);
   update_peak(overhead_of(block.device));
   note_activity();
+  core->tally(TALLY_ALLOCATION);
   block.allocation.made = current_place();
   core->note_growth(block.allocation.made.site, block.data.bytes());
   // An extension can keep the address of what it makes.

@@ -175,6 +175,7 @@ Status perform_unchecked(const Launch& launch, const Perform& perform) {
 
 Status watch_launch(Launch& launch, const Perform& perform) {
   if (core->asleep() || core->in_torch_kernel()) return perform();
+  if (launch.kind != Launch::kCopy) core->tally(TALLY_LAUNCH);
   if (!is_in_primary_context(launch.device)) {
     unchecked("some CUDA launches", "they are in a context of their own, and not in torch's");
     return perform_unchecked(launch, perform);
