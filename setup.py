@@ -1,7 +1,8 @@
-"""Builds the native core. Everything else is in pyproject.toml."""
+"""Builds the native core, and puts the manual in the package. Everything else is in pyproject.toml."""
 
 import os
 import platform
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -65,10 +66,15 @@ cuda = Extension(
 )
 
 
-class BuildWithStartHook(build_py):
+class BuildWithManualAndStartHook(build_py):
     def run(self) -> None:
         super().run()
-        if HAS_CORE and not self.editable_mode:
+        if self.editable_mode:
+            return
+        manual = Path(self.build_lib, "tensorsan", "docs")  # For `tensorsan help`.
+        shutil.rmtree(manual, ignore_errors=True)  # An earlier build may have left pages that are gone.
+        shutil.copytree("docs", manual)
+        if HAS_CORE:
             Path(self.build_lib, "tensorsan.pth").write_text(START_HOOK)
 
 
@@ -91,5 +97,5 @@ class BuildInParallel(build_ext):
 
 setup(
     ext_modules=[core, cuda] if HAS_CORE else [],
-    cmdclass={"build_py": BuildWithStartHook, "build_ext": BuildInParallel},
+    cmdclass={"build_py": BuildWithManualAndStartHook, "build_ext": BuildInParallel},
 )

@@ -34,9 +34,12 @@ def test_archives_have_what_they_need_and_no_more(release):
         names = wheel.namelist()
     assert {"tensorsan/py.typed", "tensorsan/report/report.schema.json", "tensorsan.pth"} <= set(names)
     assert not [name for name in names if name.startswith(("tests/", "tensorsan/native/"))]
+    pages = {page.relative_to(release / "source").as_posix() for page in release.glob("source/docs/**/*.md")}
+    assert "docs/lint/write-to-copy.md" in pages and {f"tensorsan/{page}" for page in pages} <= set(names)
     with tarfile.open(only(release.glob("dist/*.tar.gz"))) as sdist:
         names = [name.partition("/")[2] for name in sdist.getnames()]
     assert "LICENSE" in names and not [name for name in names if name.endswith((".so", ".pyc"))]
+    assert pages <= set(names)
 
 
 def test_wheel_passes_auditwheel_and_needs_no_library_of_torch(installed, release):
@@ -53,6 +56,8 @@ def test_in_an_empty_environment(empty, release):
     assert not [*empty.packages.glob("torch*"), *empty.packages.glob("numpy*")]
     assert empty.check("tensorsan", "--version") == f"tensorsan {tensorsan.__version__}\n"
     assert "no findings" in empty.check("tensorsan", "doctor")
+    assert "x = x.contiguous()" in empty.check("tensorsan", "help", "strides-ignored")
+    assert "strides-ignored" in empty.check("tensorsan", "completion", "bash")
 
     empty.write("lost.py", LOST_WRITE)
     assert empty.run("tensorsan", "lint", "lost.py", "--html", "report.html").returncode == 66
@@ -101,6 +106,7 @@ def test_on_a_system_without_the_core(empty, release):
 
     assert empty.run("python", "main.py", "lint", "lost.py", "--json", "{host}.json").returncode == 66
     assert "lost-write" in empty.run("python", "main.py", "report", ".", "--html", "-", "--sarif", "r.sarif").stdout
+    assert "hits[mask] += 1" in empty.check("python", "main.py", "help", "write-to-copy")
     for target in release / "env", only(release.glob("dist/*.whl")):
         assert "no findings" in empty.check("python", "main.py", "doctor", target)
     assert "view" in empty.check("tensorsan", "explain", "a[0]", "--given", "a = torch.ones(2, 2)")

@@ -38,7 +38,14 @@ def test_huge_view_stays_small():
 def test_access_is_drawn_on_the_right_side_and_in_sight(offset, caption):
     picture = diagram(TensorInfo("float32", 4, (10,), (1,), 0, 40), Access("", offset, 4))
     assert picture.caption.startswith(f"The access of 4 bytes {caption}")
-    assert picture.view == [picture.storage]
+    assert picture.view.bars == [picture.storage]
     assert (picture.access.x < picture.storage.x) == (offset < 0)
     assert (picture.access.x >= sum(picture.storage)) == (offset >= 40)
     assert picture.access.x >= 0 and sum(picture.access) <= 100.001
+
+
+def test_second_view_is_on_the_same_scale():
+    column = TensorInfo("float32", 4, (5,), (2,), 0, 40)
+    picture = diagram(column, None, TensorInfo("float32", 4, (5,), (1,), 0, 40))
+    assert len(picture.view.bars) == 5
+    assert picture.touched.bars == [(picture.storage.x, picture.storage.width / 2)]

@@ -51,7 +51,21 @@ def test_result_is_on_its_line_with_its_story(project):
 
 def test_braces_are_no_placeholders():
     [result] = only_run(Finding("lost-write", "note", 'parts["{0}"]'))["results"]
-    assert (result["message"]["text"], result["level"]) == ('parts["{{0}}"]', "note")
+    assert (result["message"]["text"], result["level"]) == ('parts["{{0}}"]\nmore: tensorsan help lost-write', "note")
+
+
+def test_rule_help_is_the_kinds_page():
+    run = only_run(Finding("strides-ignored", "note", "m"), Finding("of-a-later-release", "note", "m"))
+    known, unknown = (rule["help"] for rule in run["tool"]["driver"]["rules"])
+    assert "`tensorsan help strides-ignored`" in known["text"]
+    assert "## Fixed" in known["markdown"] and ".md" not in known["markdown"]
+    assert "markdown" not in unknown
+
+
+@pytest.mark.parametrize(("rule", "topic"), [("write-to-copy", "write-to-copy"), ("x; reboot", "lost-write")])
+def test_only_a_known_rule_goes_into_a_command(rule, topic):
+    [result] = only_run(Finding("lost-write", "warning", "m", rule=rule))["results"]
+    assert result["message"]["text"].endswith(f"\nmore: tensorsan help {topic}")
 
 
 def test_paths(project):

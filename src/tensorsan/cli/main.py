@@ -19,7 +19,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tensorsan",
         description="A memory sanitizer for the PyTorch that you already have installed.",
-        epilog="example:\n  tensorsan run train.py --epochs 3",
+        epilog="example:\n  tensorsan run train.py --epochs 3\n  tensorsan help use-after-free",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"tensorsan {tensorsan.__version__}")
@@ -38,6 +38,7 @@ def build_parser() -> argparse.ArgumentParser:
         )
         command.add_arguments(subparser)
         subparser.set_defaults(handler=command.run)
+    parser.set_defaults(parser=parser, commands=subparsers.choices)
     return parser
 
 

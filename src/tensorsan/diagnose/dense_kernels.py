@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tensorsan.diagnose import words
 from tensorsan.diagnose.context import Context
+from tensorsan.diagnose.touched import as_contiguous, with_touched
 from tensorsan.diagnose.wordings import wording
 from tensorsan.events import Operand, OperandsEvent
 from tensorsan.finding import Finding
@@ -38,13 +41,14 @@ def memory_order(event: OperandsEvent, context: Context) -> Finding:
     if len(event.operands) == 2:
         return _mismatched_state(context, *event.operands)
     view = event.operands[0].view
-    return context.finding(
+    finding = context.finding(
         f"{context.subject} treats {words.laid_out(view)} tensor as if it were contiguous",
         view=view,
         notes=["gloo sends and receives the memory from the view's first element on, whatever the strides"],
         help="pass a contiguous tensor to the collective, and copy the result into the view afterwards",
         draws=True,
     )
+    return with_touched(finding, view, as_contiguous(view))
 
 
 def _mismatched_state(context: Context, stepped: Operand, other: Operand) -> Finding:
@@ -53,9 +57,16 @@ def _mismatched_state(context: Context, stepped: Operand, other: Operand) -> Fin
         problem = f"whose {role} is {state}"
     else:
         problem = f"with strides {parameter.steps} whose {role} has strides {state.steps}"
-    return context.finding(
+    view, partner = (state, parameter) if parameter.is_contiguous else (parameter, state)
+    finding = context.finding(
         f"{context.subject} steps {article(parameter)} parameter {problem}, and takes both in memory order",
-        view=state if parameter.is_contiguous else parameter,
+        view=view,
         help=f"give the parameter and its {role} the same dense layout, as with `.contiguous()`, or use `fused=False`",
         draws=True,
     )
+    # The kernel pairs elements by their distance from the first, so it takes the one tensor in the other's order.
+    if partner.is_dense and partner.sizes == view.sizes:
+        taken = replace(view, strides=tuple(step * view.itemsize for step in partner.steps))
+    else:
+        taken = as_contiguous(view)
+    return with_touched(finding, view, taken if taken != view else None)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from tensorsan.diagnose import allocations, words
 from tensorsan.diagnose.context import Context
+from tensorsan.diagnose.touched import with_touched
 from tensorsan.diagnose.wordings import wording
 from tensorsan.events import OutsideView
 from tensorsan.finding import Access, Finding
 from tensorsan.geometry import View
 from tensorsan.grammar import article, counted
-from tensorsan.rules.outside_view import is_halo, judge
+from tensorsan.rules.outside_view import fills_misreading, has_element_at, is_halo, judge
+from tensorsan.rules.strides import misreadings
 
 
 @wording(OutsideView)
@@ -38,7 +40,7 @@ def outside_view(event: OutsideView, context: Context) -> Finding | None:
     elif judged.note:
         meant = "a halo" if is_halo(view, damage) else "an address that only marks where to start"
         advice = f"that is right for {meant}; if the call should stay inside the view, {words.SETTLE}"
-    return context.finding(
+    finding = context.finding(
         message,
         severity=judged.severity,
         label="written in this call" if is_attributed else "changed during this call",
@@ -48,6 +50,16 @@ def outside_view(event: OutsideView, context: Context) -> Finding | None:
         help=advice,
         draws=True,
     )
+    return with_touched(finding, view, _taken_for(view, damage) if is_attributed else None)
+
+
+def _taken_for(view: View, damage: range) -> View | None:
+    """The view without its strides, if the writes end where that does."""
+    if not fills_misreading(view, damage):
+        return None
+    ends = [byte - (byte - view.data) % view.itemsize for byte in (damage[0], damage[-1])]
+    fitting = [taken for taken in misreadings(view) if all(has_element_at(taken, end) for end in ends)]
+    return min(fitting, key=lambda taken: taken.span.stop, default=None)
 
 
 def _access(view: View, damage: range) -> Access:

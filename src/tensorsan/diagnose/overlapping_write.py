@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tensorsan.diagnose import words
 from tensorsan.diagnose.context import Context
+from tensorsan.diagnose.touched import with_touched
 from tensorsan.diagnose.wordings import wording
 from tensorsan.events import Operand, OperandsEvent
 from tensorsan.finding import Finding
@@ -33,7 +34,7 @@ def _of_input(event: OperandsEvent, context: Context, output: Operand, shared: O
     )
     if shared.view.base == output.view.base and not is_same:
         finding.picture = draw([("output", output.view.info), ("input", shared.view.info)])
-    return finding
+    return with_touched(finding, output.view, shared.view)
 
 
 def _of_itself(event: OperandsEvent, context: Context, output: Operand) -> Finding:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tensorsan.diagnose import lists, syntax, words
 from tensorsan.diagnose.context import Context, step
+from tensorsan.diagnose.touched import with_touched
 from tensorsan.diagnose.wordings import wording
 from tensorsan.events import Sharing, Site, Snapshot
 from tensorsan.finding import Finding, Step
@@ -19,7 +20,7 @@ USES = {Sharing.RESTORED: "restored", Sharing.SAVED: "saved", Sharing.LOADED: "l
 def snapshot(event: Snapshot, context: Context) -> Finding | None:
     if event.written and not event.written.region.meets(event.view.region):
         return None
-    return {
+    finding = {
         Sharing.JOINED: _joined,
         Sharing.HOOKED: _hooked,
         Sharing.ITEM: _item,
@@ -27,6 +28,8 @@ def snapshot(event: Snapshot, context: Context) -> Finding | None:
         Sharing.SWAPPED: _swapped,
         Sharing.PROTECTED: _protected,
     }.get(event.sharing, _parameters)(event, context)
+    # A write to the very same view leaves nothing to compare.
+    return finding and with_touched(finding, event.view, event.written if event.written != event.view else None)
 
 
 def _here(event: Snapshot) -> Site | None:

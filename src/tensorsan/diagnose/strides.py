@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tensorsan.diagnose import words
 from tensorsan.diagnose.context import Context
+from tensorsan.diagnose.touched import as_contiguous, with_touched
 from tensorsan.diagnose.wordings import wording
 from tensorsan.events import LayoutDependence
 from tensorsan.finding import Finding
+from tensorsan.geometry import View
 from tensorsan.grammar import article
+from tensorsan.rules.strides import misreadings
 
 
 @wording(LayoutDependence)
@@ -32,4 +37,16 @@ def layout_dependence(event: LayoutDependence, context: Context) -> Finding:
         "changing only the bytes between its elements" if event.reads_gaps else "the same values laid out contiguously"
     )
     note = f"in a sandboxed repeat of the call, {change} gave another result"
-    return context.finding(f"{context.subject} {deed}", view=view, notes=[note], help=advice, draws=True)
+    finding = context.finding(f"{context.subject} {deed}", view=view, notes=[note], help=advice, draws=True)
+    return with_touched(finding, view, _taken_for(event))
+
+
+def _taken_for(event: LayoutDependence) -> View | None:
+    """The view that the call has used in the operand's place, where the replays leave only one."""
+    view = event.operand.view
+    if view.is_contiguous:
+        return replace(view, data=view.base)
+    if view.is_dense:
+        return as_contiguous(view)
+    candidates = misreadings(view)
+    return candidates[0] if len(candidates) == 1 and not event.note else None

@@ -1,4 +1,4 @@
-"""The geometry of the HTML report's picture: an access against a view and its storage, on one axis of bytes."""
+"""The HTML report's overview: a view, another view and an access against their storage, on one axis of bytes."""
 
 from __future__ import annotations
 
@@ -19,10 +19,15 @@ class Bar(NamedTuple):
     width: float
 
 
+class Track(NamedTuple):
+    bars: list[Bar]
+    has_hidden_gaps: bool  # The view skips bytes at a finer grain than can be drawn.
+
+
 class Diagram(NamedTuple):
     storage: Bar
-    view: list[Bar]
-    has_hidden_gaps: bool  # The view skips bytes at a finer grain than can be drawn.
+    view: Track
+    touched: Track | None
     access: Bar | None
     caption: str
 
@@ -75,15 +80,16 @@ def _position(access: Access, storage_bytes: int) -> str:
     return f"{what} starts at byte {offset:,} of the storage{ending}."
 
 
-def diagram(tensor: TensorInfo, access: Access | None) -> Diagram:
+def diagram(tensor: TensorInfo, access: Access | None, touched: TensorInfo | None = None) -> Diagram:
     runs, joined = view_runs(tensor)
+    other_runs, other_joined = view_runs(touched) if touched else ([], False)
     total = max(tensor.storage_bytes, 0)
-    touched = []
+    accessed = []
     sentences = []
     if access and access.offset is not None:
-        touched = [(access.offset, access.offset + max(access.size or 1, 1))]
+        accessed = [(access.offset, access.offset + max(access.size or 1, 1))]
         sentences.append(_position(access, total))
-    edges = [0, total, *(edge for run in runs + touched for edge in run)]
+    edges = [0, total, *(edge for run in runs + other_runs + accessed for edge in run)]
     scale = _STORAGE / max(total, 1)
     before = min(scale, _MARGIN / max(-min(edges), 1))
     after = min(scale, _MARGIN / max(max(edges) - total, 1))
@@ -98,9 +104,10 @@ def diagram(tensor: TensorInfo, access: Access | None) -> Diagram:
         width = max(x(stop) - x(start), _THINNEST)
         return Bar(round(max(0.0, min(x(start), 100 - width)), 3), round(width, 3))
 
-    if joined:
-        sentences.append("The view has gaps too fine to draw.")
+    if joined or other_joined:
+        sentences.append("A pale bar has gaps too fine to draw.")
     if total and (before < scale or after < scale):
         sentences.append("Distances outside the storage are not to scale.")
-    view = [bar(*run) for run in runs]
-    return Diagram(bar(0, total), view, joined, bar(*touched[0]) if touched else None, " ".join(sentences))
+    view = Track([bar(*run) for run in runs], joined)
+    other = Track([bar(*run) for run in other_runs], other_joined) if touched else None
+    return Diagram(bar(0, total), view, other, bar(*accessed[0]) if accessed else None, " ".join(sentences))

@@ -12,7 +12,7 @@ import tensorsan
 from tensorsan.console import printable, short_path
 from tensorsan.finding import Finding, Frame, NativeFrame, Report
 from tensorsan.kinds import KINDS
-from tensorsan.report import wording
+from tensorsan.report import manual, wording
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _ROOT = "%SRCROOT%"
@@ -44,9 +44,15 @@ def _rule(kind: str) -> dict[str, Any]:
         "name": kind.title().replace("-", ""),
         "shortDescription": {"text": meaning},
         "fullDescription": {"text": f"{meaning}."},
-        "help": {"text": f"{meaning}. See docs/kinds/{kind}.md in tensorsan's manual."},
+        "help": {"text": f"{meaning}. For more, run `{manual.command(kind)}`."} | _page(kind),
         "defaultConfiguration": {"level": KINDS[kind].severity if kind in KINDS else "warning"},
     }
+
+
+def _page(kind: str) -> dict[str, str]:
+    """GitHub shows it beside each alert."""
+    page = manual.pages().get(kind)
+    return {"markdown": manual.markdown(page)} if page else {}
 
 
 def _artifact(path: str) -> dict[str, str]:
@@ -92,6 +98,7 @@ def _nearest_place(finding: Finding) -> Frame:
 def _result(finding: Finding, rule_index: int) -> dict[str, Any]:
     lines = [finding.message, *(f"{heading}: {text}" for heading, text in wording.facts(finding))]
     lines += [f"note: {note}" for note in finding.notes] + [f"help: {finding.help}"] * bool(finding.help)
+    lines.append(f"more: {manual.command(manual.topic(finding))}")
     result: dict[str, Any] = {
         "ruleId": finding.kind,
         "ruleIndex": rule_index,

@@ -67,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--compare-eager", action="store_true", help="look for a compiled-mismatch too; implies --compiled"
     )
     group = parser.add_argument_group("choosing the finding", "A note can be chosen too.")
-    group.add_argument("--kind", default="", help="one of this kind, such as use-after-free")
+    group.add_argument("--kind", default="", metavar="KIND", help="one of this kind, such as use-after-free")
     group.add_argument("--line", type=_place, default=("", 0), metavar="[FILE:]LINE", help="one that blames this line")
     group.add_argument(
         "--suppress", metavar="FILE", action="append", default=[], help="pass over the findings that a TOML file lists"

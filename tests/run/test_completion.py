@@ -1,0 +1,58 @@
+"""Presses Tab in real shells, and reads the line that results."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pexpect
+import pytest
+
+# How each shell starts without the user's files, and loads the script. `tensorsan` then only shows its arguments.
+SHELLS = {
+    "bash": ("--norc --noprofile", 'eval "$({} completion bash)"; tensorsan() {{ printf "<%s>" "$@" end; }}'),
+    "zsh": (
+        "-f",
+        'autoload compinit; compinit -u -D; eval "$({} completion zsh)"; tensorsan() {{ printf "<%s>" "$@" end; }}',
+    ),
+    "fish": ("--no-config", '{} completion fish | source; function tensorsan; printf "<%s>" $argv end; end'),
+}
+LINES = {
+    "sel\t": ["selftest"],
+    "run --keep\t": ["run", "--keep-going"],
+    "run --nan tra\t": ["run", "--nan", "train me.py"],
+    "run --suppress acc\t tra\t": ["run", "--suppress", "accepted.toml", "train me.py"],
+    "help stri\t": ["help", "strides-ignored"],
+    "help dangling-b\t": ["help", "dangling-blob"],
+    "repro --kind use\t --anon\t": ["repro", "--kind", "use-after-free", "--anonymize"],
+    "report sav\t --ht\t": ["report", "saved.json", "--html"],
+    "lint acc\t tra\t": ["lint", "accepted.toml", "train me.py"],
+    "completion z\t": ["completion", "zsh"],
+}
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_tab(shell, tmp_path):
+    if not shutil.which(shell):
+        pytest.skip(f"needs {shell}")
+    for name in "train me.py", "accepted.toml", "saved.json":
+        (tmp_path / name).touch()
+    flags, setup = SHELLS[shell]
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("XDG_")}
+    variables = kept | {"HOME": str(tmp_path), "TERM": "dumb" if shell == "fish" else "vt100", "INPUTRC": os.devnull}
+    options = {"cwd": tmp_path, "env": variables, "encoding": "utf-8", "dimensions": (24, 500), "timeout": 60}
+    with pexpect.spawn(shell, flags.split(), **options) as terminal:
+        terminal.sendline(setup.format(f"{shlex.quote(sys.executable)} -m tensorsan") + "; tensorsan")
+        terminal.expect_exact("<end>")
+        for typed, words in LINES.items():
+            terminal.sendline(f"tensorsan {typed}")
+            terminal.expect(r"((?:<[^<>%]*>)*)<end>")
+            assert terminal.match[1] == "".join(f"<{word}>" for word in words), typed
+
+
+def test_neither_the_command_line_nor_a_watched_program_imports_the_libraries(tmp_path):
+    look = "import sys; print({'shtab', 'markdown_it'} & set(sys.modules))"
+    (tmp_path / "look.py").write_text(f"import tensorsan.cli.main; tensorsan.cli.main.build_parser(); {look}")
+    command = [sys.executable, "-m", "tensorsan", "run", tmp_path / "look.py"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "set()\n"
