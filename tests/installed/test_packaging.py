@@ -57,7 +57,7 @@ def test_in_an_empty_environment(empty, release):
     assert empty.check("tensorsan", "--version") == f"tensorsan {tensorsan.__version__}\n"
     assert "no findings" in empty.check("tensorsan", "doctor")
     assert "x = x.contiguous()" in empty.check("tensorsan", "help", "strides-ignored")
-    assert "strides-ignored" in empty.check("tensorsan", "completion", "bash")
+    assert "_ARGCOMPLETE" in empty.check("tensorsan", "completion", "bash")
 
     empty.write("lost.py", LOST_WRITE)
     assert empty.run("tensorsan", "lint", "lost.py", "--html", "report.html").returncode == 66

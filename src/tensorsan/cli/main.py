@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import os
 import pkgutil
 import signal
 import sys
@@ -38,12 +39,17 @@ def build_parser() -> argparse.ArgumentParser:
         )
         command.add_arguments(subparser)
         subparser.set_defaults(handler=command.run)
-    parser.set_defaults(parser=parser, commands=subparsers.choices)
+    parser.set_defaults(commands=subparsers.choices)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
+    parser = build_parser()
+    if "_ARGCOMPLETE" in os.environ:  # The script of `tensorsan completion` sets it.
+        from tensorsan.cli.completing import complete
+
+        complete(parser, parser.get_default("commands"))
+    args = parser.parse_args(argv)
     try:
         return int(args.handler(args))
     except UsageError as error:

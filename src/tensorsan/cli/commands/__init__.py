@@ -2,5 +2,5 @@
 
 Each has a docstring (its first line is the summary in `--help`), `EXAMPLE`, `add_arguments(parser)` and
 `run(args) -> int`. All are imported for every command line, so each imports what is slow inside `run`.
-`args.parser` is the whole command line's parser, and `args.commands` has each command's.
+`args.commands` has each command's parser.
 """

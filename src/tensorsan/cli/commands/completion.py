@@ -11,8 +11,6 @@ import argparse
 import sys
 
 from tensorsan.console import write
-from tensorsan.kinds import KINDS
-from tensorsan.report import manual
 
 EXAMPLE = "tensorsan completion bash"
 
@@ -22,18 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    import shtab
+    import argcomplete
 
-    # An argument's placeholder says what it takes, so a new one needs no line here.
-    words = {"KIND": list(KINDS), "TOPIC": list({**manual.pages(), **args.commands})}
-    for command in args.commands.values():
-        for action in command._actions:
-            placeholder = str(action.metavar or action.dest)
-            if placeholder in words:
-                action.choices = words[placeholder]
-            elif placeholder == "DIR":
-                action.complete = shtab.DIRECTORY
-            elif placeholder in ("FILE", "PATH", "program", "[FILE:]LINE") or placeholder.endswith(".json"):
-                action.complete = shtab.FILE
-    write(sys.stdout, shtab.complete(args.parser, args.shell) + "\n")
+    write(sys.stdout, argcomplete.shellcode(["tensorsan"], shell=args.shell))
     return 0
