@@ -46,7 +46,7 @@ function look(view) {
 
 
 def layout_fault(line, **fields):
-    column = TensorInfo("float32", 4, (4,), (3,), 0, 48)
+    column = TensorInfo("float32", 4, (4,), (3,), 0, 48, name=HOSTILE)
     views = {"tensor": column, "touched": replace(column, strides=(1,))}
     return Finding("strides-ignored", "warning", "m", culprit=Frame("train.py", line), **views, **fields)
 
@@ -74,7 +74,10 @@ def test_in_chromium(project, save, report_command, dark):
     finding = stale_pointer(f"/{HOSTILE}.py")
     finding = replace(finding, access=Access("past the end", 96, 4), culprit=replace(finding.culprit, source=HOSTILE))
     kernel = Step("kernel", Frame("kernels.py", 12, "gather", source="tl.load(p + i)"), "this load has no mask")
-    others = layout_fault(1, rank=2, story=[kernel]), layout_fault(2, rank=2, ranks=[2, 10])
+    others = (
+        layout_fault(1, rank=2, story=[kernel], module="layers.2", step=105),
+        layout_fault(2, rank=2, ranks=[2, 10]),
+    )
     report_command(save(finding, *others, unchecked=[Unchecked("cuda reads", "no guards")]), "--html", "report.html")
     (project / "probe.html").write_text(PROBE)
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
@@ -94,6 +97,7 @@ def test_in_chromium(project, save, report_command, dark):
     assert seen["restyled"] == "block"  # The policy allows the one style sheet and no other style.
 
     assert "kernel: kernels.py:12 in gather" in seen["text"] and "this load has no mask" in seen["text"]
+    assert all(fact in seen["text"] for fact in (f"{HOSTILE}, float32[4]", "layers.2", "105 optimizer steps"))
     assert "tensorsan help strides-ignored" in seen["text"]
     view, taken = seen["cells"]
     assert [text for text, _, _ in view[::3]] == [text for text, _, _ in taken[:4]] == ["[0]", "[1]", "[2]", "[3]"]

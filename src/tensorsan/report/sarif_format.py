@@ -96,7 +96,7 @@ def _nearest_place(finding: Finding) -> Frame:
 
 
 def _result(finding: Finding, rule_index: int) -> dict[str, Any]:
-    lines = [finding.message, *(f"{heading}: {text}" for heading, text in wording.facts(finding))]
+    lines = [wording.headline(finding), *(f"{heading}: {text}" for heading, text in wording.facts(finding))]
     lines += [f"note: {note}" for note in finding.notes] + [f"help: {finding.help}"] * bool(finding.help)
     lines.append(f"more: {manual.command(manual.topic(finding))}")
     result: dict[str, Any] = {

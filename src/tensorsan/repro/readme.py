@@ -34,7 +34,7 @@ def render(result: Result, outcome: str, python: str, oracle: Oracle, anonymous:
     # The rest of a finding may name the source files of a private library.
     shown = f"{finding.severity}[{finding.kind}]: {finding.message}" if anonymous else text.render_finding(finding)
     shown = re.sub(rf"\S*{re.escape(oracle.path)}", SCRIPT_NAME, shown)
-    shown = re.sub(r"(?m)^docs: .*\n?", "", shown)
+    shown = re.sub(r"(?m)^more: tensorsan help .*\n?", "", shown)
     versions = [*script.versions, python, f"{platform.system()} on {platform.machine()}"]
     versions.append(f"tensorsan {tensorsan.__version__}")
     flags = "".join(f"{flag} " for flag in oracle.options.flags())
