@@ -13,7 +13,8 @@ import pytest
 from support import build, programs
 
 from tensorsan.cli.main import main
-from tensorsan.finding import Finding, Frame
+from tensorsan.finding import Finding, Frame, Report, Step
+from tensorsan.report.json_format import render_json
 from tensorsan.repro.aim import Aim
 from tensorsan.repro.destination import Destination
 
@@ -142,6 +143,54 @@ def test_suppressed_findings_are_passed_over_and_listed(tmp_path):
     assert run.code == 1 and not (tmp_path / "bug").exists()
     assert "warning[lost-write] at program.py:3, suppressed" in run.err
     assert "error[out-of-bounds-write] at program.py:6, suppressed" in run.err
+
+
+def test_a_kernels_line_can_be_aimed_at():
+    kernel = Step("kernel", Frame("/home/kernels.py", 12), "")
+    made = Step("made", Frame("/home/kernels.py", 3), "")
+    finding = Finding("wild-access", "error", "", culprit=Frame("/home/train.py", 7), story=[kernel, made])
+    assert [Aim(file="kernels.py", line=line)(finding) for line in (12, 3, 7)] == [True, False, False]
+
+
+def test_ignored_kinds_a_baseline_and_comments_are_passed_over(tmp_path):
+    source = (
+        THREE_FAULTS
+        + """\
+    rows = torch.arange(8.0).view(2, 4)
+    rows[:, 1:] = rows[:, :-1]  # tensorsan: ignore[overlapping-write]
+    torch.arange(1.0, 7.0).unfold(0, 4, 2).mul_(2)
+    """
+    )
+    place = Frame(str(tmp_path / "program.py"), 40, "<module>", source="x[[1, 2]].add_(1)")
+    (tmp_path / "known.json").write_text(render_json(Report([Finding("lost-write", "warning", "", culprit=place)])))
+    (tmp_path / "pyproject.toml").write_text('[tool.tensorsan]\nbaseline = "known.json"\nexact = true\npdb = true\n')
+    run = repro(tmp_path, "--ignore", "out-of-bounds-write", programs.write(tmp_path, source))
+    assert run.code == 0 and "program.py:9" in run.err, run.err
+    assert "`tensorsan run --exact repro.py` reports" in (tmp_path / "bug/README.md").read_text()
+
+
+def test_a_kind_turns_on_its_mode_and_steps_choose_when(tmp_path):
+    source = """
+        import torch
+        weight = torch.nn.Parameter(torch.ones(2))
+        optimizer = torch.optim.SGD([weight])
+        print(torch.full((2,), -1.0).sqrt().sum().item())
+        optimizer.step()
+        print(torch.full((2,), -1.0).log().sum().item())
+    """
+    run = repro(tmp_path, "--kind", "non-finite", "--steps", "1:", programs.write(tmp_path, source))
+    assert run.code == 0, run.err
+    readme = (tmp_path / "bug/README.md").read_text()
+    assert "`tensorsan run --nan repro.py` reports" in readme and "log" in readme and "sqrt" not in readme
+
+
+def test_a_missed_aim_lists_what_there_was_with_its_kind_first(tmp_path):
+    run = repro(tmp_path, "--kind", "out-of-bounds-write", "--line", "5", programs.write(tmp_path, THREE_FAULTS))
+    assert run.code == 1 and run.err.splitlines()[-3:] == [
+        "  - error[out-of-bounds-write] at program.py:4",
+        "  - error[out-of-bounds-write] at program.py:6",
+        "  - warning[lost-write] at program.py:3",
+    ]
 
 
 def test_fault_that_needs_exact_guards(tmp_path):
@@ -282,6 +331,7 @@ def test_file_that_appears_meanwhile_is_left_alone(tmp_path):
         (["-o", "bug"], "nothing to run"),
         (["-o", "bug", "--time", "nan", "program.py"], "seconds above 0"),
         (["-o", "bug", "--kind", "lost-wrote", "program.py"], "did you mean 'lost-write'"),
+        (["-o", "bug", "--ignore", "lost-wrote", "program.py"], "did you mean 'lost-write'"),
         (["-o", "bug", "--line", "program.py", "program.py"], "FILE:LINE"),
         (["-o", "bug", "--suppress", "missing.toml", "program.py"], "missing.toml"),
     ],

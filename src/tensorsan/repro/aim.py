@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tensorsan.finding import Finding
-from tensorsan.suppressions.entry import Suppression
+from tensorsan.report.filters import INNER_ROLES
+from tensorsan.suppressions import Suppressions
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Aim:
     kind: str = ""
     file: str = ""  # A whole path, or its last parts.
     line: int = 0
-    suppressions: tuple[Suppression, ...] = ()
+    suppressions: Suppressions = field(default_factory=Suppressions)
 
     @property
     def is_chosen(self) -> bool:
@@ -23,17 +24,19 @@ class Aim:
 
     @property
     def passes_over(self) -> bool:
-        """Whether the program may have to go on after an error."""
-        return self.is_chosen or bool(self.suppressions)
+        """Whether the program may have to go on after an error. The core looks out for ignore comments itself."""
+        return self.is_chosen or bool(self.suppressions.entries or self.suppressions.baseline.known)
 
     def __call__(self, finding: Finding) -> bool:
         """A note counts only if it is asked for."""
-        if (finding.severity == "note" and not self.is_chosen) or self.kind not in ("", finding.kind):
+        # A baseline's finding stands for the first one like it, so each is matched, as under `run`.
+        if self.suppressions.matches(finding) or (finding.severity == "note" and not self.is_chosen):
             return False
-        return self._is_on_line(finding) and not any(entry.matches(finding) for entry in self.suppressions)
+        return self.kind in ("", finding.kind) and self._is_on_line(finding)
 
     def _is_on_line(self, finding: Finding) -> bool:
-        places = [(frame.file or "", frame.line) for frame in (finding.culprit, finding.native) if frame]
+        inner = (step.frame for step in finding.story if step.role in INNER_ROLES)
+        places = [(frame.file or "", frame.line) for frame in (finding.culprit, finding.native, *inner) if frame]
         if not self.file:
             return not self.line or any(line == self.line for _, line in places)
         return any(line == self.line and f"/{file}".endswith(f"/{self.file}") for file, line in places)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tensorsan import events
 from tensorsan.diagnose.diagnosis import Diagnosis, diagnose
+from tensorsan.diagnose.refusals import Refusals
 from tensorsan.finding import Finding
 from tensorsan.kinds import KINDS
 from tensorsan.repro.tape import Site
@@ -98,9 +99,18 @@ class Fault:
 Wanted = Callable[[Finding], bool]
 
 
-def first_fault(recorded: Iterable[events.Event], wanted: Wanted) -> Fault | None:
-    """Quick, because it leaves out the findings about libraries, which no one event holds."""
+def first_fault(recorded: Iterable[events.Event], wanted: Wanted, refusals: Refusals | None = None) -> Fault | None:
+    """Quick, because it leaves out the findings about libraries, which no one event holds.
+
+    `refusals` has those of earlier events. An error of torch's own counts once the program has failed to catch it.
+    """
+    refusals = refusals or Refusals()
     for event in recorded:
+        if isinstance(event, events.Refusal):
+            refusals.hold(event.number, event)
+            continue
+        if isinstance(event, events.Uncaught):
+            event = next(iter(refusals.release(event).values()), event)
         if event.count and (finding := diagnose(event)) and wanted(finding):
             return Fault(finding, event)
     return None

@@ -22,7 +22,7 @@ from tensorsan.repro.record import Recording, Request, record
 from tensorsan.repro.reducer import NoScript, NotReproduced, Reducer, Result, code_lines
 from tensorsan.repro.tape import Tape
 
-MAX_OTHERS = 10
+MAX_OTHERS = 20
 
 
 def reproduce(request: Request, where: Destination, seconds: float, anonymous: bool, progress: Progress) -> None:
@@ -81,9 +81,10 @@ def _write_script(
     request: Request, tape: Tape, fault: Fault, where: Destination, seconds: float, anonymous: bool, progress: Progress
 ) -> None:
     where.inputs += {step.site[0] for step in tape.steps if step.site}
+    options = request.options.replace(steps="")  # A script takes none of the program's optimizer steps.
     with (
         tempfile.TemporaryDirectory(prefix="tensorsan-") as folder,
-        contextlib.closing(Oracle(tape.python, os.path.realpath(folder), fault.counts, request.options)) as oracle,
+        contextlib.closing(Oracle(tape.python, os.path.realpath(folder), fault.counts, options)) as oracle,
     ):
         result = _from_pattern(tape, fault, oracle, progress)
         result = result or Reducer(tape, fault, oracle, progress, anonymous).reduce(seconds)
@@ -115,11 +116,14 @@ def _why_no_finding(recording: Recording, aim: Aim) -> str:
     if not recording.others:
         return f"the program {ending} and had no finding"
     lines = [f"the program {ending} and had no {aim if aim.is_chosen else 'error or warning that counts'}. It had:"]
-    for other in recording.others[:MAX_OTHERS]:
+    others = sorted(recording.others, key=lambda other: other.kind != aim.kind)  # A wrong line is the likeliest slip.
+    for other in others[:MAX_OTHERS]:
         place = f" at {printable(short_path(other.culprit.file))}:{other.culprit.line}" if other.culprit else ""
         hint = ", which `--kind` or `--line` selects" * (other.severity == "note" and not aim.is_chosen)
-        is_suppressed = any(entry.matches(other) for entry in aim.suppressions)
+        is_suppressed = aim.suppressions.matches(other)
         lines.append(f"{other.severity}[{other.kind}]{place}{', suppressed' if is_suppressed else hint}")
+    if len(others) > MAX_OTHERS:
+        lines.append(f"and {len(others) - MAX_OTHERS:,} more, which `tensorsan run --keep-going` shows")
     return "\n  - ".join(lines)
 
 

@@ -17,13 +17,18 @@ from tensorsan.console import Progress
 from tensorsan.errors import EXIT_FAILED
 from tensorsan.kinds import KINDS
 from tensorsan.options import USER_OPTIONS, Options
+from tensorsan.report.saved import load_accepted
 from tensorsan.runner.requirements import require_core
 from tensorsan.spelling import unknown
-from tensorsan.suppressions import Suppressions
+from tensorsan.suppressions import choices
 
 EXAMPLE = "tensorsan repro -o bug --anonymize train.py --epochs 3"
 DEFAULT_SECONDS = 180
 LOG_SECONDS = 10  # Between lines of progress, where there is no terminal.
+MODES = ("light", "exact", "nan", "leaks", "compare_eager", "steps")
+ACCEPTING = ("ignore", "baseline")
+# The kinds that are looked for only in one mode.
+MODE_OF = {"non-finite": "nan", "memory-leak": "leaks", "compiled-mismatch": "compare_eager"}
 
 
 def _seconds(text: str) -> float:
@@ -57,14 +62,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="how long shrinking may take (default: %(default)s)",
     )
-    parser.add_argument("--exact", action="store_true", help=USER_OPTIONS["exact"].help)
-    parser.add_argument("--nan", action="store_true", help="look for a non-finite value too")
-    parser.add_argument("--leaks", action="store_true", help="look for a memory-leak too")
-    parser.add_argument(
-        "--compiled", action="store_true", help="keep torch.compile on, for a fault in a compiled graph"
-    )
-    parser.add_argument(
-        "--compare-eager", action="store_true", help="look for a compiled-mismatch too; implies --compiled"
+    modes = parser.add_argument_group("modes", "As for `run`. [tool.tensorsan] in pyproject.toml can set them.")
+    for name in MODES:
+        USER_OPTIONS[name].declare(modes.add_argument)
+    modes.add_argument(
+        "--compiled",
+        action="store_true",
+        help="keep torch.compile on, for a fault in a compiled graph; --compare-eager implies it",
     )
     group = parser.add_argument_group("choosing the finding", "A note can be chosen too.")
     group.add_argument("--kind", default="", metavar="KIND", help="one of this kind, such as use-after-free")
@@ -72,6 +76,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--suppress", metavar="FILE", action="append", default=[], help="pass over the findings that a TOML file lists"
     )
+    for name in ACCEPTING:
+        USER_OPTIONS[name].declare(group.add_argument)
     add_program_arguments(parser)
 
 
@@ -90,9 +96,12 @@ def run(args: argparse.Namespace) -> int:
     if args.kind and args.kind not in KINDS:
         raise unknown("--kind", "kind", args.kind, list(KINDS))
     file, line = args.line
-    wanted = aim.Aim(args.kind, file, line, tuple(Suppressions.load(args.suppress).entries))
-    options = Options(exact=args.exact, compare_eager=args.compare_eager, nan=args.nan, leaks=args.leaks)
-    request = record.Request(command, wanted, options, compiled=args.compiled or args.compare_eager)
+    given = vars(args) | ({MODE_OF[args.kind]: True} if args.kind in MODE_OF else {})
+    chosen = choices.override(choices.from_project(), given, lambda option: f"--{option.flag}")
+    wanted = aim.Aim(args.kind, file, line, load_accepted(chosen, args.suppress))
+    # The project's other options, such as its baseline, have no place in a script's README.
+    modes = Options(**{name: getattr(chosen, name) for name in MODES})
+    request = record.Request(command, wanted, modes, compiled=args.compiled or bool(given["compare_eager"]))
     where, shown = destination.Destination(args.output, _inputs(command)), Progress(sys.stderr, LOG_SECONDS)
     try:
         pipeline.reproduce(request, where, args.time, args.anonymize, shown)

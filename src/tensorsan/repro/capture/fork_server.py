@@ -16,7 +16,7 @@ import signal
 import sys
 import types
 
-from tensorsan.watch import control, forks, start
+from tensorsan.watch import control, forks, start, uncaught
 
 
 def _run(path: str, seconds: int) -> None:
@@ -26,6 +26,9 @@ def _run(path: str, seconds: int) -> None:
     try:
         with open(path, "rb") as file:
             exec(compile(file.read(), path, "exec"), vars(main))
+    except Exception as error:
+        uncaught.record(error)
+        raise
     finally:
         start.settle()
         control.check_live_blocks()

@@ -6,6 +6,7 @@ import contextlib
 import os
 import threading
 
+from tensorsan.diagnose.refusals import Refusals
 from tensorsan.log import read_log
 from tensorsan.repro.aim import Aim
 from tensorsan.repro.fault import Fault, first_fault
@@ -17,6 +18,7 @@ class Waiter:
     def __init__(self, folder: str, log: str, aim: Aim) -> None:
         self.folder, self.aim = folder, aim
         self.log, self.log_size, self.log_read = log, 0, 0
+        self.refusals = Refusals()
         self.is_saved = False
 
     def tape(self) -> Tape:
@@ -24,7 +26,7 @@ class Waiter:
 
     def fault(self, offset: int = 0) -> Fault | None:
         events, self.log_read = read_log(self.log, offset)
-        return first_fault((event for event in events.values() if event.pid == os.getpid()), self.aim)
+        return first_fault((event for event in events.values() if event.pid == os.getpid()), self.aim, self.refusals)
 
     def look_for_finding(self) -> None:
         """After the finding that is wanted, there is no need to go on."""
