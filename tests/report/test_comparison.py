@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensorsan.finding import Finding, TensorInfo
+from tensorsan.finding import Access, Finding, TensorInfo
 from tensorsan.geometry import Region
 from tensorsan.report.comparison import compare
 from tensorsan.report.elements import MOST_ROWS, occupants
@@ -93,6 +93,25 @@ def test_occupants_agree_with_counting(axes, itemsize, first):
             least, count, _ = expected.get(place, (index, 0, False))
             expected[place] = (least, count + 1, place == start)
     assert occupants(Region(4, itemsize, shape, strides), row) == expected
+
+
+_numbers = st.integers(-3, 40) | st.sampled_from([-(2**63), 2**63])
+_views = st.builds(
+    lambda itemsize, axes, *rest: TensorInfo("t", itemsize, *(tuple(zip(*axes, strict=True)) or ((), ())), *rest),
+    st.sampled_from([1, 3, 4, 16]),
+    st.lists(st.tuples(_numbers.map(abs), _numbers), max_size=4),
+    _numbers,
+    _numbers,
+)
+_kinds = st.sampled_from(["strides-ignored", "write-outside-view", "overlapping-write", "snapshot-overwritten"])
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(_kinds, _views, st.none() | _views, st.builds(Access, st.just(""), _numbers, _numbers))
+def test_any_numbers_give_a_small_picture(kind, view, touched, access):
+    picture = compare(Finding(kind, "warning", "", tensor=view, touched=touched, access=access))
+    for panel in picture.panels if picture else ():
+        assert 0 < sum(len(row.cells) for row in panel.rows) <= 16 * MOST_ROWS
 
 
 def test_a_large_tensor_shows_the_row_in_which_the_mistake_begins():

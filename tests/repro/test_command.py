@@ -10,13 +10,15 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import build, programs
+from support import build, made_up, programs
 
 from tensorsan.cli.main import main
+from tensorsan.events import RefusedIndex, Site, Uncaught
 from tensorsan.finding import Finding, Frame, Report, Step
 from tensorsan.report.json_format import render_json
 from tensorsan.repro.aim import Aim
 from tensorsan.repro.destination import Destination
+from tensorsan.repro.fault import first_fault
 
 PROJECT = Path(__file__).with_name("project")
 
@@ -150,6 +152,15 @@ def test_a_kernels_line_can_be_aimed_at():
     made = Step("made", Frame("/home/kernels.py", 3), "")
     finding = Finding("wild-access", "error", "", culprit=Frame("/home/train.py", 7), story=[kernel, made])
     assert [Aim(file="kernels.py", line=line)(finding) for line in (12, 3, 7)] == [True, False, False]
+
+
+def test_an_error_of_torch_counts_only_if_it_is_not_caught():
+    views = {"indices": made_up.view((3,), dtype="int64"), "indexed": made_up.view((9, 4))}
+    stack = [Site(file="/train.py", function="f", position=[4, -1, 4, -1])]
+    refusal = RefusedIndex(name="indices", dim=0, low=0, high=8, index=[2], value=33, stack=stack, **views)
+    uncaught = Uncaught(places=["/train.py:4"], text="index out of range in self")
+    assert first_fault([refusal], Aim()) is None
+    assert first_fault([refusal, uncaught], Aim()).event is refusal
 
 
 def test_ignored_kinds_a_baseline_and_comments_are_passed_over(tmp_path):

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import argcomplete
 from argcomplete.completers import ChoicesCompleter, DirectoriesCompleter, FilesCompleter
 
+from tensorsan.finding import SEVERITIES
 from tensorsan.kinds import KINDS
 from tensorsan.report import manual
 
@@ -17,6 +18,7 @@ def complete(parser: argparse.ArgumentParser, commands: Mapping[str, argparse.Ar
     completers = {
         "KIND": ChoicesCompleter({name: kind.meaning for name, kind in KINDS.items()}),
         "TOPIC": ChoicesCompleter({**manual.pages(), **commands}),
+        "SEVERITY": ChoicesCompleter(dict.fromkeys(SEVERITIES, "")),
         "DIR": DirectoriesCompleter(),
         **dict.fromkeys(["FILE", "FILE.json", "REPORT.json", "[FILE:]LINE", "PATH", "program"], FilesCompleter()),
     }

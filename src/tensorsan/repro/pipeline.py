@@ -33,6 +33,8 @@ def reproduce(request: Request, where: Destination, seconds: float, anonymous: b
         request = replace(request, compiled=True)
         recording = record(request)
     if recording.fault is None:
+        if request.options.light:  # pyproject.toml may have asked for it.
+            progress.say("light mode finds only overruns and use after free; `--no-light` has all checks")
         raise NoScript(_why_no_finding(recording, request.aim))
     tape, fault = recording.tape, recording.fault
     write(progress.stream, text.render_finding(fault.finding, text.wants_colour(progress.stream)) + "\n")
