@@ -54,12 +54,12 @@ def test_links(project, monkeypatch):
     (project / "kinds").mkdir()
     (project / "run.md").write_text("# run\n\n## The `--exact` mode\n")
     (page := project / "kinds/a.md").write_text(
-        "[One](../run.md#the---exact-mode), [two](../run.md#the---exact-mode), [three](#b); see [Run](../run.md).\n"
+        "[One](../run.md#the---exact-mode), [two](../run.md#the---exact-mode), [`x[3]`](#b); see [Run](../run.md).\n"
         "`kernel[grid](x)`, [web](https://example.invalid/a), [schema](../../src/a.json)\n\n"
         "## B\n\n```python\nkernel[grid](x)\n```\n"
     )
     assert render_page(manual.markdown(page), 300).splitlines() == [
-        'One (see "The `--exact` mode" in `tensorsan help run`), two, three (see "B" on this page); '
+        'One (see "The `--exact` mode" in `tensorsan help run`), two, `x[3]` (see "B" on this page); '
         "see `tensorsan help run`. `kernel[grid](x)`, web (https://example.invalid/a), "
         "schema (see `src/a.json` in tensorsan's source)",
         *["", "B", "-", "", "    kernel[grid](x)"],

@@ -15,7 +15,8 @@ FOLDER = _PACKAGE / "docs" if (_PACKAGE / "docs").is_dir() else _PACKAGE.parents
 
 # Code comes first, so that `kernel[grid](x)` is passed over.
 _CODE_OR_LINK = re.compile(
-    r"^```.*?^```|`[^`]+`|\[(?P<text>[^][]+)\]\((?!\w+:)(?P<file>[^()#\s]*)#?(?P<anchor>[\w-]*)\)", re.M | re.S
+    r"^```.*?^```|`[^`]+`|\[(?P<text>(?:[^][`]|`[^`]+`)+)\]\((?!\w+:)(?P<file>[^()#\s]*)#?(?P<anchor>[\w-]*)\)",
+    re.M | re.S,
 )
 _HEADING = re.compile(r"^#+ (.+)$", re.M)
 
