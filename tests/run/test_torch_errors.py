@@ -1,7 +1,7 @@
 """torch's own errors are explained if they get out, and are no finding if the program catches them."""
 
 import pytest
-from support.programs import sanitized, write
+from support.programs import plain, sanitized, write
 
 HEAD = """\
 import atexit, os, sys, traceback
@@ -145,3 +145,24 @@ def test_the_traceback_stays_and_the_finding_follows(tmp_path):
     run = sanitized(tmp_path, write(tmp_path, source))
     assert (run.code, run.places) == (66, [("index-out-of-range", 3)])
     assert run.err.index("IndexError: Target 7") < run.err.index("error[index-out-of-range]")
+
+
+def test_under_enable_and_pytest(tmp_path):
+    source = "import tensorsan, torch\ntensorsan.enable()\ntorch.ones(2)[torch.tensor([2])]\n"
+    run = plain(tmp_path, write(tmp_path, source))
+    assert run.code == 1 and "error[index-out-of-range]: aten::index was given index[0] = 2" in run.err
+    tests = """
+        import pytest, torch
+        def pick(row):
+            return torch.ones(2)[torch.tensor([row])]
+        def test_caught():
+            with pytest.raises(IndexError):
+                pick(3)
+        @pytest.mark.xfail(raises=IndexError)
+        def test_expected():
+            pick(4)
+        def test_uncaught():
+            pick(5)
+    """
+    run = plain(tmp_path, "-m", "pytest", "--tensorsan", write(tmp_path, tests, "test_rows.py"))
+    assert "1 failed, 1 passed, 1 xfailed" in run.out and "index[0] = 5" in run.out and "index[0] = 4" not in run.out

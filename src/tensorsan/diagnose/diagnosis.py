@@ -107,7 +107,7 @@ class Diagnosis:
             if isinstance(event, Refusal):
                 self._refusals.hold(offset, event)
             elif isinstance(event, Uncaught):
-                self._evidence |= self._refusals.release(event)
+                self._release(event)
             elif isinstance(event, (Evidence, Malformed)):
                 self._evidence[offset] = event
                 self._undescribed[event.pid, event.number] = offset
@@ -121,6 +121,13 @@ class Diagnosis:
         for offset, event in self._evidence.items():
             with contextlib.suppress(ValueError):  # It is being rewritten.
                 event.count = self._reader.count_at(offset)
+
+    def _release(self, error: Uncaught) -> None:
+        """A worker's error becomes a finding of the process in which it has got out."""
+        for offset, event in self._refusals.release(error).items():
+            self._evidence[offset] = dataclasses.replace(event, pid=error.pid, number=-offset)
+            if scene := self._scenes.get((event.pid, event.number)):
+                self._scenes[error.pid, -offset] = scene
 
     def _await_scenes(self) -> None:
         """Another process describes its evidence a moment after it has recorded it. Each is waited for only once."""

@@ -7,10 +7,12 @@ files in one folder, where the main process can still read them after a crash.
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 import pytest
@@ -73,6 +75,16 @@ def set_up(config: pytest.Config, given: dict[str, Any]) -> None:
     )
     start.start(log, own, reaction.on_recorded)
     reaction.current().suppressions = output.suppressions
+    reaction.current().with_terminal = lambda: _without_capture(config)
+
+
+@contextlib.contextmanager
+def _without_capture(config: pytest.Config) -> Iterator[None]:
+    with contextlib.ExitStack() as cleanup:
+        if capture := config.pluginmanager.getplugin("capturemanager"):
+            capture.suspend(in_=True)
+            cleanup.callback(capture.resume)
+        yield
 
 
 def _output(config: pytest.Config, given: dict[str, Any], writes_reports: bool) -> Output:

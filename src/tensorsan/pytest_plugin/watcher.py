@@ -77,6 +77,8 @@ class Watcher:
         report = (yield).get_result()
         if call.when != "setup":  # The test may yet use what its fixtures have made.
             start.settle(is_failing=report.failed)
+        if report.failed and call.excinfo:
+            start.note_uncaught(call.excinfo.value)
         record = Record(self.diagnosis.path, _expected_kinds(item), outside=self.outside)
         record.add(self.diagnosis.news(self.only_pid))
         record.attach(report)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tensorsan.console import short_path
 from tensorsan.finding import Finding
 
-# The steps that are part of the faulty call itself, in files other than the culprit's.
+# The steps that are part of the faulty call itself, outermost first.
 INNER_ROLES = ("package", "kernel")
 
 

@@ -8,11 +8,11 @@ from typing import TextIO
 
 from tensorsan.console import is_terminal, printable
 from tensorsan.finding import Finding, Frame, Report, Step, describe_failure
-from tensorsan.report import wording
+from tensorsan.report import manual, wording
 from tensorsan.report.excerpt import Line, marked_line, story_lines
+from tensorsan.report.filters import INNER_ROLES
 
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "1;36", "margin": "1;34", "clean": "1;32", "bold": "1"}
-_INNER_ROLES = ("package", "kernel")  # Lines that the culprit's has led to, outermost first.
 
 
 def wants_colour(stream: TextIO | None) -> bool:
@@ -103,7 +103,7 @@ def render_finding(finding: Finding, colour: bool = False) -> str:
 
 def _render_fully(finding: Finding, colour: bool) -> str:
     culprit = finding.culprit
-    inner = [step for role in _INNER_ROLES for step in finding.story if step.role == role]
+    inner = [step for role in INNER_ROLES for step in finding.story if step.role == role]
     frames = [step.frame for step in finding.story] + ([culprit] if culprit else [])
     page = _Page(colour, margin=max([2, *(len(str(frame.line)) for frame in frames)]))
     page.entry(f"{finding.severity}[{finding.kind}]", wording.headline(finding), finding.severity)
@@ -126,7 +126,7 @@ def _render_fully(finding: Finding, colour: bool) -> str:
         page.entry("note", note)
     if finding.help:
         page.entry("help", finding.help, "note")
-    page.entry("docs", wording.manual_page(finding))
+    page.entry("more", manual.command(manual.topic(finding)))
     return str(page)
 
 

@@ -110,10 +110,6 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
     return [(heading, text) for heading, text in rows if text]
 
 
-def manual_page(finding: Finding) -> str:
-    return f"docs/lint/{finding.rule}.md" if finding.rule else f"docs/kinds/{finding.kind}.md"
-
-
 def tally(report: Report) -> str:
     """Such as "1 error, 2 warnings, 3 suppressed"."""
     severities = [finding.severity for finding in report.findings]

@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 import threading
+from collections.abc import Callable
 
 from tensorsan import options
 from tensorsan.diagnose.diagnosis import Diagnosis
@@ -30,6 +31,9 @@ class Session:
         self.prints = prints
         self.suppressions = Suppressions.published(path)
         self._shown: set[tuple[object, ...]] = set()
+        self._debugged: set[tuple[object, ...]] = set()
+        # pytest lends the terminal to the debugger with this.
+        self.with_terminal: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
         self._last_error = 0  # The id of the exception that a cell last ended with.
         self._lock = threading.RLock()
         os.register_at_fork(after_in_child=self._lock._at_fork_reinit)  # type: ignore[attr-defined]
@@ -75,17 +79,22 @@ class Session:
 
     def catch_up(self) -> None:
         """After a notebook's cell: prints its child processes' findings, and lets the next cell show its own."""
-        start.settle(is_failing=self._cell_has_failed())
+        error = self._error_of_cell()
+        start.settle(is_failing=error is not None)
+        if error is not None:
+            start.note_uncaught(error)
         with self._lock:
             for finding in self._counting(self.intact().news()):
                 self._print(finding)
+                self._debug(finding)
             self._shown.clear()
+            self._debugged.clear()
             control.describe_repeats_anew()
 
-    def _cell_has_failed(self) -> bool:
-        error = getattr(sys, "last_value", None)
+    def _error_of_cell(self) -> BaseException | None:
+        error: BaseException | None = getattr(sys, "last_value", None)
         is_new, self._last_error = id(error) != self._last_error, id(error)
-        return error is not None and is_new
+        return error if is_new else None
 
     def _counting(self, findings: list[Finding]) -> list[Finding]:
         return self.suppressions.apply(Report(findings)).findings
@@ -95,16 +104,31 @@ class Session:
             self._shown.add(key)
             _say(text.render_finding(finding, text.wants_colour(sys.stderr)))
 
+    def _debug(self, finding: Finding) -> None:
+        if not start.options().pdb or finding.severity == "note" or finding.identity in self._debugged:
+            return
+        from tensorsan.session import debugger
+
+        self._debugged.add(finding.identity)
+        with self.with_terminal():
+            if (finding.identity, finding.severity) not in self._shown:
+                _say(text.render_finding(finding, text.wants_colour(sys.stderr)))
+            wants_to_end = debugger.debug(finding)
+        if wants_to_end:
+            control.stop()
+
     def react(self, news: list[Finding]) -> Found | None:
         """Decides about the findings that are new or have happened again. What it returns is raised."""
         news, on_error = self._counting(news), start.options().on_error
         mildest = start.options().raises_at if on_error == OnError.RAISE else "error"
-        errors = [finding for finding in news if reaches(finding.severity, mildest) and on_error != OnError.SKIP]
+        goes_on = on_error in (OnError.SKIP, OnError.GO_ON)
+        errors = [finding for finding in news if reaches(finding.severity, mildest) and not goes_on]
+        for finding in news:
+            if finding not in errors:
+                self._print(finding)
+            self._debug(finding)
         if errors and on_error == OnError.STOP:
             control.stop()
-        for finding in news:
-            if not reaches(finding.severity, mildest):
-                self._print(finding)
         return Found(errors, "\n" + "\n".join(map(text.render_finding, errors))) if errors else None
 
 

@@ -9,6 +9,9 @@ from typing import Any
 
 _OWN = os.path.dirname(__file__) + os.sep
 OPTIMIZED = 1  # The flag of a function's code. Importing `inspect` for it would be slow.
+MAX_KEPT = 512
+
+kept: dict[tuple[str, int], FrameType] = {}  # The latest at each file and line.
 
 
 def _outwards(frame: FrameType | None) -> list[FrameType]:
@@ -28,6 +31,16 @@ def stack() -> list[FrameType]:
 
 def stacks() -> list[list[FrameType]]:
     return [_outwards(frame) for frame in sys._current_frames().values()]
+
+
+def keep_running() -> None:
+    """For `--pdb`. A finding may come long after its culprit's frame has returned."""
+    for frame in stack():
+        place = frame.f_code.co_filename, frame.f_lineno
+        kept.pop(place, None)
+        kept[place] = frame
+    for place in list(kept)[:-MAX_KEPT]:
+        del kept[place]
 
 
 def variables(frame: FrameType) -> dict[str, Any]:

@@ -17,9 +17,7 @@ class Handlers:
 
     # Set by start.py. What it returns is raised in the program.
     on_recorded: Callable[[], BaseException | None]
-
-    # Set by session/debugger.py. The process is about to end, at an error.
-    on_stopping: Callable[[], None]
+    on_stopping: Callable[[], None]  # The process is about to end, at an error.
 
     # Set by libraries.py.
     describe_load: Callable[[Arguments], tuple[bytes, int] | None]
@@ -59,7 +57,6 @@ class Handlers:
     def __init__(self) -> None:
         # The core sees foreign calls from the start, but until torch is imported there is nothing to inspect.
         self.on_foreign_call = lambda *_: None
-        self.on_stopping = lambda: None
 
     def describe_surroundings(self, number: int, record: bytes, storage: int) -> None:
         """Most programs never get here, and so never load this. By name, since it builds on this module."""

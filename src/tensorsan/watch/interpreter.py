@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tensorsan.events import Evidence, KernelAccess, Site
 from tensorsan.geometry import View
 from tensorsan.rules import clues
-from tensorsan.watch import _core, nested, reachable
+from tensorsan.watch import _core, frames, nested, reachable, start
 from tensorsan.watch.replay.sandbox import Inconclusive, Sandbox
 
 if TYPE_CHECKING:
@@ -138,6 +138,8 @@ def _keep(operation: str, builder: Any, pointers: Any, strays: Any, has_mask: bo
         has_mask &= frame.f_code.co_name not in UNMASKED
         frame = frame.f_back
     numpy = sys.modules["numpy"]
+    if start.options().pdb:
+        frames.keep_running()
     lanes, offsets = numpy.argwhere(strays), pointers.data.astype("int64")
     rank = max((axis + 1 for axis, size in enumerate(builder.grid_dim) if size > 1), default=1)
     access = KernelAccess(
@@ -197,4 +199,4 @@ def _is_behind(stray: Stray, event: Evidence) -> bool:
     is_write = event.kind != "out-of-bounds-read" and getattr(event, "write", True)
     if address is None or stray.access.operation == ("load" if is_write else "store"):
         return False
-    return any(start <= address < start + stray.itemsize for start in stray.addresses.tolist())
+    return any(first <= address < first + stray.itemsize for first in stray.addresses.tolist())

@@ -171,8 +171,29 @@ def settle(is_failing: bool = False) -> None:
     _core.check_protected()
 
 
+def note_uncaught(error: BaseException) -> None:
+    """It has ended the program, a test or a cell. If it is one of torch's, there may now be a finding for it."""
+    if "torch" in sys.modules and not _options.off:
+        from tensorsan.watch import uncaught
+
+        _core.inspect(lambda error, _: uncaught.record(error), error)
+
+
+def on_stopping() -> None:
+    """A fault that cannot be resumed has had no reaction yet."""
+    if _options.pdb:
+        __import__("signal").alarm(0)  # The core has set it in case that Python hangs.
+        handlers.on_recorded()
+
+
 def settle_at_exit() -> None:
-    settle(is_failing=hasattr(sys, "last_value") and not hasattr(sys, "ps1"))  # At a prompt, an exception ends nothing.
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)  # At a prompt, it has ended nothing.
+    settle(is_failing=error is not None)
+    if error is not None:
+        note_uncaught(error)
+        if _options.prints or _options.pdb:
+            set_on_error(OnError.SKIP)  # There is nothing left to stop.
+            handlers.on_recorded()
     done, window = max(_core.optimizer_steps(), 0), step_window(_chosen.steps)
     if window and done < window[0] and "torch" in sys.modules:
         _core.unchecked("the chosen steps", f"they begin at {window[0]:,}, and a process ended after {done:,}")
@@ -192,6 +213,7 @@ def _start_core(log: str) -> None:
     for folder in (os.path.dirname(os.__file__), os.path.join(sys.prefix, "bin"), OWN_FOLDER):
         _core.add_runtime_path(os.path.join(folder, ""))
     _core.note("started", "{}")
+    handlers.on_stopping = on_stopping
     atexit.register(_core.check_live_blocks)
     atexit.register(settle_at_exit)
 

@@ -36,7 +36,8 @@ def run(args: argparse.Namespace) -> int:
     shown: dict[tuple[object, ...], Finding] = {}
 
     def on_finding(finding: Finding) -> bool:
-        counts = output.keeps(finding)
+        # Under the debugger, each process prints its findings ahead of the prompt, and may wait there for long.
+        counts = output.keeps(finding) and not options.pdb
         if counts and (finding.identity not in shown or finding.outranks(shown[finding.identity])):
             output.show(finding, sys.stderr)
             shown[finding.identity] = finding

@@ -5,6 +5,7 @@
 #include "detect/growth.h"
 #include "detect/mutation/saved.h"
 #include "detect/mutation/saves.h"
+#include "detect/mutation/versions.h"
 #include "intercept/abi.h"
 #include "os/patch.h"
 
@@ -35,6 +36,7 @@ void saved_unpacking(const void *variable) {
   Thread *thread = thread_if_known();
   const Call *node = thread && !thread->muted ? call_enclosing(thread, CALL_NODE) : NULL;
   if (node && options.leaks) growth_note_unpack(node->sequence, tensor_in(variable), keeps_graph && keeps_graph());
+  if (node) versions_check(node, tensor_in(variable));
   if (node) saved_unpack(thread, node, tensor_in(variable), keeps_graph && keeps_graph());
 }
 

@@ -65,6 +65,7 @@ FUNCTION(configure) {
   /* Only Python can tell whether an error is suppressed. */
   if (option_equals(record, "on_error", "stop") && !option_is_on(record, "suppressing") && !comments_exist)
     chosen.on_error = ON_ERROR_STOP;
+  if (option_is_on(record, "pdb")) chosen.on_error = ON_ERROR_ASK;
   bool is_off = option_is_on(record, "off");
   if (PyErr_Occurred()) return NULL;
   if (chosen.nan && !options.nan) nonfinite_forget_storages();

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import torch
 
 from tensorsan.events import Evidence, Route
-from tensorsan.watch import _core, evidence, start
+from tensorsan.watch import _core, evidence, interpreter, start
 from tensorsan.watch.codes import SandboxObstacle
 from tensorsan.watch.foreign_call import ForeignCall
 from tensorsan.watch.replay import edges, sandbox, strides, uninitialized
@@ -95,6 +95,8 @@ def consider(call: ForeignCall, incomplete: bool, others_busy: bool) -> None:
             _long_seconds += seconds
     if found:
         found.title = call.title
+        if call.route is Route.INTERPRETER:
+            interpreter.rehearse(call, found)
         evidence.record(found)
     return None
 

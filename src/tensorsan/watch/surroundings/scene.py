@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from tensorsan import wire
@@ -13,7 +13,7 @@ from tensorsan.events import Allocation, Evidence, Surroundings, Uninitialized
 from tensorsan.geometry import View
 from tensorsan.records import Record
 from tensorsan.rules import clues
-from tensorsan.watch import _core
+from tensorsan.watch import _core, frames, start
 from tensorsan.watch.handlers import handlers
 from tensorsan.watch.surroundings.names import Search
 
@@ -23,7 +23,6 @@ MANY_OBJECTS, FEW_OBJECTS = 300_000, 6_000
 MAX_UNWRITTEN = 200
 PAGE = 4096
 
-observers: list[Callable[[Surroundings, Evidence | None], None]] = []  # They may add to the description.
 _searches = 0
 
 
@@ -45,6 +44,8 @@ def describe(number: int, record: bytes, storage: int) -> None:
 def _fill(scene: Surroundings, event: Evidence | None, storages: set[int]) -> None:
     global _searches
     _searches += 1
+    if start.options().pdb:
+        frames.keep_running()
     is_long = _searches <= LONG_SEARCHES or (event is not None and event.severity != "note")
     search = Search(storages, MANY_OBJECTS if is_long else FEW_OBJECTS)
     scene.names = search.names()
@@ -56,8 +57,6 @@ def _fill(scene: Surroundings, event: Evidence | None, storages: set[int]) -> No
         scene.clue = clues.find(event, _read)
     if event and (interpreter := sys.modules.get("tensorsan.watch.interpreter")):
         scene.kernel = interpreter.access_behind(event)
-    for observer in observers:
-        observer(scene, event)
 
 
 def _storages_in(value: Any) -> Iterator[int]:

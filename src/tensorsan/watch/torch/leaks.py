@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from tensorsan.events import Leak, Site
+from tensorsan.events import Leak
 from tensorsan.watch import _core, evidence
 from tensorsan.watch.torch import holders
 from tensorsan.watch.torch.holders import Held, Holder
@@ -36,10 +36,6 @@ _suspects: dict[tuple[str, str], _Suspect] = {}
 _used_up: set[tuple[str, str]] = set()
 _reported: set[str] = set()
 _watches = itertools.cycle(range(MAX_WATCHES))
-
-
-def _site(fields: tuple[str, str, tuple[int, ...]] | None) -> Site | None:
-    return Site(file=fields[0], function=fields[1], position=list(fields[2])) if fields else None
 
 
 def on_growth() -> None:
@@ -77,8 +73,10 @@ def _look_at_views(found: list[Holder], saved: set[int]) -> None:
             continue
         _reported.add(holder.name)
         taken, made, device = _core.sites_of_view(next(reversed(pinned.values())).tensor)
-        leak = Leak(holder=holder.name, steps=len(pinned), bytes=total, needed=needed, made=_site(made), device=device)
-        evidence.forward(replace(leak, culprit=_site(taken or made)))
+        leak = Leak(
+            holder=holder.name, steps=len(pinned), bytes=total, needed=needed, made=evidence.site(made), device=device
+        )
+        evidence.forward(replace(leak, culprit=evidence.site(taken or made)))
 
 
 def _node_of(tensor: Any) -> Any:
@@ -138,8 +136,8 @@ def _look_at_graphs(graphs: list[_Graph], hidden: list[tuple[int, int, int, Any]
         for size, site in storages.values():
             by_line[site] += size
         leak = Leak(holder=graph.holder.name, steps=graph.steps, bytes=by_line.total(), is_graph=True)
-        leak.made = _site(by_line.most_common(1)[0][0])
-        leak.culprit = _site(graph.line) or leak.made
+        leak.made = evidence.site(by_line.most_common(1)[0][0])
+        leak.culprit = evidence.site(graph.line) or leak.made
         leak.device = _core.sites_of_view(graph.holder.tensors[-1].tensor)[2]
         _suspect(leak, sorted(number for number, *_ in own))
 

@@ -6,7 +6,7 @@ import os
 import weakref
 from typing import Any
 
-from tensorsan.watch import _core, inspection, readouts, start
+from tensorsan.watch import _core, frames, inspection, readouts, start
 from tensorsan.watch.codes import ObserverMode
 from tensorsan.watch.cuda import setup as cuda
 from tensorsan.watch.handlers import handlers
@@ -84,6 +84,7 @@ def watch(torch: Any) -> None:
 def _set_handlers() -> None:
     handlers.describe_operator = schemas.describe_operator
     handlers.on_operator = schemas.on_operator
+    handlers.explain_refusal = schemas.explain_refusal
     handlers.on_foreign_call = inspection.on_foreign_call
     handlers.name_foreign_method = schemas.name_foreign_method
     handlers.on_buffer_borrowed = on_buffer_borrowed
@@ -95,8 +96,14 @@ def _set_handlers() -> None:
     handlers.restores_nothing = snapshots.restores_nothing
     handlers.is_shared_state = snapshots.is_shared_state
     handlers.on_growth = lambda: None
-    handlers.running_module = modules.running_path
+    handlers.running_module = running_module
     handlers.refine_origin = lambda _: b""  # Until a graph is compiled.
+
+
+def running_module() -> bytes:
+    if start.options().pdb:  # The core asks where a NaN begins, which may turn out to be the culprit.
+        frames.keep_running()
+    return modules.running_path()
 
 
 def read_tensors(torch: Any) -> bool:

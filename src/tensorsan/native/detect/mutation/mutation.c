@@ -31,10 +31,16 @@ static void before_operator(Thread *thread UNUSED, Call *call, Values inputs UNU
   }
 }
 
-static void after_operator(Thread *thread UNUSED, Call *call, Values outputs UNUSED) {
+/* Triton's interpreter runs a kernel on copies, and an operator only carries its results back. */
+static const char *writer_of(Thread *thread, const Call *call) {
+  const Call *kernel = call_enclosing(thread, CALL_FOREIGN);
+  return kernel && kernel->interpreted ? kernel->name : call->name;
+}
+
+static void after_operator(Thread *thread, Call *call, Values outputs UNUSED) {
   const HiddenWrites *hidden = hidden_writes_of(call);
   if (hidden->on_device && backend->wait(hidden->on_device->device))
-    saved_recheck(&hidden->on_device->view, call_site(call), call->name);
+    saved_recheck(&hidden->on_device->view, call_site(call), writer_of(thread, call));
   if (!hidden->is_on_host) return;
   FOR_OPERANDS (operand, &call->inputs) {
     const Block *block = operand->may_write ? block_if_live(operand->block) : NULL;

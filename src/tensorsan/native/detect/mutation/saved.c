@@ -189,6 +189,6 @@ void saved_unpack(Thread *thread, const Call *node, const TensorImpl *tensor, bo
     if (verdict == STEP_AFFECTED || verdict == STEP_UNKNOWN) report(&changed, node, verdict == STEP_AFFECTED);
     lock(&saves_lock);
   }
-  if (own && own->id == id && own->first_sequence <= (uint64_t)node->sequence + 1 && !keeps_graph) saves_remove(own);
+  if (own && own->id == id && (uint64_t)node->sequence < own->first_sequence && !keeps_graph) saves_remove(own);
   unlock(&saves_lock);
 }

@@ -1,0 +1,58 @@
+"""`--pdb`: Python's debugger, in the frame of a finding's culprit."""
+
+from __future__ import annotations
+
+import pdb
+from types import FrameType
+
+from tensorsan.finding import Finding
+from tensorsan.watch import frames, reachable
+
+
+class _Debugger(pdb.Pdb):
+    """It only looks, as after an exception. The program goes on when it is left, unless that is by `quit`."""
+
+    wants_to_end = False
+
+    def do_quit(self, arg: str) -> bool:
+        """End the program, with exit code 66."""
+        self.wants_to_end = True
+        return True
+
+    def do_continue(self, arg: str) -> bool:
+        """Go on. An error then has its usual effect."""
+        return True
+
+    def do_step(self, arg: str) -> bool:
+        """Not available here."""
+        self.error("the program cannot be stepped from a finding: use `continue` or `quit`")
+        return False
+
+    do_q = do_exit = do_quit
+    do_c = do_cont = do_EOF = do_continue  # With no terminal, as in a worker, the program goes on.
+    do_s = do_n = do_next = do_r = do_return = do_unt = do_until = do_j = do_jump = do_step
+
+
+def debug(finding: Finding) -> bool:
+    """Returns whether the user wants the program to end."""
+    debugger = _Debugger(nosigint=True)
+    frame, remark = _frame_of(finding)
+    if not frame:
+        debugger.message("tensorsan: none of the program's code is running, so there is no frame to debug")
+        return False
+    debugger.message(f"tensorsan: {remark}")
+    debugger.reset()
+    debugger.interaction(frame, None)
+    return debugger.wants_to_end
+
+
+def _frame_of(finding: Finding) -> tuple[FrameType | None, str]:
+    running = [frame for frame in frames.stack() if not reachable.is_library(frame.f_code.co_filename)]
+    if culprit := finding.culprit:
+        kept = frames.kept.get((culprit.file, culprit.line))
+        alike = [f for f in running if (f.f_code.co_filename, f.f_code.co_name) == (culprit.file, culprit.function)]
+        if there := next((frame for frame in alike if frame.f_lineno == culprit.line), None):
+            return there, "the debugger is in the culprit's frame"
+        if frame := kept or next(iter(alike), None):
+            return frame, f"the debugger is in the culprit's frame, which has moved on since line {culprit.line}"
+    return next(iter(running), None), "the culprit's frame is gone, so the debugger is where the fault was noticed"
