@@ -27,7 +27,7 @@ tensor: float32[4, 3, 2] on cpu, 96 bytes
    |
 note: data_ptr() returns a plain int, which does not keep the tensor alive
 help: make the call inside `with tensorsan.pointers(a, b, out=out) as pointers:`
-docs: docs/kinds/use-after-free.md
+more: tensorsan help use-after-free
 """
 
 
