@@ -37,7 +37,7 @@ def step_not_passed(fixed):
     print(out.sum().item())
 
 
-@faulty("uninitialized-read", "this line used a value computed from unwritten memory")
+@faulty("uninitialized-read", "aten::sum computed with a float32[10] tensor with 1 element that nothing has written")
 def last_element_left_out(fixed):
     out = torch.empty(10)
     double[(1,)](torch.ones(10), out, 10 if fixed else 9, 1, BLOCK=16)
@@ -52,12 +52,12 @@ def split(x, low, high, n, BLOCK: tl.constexpr, MASKED: tl.constexpr):
     tl.store(high + at, tl.maximum(values, 3.0), mask=at < n if MASKED else None)
 
 
-@faulty("write-outside-view", "split wrote past", "tl.store(high ... this store has no mask", "program 1, 6 lanes")
+@faulty("write-outside-view", "split wrote past", "tl.store(high", "has no mask", "program 1, 6 lanes")
 def store_without_a_mask(fixed):
     split[(2,)](torch.ones(10), torch.zeros(10), torch.zeros(16)[:10], 10, BLOCK=8, MASKED=fixed)  # CULPRIT
 
 
-@faulty("out-of-bounds-write", "split wrote just past", "tl.store(high ... this store has no mask", "`mask=`")
+@faulty("out-of-bounds-write", "split wrote just past", "tl.store(high", "has no mask", "`mask=`")
 def store_into_a_redzone(fixed):
     split[(2,)](torch.ones(10), torch.zeros(10), torch.zeros(10), 10, BLOCK=8, MASKED=fixed)  # CULPRIT
 
@@ -68,7 +68,7 @@ def count(labels, counts, n, BLOCK: tl.constexpr):
     tl.atomic_add(counts + tl.load(labels + at, mask=at < n, other=0), 1, mask=at < n)
 
 
-@faulty("out-of-bounds-write", "count wrote", "tl.atomic_add ... in this atomic", "`labels[2] = 6`")
+@faulty("out-of-bounds-write", "count wrote", "tl.atomic_add", "`labels[2] = 6`")
 def atomic_at_a_bad_index(fixed):
     labels, counts = torch.tensor([0, 1, 4 if fixed else 6]), torch.zeros(5, dtype=torch.int32)
     count[(1,)](labels, counts, 3, BLOCK=4)  # CULPRIT
