@@ -80,16 +80,16 @@ def take(x, index, out, BLOCK: tl.constexpr):
     tl.store(out + at, tl.load(x + tl.load(index + at)))
 
 
-@faulty("out-of-bounds-read", "take read just past", "`index[1] = 10`")
+@faulty("out-of-bounds-read", "take read just past", "lane [1] of the load is outside")
 def small_over_read_in_a_late_launch(fixed):
     @triton.jit
     def take(x, index, out, BLOCK: tl.constexpr):
         at = tl.arange(0, BLOCK)
-        tl.store(out + at, tl.load(x + tl.load(index + at)))  # CULPRIT
+        tl.store(out + at, tl.load(x + tl.load(index + at).to(tl.int32)))  # CULPRIT
 
     x, out = torch.ones(10), torch.zeros(2)
     for last in [*[9] * 40, 9 if fixed else 10, 9]:
-        index = torch.tensor([0, last])
+        index = torch.tensor([0.0, last])  # An integer that reaches a size would get the launch a replay.
         take[(1,)](x, index, out, BLOCK=2)
 
 
