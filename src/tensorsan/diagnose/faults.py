@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorsan.diagnose import bounds, lifetime, metadata
+from tensorsan.diagnose import bounds, lifetime, mappings, metadata
 from tensorsan.diagnose.context import Context, step
 from tensorsan.diagnose.wordings import wording
 from tensorsan.events import Allocation, Fault
@@ -14,6 +14,8 @@ from tensorsan.rules.faults import NULL_PAGE, Mistake, judge
 
 @wording(Fault)
 def fault(event: Fault, context: Context) -> Finding:
+    if event.unmapped:
+        return mappings.from_fault(event, context, event.unmapped)
     match judge(event):
         case Mistake.BAD_METADATA, View() as view:
             return metadata.bad_view(context, view, writes=event.write)

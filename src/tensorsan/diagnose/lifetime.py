@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorsan.diagnose import allocations, words
+from tensorsan.diagnose import allocations, mappings, words
 from tensorsan.diagnose.context import Context, step
 from tensorsan.diagnose.wordings import wording
 from tensorsan.events import Allocation, BadFree, DanglingResult, Escape, Fault, Memory, StaleBorrow
@@ -80,7 +80,7 @@ def bad_free(event: BadFree, context: Context) -> Finding:
 
 @wording(StaleBorrow)
 def stale_borrow(event: StaleBorrow, context: Context) -> Finding:
-    advice = BLOB_HELP
+    advice, freed = BLOB_HELP, step("freed", event.freed, "freed here")
     if event.result:
         gone = (
             "a local variable of a function that has returned"
@@ -93,11 +93,12 @@ def stale_borrow(event: StaleBorrow, context: Context) -> Finding:
     else:
         gone = f"{article(event.owner)} that has since been resized or closed"
         advice = "`.clone()` the result of `frombuffer`, or make it again after the buffer has changed"
+    if event.unmapped:
+        advice, freed = mappings.advice_for(event.unmapped), mappings.step_of(event.unmapped)
     return context.finding(
         f"{context.subject} {'returned' if event.result else 'used'} {article(event.view)} tensor over {gone}",
         label="returned by this call" if event.result else "used here",
         view=event.view,
-        story=step("borrowed", event.borrowed, "the tensor borrowed the memory here")
-        + step("freed", event.freed, "freed here"),
+        story=step("borrowed", event.borrowed, "the tensor borrowed the memory here") + freed,
         help=advice,
     )

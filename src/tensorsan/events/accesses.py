@@ -1,12 +1,43 @@
 """Evidence of accesses to host memory that was not the caller's to touch."""
 
 from dataclasses import field
+from enum import Enum
 
 from tensorsan.events.base import Event, Evidence
 from tensorsan.events.enums import Memory
 from tensorsan.events.marks import native
-from tensorsan.events.parts import Allocation, Operand, Site, Suspect, Truncation
+from tensorsan.events.parts import Allocation, NativePlace, Operand, Site, Suspect, Truncation
 from tensorsan.geometry import Address, View
+from tensorsan.records import Record
+
+
+@native
+class Unmapper(Enum):
+    """What has taken a mapping away."""
+
+    CLOSED = "closed"  # `close()` of an `mmap.mmap`,
+    WITH = "with"  # the end of its `with` block,
+    RESIZED = "resized"
+    DROPPED = "dropped"  # or the loss of its last reference.
+    SEGMENT_CLOSED = "segment-closed"  # The same for a `SharedMemory`.
+    SEGMENT_DROPPED = "segment-dropped"
+    NATIVE = "native"  # `munmap` in torch or in an extension.
+
+
+@native
+class Unmapping(Record):
+    by: Unmapper
+    site: Site | None = None
+    borrowed: Site | None = None  # Where a tensor was laid over it.
+
+
+@native
+class GlibcCheck(Enum):
+    """What glibc has found overwritten."""
+
+    HEAP = "heap"  # The size field of one of malloc's blocks.
+    STACK = "stack"  # A function's canary.
+    BUFFER = "buffer"  # Nothing yet: _FORTIFY_SOURCE has refused a copy that is too long.
 
 
 @native
@@ -27,6 +58,7 @@ class Fault(Evidence, type="fault", kind="wild-access"):
     unguarded: View | None = None  # An operator's tensor whose memory tensorsan did not allocate.
     operands: list[Operand] = field(default_factory=list)
     truncated: Truncation | None = None
+    unmapped: Unmapping | None = None  # Of the mapping that had the address.
 
 
 @native
@@ -35,6 +67,26 @@ class RedzoneDamage(Evidence, type="redzone", kind="out-of-bounds-write"):
     address: Address
     bytes: int
     late: bool = False  # It was there before the running call began.
+
+
+@native
+class HeapOverrun(Evidence, type="heap-overrun", kind="out-of-bounds-write"):
+    """Changed bytes beside a block that foreign code has taken from malloc or new."""
+
+    size: int
+    offset: int  # From the block's start.
+    bytes: int
+    goes_on: bool = False  # They reach the end of what is watched.
+    maker: NativePlace | None = None  # The return address of the allocation.
+    made: Site | None = None  # The call that did that, if it is an earlier one.
+    late: bool = False  # The running call is not known to have done it.
+
+
+@native
+class GlibcAbort(Evidence, type="glibc-abort", kind="out-of-bounds-write"):
+    check: GlibcCheck
+    text: str
+    earlier: Site | None = None  # The latest foreign call at another line.
 
 
 @native
@@ -74,6 +126,7 @@ class StaleBorrow(Evidence, type="borrowed", kind="use-after-free"):
     result: bool = False
     borrowed: Site | None = None
     freed: Site | None = None
+    unmapped: Unmapping | None = None
 
 
 @native
@@ -92,6 +145,13 @@ class LayoutDependence(Evidence, type="layout", kind="strides-ignored"):
     operand: Operand
     reads_gaps: bool = False  # The bytes between its elements matter. Otherwise, a contiguous copy differs.
     is_bare: bool = False  # The callee gets only its address.
+
+
+@native
+class RowMajorDescriptor(Evidence, type="row-major-descriptor", kind="strides-ignored"):
+    """An object that stands for row-major data has been made of the address and the shape of a view that is not."""
+
+    view: View
 
 
 class NearMiss(Evidence, type="near-miss", kind="out-of-bounds-read"):

@@ -10,7 +10,7 @@ import subprocess
 
 LOOKUP_SECONDS = 20
 # Code inlined from here is not the code that anyone should go and read.
-LIBRARY_HEADERS = ("/usr/include/", "/usr/lib/gcc/", "/torch/include/", "/include/c++/")
+LIBRARY_HEADERS = ("/usr/include/", "/usr/lib/gcc/", "/torch/include/", "/include/c++/", "/include/pybind11/")
 
 
 @functools.cache
@@ -30,8 +30,12 @@ def look_up(library: str, offset: int) -> tuple[str | None, str | None, int | No
         match = re.match(r"(.+):([1-9]\d*)(?: \(discriminator \d+\))?$", place)
         file, line = (os.path.normpath(match[1]), int(match[2])) if match else (None, None)
         places.append((None if function == "??" else function, file, line))
-    own = (place for place in places if not any(header in (place[1] or "") for header in LIBRARY_HEADERS))
+    own = (place for place in places if not is_library_header(place[1]))
     return next(own, places[0] if places else (None, None, None))
+
+
+def is_library_header(file: str | None) -> bool:
+    return any(header in (file or "") for header in LIBRARY_HEADERS)
 
 
 def _has_symbol_table(library: str) -> bool:

@@ -23,6 +23,8 @@ UNWRAPPED = {
 }
 # Of those, these write to arrays in place, which matters when autograd has saved one.
 ARRAY_WRITERS = ("cv2.", "scipy.ndimage.", "scipy.linalg.")
+# These classes take a tensor's address and shape. The file format that they serve is row-major.
+ROW_MAJOR_DESCRIPTORS = {"safetensors._safetensors_rust": "TensorSpec"}
 NATIVE_CALLABLES = ("cython_function_or_method", "nb_func", "nb_method")
 MAX_DEPTH = 4
 CODE_CACHE = "torch._inductor.codecache"  # It loads the kernels that torch.compile builds, and nothing else.
@@ -36,6 +38,8 @@ def watch(module: object, importer: object = None) -> None:
         return
     if f"{name}.".startswith(ARRAY_WRITERS):  # With the dot: a kernel's name is a hash, and may begin with cv2.
         _wrap_array_writers(members, name.partition(".")[0])
+    if name in ROW_MAJOR_DESCRIPTORS and isinstance(cls := members.get(ROW_MAJOR_DESCRIPTORS[name]), type):
+        _core.wrap_slot(cls, "__new__", "row_major", f"{name.partition('.')[0]}.{cls.__name__}")
     if not _is_foreign(name):
         return
     if importer == CODE_CACHE or name in _earlier_kernels():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import gc
 import itertools
 import sys
 from collections.abc import Iterator
@@ -108,7 +109,9 @@ class ForeignCall:
     def integers(self) -> list[int]:
         """The whole numbers, flags and letters that the callee is given, in order, wherever they are."""
         addresses = {operand.address for operand in self.operands}
-        found = [number for number in _integers((self.args, self.kwargs)) if number not in addresses]
+        holders = {id(operand.object): operand.object for operand in self.operands if _is_in_holder(operand)}
+        given = (self.args, self.kwargs, *map(_fields, holders.values()))
+        found = [number for number in _integers(given) if number not in addresses]
         for operand in self.operands:
             view = operand.view
             if view.dtype in ("int32", "int64") and len(view.sizes) == 1 and view.numel <= SHAPE_VECTOR:
@@ -128,6 +131,21 @@ class ForeignCall:
         objects = {found.view: found.object for found in operands_in(values)}
         for operand in self.operands:
             operand.object = objects.get(operand.view)
+
+
+def _is_in_holder(operand: LiveOperand) -> bool:
+    """Whether it is an address that was found in an attribute or a field of some object of the program's."""
+    holder = operand.object
+    if operand.form is not Form.ADDRESS or operand.word or holder is None or isinstance(holder, (int, memoryview)):
+        return False
+    return _c_parts(holder) is None
+
+
+def _fields(holder: object) -> list[Any]:
+    """Its attributes and the words of its C struct, which may tell the layout. None of its own code runs."""
+    struct = _core.memory(id(holder), min(type(holder).__basicsize__, MAX_ITEMS) // 8 * 8)[object.__basicsize__ :]
+    words, halves = struct.cast("q").tolist(), struct.cast("i").tolist()
+    return [*gc.get_referents(holder), words, halves]
 
 
 def _integers(value: Any) -> Iterator[int]:

@@ -5,6 +5,7 @@
 
 #include "base/process.h"
 #include "call/addresses.h"
+#include "call/again.h"
 #include "call/as_python.h"
 #include "call/foreign.h"
 #include "context/callback.h"
@@ -104,6 +105,7 @@ bool callback_find_buffer(Thread *thread UNUSED, PyObject *object UNUSED, Span *
   return true;
 }
 
+void call_again(Thread *thread UNUSED, const Call *call UNUSED, void (*ready)(void) UNUSED) {}
 void callback_exit_at_next_object(void) {}
 const View *address_find_truncated(const char *address UNUSED, const Site **escaped UNUSED) { return NULL; }
 

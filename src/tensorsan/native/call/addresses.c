@@ -26,6 +26,7 @@ static View views[BUCKETS][WAYS];
 /* The latest entries for memory outside the arena, where no block tells what an address points into. */
 static const Entry *outside_arena[8];
 static size_t outside_count;
+static const Entry *last_noted;
 
 static size_t bucket_of(const char *address) { return mix_pointer(0, address) % BUCKETS; }
 static bool is_current(const Entry *entry) {
@@ -59,6 +60,7 @@ void address_note(Thread *thread, const View *view, int device, PyObject *number
                          site,
                          {site_at(frame), site_at(frame_caller(frame))}};
   views[bucket][chosen] = *view;
+  last_noted = &ways[chosen];
   Block *block = ways[chosen].block.block;
   if (!block) outside_arena[outside_count++ % COUNT(outside_arena)] = &ways[chosen];
   if (block) block->reach.address_pending = true;
@@ -128,6 +130,30 @@ AddressKind address_resolve(const Thread *thread, char *address, PyObject *numbe
     unchecked("the view behind some addresses", "several views could be meant, so the whole storage stands in");
   *view = block_view(block);
   return ADDRESS_IN_BLOCK;
+}
+
+const View *address_find_meant(const Thread *thread, const char *address, const PyObject *number) {
+  size_t bucket = bucket_of(address);
+  const View *only = NULL, *last = NULL;
+  int count = 0;
+  for (size_t way = 0; way < WAYS; way++) {
+    const Entry *entry = &entries[bucket][way];
+    if (entry->address != address || !is_current(entry) || entry->device != DEVICE_HOST) continue;
+    if (number && entry->number == number) return &views[bucket][way];
+    /* An array gives a new int each time, so its entry has none. Outside the arena, an old entry may be stale. */
+    if (entry == last_noted && entry->thread == thread && !entry->number) last = &views[bucket][way];
+    if (entry->block.block && !entry->block.block->reach.address_forgotten) only = &views[bucket][way];
+    count++;
+  }
+  return last ? last : count == 1 ? only : NULL;
+}
+
+bool address_was_taken(const char *address) {
+  if (!arena_holds(address)) return false;
+  const Entry *ways = entries[bucket_of(address)];
+  for (size_t way = 0; way < WAYS; way++)
+    if (ways[way].address == address && is_current(&ways[way])) return true;
+  return false;
 }
 
 const View *address_find_truncated(const char *address, const Site **escaped) {

@@ -15,5 +15,10 @@ typedef enum {
 
 AddressKind address_resolve(const Thread *thread, char *address, PyObject *number, View *view, int *device);
 
+/* The host view that the program is sure to mean by an address which it passes now, or NULL. */
+const View *address_find_meant(const Thread *thread, const char *address, const PyObject *number);
+/* Whether Python has taken this address from a view of a live block. */
+bool address_was_taken(const char *address);
+
 /* The view whose address, cut to 32 bits, is near this one, and where it escaped. NULL if none is. Signal-safe. */
 const View *address_find_truncated(const char *address, const Site **escaped);

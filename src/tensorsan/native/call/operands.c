@@ -4,6 +4,7 @@
 #include "base/process.h"
 #include "call/operators.h"
 #include "memory/arena.h"
+#include "memory/unmapped.h"
 
 /* Other threads read the list without a lock, so one that is outgrown is never unmapped. */
 static bool grow(Operands *list) {
@@ -169,7 +170,8 @@ bool operands_have_device(const Operands *list) {
 bool operand_is_readable(const Operand *operand) {
   if (!operand_is_on_host(operand) || operand->condition != OPERAND_SOUND || !view_numel(&operand->view)) return false;
   if (operand->block.block) return block_if_live(operand->block);
-  return pages_are_mapped(operand->view.base, operand->view.storage_bytes);
+  return pages_are_mapped(operand->view.base, operand->view.storage_bytes) &&
+         !unmapped_is_held(view_span(&operand->view).end - 1);
 }
 
 const Operand *operands_first_outside(const Call *call) {

@@ -9,6 +9,7 @@
 #define MAX_DEPTH 4
 #define MAX_ITEMS 256    /* Of one container. */
 #define MAX_OBJECTS 1024 /* Of one argument. */
+#define MAX_FIELDS 32    /* Of one object. */
 #define MAX_TABLE_BYTES 512
 #define LOWEST_ADDRESS ((uintptr_t)1 << 20)
 
@@ -20,6 +21,13 @@ typedef struct {
   Numbers *numbers;
   int position, objects_left;
 } Search;
+
+typedef struct {
+  Search *search;
+  PyObject *object;
+  bool is_in_dict;
+  int fields_left;
+} Holder;
 
 /* The start of PyArrayObject and of PyArray_Descr, which NumPy 1 and 2 share. */
 typedef struct {
@@ -223,6 +231,36 @@ static void search_container(Search *search, PyObject *container, int depth) {
   if (search->operands->count > known) skip("only the first 256 items of a list, tuple or dict are followed");
 }
 
+static int visit_attribute(PyObject *value, void *context) {
+  Holder *holder = context;
+  if (PyLong_CheckExact(value)) {
+    int overflow;
+    char *address = (char *)PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (address_was_taken(address) && add_address(holder->search, address, value, NULL))
+      holder->search->operands->items[holder->search->operands->count - 1].object = holder->object;
+  } else if (PyDict_CheckExact(value) && !holder->is_in_dict) { /* Its `__dict__`. */
+    Holder inner = {holder->search, holder->object, true, MAX_FIELDS};
+    PyObject *item;
+    for (Py_ssize_t at = 0; PyDict_Next(value, &at, NULL, &item) && !visit_attribute(item, &inner);) continue;
+  }
+  return !--holder->fields_left;
+}
+
+/* Any other object may hold an address, as an attribute or in a field of its C struct. Its other words may be anything,
+ * so only an address that Python has taken from a view counts. A sandbox cannot change it there. */
+static void search_fields(Search *search, PyObject *object) {
+  PyTypeObject *type = Py_TYPE(object);
+  if (type->tp_itemsize || PyType_Check(object) || PyModule_Check(object) || PyFunction_Check(object)) return;
+  char **words = (char **)object;
+  size_t count = MIN((size_t)type->tp_basicsize / sizeof *words, MAX_FIELDS);
+  for (size_t i = sizeof *object / sizeof *words; i < count; i++)
+    if (address_was_taken(words[i])) add_address(search, words[i], object, NULL);
+  /* Unlike asking for `__dict__`, this leaves the object as it is. */
+  bool has_attributes = type->tp_dictoffset || PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE);
+  if (has_attributes && PyObject_IS_GC(object) && type->tp_traverse)
+    type->tp_traverse(object, visit_attribute, &(Holder){search, object, false, MAX_FIELDS});
+}
+
 static void search_object(Search *search, PyObject *object, int depth) {
   PyTypeObject *type = Py_TYPE(object);
   View view;
@@ -264,6 +302,7 @@ static void search_object(Search *search, PyObject *object, int depth) {
   } else {
     for (size_t i = 0; i < keeper_count; i++)
       if (keepers[i].type == type) search->numbers->keepers += keepers[i].marked_at;
+    search_fields(search, object);
   }
 }
 

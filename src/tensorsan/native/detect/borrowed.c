@@ -1,13 +1,16 @@
 #include "detect/borrowed.h"
 
+#include "base/pages.h"
 #include "base/process.h"
 #include "context/callback.h"
 #include "detect/detector.h"
 #include "log/verdict.h"
+#include "memory/unmapped.h"
 #include "os/heap.h"
 
 #define QUARANTINE_BYTES (64 * MIB)
 #define LARGEST_PUT_OFF (16 * MIB)
+#define LARGEST_ON_HEAP (32 * MIB) /* glibc gives a larger block a mapping of its own, unless it has room to spare. */
 
 typedef struct {
   const void *data;
@@ -26,16 +29,23 @@ typedef struct {
   const Site *site;
 } Buffer;
 
-/* The last frees of a foreign call. */
+#define LARGEST_FREES 4
+#define LAST_FREES 28
+
+/* Some frees of a foreign call: the largest, and then the last. */
 typedef struct {
   unsigned count;
-  Freed items[32];
+  Freed items[LARGEST_FREES + LAST_FREES];
+  size_t largest_bytes[LARGEST_FREES];
+  Freed large;   /* Of those above LARGEST_PUT_OFF, only the last waits. */
+  Span unmapped; /* And above LARGEST_ON_HEAP, none. */
 } PutOff;
 
 CALL_STATE(PutOff, put_off_by)
 
 /* Nothing tells us when a tensor stops borrowing, so in each row the newest pushes out the oldest. */
 static Borrowed borrowed[1024][4];
+static bool has_borrowed;
 static Buffer buffers[4096];
 
 static Lock quarantine_lock;
@@ -59,6 +69,18 @@ void borrowed_note(const void *data, const Site *site) {
     if (!row[i].data || i + 1 == COUNT(*borrowed)) replaced = &row[i];
   for (; replaced > row; replaced--) *replaced = replaced[-1];
   *row = (Borrowed){data, site};
+  has_borrowed = true;
+}
+
+const Site *borrowed_forget(Span memory) {
+  const Site *site = NULL;
+  for (size_t row = 0; has_borrowed && row < COUNT(borrowed); row++)
+    for (Borrowed *known = borrowed[row]; known < borrowed[row] + COUNT(*borrowed); known++) {
+      if ((size_t)((const char *)known->data - memory.start) >= span_bytes(memory)) continue;
+      site = known->site;
+      known->data = NULL;
+    }
+  return site;
 }
 
 void borrowed_note_buffer(const void *storage, PyObject *owner, const Site *site) {
@@ -102,14 +124,39 @@ bool borrowed_quarantine(Freed freed, size_t header) {
   return false;
 }
 
+static void swap(Freed *a, Freed *b) {
+  Freed first = *a;
+  *a = *b;
+  *b = first;
+}
+
+/* Returns the one that has to make room. A result's memory may be followed by many smaller frees, as of a map's nodes.
+ */
+static Freed put_off_free(PutOff *put_off, Freed freed) {
+  swap(&freed, &put_off->items[LARGEST_FREES + put_off->count++ % LAST_FREES]);
+  if (!freed.pointer) return freed;
+  size_t bytes = span_bytes(heap_span(freed.pointer)), *sizes = put_off->largest_bytes, least = 0;
+  for (size_t i = 1; i < LARGEST_FREES; i++)
+    if (sizes[i] < sizes[least]) least = i;
+  if (bytes <= sizes[least]) return freed;
+  sizes[least] = bytes;
+  swap(&freed, &put_off->items[least]);
+  return freed;
+}
+
 void borrowed_free_after_call(Freed freed) {
   Thread *thread = thread_if_known();
   const Call *call = thread ? call_top(thread) : NULL;
-  if (call && call->kind == CALL_FOREIGN && span_bytes(heap_span(freed.pointer)) <= LARGEST_PUT_OFF) {
+  if (call && call->kind == CALL_FOREIGN) {
     PutOff *put_off = put_off_by(call);
-    Freed *slot = &put_off->items[put_off->count++ % COUNT(put_off->items)], pushed_out = *slot;
-    *slot = freed;
-    freed = pushed_out;
+    Span memory = heap_span(freed.pointer);
+    if (span_bytes(memory) <= LARGEST_PUT_OFF) {
+      freed = put_off_free(put_off, freed);
+    } else if (span_bytes(memory) <= LARGEST_ON_HEAP) {
+      swap(&freed, &put_off->large);
+    } else {
+      put_off->unmapped = memory;
+    }
   }
   if (freed.pointer) freed.release(freed.pointer);
 }
@@ -121,7 +168,8 @@ static void check_buffer(const Operand *operand) {
   const char *type;
   if (!callback_find_buffer(thread_current(), buffer->owner, &now, &type)) return;
   if (used.start < now.start || used.end > now.end)
-    REPORT(StaleBorrowEvent, .view = &operand->view, .memory = MEMORY_BUFFER, .owner = type, .borrowed = buffer->site);
+    REPORT(StaleBorrowEvent, .view = &operand->view, .memory = MEMORY_BUFFER, .owner = type, .borrowed = buffer->site,
+           .unmapped = unmapped_find(used.end - 1));
 }
 
 static void check_quarantine(const View *view) {
@@ -143,9 +191,13 @@ void borrowed_check(const Operand *operand) {
   check_quarantine(&operand->view);
 }
 
-static void before_operator(Thread *thread UNUSED, Call *call, Values inputs UNUSED) {
-  FOR_HOST_OPERANDS (operand, &call->inputs)
+static void before_operator(Thread *thread, Call *call, Values inputs UNUSED) {
+  FOR_HOST_OPERANDS (operand, &call->inputs) {
     if (operand->use > USE_UNKNOWN) borrowed_check(operand);
+    /* With `out.set_(from_blob(...))`, foreign code hands memory out without returning it. */
+    if (call->moves_storage && !operand->block.block && operand->view.base && call_parent(thread, call))
+      borrowed_note(operand->view.base, call_site(call));
+  }
 }
 
 static void before_replays(Thread *thread UNUSED, Call *call) {
@@ -169,33 +221,48 @@ static bool is_on_dead_stack(const char *address, const Call *call) {
   return address < here || (span_holds(stack, key) && address < key);
 }
 
-static void check_result(Call *call, const View *view, Freed *first, Freed *end) {
-  const Site *site = call_site(call);
-  for (Freed *freed = first; freed < end; freed++) {
-    if (!freed->pointer || !span_holds(heap_span(freed->pointer), view->data)) continue;
-    add_to_quarantine((Quarantined){heap_span(freed->pointer), freed->release, site, site});
-    freed->pointer = NULL;
+static bool quarantine_if_holding(Freed *freed, const char *data, const Site *site) {
+  if (!freed->pointer || !span_holds(heap_span(freed->pointer), data)) return false;
+  add_to_quarantine((Quarantined){heap_span(freed->pointer), freed->release, site, site});
+  freed->pointer = NULL;
+  return true;
+}
+
+static bool has_freed(Call *call, const char *data) {
+  PutOff *put_off = put_off_by(call);
+  for (size_t i = 0; i < COUNT(put_off->items); i++)
+    if (quarantine_if_holding(&put_off->items[i], data, call_site(call))) return true;
+  return quarantine_if_holding(&put_off->large, data, call_site(call)) ||
+         (span_holds(put_off->unmapped, data) && !pages_are_mapped(data, 1));
+}
+
+static void check_result(Call *call, const View *view) {
+  if (has_freed(call, view->data))
     REPORT(StaleBorrowEvent, .view = view, .memory = MEMORY_HEAP, .result = true);
-    return;
-  }
-  if (is_on_dead_stack(view->data, call))
+  else if (is_on_dead_stack(view->data, call))
     REPORT(StaleBorrowEvent, .view = view, .memory = MEMORY_STACK, .result = true);
   else
-    borrowed_note(view->base, site);
+    borrowed_note(view->base, call_site(call));
+}
+
+static void release(Freed *waiting) {
+  Freed freed = *waiting;
+  waiting->pointer = NULL;
+  if (freed.pointer) freed.release(freed.pointer);
 }
 
 static void after_foreign(Thread *thread UNUSED, Call *call) {
-  PutOff *put_off = put_off_by(call);
-  Freed *end = put_off->items + MIN(put_off->count, COUNT(put_off->items));
-  put_off->count = 0;
   FOR_HOST_OPERANDS (result, &call->outputs) {
     bool borrows = result->form == FORM_TENSOR && !result->block.block && result->condition == OPERAND_SOUND;
-    if (borrows && view_numel(&result->view)) check_result(call, &result->view, put_off->items, end);
+    if (borrows && view_numel(&result->view)) check_result(call, &result->view);
   }
-  for (Freed *freed = put_off->items; freed < end; freed++) {
-    if (freed->pointer) freed->release(freed->pointer);
-    freed->pointer = NULL;
-  }
+  PutOff *put_off = put_off_by(call);
+  for (size_t i = 0; put_off->count && i < LARGEST_FREES + MIN(put_off->count, LAST_FREES); i++)
+    release(&put_off->items[i]);
+  release(&put_off->large);
+  put_off->count = 0;
+  put_off->unmapped = (Span){0};
+  memset(put_off->largest_bytes, 0, sizeof put_off->largest_bytes);
 }
 
 DETECTOR(.order = ORDER_ERRORS + 2, .in_light_mode = true, .before_operator = before_operator,

@@ -11,6 +11,8 @@ typedef struct {
 
 /* A tensor now borrows this memory, so its `free` is worth noticing. */
 void borrowed_note(const void *data, const Site *site);
+/* For a mapping that has gone. Returns where a tensor has borrowed some of it, or NULL. */
+const Site *borrowed_forget(Span memory);
 /* torch.frombuffer does not lock the buffer, so its owner may move it. `owner` is NULL to forget. Needs the GIL. */
 void borrowed_note_buffer(const void *storage, PyObject *owner, const Site *site);
 

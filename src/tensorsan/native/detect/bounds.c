@@ -4,6 +4,7 @@
 #include "call/escapes.h"
 #include "call/operators.h"
 #include "detect/detector.h"
+#include "detect/stores.h"
 #include "log/verdict.h"
 
 #define GIVEN_BLOCKS 64
@@ -22,8 +23,9 @@ static void report_damage(const Block *block, Span damage, DamageTime when) {
   const Allocation *allocation = &block->allocation;
   const Site *lead = allocation->escaped.site ? allocation->escaped.site : allocation->made.site;
   bool is_late = when == DAMAGE_EARLIER;
-  REPORT(RedzoneDamageEvent, .culprit = is_late ? lead : NULL, .block = block_record(block), .address = damage.start,
-         .bytes = (int64_t)span_bytes(damage), .late = is_late);
+  Store store = is_late ? (Store){0} : store_find_in_redzone(block, damage.start);
+  REPORT(RedzoneDamageEvent, .culprit = is_late ? lead : NULL, .native = STORE_FRAMES(store),
+         .block = block_record(block), .address = damage.start, .bytes = (int64_t)span_bytes(damage), .late = is_late);
 }
 
 static void check(Block *block, size_t reach, DamageTime when) {

@@ -11,11 +11,13 @@
 #include "call/escapes.h"
 #include "call/operands.h"
 #include "call/operators.h"
+#include "detect/heap/padding.h"
 #include "detect/lookahead.h"
 #include "detect/parking.h"
 #include "log/events.h"
 #include "log/records.h"
 #include "log/verdict.h"
+#include "memory/unmapped.h"
 #include "os/confine.h"
 #include "os/libraries.h"
 #include "os/signals.h"
@@ -159,10 +161,18 @@ static void add_call(FaultEvent *event, const Fault *fault, const Call *call) {
     if (block->status == BLOCK_LIVE && block->allocation.made_in == call->serial)
       add_suspect(event, fault, block, true);
   const Operand *outside = operands_first_outside(call);
+  FOR_HOST_OPERANDS (operand, &call->inputs)
+    if (outside && !operand->block.block && span_holds(view_span(&operand->view), fault->address)) outside = operand;
   if (outside) event->unguarded = &outside->view;
 }
 
+/* An overrun of malloc's memory may run on to the end of the heap, or leave pointers there that lead nowhere. */
+static bool comes_of_heap_overrun(const Fault *fault, Thread *owner) {
+  return padding_explain_crash(owner, (const void *[]){fault->instruction}, fault->access == ACCESS_WRITE);
+}
+
 static void record(const Fault *fault, const siginfo_t *info, Block *block, Thread *owner) {
+  if (!block && comes_of_heap_overrun(fault, owner)) return;
   FaultEvent event = {
       .worker = owner != thread_if_known(),
       .block = block_record(block),
@@ -177,6 +187,7 @@ static void record(const Fault *fault, const siginfo_t *info, Block *block, Thre
       .suspects.items = lists.suspects,
       .misfit = owner ? escape_misfit(owner) : NULL,
       .operands.items = lists.operands,
+      .unmapped = unmapped_find(fault->address),
   };
   uint64_t variant = event.write + 2u * event.block.is_set + 4u * event.block.live;
   Call *call = owner ? call_top(owner) : NULL;
@@ -261,6 +272,7 @@ static void judge(Fault fault, siginfo_t *info, ucontext_t *context, bool may_pa
     return end_recording();
   owner = record_for_owner(&worst, info, owner);
   arena_close_guards();
+  unmapped_release(fault.address);
   if (has_address && verdict_resume(owner, fault.address)) return end_recording();
   if (may_pass_on) signals_pass_on((Passing){info, context, true}); /* faulthandler has a traceback to print. */
   verdict_stop(owner);
@@ -275,6 +287,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
   } else if (lookahead_is_child()) {
     lookahead_on_fault(fault.address, fault.instruction, fault.access);
   } else {
+    if (!was_sent) padding_on_fault();
     stop_if_in_handler();
     if (verdict_is_stopping() || recording == own_thread_id() || (!was_sent && event_is_open())) verdict_stop(NULL);
     bool is_in_handler = signals_unfinished();

@@ -7,6 +7,7 @@
 #include "call/sampling.h"
 #include "call/writers.h"
 #include "detect/detector.h"
+#include "detect/stores.h"
 #include "log/verdict.h"
 
 /* How far to look on each side of a view's first and last byte. */
@@ -116,14 +117,34 @@ static const Operand *nearest_view(const Call *call, const Operand *nearest, cha
 
 typedef enum { PROVED, UNPROVED, SUSPECTED } Proof;
 
-static void report(const Operand *operand, Span damage, Proof proof) {
-  REPORT(OutsideViewEvent, .note = proof == SUSPECTED, .unproved = proof == UNPROVED,
+typedef struct {
+  const Call *call;
+  Span span;
+} Damage;
+
+/* In a sandbox, so that the same store changes the first byte again. */
+static void undo_and_watch(const void *context) {
+  const Damage *damage = context;
+  const Surroundings *surroundings = surroundings_of(damage->call);
+  const char *image = surroundings->images;
+  for (const Window *window = surroundings->windows; window < surroundings->windows + surroundings->count; window++) {
+    Span part = span_common(window->span, damage->span);
+    if (span_bytes(part)) memcpy(part.start, image + (part.start - window->span.start), span_bytes(part));
+    image += span_bytes(window->span);
+  }
+  watchpoint_on_byte(damage->span.start);
+}
+
+static void report(const Call *call, const Operand *operand, Span damage, Proof proof) {
+  Store store = store_find(undo_and_watch, &(Damage){call, damage});
+  REPORT(OutsideViewEvent, .note = proof == SUSPECTED, .unproved = proof == UNPROVED, .native = STORE_FRAMES(store),
          .block = block_record(operand->block.block), .address = damage.start, .bytes = (int64_t)span_bytes(damage),
          .operand = operand_record(operand));
 }
 
 /* Another thread, or an address that native code has kept, may have made the change. Only a replay can tell. */
-static void judge_doubtful(const ForeignCall *foreign, const Operand *operand, Span damage) {
+static void judge_doubtful(const Call *call, const Operand *operand, Span damage) {
+  const ForeignCall *foreign = foreign_of(call);
   const void *key = (const void *)(foreign->key | 1);
   bool is_explained = slots_find(&explained, key) >= 0;
   if (foreign->replayed) {
@@ -134,7 +155,7 @@ static void judge_doubtful(const ForeignCall *foreign, const Operand *operand, S
   if (is_explained) return;
   sampling_request(foreign->key);
   if (!operand->has_extent || writers_of(operand) == WRITERS_SEEN) return;
-  report(operand, damage, SUSPECTED);
+  report(call, operand, damage, SUSPECTED);
 }
 
 /* The reader of the log makes the whole judgement. Only the part that stops the program has to be applied here. */
@@ -145,11 +166,11 @@ static void judge(const Call *call, const Operand *operand, Span damage) {
   if (foreign->disturbed) {
     if (!call->op) skip("they ran Python code or changed a layout, and so may write elsewhere");
   } else if (writers_of(operand) != WRITERS_NONE || spans_meet(damage, operand->given_earlier)) {
-    judge_doubtful(foreign, operand, damage);
+    judge_doubtful(call, operand, damage);
   } else if (operand->has_extent && !is_halo) {
-    report(operand, damage, PROVED);
+    report(call, operand, damage, PROVED);
   } else if (!foreign->replayed && (operand->has_extent || view_numel(&operand->view) > 1)) {
-    report(operand, damage, UNPROVED);
+    report(call, operand, damage, UNPROVED);
   }
 }
 

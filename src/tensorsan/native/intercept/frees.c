@@ -5,7 +5,11 @@
 #include "base/process.h"
 #include "call/operands.h"
 #include "detect/borrowed.h"
+#include "detect/heap/aborts.h"
+#include "detect/heap/padding.h"
 #include "intercept/allocators.h"
+#include "intercept/mallocs.h"
+#include "intercept/mappings.h"
 #include "os/heap.h"
 #include "os/patch.h"
 
@@ -14,6 +18,7 @@
 static void (*system_delete)(void *), (*system_delete_array)(void *);
 static const void *placed[MAX_FOREIGN_OPERANDS];
 static size_t placed_count;
+static bool watches_python;
 
 void frees_note_placed(const void *data) { placed[placed_count++ % COUNT(placed)] = data; }
 
@@ -21,7 +26,7 @@ void frees_note_placed(const void *data) { placed[placed_count++ % COUNT(placed)
 static bool release_if_ours(void *pointer) {
   for (size_t i = 0; i < MIN(placed_count, COUNT(placed)); i++)
     if (placed[i] == pointer) return true;
-  return allocators_release(pointer);
+  return allocators_release(pointer) || mallocs_take_over(pointer);
 }
 
 void free_for_python(void *pointer) {
@@ -30,7 +35,8 @@ void free_for_python(void *pointer) {
 }
 
 static void free_in_cffi(void *pointer) {
-  if (pointer && !borrowed_quarantine((Freed){pointer, system_free}, CFFI_HEADER_BYTES)) system_free(pointer);
+  if (pointer && !mallocs_take_over(pointer) && !borrowed_quarantine((Freed){pointer, system_free}, CFFI_HEADER_BYTES))
+    system_free(pointer);
 }
 
 static void release_in_extension(Freed freed) {
@@ -73,6 +79,24 @@ static bool is_extension_with_system_new(const char *library) {
   return system && is_extension(library) && patch_symbol(library, "_Znwm") == system && (!global || global == system);
 }
 
+/* The kernels of installed packages count too, but not the general libraries that those bring along. */
+static bool may_have_kernels(const char *library) {
+  if (is_extension(library)) return true;
+  return strstr(library, "-packages/") && !is_torchs(library) && !strstr(library, ".libs/") &&
+         !strstr(library, "/nvidia/");
+}
+
+static bool has_no_hook_on_free(const char *library) {
+  return !is_freeing_extension(library) && !(watches_python && is_other_library(library));
+}
+
+static void watch_allocations(void) {
+  mallocs_watch(may_have_kernels, has_no_hook_on_free);
+  aborts_install();
+}
+
+static bool may_unmap_tensors(const char *library) { return is_torchs(library) || is_freeing_extension(library); }
+
 void frees_watch_extensions(void) {
   static Import freeing = {"free", free_in_extension, (void **)&system_free, is_freeing_extension, 0};
   static Import deleting[] = {
@@ -96,6 +120,8 @@ void frees_watch_extensions(void) {
     system_delete_array = replaced[2];
   }
   patch_imports(&freeing, 1);
+  mappings_watch_native(may_unmap_tensors);
+  padding_on_first_call = watch_allocations;
   if (new && !is_replaced && new != patch_symbol("libstdc++.so.6", "_Znwm"))
     unchecked("use after free on memory from new", "a library other than malloc's has replaced it");
   else
@@ -104,9 +130,8 @@ void frees_watch_extensions(void) {
 
 void frees_watch_python(void) {
   static Import import = {"free", free_for_python, (void **)&system_free, is_other_library, 0};
-  static bool is_watched;
-  if (is_watched || !heap_is_known()) return;
-  is_watched = true;
+  if (watches_python || !heap_is_known()) return;
+  watches_python = true;
   PyMem_RawFree(PyMem_RawMalloc(1)); /* Binds Python's import, which shows whose `free` it is. */
   patch_imports(&import, 1);
 }

@@ -103,6 +103,10 @@ bool wrap_object(PyObject *target, const Hook *hook, const char *name) {
   return false;
 }
 
+bool wrap_new(PyTypeObject *type, const Hook *hook, const char *name) {
+  return wrap_word((void **)&type->tp_new, STYLE_CALL, 0, hook, name);
+}
+
 static void **slot_of(PyTypeObject *type, CallStyle style) {
   static void *none;
   if (style == STYLE_CALL) return (void **)&type->tp_call;

@@ -64,5 +64,7 @@ PyObject *invocation_as_python(const Invocation *invocation);
 /* `target` is a function, a method or attribute descriptor, or an object with a vectorcall of its own.
  * False if it is none of these. */
 bool wrap_object(PyObject *target, const Hook *hook, const char *name);
+/* Wraps `__new__`, which is called as `__call__` is. */
+bool wrap_new(PyTypeObject *type, const Hook *hook, const char *name);
 /* Wraps `__call__` or `__setitem__` of a type and of the subclasses that inherit it. */
 bool wrap_slot(PyTypeObject *type, CallStyle style, const Hook *hook, const char *name);

@@ -352,6 +352,8 @@ static Block *take_slot(size_t size, bool huge_pages) {
   return NULL;
 }
 
+void (*arena_observer)(const Block *block, bool is_new);
+
 Block *arena_allocate(Request request) {
   size_t size = request.size;
   if (!size || size > LARGEST_BLOCK) return NULL;
@@ -380,6 +382,7 @@ Block *arena_allocate(Request request) {
   if (request.huge_pages && block->guard == GUARD_UNMAPPED)
     block->has_huge_pages = !madvise(block->body.start, span_bytes(block->body), MADV_HUGEPAGE);
   begin_allocation(block, data, size);
+  if (arena_observer) arena_observer(block, true);
   return block;
 }
 
@@ -434,6 +437,7 @@ void arena_give_back_mappings(void) {
 }
 
 void arena_free(Block *block, bool quarantine) {
+  if (arena_observer) arena_observer(block, false);
   if (block->is_packed) return packing_free(block);
   guards_close_if_any(block);
   size_t bytes = span_bytes(block->body);

@@ -36,6 +36,8 @@ void arena_zero(Block *block);
 /* A quarantined block faults when it is touched, until newer ones push it out. */
 void arena_free(Block *block, bool quarantine);
 bool arena_is_full(void);
+/* For a sandbox. If set, it is told of each block that has been allocated, or that is about to be freed. */
+extern void (*arena_observer)(const Block *block, bool is_new);
 
 /* All that is remembered about a packed allocation that has no block. */
 typedef struct {

@@ -3,8 +3,10 @@
 
 #include "call/walk.h"
 #include "context/callback.h"
+#include "intercept/descriptors.h"
 #include "intercept/frees.h"
 #include "intercept/loads.h"
+#include "intercept/mappings.h"
 #include "intercept/numbers.h"
 #include "intercept/numpy.h"
 #include "intercept/routes.h"
@@ -29,6 +31,8 @@ static const Hook hooks[] = {
     {"to_dlpack", .run = hook_to_dlpack},
     {"borrow", .run = hook_borrow},
     {"storage_move", .run = hook_storage_move},
+    {"unmap", hook_unmap, .only_looks = true},
+    {"row_major", hook_row_major, .only_looks = true},
 
     {"tensor_read", hook_tensor_read, .only_looks = true},
     {"tensor_data", hook_tensor_data, .only_looks = true},
@@ -64,9 +68,10 @@ FUNCTION(wrap_slot) {
   PyTypeObject *type;
   const char *slot, *hook, *name;
   PARSE("O!sss", &PyType_Type, &type, &slot, &hook, &name);
-  CallStyle style = strcmp(slot, "__call__") ? STYLE_SET_ITEM : STYLE_CALL;
   const Hook *found = find_hook(hook);
-  return found ? PyBool_FromLong(wrap_slot(type, style, found, name)) : NULL;
+  if (!found) return NULL;
+  if (!strcmp(slot, "__new__")) return PyBool_FromLong(wrap_new(type, found, name));
+  return PyBool_FromLong(wrap_slot(type, strcmp(slot, "__call__") ? STYLE_SET_ITEM : STYLE_CALL, found, name));
 }
 
 /* `parts` is (function, handler). */
@@ -161,6 +166,12 @@ FUNCTION(know_cffi) {
   Py_RETURN_NONE;
 }
 
+FUNCTION(know_mapping) {
+  PyObject *sample;
+  PARSE("O", &sample);
+  return PyBool_FromLong(mappings_watch_python(sample));
+}
+
 FUNCTION(know_frame_hook_switch) {
   PyObject *function;
   PARSE("O", &function);
@@ -176,8 +187,21 @@ FUNCTION(note_keeper) {
 }
 
 PyMethodDef hook_functions[] = {
-    ENTRY(wrap),        ENTRY(wrap_slot),        ENTRY(call_before), ENTRY(call_after),
-    ENTRY(around_load), ENTRY(notice_libraries), ENTRY(gpus),        ENTRY(inspect),
-    ENTRY(know_array),  ENTRY(know_ctypes),      ENTRY(know_cffi),   ENTRY(know_frame_hook_switch),
-    ENTRY(note_keeper), ENTRY(call_around),      ENTRY(as_method),   {0},
+    ENTRY(wrap),
+    ENTRY(wrap_slot),
+    ENTRY(call_before),
+    ENTRY(call_after),
+    ENTRY(around_load),
+    ENTRY(notice_libraries),
+    ENTRY(gpus),
+    ENTRY(inspect),
+    ENTRY(know_array),
+    ENTRY(know_ctypes),
+    ENTRY(know_cffi),
+    ENTRY(know_frame_hook_switch),
+    ENTRY(note_keeper),
+    ENTRY(call_around),
+    ENTRY(as_method),
+    ENTRY(know_mapping),
+    {0},
 };

@@ -8,12 +8,14 @@
 #include "call/sampling.h"
 #include "context/interrupts.h"
 #include "detect/replay.h"
+#include "detect/stores.h"
 #include "detect/uninitialized/marks.h"
 #include "intercept/abi.h"
 #include "intercept/frees.h"
 #include "log/events.h"
 #include "module/bindings.h"
 #include "os/confine.h"
+#include "os/libraries.h"
 #include "os/patch.h"
 
 #include "pipeline/blocks.h"
@@ -138,7 +140,35 @@ FUNCTION(sandbox_unbox) {
   return object;
 }
 
+static void call_function(void *function) { PyObject_CallNoArgs(function); }
+
+FUNCTION(sandbox_find_store) {
+  Address byte;
+  PyObject *function;
+  PARSE("KO", &byte, &function);
+  Store store = store_find_ahead((char *)byte, call_function, function);
+  PyObject *places = PyList_New(0);
+  for (int i = 0; places && i < store.count; i++) {
+    CodePlace place = code_find(store.frames[i]);
+    if (!place.library) break;
+    PyObject *item =
+        Py_BuildValue("NKz", PyUnicode_DecodeFSDefault(place.library), (Address)place.offset, place.symbol);
+    if (!item || PyList_Append(places, item)) Py_CLEAR(places);
+    Py_XDECREF(item);
+  }
+  return places;
+}
+
 PyMethodDef sandbox_functions[] = {
-    ENTRY(sandbox_fork),  ENTRY(sandbox_collect), ENTRY(pause_alarm),      ENTRY(sampled_call),  ENTRY(sample_again),
-    ENTRY(sandbox_place), ENTRY(sandbox_refill),  ENTRY(sandbox_allocate), ENTRY(sandbox_unbox), {0},
+    ENTRY(sandbox_fork),
+    ENTRY(sandbox_collect),
+    ENTRY(pause_alarm),
+    ENTRY(sampled_call),
+    ENTRY(sample_again),
+    ENTRY(sandbox_place),
+    ENTRY(sandbox_refill),
+    ENTRY(sandbox_allocate),
+    ENTRY(sandbox_unbox),
+    ENTRY(sandbox_find_store),
+    {0},
 };

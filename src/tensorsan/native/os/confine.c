@@ -52,6 +52,8 @@ static int highest_cut, output_descriptor;
 static struct stat *cut_files; /* What each descriptor was. */
 static Mapping *shared;
 static size_t shared_count;
+static Span private_copies[128]; /* Of parts of those. */
+static size_t copy_count;
 static volatile sig_atomic_t is_tolerant;
 
 static const int allowed[] = {
@@ -128,6 +130,15 @@ bool confine_was_shared(const char *address) {
   return false;
 }
 
+bool confine_protect(Span pages, int protection) {
+  for (size_t i = 0; i < copy_count; i++)
+    if (pages.start >= private_copies[i].start && pages.end <= private_copies[i].end)
+      return !confine_bypass(SYS_mprotect, (long)pages.start, (long)span_bytes(pages), protection, 0);
+  for (size_t i = 0; i < shared_count; i++)
+    if (spans_meet(shared[i].span, pages)) return false;
+  return !mprotect(pages.start, span_bytes(pages), protection);
+}
+
 bool confine_descriptors(int output) {
   int nothing = open("/dev/null", O_RDWR), listing = open("/proc/self/fd", O_RDONLY | O_DIRECTORY);
   if (nothing < 0 || listing < 0) return false;
@@ -152,6 +163,7 @@ static bool make_private(Span span) {
   char *copy = pages_table(bytes);
   if (!copy) return false;
   memcpy(copy, span.start, bytes);
+  if (copy_count < COUNT(private_copies)) private_copies[copy_count++] = span;
   return mremap(copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, span.start) != MAP_FAILED;
 }
 
@@ -216,7 +228,7 @@ static long describe_cut_file(long descriptor, long status) {
   return 0;
 }
 
-static bool has_other_threads(void) {
+bool confine_has_other_threads(void) {
   struct stat tasks;
   return !stat("/proc/self/task", &tasks) && tasks.st_nlink > 3; /* Two links, and one for each thread. */
 }
@@ -224,7 +236,7 @@ static bool has_other_threads(void) {
 /* With one thread, nothing can change during a sleep. So it is skipped, and a loop of them is a wait without end. */
 static long skip_sleep(int number, const mcontext_t *machine) {
   static int sleeps;
-  if (has_other_threads())
+  if (confine_has_other_threads())
     return confine_bypass(number, ARGUMENT(*machine, 0), ARGUMENT(*machine, 1), ARGUMENT(*machine, 2),
                           ARGUMENT(*machine, 3));
   if (++sleeps == MAX_SLEEPS) _exit(SANDBOX_STUCK);
@@ -281,6 +293,7 @@ static bool install(const Step *end) {
 /* mprotect could make shared memory writable again, and a futex there would take another process's wake-up. */
 static Step *add_shared_ranges(Step *end) {
   ADD(LOAD(nr), SKIP_IF(BPF_JEQ, SYS_mprotect, 2), SKIP_IF(BPF_JEQ, SYS_futex, 1), ALLOW);
+  ADD(LOAD(args[5]), SKIP_UNLESS(BPF_JEQ, OWN_CALL, 1), ALLOW);
   for (const Mapping *at = shared; at < shared + shared_count; at++) /* The filter compares 32 bits at a time. */
     for (uint64_t first = (uintptr_t)at->span.start, last; first < (uintptr_t)at->span.end; first = last + 1) {
       if (end + RANGE_STEPS >= program + COUNT(program)) return ADD(TRAP);

@@ -17,5 +17,8 @@ bool confine_waits(void);
 void confine_tolerate(bool tolerates);
 /* Whether the address is in memory that was shared. */
 bool confine_was_shared(const char *address);
+/* Like mprotect, also for a private copy of shared memory. False for memory that is still shared. */
+bool confine_protect(Span pages, int protection);
+bool confine_has_other_threads(void);
 /* A system call of our own, which the filter lets pass. */
 long confine_bypass(long number, long a, long b, long c, long d);

@@ -10,9 +10,11 @@
 #include "os/libraries.h"
 
 #if defined(__x86_64__)
-#define IS_IMPORT(type) ((type) == R_X86_64_JUMP_SLOT || (type) == R_X86_64_GLOB_DAT)
+#define IS_CALL(type) ((type) == R_X86_64_JUMP_SLOT)
+#define IS_IMPORT(type) (IS_CALL(type) || (type) == R_X86_64_GLOB_DAT)
 #elif defined(__aarch64__)
-#define IS_IMPORT(type) ((type) == R_AARCH64_JUMP_SLOT || (type) == R_AARCH64_GLOB_DAT)
+#define IS_CALL(type) ((type) == R_AARCH64_JUMP_SLOT)
+#define IS_IMPORT(type) (IS_CALL(type) || (type) == R_AARCH64_GLOB_DAT)
 #else
 #error "tensorsan's core needs x86-64 or aarch64"
 #endif
@@ -128,6 +130,20 @@ void *patch_binding(const char *library, const char *symbol) {
   if (handle) dlclose(handle);
   dlerror();
   return bound;
+}
+
+bool patch_takes_address(const char *library, const char *symbol) {
+  void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+  struct link_map *map;
+  bool takes = !handle || dlinfo(handle, RTLD_DI_LINKMAP, &map);
+  Tables tables = takes ? (Tables){0} : library_tables(map->l_addr, map->l_ld);
+  for (size_t i = 0; i < COUNT(tables.relocations); i++)
+    for (const ElfW(Rela) *each = tables.relocations[i].first; !takes && each < tables.relocations[i].end; each++)
+      takes = !IS_CALL(ELF64_R_TYPE(each->r_info)) &&
+              !strcmp(tables.names + tables.symbols[ELF64_R_SYM(each->r_info)].st_name, symbol);
+  if (handle) dlclose(handle);
+  dlerror();
+  return takes;
 }
 
 typedef struct {

@@ -29,6 +29,8 @@ bool patch_word(void **word, void *value);
 void *patch_symbol(const char *library, const char *symbol);
 /* What a loaded library's import is bound to. NULL if it has no such import, or the loader has not bound it yet. */
 void *patch_binding(const char *library, const char *symbol);
+/* Whether a loaded library does more with an import than to call it, as far as its relocations tell. */
+bool patch_takes_address(const char *library, const char *symbol);
 /* An executable that is not position-independent gives everyone its own stub as the address of some functions that it
  * imports. This finds the function behind such a stub, and returns any other address as it is. */
 void *patch_definition(void *address, const char *name);

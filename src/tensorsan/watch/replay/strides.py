@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import torch
 
-from tensorsan.events import Evidence, Form, LayoutDependence, OperandsEvent, Route, Use
+from tensorsan.events import Evidence, Form, LayoutDependence, NativePlace, OperandsEvent, Route, Use
 from tensorsan.rules import outside_view, strides
-from tensorsan.watch import declared, evidence
+from tensorsan.watch import _core, declared, evidence
 from tensorsan.watch.foreign_call import ForeignCall, LiveOperand
 from tensorsan.watch.replay import axes, results, variants
 from tensorsan.watch.replay.results import Values
@@ -91,7 +91,18 @@ class _Experiment:
         marked = self.replay(variants.with_other_margins, nearest.view)
         if not marked.failure and (wider := marked.value.outside) and outside_view.is_halo(nearest.view, wider):
             damage, self.has_workspace = wider, True  # The core may see only one side change.
-        return outside_view.judge(nearest.record, damage, is_attributed)
+        found = outside_view.judge(nearest.record, damage, is_attributed)
+        if found and is_attributed:
+            found.native = self.find_store(self.baseline.value.outside.start)
+        return found
+
+    def find_store(self, address: int) -> list[NativePlace]:
+        """The machine code that changes this byte. Code that is interpreted or compiled on the fly has no lines."""
+        call = self.call
+        if not call.route.is_direct and call.route is not Route.OPERATOR:
+            return []
+        places = _core.sandbox_find_store(address, functools.partial(call.function, *call.args, **call.kwargs))
+        return [NativePlace(library=library, offset=offset, symbol=symbol) for library, offset, symbol in places]
 
     def try_gaps(self) -> tuple[bool, Evidence | None]:
         """Whether the result depends on bytes between a view's elements, and what to say about that."""
