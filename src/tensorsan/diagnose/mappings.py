@@ -44,7 +44,7 @@ _WORDS = {
     ),
     Unmapper.NATIVE: _Words(
         "the memory was unmapped here",
-        "keep the tensor or object that owns the mapping for as long as its memory is used, or `.clone()` the data first",
+        "keep the tensor or object that owns the mapping while its memory is used, or `.clone()` the data first",
     ),
 }
 

@@ -42,6 +42,13 @@ class LiveOperand(Operand):
         return cls(**fields)
 
     @property
+    def is_in_object(self) -> bool:
+        """Whether it is an address that was found in an attribute or a field of `object`."""
+        if self.form is not Form.ADDRESS or self.word or self.object is None:
+            return False
+        return not issubclass(type(self.object), (int, memoryview)) and _c_parts(self.object) is None
+
+    @property
     def record(self) -> Operand:
         """The part that evidence shows."""
         return Operand(**{name: getattr(self, name) for name in Operand.__annotations__})
@@ -109,7 +116,7 @@ class ForeignCall:
     def integers(self) -> list[int]:
         """The whole numbers, flags and letters that the callee is given, in order, wherever they are."""
         addresses = {operand.address for operand in self.operands}
-        holders = {id(operand.object): operand.object for operand in self.operands if _is_in_holder(operand)}
+        holders = {id(operand.object): operand.object for operand in self.operands if operand.is_in_object}
         given = (self.args, self.kwargs, *map(_fields, holders.values()))
         found = [number for number in _integers(given) if number not in addresses]
         for operand in self.operands:
@@ -131,14 +138,6 @@ class ForeignCall:
         objects = {found.view: found.object for found in operands_in(values)}
         for operand in self.operands:
             operand.object = objects.get(operand.view)
-
-
-def _is_in_holder(operand: LiveOperand) -> bool:
-    """Whether it is an address that was found in an attribute or a field of some object of the program's."""
-    holder = operand.object
-    if operand.form is not Form.ADDRESS or operand.word or holder is None or isinstance(holder, (int, memoryview)):
-        return False
-    return _c_parts(holder) is None
 
 
 def _fields(holder: object) -> list[Any]:

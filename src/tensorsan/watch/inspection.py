@@ -45,6 +45,7 @@ def _track_bound(call: ForeignCall) -> None:
     """A call with operands may bind them to its object. A call without any is given what was bound before."""
     objects = [getattr(call.function, "__self__", None), *call.args, *call.kwargs.values()]
     given = [a for a in call.operands if a.form in (Form.ADDRESS, Form.TENSOR) and a.id and not a.is_whole_block]
+    given = [operand for operand in given if not operand.is_in_object]  # Those come along with their object.
     for bound in [_bound[id(value)] for value in objects if id(value) in _bound and not given]:
         if len(bound) <= MAX_BOUND:  # With some left out, a write to one of those would seem to be outside every view.
             call.operands += [operand for operand in bound.values() if _is_alive(operand)]

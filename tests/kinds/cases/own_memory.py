@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import shutil
 import signal
+import tempfile
 import threading
 
 import torch
@@ -110,6 +112,15 @@ def overrun_of_a_block_from_an_earlier_call(fixed):
     lib.put(block, 0)
     lib.put(block, 9 if fixed else 10)  # CULPRIT
     lib.drop(block)
+
+
+@faulty("out-of-bounds-write", "put wrote 120 bytes past the end of a 40-byte block")
+def jump_past_a_block_of_a_library_in_lib(fixed):
+    with tempfile.TemporaryDirectory() as folder:
+        os.mkdir(f"{folder}/lib")
+        other = ctypes.CDLL(shutil.copy(lib._name, f"{folder}/lib/libother.so"))
+        other.make.restype = ctypes.c_void_p
+    other.put(ctypes.c_void_p(other.make(10)), 9 if fixed else 40)  # CULPRIT
 
 
 @faulty("out-of-bounds-write", "something wrote just past the end of a 40-byte block", "noticed only later")

@@ -246,6 +246,16 @@ static int visit_attribute(PyObject *value, void *context) {
   return !--holder->fields_left;
 }
 
+/* A native class may crash if it is traversed before its `__init__`. */
+static bool is_written_in_python(const PyTypeObject *type) {
+  static traverseproc of_python_classes;
+  PyObject *sample = of_python_classes ? NULL : PySys_GetObject("__spec__");
+  if (sample) of_python_classes = Py_TYPE(sample)->tp_traverse;
+  if (!type->tp_traverse) return false;
+  while (type->tp_traverse == of_python_classes) type = type->tp_base;
+  return !type->tp_traverse || !strcmp(type->tp_name, "types.SimpleNamespace");
+}
+
 /* Any other object may hold an address, as an attribute or in a field of its C struct. Its other words may be anything,
  * so only an address that Python has taken from a view counts. A sandbox cannot change it there. */
 static void search_fields(Search *search, PyObject *object) {
@@ -256,8 +266,7 @@ static void search_fields(Search *search, PyObject *object) {
   for (size_t i = sizeof *object / sizeof *words; i < count; i++)
     if (address_was_taken(words[i])) add_address(search, words[i], object, NULL);
   /* Unlike asking for `__dict__`, this leaves the object as it is. */
-  bool has_attributes = type->tp_dictoffset || PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE);
-  if (has_attributes && PyObject_IS_GC(object) && type->tp_traverse)
+  if (is_written_in_python(type))
     type->tp_traverse(object, visit_attribute, &(Holder){search, object, false, MAX_FIELDS});
 }
 

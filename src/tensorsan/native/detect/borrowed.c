@@ -45,7 +45,7 @@ CALL_STATE(PutOff, put_off_by)
 
 /* Nothing tells us when a tensor stops borrowing, so in each row the newest pushes out the oldest. */
 static Borrowed borrowed[1024][4];
-static bool has_borrowed;
+static atomic_bool has_borrowed;
 static Buffer buffers[4096];
 
 static Lock quarantine_lock;
@@ -69,7 +69,7 @@ void borrowed_note(const void *data, const Site *site) {
     if (!row[i].data || i + 1 == COUNT(*borrowed)) replaced = &row[i];
   for (; replaced > row; replaced--) *replaced = replaced[-1];
   *row = (Borrowed){data, site};
-  has_borrowed = true;
+  if (!has_borrowed) has_borrowed = true;
 }
 
 const Site *borrowed_forget(Span memory) {

@@ -79,11 +79,28 @@ static bool is_extension_with_system_new(const char *library) {
   return system && is_extension(library) && patch_symbol(library, "_Znwm") == system && (!global || global == system);
 }
 
+static uint64_t *slot_of_load(const char *path, uint64_t *name) {
+  static uint64_t names[1024];
+  *name = mix_text(0, strrchr(path, '/') ? strrchr(path, '/') + 1 : path);
+  return &names[*name % COUNT(names)];
+}
+
+void frees_note_load(const char *path) {
+  uint64_t name, *slot = slot_of_load(path, &name);
+  if (strchr(path, '/') && !strstr(path, "/lib-dynload/") && !strstr(path, "/libstdc++")) *slot = name;
+}
+
+static bool was_loaded_by_path(const char *library) {
+  uint64_t name, *slot = slot_of_load(library, &name);
+  return *slot == name;
+}
+
 /* The kernels of installed packages count too, but not the general libraries that those bring along. */
 static bool may_have_kernels(const char *library) {
+  if (is_allocator(library)) return false;
   if (is_extension(library)) return true;
-  return strstr(library, "-packages/") && !is_torchs(library) && !strstr(library, ".libs/") &&
-         !strstr(library, "/nvidia/");
+  return (strstr(library, "-packages/") || was_loaded_by_path(library)) && !is_torchs(library) &&
+         !strstr(library, ".libs/") && !strstr(library, "/nvidia/");
 }
 
 static bool has_no_hook_on_free(const char *library) {

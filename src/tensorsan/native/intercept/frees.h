@@ -5,6 +5,8 @@
 
 /* In extensions. */
 void frees_watch_extensions(void);
+/* The program is loading this library itself, by its path. */
+void frees_note_load(const char *path);
 /* In Python, which owns the memory of `ctypes` arrays, and in all other libraries. Needs the GIL. */
 void frees_watch_python(void);
 /* For the type that `ffi.new` returns. Needs the GIL. */

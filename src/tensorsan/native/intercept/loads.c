@@ -8,6 +8,7 @@
 #include "base/process.h"
 #include "call/device.h"
 #include "context/callback.h"
+#include "intercept/frees.h"
 #include "log/events.h"
 #include "log/verdict.h"
 #include "os/libraries.h"
@@ -155,6 +156,7 @@ static PyObject *call_load(PyObject *function, PyObject *args, PyObject *kwargs)
     return PyObject_Call(function, args, kwargs);
   }
   record_libraries(OCCASION_BEFORE_LOAD, false);
+  frees_note_load(path);
   /* The record comes first, because the process may not survive the library's initializers. */
   bool is_new = LOG_EVENT(LoadEvent, mix_text((uint64_t)flags, path), .path = path, .flags = flags);
   PyObject *result = PyObject_Call(function, args, kwargs);

@@ -17,7 +17,7 @@ static LibraryTest allocates;
 
 bool mallocs_take_over(void *start) {
   size_t size;
-  return start && (padding_may_have(start) || is_sandboxed) && padding_release(start, &size);
+  return start && (padded_may_have(start) || is_sandboxed) && padding_release(start, &size);
 }
 
 static void free_elsewhere(void *start) {

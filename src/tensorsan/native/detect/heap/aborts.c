@@ -29,12 +29,15 @@ static struct sigaction programs;
  * second free, a free of something that is no block, or a write after a free. */
 static bool tells_of_heap(const char *text) {
   static const char *const signs[] = {
-      "invalid next size",       "corrupted size vs. prev_size", "corrupted top size", "invalid chunk size",
-      "invalid size (unsorted)", "mismatching next->prev_size",  "memory corruption",  "in sysmalloc",
-      "sysmalloc: Assertion"};
-  bool is_assertion = strstr(text, "Assertion") && !strstr(text, "malloc.c"); /* The program's may say anything. */
-  for (size_t i = 0; i < COUNT(signs); i++)
-    if (strstr(text, signs[i])) return !is_assertion;
+      "invalid next size",  "corrupted size vs. prev_size", "corrupted top size",
+      "invalid chunk size", "invalid size (unsorted)",      "mismatching next->prev_size",
+      "memory corruption",  "failure in sysmalloc",         "(sysmalloc): assertion"};
+  static const char *const speakers[] = {"free(",      "malloc(",          "realloc(", "malloc_consolidate(",
+                                         "corrupted ", "Fatal glibc error"};
+  bool is_mallocs = false; /* A failed `assert` leaves its text in the same place, and may say anything. */
+  for (size_t i = 0; i < COUNT(speakers); i++) is_mallocs |= starts_with(text, speakers[i]);
+  for (size_t i = 0; is_mallocs && i < COUNT(signs); i++)
+    if (strstr(text, signs[i])) return true;
   return false;
 }
 

@@ -5,6 +5,7 @@
 #include "base/pages.h"
 #include "base/process.h"
 #include "call/device.h"
+#include "call/foreign.h"
 #include "detect/detector.h"
 #include "detect/stores.h"
 #include "log/events.h"
@@ -14,36 +15,22 @@
 #define PATTERN 0xA5
 #define LEAST_PADDING 256
 #define MOST_PADDING (16 * KIB)
-#define NEAR_BYTES 16 /* Of a kept block's padding, so many are looked at around every call. */
+/* Of a kept block's padding, only so many bytes are looked at, except around the first calls and the inspected ones. */
+#define NEAR_BYTES 32
+#define THOROUGH_CALLS 1000
 
-#define MAX_BLOCKS 128
-#define MAX_KEPT 32
 #define SMALL_BYTES 64 /* The nodes of a map must leave room for the buffers. */
-#define MAX_SMALL (MAX_BLOCKS * 3 / 4)
+#define MAX_SMALL (MAX_PADDED * 3 / 4)
 /* A call that allocates in a loop would be slowed down. So each call earns some blocks, which may be saved up. */
 #define EARNED_BLOCKS 16
 #define SAVED_BLOCKS 100000
 
-#define CLAIMED ((char *)1)
 #define PREVIOUS_IN_USE 1 /* The one bit of glibc's size field that changes while a block is alive. */
 
 typedef struct {
-  uint64_t id;
-  char *start;
-  size_t size;
-  uint64_t header;
-  const void *maker;
-  const Thread *thread;
-  uint64_t made_in; /* The serial number of that thread's call. */
-  bool free_is_seen;
-  bool is_kept;  /* It has outlived that call. */
-  bool is_freed; /* It was damaged, and waits for the end of the running call. */
-  Place made;    /* If it is kept. */
-} Padded;
-
-typedef struct {
   uint64_t turn;
-  bool is_exclusive;
+  bool is_exclusive; /* No other thread was in a call. */
+  bool is_thorough;  /* All of each kept block's padding is looked at. */
 } Start;
 
 typedef struct {
@@ -55,18 +42,12 @@ CALL_STATE(Start, start_of)
 THREAD_STATE(Looker, looker_of)
 
 void (*_Atomic padding_on_first_call)(void);
-_Atomic uint8_t padded_by_hash[16384];
-
-/* `free` may come from any thread and in any state, so there is no lock. Whoever takes a start out owns its record. */
-static char *_Atomic starts[MAX_BLOCKS];
-static Padded records[MAX_BLOCKS];
-static atomic_int block_count, places_used;
-static _Atomic uint64_t last_id;
 
 /* Threads may lose each other's updates of these, which costs at most a check. */
 static _Atomic int64_t credit = SAVED_BLOCKS;
 static Thread *_Atomic caller, *_Atomic last_caller;
 static _Atomic uint64_t caller_serial, turn; /* The turn changes whenever another thread begins a call. */
+static atomic_int thorough_calls;
 static Place last_calls[2];
 
 /* What the sandbox that looks for the store watches: a byte, or else the blocks that the repeat allocates anew. */
@@ -90,46 +71,20 @@ Thread *padding_caller(void) { return caller; }
 
 Place padding_call_before(const Site *site) { return last_calls[site_same_line(site, last_calls[0].site)]; }
 
-/* ---- the table ---- */
+/* ---- allocations ---- */
 
 static size_t padding_of(size_t size) { return round_up(MIN(MAX(size, 1), MOST_PADDING), LEAST_PADDING); }
 static uint64_t header_of(const char *start) { return ((const uint64_t *)start)[-1] & ~(uint64_t)PREVIOUS_IN_USE; }
 
-static bool read_record(int place, Padded *block) {
-  char *start = starts[place];
-  if (!start || start == CLAIMED) return false;
-  *block = records[place];
-  return block->start == start;
-}
-
-static int find(const char *start, Padded *block) {
-  for (int place = 0; padding_may_have(start) && place < GET(places_used); place++)
-    if (GET(starts[place]) == start && read_record(place, block)) return place;
-  return -1;
-}
-
-/* False if another thread has been quicker. What was read from the block since then means nothing. */
-static bool take_out(int place, const Padded *block) {
-  char *start = block->start;
-  if (!atomic_compare_exchange_strong(&starts[place], &start, CLAIMED)) return false;
-  bool is_same = records[place].id == block->id;
-  atomic_store_explicit(&starts[place], is_same ? NULL : start, memory_order_release);
-  if (!is_same) return false;
-  --*SLOT(padded_by_hash, start);
-  block_count--;
-  return true;
-}
-
 void padding_forget(void *start) {
   Padded block;
-  int place = find(start, &block);
-  if (place >= 0) take_out(place, &block);
+  if (padded_find(start, &block)) padded_take_out(&block);
 }
 
 /* The thread whose foreign call the calling thread is running, or is a worker of. */
 static Thread *running_for(uint64_t *serial) {
   Thread *thread = thread_if_known();
-  if (thread && thread->muted) return NULL;
+  if ((thread && thread->muted) || !(GET(caller) || (thread && thread->depth))) return NULL;
   Frame frame = frame_current();
   const Call *call = thread ? call_running(thread, frame) : NULL;
   if (call && call_is_foreign(call) && !call->interpreted) {
@@ -146,7 +101,7 @@ size_t padding_for(size_t size) {
   uint64_t serial;
   Thread *thread = is_asleep ? NULL : running_for(&serial);
   if (!thread) return 0;
-  if (GET(credit) > 0 && GET(block_count) < (size <= SMALL_BYTES ? MAX_SMALL : MAX_BLOCKS)) return padding_of(size);
+  if (GET(credit) > 0 && GET(padded_count) < (size <= SMALL_BYTES ? MAX_SMALL : MAX_PADDED)) return padding_of(size);
   if (!looker_of(thread)->has_skipped) looker_of(thread)->has_skipped = true;
   return 0;
 }
@@ -158,20 +113,11 @@ void padding_add(char *start, size_t size, const void *maker, bool free_is_seen)
     return;
   }
   padding_forget(start);
-  Padded block = {++last_id, start, size, header_of(start), maker, .free_is_seen = free_is_seen};
+  Padded block = {
+      .start = start, .size = size, .header = header_of(start), .maker = maker, .free_is_seen = free_is_seen};
   block.thread = running_for(&block.made_in);
   SET(credit, GET(credit) - 1);
-  for (int place = 0; block.thread && place < MAX_BLOCKS; place++) {
-    char *none = NULL;
-    if (GET(starts[place]) || !atomic_compare_exchange_strong(&starts[place], &none, CLAIMED)) continue;
-    records[place] = block;
-    for (int used = places_used; used <= place && !atomic_compare_exchange_weak(&places_used, &used, place + 1);)
-      continue;
-    ++*SLOT(padded_by_hash, start);
-    block_count++;
-    atomic_store_explicit(&starts[place], start, memory_order_release);
-    return;
-  }
+  if (block.thread) padded_add(block);
 }
 
 /* ---- damage ---- */
@@ -251,11 +197,10 @@ bool padding_release(void *start, size_t *size) {
     return false;
   }
   Padded block;
-  int place = find(start, &block);
-  if (place < 0) return false;
+  if (!padded_find(start, &block)) return false;
   Span damage = is_asleep ? (Span){0} : find_damage(&block, SIZE_MAX, true);
   if (!span_bytes(damage)) {
-    take_out(place, &block);
+    padded_take_out(&block);
     return false;
   }
   *size = block.size;
@@ -263,8 +208,8 @@ bool padding_release(void *start, size_t *size) {
   const Thread *thread = running_for(&serial);
   /* The call may hold locks, and so cannot be repeated before its end. A step of backward has no end to wait for. */
   if (thread && thread == caller)
-    records[place].is_freed = true;
-  else if (take_out(place, &block))
+    padded_mark_freed(&block);
+  else if (padded_take_out(&block))
     report(&block, damage, block.is_kept || thread != block.thread || serial != block.made_in);
   return true;
 }
@@ -278,9 +223,9 @@ void padding_on_fault(void) {
 
 typedef struct {
   Thread *thread;
-  const Call *call; /* May be NULL. */
-  bool has_run;     /* Otherwise it is about to. */
-  bool is_exclusive;
+  Call *call;   /* May be NULL. */
+  bool has_run; /* Otherwise it is about to. */
+  Start start;
   int next_place;
 } Sweep;
 
@@ -294,60 +239,52 @@ static bool is_calls_own(const Sweep *sweep, const Padded *block) {
   return sweep->has_run && sweep->call && block->thread == sweep->thread && block->made_in == sweep->call->serial;
 }
 
+static size_t reach_of(const Sweep *sweep) { return sweep->start.is_thorough ? SIZE_MAX : NEAR_BYTES; }
+
 /* Damage that the look before the call would not have shown may be older. */
 static bool is_late(const Sweep *sweep, const Padded *block, Span damage) {
   if (is_calls_own(sweep, block)) return false;
-  bool is_near = (size_t)(damage.start - block->start - (ptrdiff_t)block->size) < NEAR_BYTES;
-  return !(sweep->has_run && sweep->is_exclusive && block->is_kept && is_near);
+  char *end = block->start + block->size;
+  bool was_whole = block->is_kept && damage.start >= end && (size_t)(damage.start - end) < reach_of(sweep);
+  return !(was_whole && sweep->has_run && sweep->start.is_exclusive && sweep->start.turn == GET(turn));
 }
 
-/* Drops the oldest of those from the same code, which has most likely made a list or a cache, or else the oldest. */
-static void make_room_to_keep(const void *maker) {
-  int kept = 0, chosen_place = -1;
-  Padded block, chosen = {0};
-  for (int place = 0; place < GET(places_used); place++) {
-    if (!read_record(place, &block) || !block.is_kept || block.is_freed) continue;
-    bool is_alike = block.maker == maker;
-    if (kept++ && (is_alike == (chosen.maker == maker) ? block.id > chosen.id : !is_alike)) continue;
-    chosen = block;
-    chosen_place = place;
-  }
-  if (kept >= MAX_KEPT) take_out(chosen_place, &chosen);
-}
-
-static void keep(int place, const Padded *block, Place made) {
-  if (!block->free_is_seen) {
-    take_out(place, block);
-    return;
-  }
-  if (GET(block_count) > MAX_KEPT) make_room_to_keep(block->maker);
-  /* If another thread has freed it just now, a newer block is kept early, and loses only its line. */
-  records[place].made = made;
-  records[place].is_kept = true;
-}
-
-static Span look_at(Sweep *sweep, int place, Padded *block) {
-  if (!read_record(place, block)) return (Span){0};
-  if (block->is_kept)
-    return find_damage(block, block->is_freed || !sweep->call ? SIZE_MAX : NEAR_BYTES, block->is_freed);
+static Span look_at(const Sweep *sweep, const Padded *block) {
+  if (block->is_kept && block->free_is_seen)
+    return find_damage(block, block->is_freed ? SIZE_MAX : reach_of(sweep), block->is_freed);
   bool is_own = is_calls_own(sweep, block);
   if (block->thread != sweep->thread || (!is_own && is_open(sweep->thread, block->made_in))) return (Span){0};
   Span damage = block->free_is_seen || block->is_freed ? find_damage(block, SIZE_MAX, block->is_freed) : (Span){0};
-  if (!span_bytes(damage)) keep(place, block, is_own ? call_place((Call *)sweep->call) : (Place){0});
+  if (span_bytes(damage)) return damage;
+  bool has_room = block->free_is_seen && padded_keep(block, is_own ? call_place(sweep->call) : (Place){0});
+  if (!block->free_is_seen) padded_take_out(block);
+  looker_of(sweep->thread)->has_skipped |= !has_room;
   return damage;
+}
+
+static bool is_whole_nearby(const char *end) {
+  static const unsigned char whole[NEAR_BYTES] = {[0 ... NEAR_BYTES - 1] = PATTERN};
+  return end && !memcmp(end, whole, sizeof whole);
+}
+
+static void forget_place(int place) {
+  Padded block;
+  if (padded_read(place, &block)) padded_take_out(&block);
 }
 
 /* Takes the next damaged block out of the table. A block that has just been freed may be unmapped under our eyes. */
 static bool next_damage(Sweep *sweep, Padded *block, Span *damage) {
   Looker *looker = looker_of(thread_if_known());
-  if (sigsetjmp(looker->way_out, 0)) take_out(sweep->next_place++, block);
+  if (sigsetjmp(looker->way_out, 0)) forget_place(sweep->next_place - 1);
   looker->is_looking = true;
   bool is_found = false;
-  for (; !is_found && sweep->next_place < GET(places_used); sweep->next_place++) {
-    if (!GET(starts[sweep->next_place])) continue;
+  while (!is_found && sweep->next_place < GET(padded_places)) {
+    int place = sweep->next_place++;
     atomic_signal_fence(memory_order_seq_cst);
-    *damage = look_at(sweep, sweep->next_place, block);
-    is_found = span_bytes(*damage) && take_out(sweep->next_place, block);
+    if ((!sweep->start.is_thorough && is_whole_nearby(GET(padded_kept_ends[place]))) || !padded_read(place, block))
+      continue;
+    *damage = look_at(sweep, block);
+    is_found = span_bytes(*damage) && padded_take_out(block);
   }
   looker->is_looking = false;
   return is_found;
@@ -356,20 +293,20 @@ static bool next_damage(Sweep *sweep, Padded *block, Span *damage) {
 static void check_all(Sweep sweep) {
   Padded block;
   Span damage;
-  while (GET(block_count) && !is_sandboxed && !is_asleep && next_damage(&sweep, &block, &damage))
+  while (GET(padded_count) && !is_sandboxed && !is_asleep && next_damage(&sweep, &block, &damage))
     report(&block, damage, is_late(&sweep, &block, damage));
 }
 
-static Sweep sweep_after(Thread *thread, const Call *call) {
-  bool is_exclusive = call && call->kind == CALL_FOREIGN && start_of(call)->is_exclusive;
-  return (Sweep){thread, call, true, is_exclusive && start_of(call)->turn == GET(turn), 0};
+static Sweep sweep_after(Thread *thread, Call *call) {
+  return (Sweep){thread, call, true,
+                 call && call->kind == CALL_FOREIGN ? *start_of(call) : (Start){.is_thorough = true}, 0};
 }
 
 bool padding_explain_crash(Thread *thread, const void *const *native, int native_count) {
   Thread *own = thread_current();
-  if (!thread || !own || is_sandboxed || !block_count) return false;
-  const Call *call = call_top(thread);
-  while (call && !call_is_foreign(call)) call = call_parent(thread, (Call *)call);
+  if (!thread || !own || is_sandboxed || !padded_count) return false;
+  Call *call = call_top(thread);
+  while (call && !call_is_foreign(call)) call = call_parent(thread, call);
   Sweep sweep = sweep_after(thread, call);
   Padded block;
   Span damage;
@@ -386,12 +323,15 @@ bool padding_explain_crash(Thread *thread, const void *const *native, int native
 static void before_foreign(Thread *thread, Call *call) {
   void (*start_watching)(void) = GET(padding_on_first_call) ? atomic_exchange(&padding_on_first_call, NULL) : NULL;
   if (start_watching) start_watching();
-  check_all((Sweep){.thread = thread, .call = call});
   if (GET(last_caller) != thread) {
     last_caller = thread;
     turn++;
   }
-  *start_of(call) = (Start){GET(turn), !threads_busy(thread)};
+  bool is_thorough = GET(thorough_calls) < THOROUGH_CALLS;
+  if (is_thorough) thorough_calls++;
+  is_thorough |= foreign_of(call)->inspected;
+  *start_of(call) = (Start){GET(turn), !threads_busy(thread), is_thorough};
+  check_all((Sweep){thread, call, false, *start_of(call), 0});
   SET(credit, MIN(GET(credit) + EARNED_BLOCKS, SAVED_BLOCKS));
   SET(caller_serial, call->serial);
   SET(caller, thread);
@@ -404,7 +344,7 @@ static void after_foreign(Thread *thread, Call *call) {
   last_calls[0] = call_place(call);
   if (!looker_of(thread)->has_skipped) return;
   looker_of(thread)->has_skipped = false;
-  unchecked("overruns of some of native code's own memory", "a call allocated too many blocks to pad them all");
+  unchecked("overruns of some of native code's own memory", "not all of its blocks could be followed");
 }
 
 /* It comes before `borrowed`, which carries out the frees that were put off. */

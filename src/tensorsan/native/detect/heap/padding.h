@@ -4,7 +4,7 @@
  * code may free it. The hooks of intercept/mallocs.c tell us when that happens. */
 #pragma once
 
-#include "context/threads.h"
+#include "detect/heap/table.h"
 
 /* Runs once, before the first foreign call. A program that makes none pays for no hook. */
 extern void (*_Atomic padding_on_first_call)(void);
@@ -14,12 +14,6 @@ size_t padding_for(size_t size);
 /* For a block that got them. `maker` is the code that asked for it. Unless its `free_is_seen`, it may be freed through
  * a pointer that no hook has replaced. */
 void padding_add(char *start, size_t size, const void *maker, bool free_is_seen);
-
-/* Lets `free` tell at a glance that a block has no padding. */
-extern _Atomic uint8_t padded_by_hash[16384];
-static inline bool padding_may_have(const void *start) {
-  return atomic_load_explicit(SLOT(padded_by_hash, start), memory_order_relaxed);
-}
 
 /* Before a block is freed or moved. If it is damaged, this takes it over, returns true and gives its size. */
 bool padding_release(void *start, size_t *size);
