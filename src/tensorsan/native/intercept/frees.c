@@ -97,7 +97,7 @@ static bool was_loaded_by_path(const char *library) {
 
 /* The kernels of installed packages count too, but not the general libraries that those bring along. */
 static bool may_have_kernels(const char *library) {
-  if (is_allocator(library)) return false;
+  if (is_allocator(library) || strstr(library, "/tensorsan/watch/")) return false;
   if (is_extension(library)) return true;
   return (strstr(library, "-packages/") || was_loaded_by_path(library)) && !is_torchs(library) &&
          !strstr(library, ".libs/") && !strstr(library, "/nvidia/");
