@@ -50,7 +50,7 @@ def test_a_foreign_calls_operands_are_limited(asan):
 
 
 def test_every_field_type_is_read_back(asan):
-    found = [replace(event, pid=0, rank="") for event in asan.play("records_of_every_field_type")]
+    found = [replace(event, pid=0, rank="", number=0) for event in asan.play("records_of_every_field_type")]
     view, known = View(72, 64, 96, "float32", 4, (2, 3), (-4, 8)), found[0].native[0]
     assert "libc" in known.library and known.offset and known.symbol == "getenv"
     assert found == [

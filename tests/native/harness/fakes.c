@@ -39,6 +39,7 @@ int sites_of_stack(Frame innermost, const Site **stack, int most UNUSED) {
   return innermost != NULL;
 }
 
+int sites_of_packages(Frame innermost UNUSED, const Site **stack UNUSED, int most UNUSED) { return 0; }
 int sites_focus(const Site **stack UNUSED, int count, int most UNUSED, int argument UNUSED) { return count; }
 
 /* ---- torch ---- */

@@ -8,8 +8,8 @@
 #include "detect/heap/aborts.h"
 #include "detect/heap/padding.h"
 #include "intercept/allocators.h"
-#include "intercept/mallocs.h"
-#include "intercept/mappings.h"
+#include "intercept/memory/mallocs.h"
+#include "intercept/memory/mappings.h"
 #include "os/heap.h"
 #include "os/patch.h"
 

@@ -6,7 +6,7 @@
 #include "intercept/descriptors.h"
 #include "intercept/frees.h"
 #include "intercept/loads.h"
-#include "intercept/mappings.h"
+#include "intercept/memory/mappings.h"
 #include "intercept/numbers.h"
 #include "intercept/numpy.h"
 #include "intercept/routes.h"

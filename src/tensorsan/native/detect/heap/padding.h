@@ -1,7 +1,7 @@
 /* out-of-bounds-write on the memory that foreign code takes from malloc and new during its calls.
  *
  * Such a block is made longer, and the rest is filled with a pattern. It stays an ordinary block of malloc's, so any
- * code may free it. The hooks of intercept/mallocs.c tell us when that happens. */
+ * code may free it. The hooks of intercept/memory/mallocs.c tell us when that happens. */
 #pragma once
 
 #include "detect/heap/table.h"

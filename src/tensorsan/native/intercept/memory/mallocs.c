@@ -1,4 +1,4 @@
-#include "intercept/mallocs.h"
+#include "intercept/memory/mallocs.h"
 
 #include <errno.h>
 

@@ -1,6 +1,6 @@
 #include <Python.h>
 
-#include "intercept/mappings.h"
+#include "intercept/memory/mappings.h"
 
 #include <sys/mman.h>
 
