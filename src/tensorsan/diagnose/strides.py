@@ -25,6 +25,9 @@ def layout_dependence(event: LayoutDependence, context: Context) -> Finding:
         else:
             deed, meant = f"takes {tensor} in the order in which it lies in memory", "code written for this layout"
         advice = f"that is right for {meant}; if the call should work for any layout, {words.SETTLE}"
+    elif event.taken:
+        deed = f"assumes that the last stride of {tensor} is 1, and it is {view.steps[-1]}"
+        advice = "pass `.contiguous()`, or give the kernel the last stride too"
     elif view.is_contiguous:
         deed = f"ignores the storage offset of {article(view)} view ({name})"
         advice = "pass `.clone()`, or have the kernel start at `data_ptr()` and not at the storage's"
@@ -38,7 +41,7 @@ def layout_dependence(event: LayoutDependence, context: Context) -> Finding:
     )
     note = f"in a sandboxed repeat of the call, {change} gave another result"
     finding = context.finding(f"{context.subject} {deed}", view=view, notes=[note], help=advice, draws=True)
-    return with_touched(finding, view, _taken_for(event))
+    return with_touched(finding, view, event.taken or _taken_for(event))
 
 
 def _taken_for(event: LayoutDependence) -> View | None:

@@ -144,6 +144,7 @@ class LayoutDependence(Evidence, type="layout", kind="strides-ignored"):
 
     operand: Operand
     reads_gaps: bool = False  # The bytes between its elements matter. Otherwise, a contiguous copy differs.
+    taken: View | None = None  # The call was given all strides but the last, and has read just as far as this view.
     is_bare: bool = False  # The callee gets only its address.
 
 

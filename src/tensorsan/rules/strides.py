@@ -38,3 +38,16 @@ def may_be_told(view: View, integers: Sequence[int]) -> bool:
         return view.data != view.base and not {view.info.offset, view.data - view.base}.isdisjoint(integers)
     steps = {step for step, size in zip(view.steps, view.sizes, strict=True) if size > 1 and step != 1}
     return steps <= set(integers) or {step * view.itemsize for step in steps} <= set(integers)
+
+
+def without_last_stride(view: View, integers: Sequence[int]) -> View | None:
+    """What a permuted view is taken for by a kernel that is told all its strides but the last, and assumes 1 for that.
+
+    None if a kernel that is written for this layout could stop at the same element, after some whole lines or a count.
+    """
+    if not set(view.steps[:-1]) <= set(integers) or view.steps[-1] == 1:
+        return None
+    taken = dataclasses.replace(view, strides=(*view.strides[:-1], view.itemsize))
+    reach = len(taken.span) // view.itemsize
+    is_natural = reach in integers or any(reach % step == 0 for step in view.steps if step > 1)
+    return None if is_natural else taken

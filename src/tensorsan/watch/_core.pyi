@@ -143,6 +143,9 @@ def know_array(ndarray: type, /) -> None:
 
 def know_ctypes(data: type, cast_address: int, /) -> None: ...
 def know_cffi(data: type, owner: type, buffer: type, /) -> None: ...
+def know_mapping(sample: object, /) -> bool:
+    """Watches the destructor of `mmap.mmap`, given an open one. False if its layout is unknown."""
+
 def know_frame_hook_switch(set_eval_frame: Callable[[Any], Any], /) -> None: ...
 def note_keeper(cls: type, /) -> None:
     """Its instances keep addresses, so from now on a call that gets one is inspected even if it has no operand."""
@@ -221,6 +224,10 @@ def sandbox_refill(address: int, element: bytes, /) -> None:
 
 def sandbox_allocate(at_start: bool, at_end: bool, byte: int, /) -> None:
     """From now on, new blocks lie against their first or their last guard, and hold this byte."""
+
+def sandbox_find_store(address: int, function: Callable[[], object], /) -> list[tuple[str, int, str | None]]:
+    """Runs `function` in a further sandbox. The library, offset and symbol of the store that changes a byte, and of its
+    callers."""
 
 def sandbox_unbox(values: int, index: int, /) -> Any: ...
 def device_core() -> object:

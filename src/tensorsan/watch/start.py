@@ -22,6 +22,7 @@ OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.se
 WATCHERS = {
     "numpy": ("numpy", "watch"),
     "numpy.random": ("numpy", "watch_random"),
+    "mmap": ("mappings", "watch"),
     "_ctypes": ("foreign", "watch_ctypes"),
     "_cffi_backend": ("foreign", "watch_cffi"),
     "numba._dispatcher": ("foreign", "watch_numba"),

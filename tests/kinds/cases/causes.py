@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 from support import kernels
-from support.cases import faulty, legal, setups
+from support.cases import faulty, legal, noted, setups
 from torch import nn
 
 lib = kernels.load("lookups.c")
@@ -233,3 +233,16 @@ def parameter_behind_a_copy(fixed):
     model.token = nn.Parameter(torch.zeros(1, 4) if fixed else torch.empty(1, 4))
     tokens = torch.cat([model.token, torch.ones(2, 4)])
     print((tokens + 1).sum().item())  # CULPRIT
+
+
+@faulty("strides-ignored", "assumes that the last stride of a transposed float32[4, 10] tensor ... is 1, and it is 4")
+def only_the_row_stride_is_passed(fixed):
+    x, out = torch.arange(40.0).view(10, 4).t(), torch.zeros(4, 10)
+    x = x.contiguous() if fixed else x
+    lib.double_rows(x.data_ptr(), out.data_ptr(), 4, 10, x.stride(0))  # CULPRIT
+
+
+@noted("strides-ignored", "in the order in which it lies in memory")
+def the_first_columns_of_a_column_major_matrix():
+    x, out = torch.arange(20.0).view(5, 4).t(), torch.zeros(2, 1, 4)
+    lib.double_rows(x.data_ptr(), out.data_ptr(), 8, 1, 1)  # CULPRIT

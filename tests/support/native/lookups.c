@@ -29,3 +29,7 @@ void sum_segments(float *x, int64_t *ends, float *out, int64_t count, int64_t ex
   for (int64_t i = 0; i < count; i++)
     for (int64_t j = ends[i]; j < ends[i + 1] + extra; j++) out[i] += x[j];
 }
+
+void double_rows(float *x, float *out, int64_t rows, int64_t columns, int64_t row_stride) {
+  for (int64_t i = 0; i < rows * columns; i++) out[i] = 2 * x[i / columns * row_stride + i % columns];
+}

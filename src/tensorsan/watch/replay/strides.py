@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
@@ -159,6 +160,9 @@ class _Experiment:
         if not self.baseline.failure and not self.depends_on_values(guilty):
             return None
         if follows[guilty] is None and strides.is_permuted(guilty.view):
+            taken = strides.without_last_stride(guilty.view, self.integers_for(guilty))
+            if taken and not self.baseline.failure and self.stops_at(guilty, taken.span.stop):
+                return replace(self.dependence(guilty), taken=taken)
             # A kernel that is written for one operand's layout may well be written for the others'.
             is_specialised = any(follows[a] and self.differs(self.replay(variants.with_dense, [a])) for a in suspects)
             if is_specialised and not self.call.gets_layout(guilty):

@@ -6,6 +6,7 @@
 #include "detect/detector.h"
 #include "detect/mutation/saved.h"
 #include "detect/mutation/saves.h"
+#include "detect/stores.h"
 #include "log/verdict.h"
 
 /* What an operator writes behind the back of a version counter, as through `.data`. */
@@ -71,8 +72,9 @@ static bool is_changed_undeclared(const Call *call, const Operand *operand) {
 static void report(const Operand *operand, Writers writers) {
   if (writers == WRITERS_SEEN)
     return unchecked("undeclared-mutation of some arguments", "another thread was writing to the same storage");
-  REPORT(MutatedOperandEvent, .note = writers != WRITERS_NONE, .block = block_record(operand->block.block),
-         .operand = operand_record(operand));
+  Store store = store_find_in_operand(operand);
+  REPORT(MutatedOperandEvent, .note = writers != WRITERS_NONE, .native = STORE_FRAMES(store),
+         .block = block_record(operand->block.block), .operand = operand_record(operand));
 }
 
 static void after_foreign(Thread *thread UNUSED, Call *call) {
