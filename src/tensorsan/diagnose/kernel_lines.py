@@ -6,10 +6,13 @@ import ast
 import os
 
 from tensorsan.diagnose import sources, syntax, words
-from tensorsan.events import Evidence, KernelAccess
+from tensorsan.events import Evidence, KernelAccess, Touch
 from tensorsan.finding import Finding, Frame, NativeFrame, Step
+from tensorsan.geometry import View
 from tensorsan.grammar import counted
 from tensorsan.rules import clues
+
+_BY_CONTENT = ("uninitialized-read", "undeclared-mutation", "snapshot-overwritten", "non-finite")
 
 
 def add_native_line(finding: Finding) -> None:
@@ -20,6 +23,20 @@ def add_native_line(finding: Finding) -> None:
     if source.strip():
         frame = Frame(code.file, code.line, code.function or "", source=source)
         finding.story.insert(0, Step("kernel", frame, "the access was made here"))
+
+
+def add_touch(finding: Finding, view: View, touches: list[Touch]) -> None:
+    """For an interpreted kernel that has stayed inside its tensors, and read or written what it should not have."""
+    is_write = finding.kind != "uninitialized-read"
+    for touch in touches:
+        is_blamed = finding.message.startswith(f"{touch.kernel} ") and finding.kind in _BY_CONTENT
+        if (
+            is_blamed
+            and (touch.storage, touch.is_write) == (view.base, is_write)
+            and (frame := sources.frame_of(touch.site))
+        ):
+            finding.native = NativeFrame(function=frame.function, file=frame.file, line=frame.line)
+            finding.story.insert(0, Step("kernel", frame, "stored here" if is_write else "loaded here"))
 
 
 def add_kernel_access(finding: Finding, event: Evidence, access: KernelAccess, has_cause: bool) -> None:

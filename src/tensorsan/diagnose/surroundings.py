@@ -43,6 +43,8 @@ def add_surroundings(finding: Finding, event: Evidence, view: View | None, scene
         kernel_lines.add_kernel_access(finding, event, scene.kernel, has_cause)
     else:
         kernel_lines.add_native_line(finding)
+    if view and scene:
+        kernel_lines.add_touch(finding, view, scene.touches)
     if isinstance(event, Uninitialized) and scene:
         _add_unwritten(finding, scene.unwritten, names)
     inner = event.cause if isinstance(event, RefusedSave) else cause or (event if is_now else None)

@@ -41,6 +41,15 @@ class KernelAccess(Record):
     is_scattered: bool = False  # Its addresses are not evenly spaced, as those that come from `arange` are.
 
 
+class Touch(Record):
+    """The only load, or the only store, by which the latest interpreted kernel that got a storage has reached it."""
+
+    storage: Address
+    kernel: str
+    is_write: bool
+    site: Site
+
+
 class Surroundings(Event, type="surroundings"):
     """What the program looked like just after the event, or the cause, that has this number."""
 
@@ -49,6 +58,7 @@ class Surroundings(Event, type="surroundings"):
     module: str = ""
     clue: Clue | None = None
     kernel: KernelAccess | None = None
+    touches: list[Touch] = field(default_factory=list)
     unwritten: list[str] = field(default_factory=list)  # The parameters and buffers that nothing has written.
 
 

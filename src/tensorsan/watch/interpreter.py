@@ -9,11 +9,11 @@ import linecache
 import os
 import sys
 import threading
-from collections.abc import Callable
-from types import FrameType
+from collections.abc import Callable, Collection
+from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tensorsan.events import Evidence, KernelAccess, Site
+from tensorsan.events import Evidence, KernelAccess, Site, Touch
 from tensorsan.geometry import View
 from tensorsan.rules import clues
 from tensorsan.watch import _core, frames, nested, reachable, start
@@ -22,6 +22,7 @@ from tensorsan.watch.replay.sandbox import Inconclusive, Sandbox
 if TYPE_CHECKING:
     from tensorsan.watch.foreign_call import ForeignCall
 
+MAX_TOUCHES = 4096
 MAX_STRAYS = 32  # That are kept for each load or store in the source: the first and the latest.
 # For each method of the interpreter's builder: what it does, and the places of its pointers and of its mask.
 ACCESSES = {
@@ -31,6 +32,12 @@ ACCESSES = {
     "create_atomic_cas": ("atomic", 1, None),
 }
 UNMASKED = ("create_load", "create_store")  # These make up a mask that lets every lane through.
+
+
+class Place(NamedTuple):
+    code: CodeType
+    instruction: int
+    line: int
 
 
 class Stray(NamedTuple):
@@ -47,10 +54,12 @@ class Launch(threading.local):
     solid: tuple[range, ...] = ()  # The bytes of those that have no gaps.
 
     def __init__(self) -> None:
-        self.strays: dict[tuple[object, int], list[Stray]] = {}
+        self.strays: dict[Place | None, list[Stray]] = {}
 
 
 _launch = Launch()
+# By storage and whether they write: the latest kernel that got it, and that kernel's accesses to it.
+_touches: dict[tuple[int, bool], tuple[str, set[Place]]] = {}
 _rehearsal: tuple[Sandbox, Evidence] | None = None  # Set in a sandbox.
 _libraries: tuple[str, ...] = (os.path.dirname(__file__) + os.sep,)
 
@@ -79,6 +88,11 @@ def on_launch(args: tuple[Any, ...], on_host: Any) -> None:
     _launch.views = tuple(View(**fields["view"]) for each in found for fields in each)
     _launch.solid = tuple(view.span for view in _launch.views if view.is_dense)
     _launch.name, _launch.strays = args[0].fn.__name__, {}
+    for key in list(_touches)[:-MAX_TOUCHES] if len(_touches) > 2 * MAX_TOUCHES else ():
+        _touches.pop(key, None)
+    for key in itertools.product((view.base for view in _launch.views), (False, True)):
+        _touches.pop(key, None)
+        _touches[key] = _launch.name, set()
 
 
 def on_copying_back(args: tuple[Any, ...]) -> Callable[[Any, bool], None] | None:
@@ -114,13 +128,17 @@ def _find_stray(operation: str, builder: Any, pointers: Any, mask: Any) -> Stray
     if not active.size:
         return None
     low, high = int(active.min()), int(active.max())
+    place, is_masked = _place_in_kernel()
+    for view in _launch.views:
+        if low in view.storage and (touch := _touches.get((view.base, operation != "load"))):
+            touch[1].add(place)
     if any(low in span and high in span for span in _launch.solid):
         return None
     strays = is_on.copy()
     for view in _launch.views:
         if low < view.span.stop and view.span.start <= high:
             strays &= ~_holds(view, addresses)
-    return _keep(operation, builder, pointers, strays, mask is not None) if strays.any() else None
+    return _keep(operation, builder, pointers, strays, place, is_masked and mask is not None) if strays.any() else None
 
 
 def _holds(view: View, addresses: Any) -> Any:
@@ -132,18 +150,23 @@ def _holds(view: View, addresses: Any) -> Any:
     return is_inside & (rest < view.itemsize)
 
 
-def _keep(operation: str, builder: Any, pointers: Any, strays: Any, has_mask: bool) -> Stray:
-    frame = sys._getframe()
+def _place_in_kernel() -> tuple[Place, bool]:
+    """With whether the kernel has passed a mask."""
+    frame, is_masked = sys._getframe(1), True
     while frame.f_back and frame.f_code.co_filename.startswith(_libraries):
-        has_mask &= frame.f_code.co_name not in UNMASKED
+        is_masked &= frame.f_code.co_name not in UNMASKED
         frame = frame.f_back
+    return Place(frame.f_code, frame.f_lasti, frame.f_lineno), is_masked
+
+
+def _keep(operation: str, builder: Any, pointers: Any, strays: Any, place: Place, has_mask: bool) -> Stray:
     numpy = sys.modules["numpy"]
     if start.options().pdb:
         frames.keep_running()
     lanes, offsets = numpy.argwhere(strays), pointers.data.astype("int64")
     rank = max((axis + 1 for axis, size in enumerate(builder.grid_dim) if size > 1), default=1)
     access = KernelAccess(
-        site=_site_of(frame),
+        site=_site_of(place),
         operation=operation,
         program=[int(index) for index in builder.grid_idx[:rank]],
         has_mask=has_mask,
@@ -152,22 +175,30 @@ def _keep(operation: str, builder: Any, pointers: Any, strays: Any, has_mask: bo
         is_scattered=any(numpy.diff(offsets, 2, axis).any() for axis in range(offsets.ndim)),
     )
     stray = Stray(access, pointers.data[strays], max(pointers.get_element_ty().primitive_bitwidth // 8, 1))
-    kept = _launch.strays.setdefault((frame.f_code, frame.f_lasti), [])
+    kept = _launch.strays.setdefault(place, [])
     kept[MAX_STRAYS - 1 :] = [stray]
     return stray
 
 
-def _site_of(frame: FrameType) -> Site:
-    code = frame.f_code
-    position = [frame.f_lineno, -1, frame.f_lineno, -1]
+def _site_of(place: Place) -> Site:
+    code, position = place.code, [place.line, -1, place.line, -1]
     if sys.version_info >= (3, 11):
-        line, end_line, column, end_column = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
+        line, end_line, column, end_column = next(itertools.islice(code.co_positions(), place.instruction // 2, None))
         # The interpreter compiles a kernel anew, without the indentation of its `def`.
         first = linecache.getline(code.co_filename, code.co_firstlineno)
         indent = len(first) - len(first.lstrip())
         if line and end_line and column is not None and end_column is not None:
             position = [line, column + indent, end_line, end_column + indent]
     return Site(file=code.co_filename, function=code.co_name, position=position)
+
+
+def touches_of(storages: Collection[int]) -> list[Touch]:
+    found = ((key, _touches[key]) for key in itertools.product(storages, (False, True)) if key in _touches)
+    return [
+        Touch(storage=storage, kernel=kernel, is_write=is_write, site=_site_of(next(iter(places))))
+        for (storage, is_write), (kernel, places) in found
+        if len(places) == 1
+    ]
 
 
 def rehearse(call: ForeignCall, event: Evidence) -> None:
@@ -182,7 +213,7 @@ def rehearse(call: ForeignCall, event: Evidence) -> None:
             _rehearsal = sandbox, event
             sandbox.finish(lambda: call.function(*call.args, **call.kwargs))
         if isinstance(stray := sandbox.outcome().value, Stray):
-            _launch.strays[None, 0] = [stray]
+            _launch.strays[None] = [stray]
 
 
 def access_behind(event: Evidence) -> KernelAccess | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import itertools
 import os
 import sys
 from collections import deque
@@ -15,6 +16,7 @@ from typing import Any
 from tensorsan.watch import frames
 
 MAX_NAMED_KEYS = 12  # A dictionary with more is a collection, and not a record.
+MAX_INDEXED = 1000
 _PLAIN = frozenset(map(id, (type(None), bool, int, float, complex, str, bytes, range, slice)))
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _OWN = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -52,19 +54,22 @@ def _is_users(module: object) -> bool:
 
 
 def members(name: str, value: Any, with_indices: bool = False) -> Iterator[tuple[str, object]]:
-    """What an object holds, each under its name. The items of a collection share its name, unless `with_indices`."""
-    kind = type(value)
+    """What an object holds, each under its name.
+
+    The items of a collection share its name. `with_indices`, each has its own, and there are only the first.
+    """
+    kind, most = type(value), MAX_INDEXED if with_indices else None
     if issubclass(kind, dict):
-        items = list(dict.items(value))
+        items = list(itertools.islice(dict.items(value), most))
         is_record = with_indices or len(items) <= MAX_NAMED_KEYS
         for key, item in items:
             is_named = is_record and (type(key) is str or (with_indices and type(key) is int))
             yield f"{name}[{key!r}]" if is_named else name, item
     elif with_indices and issubclass(kind, (list, tuple)):
-        listed = (list if issubclass(kind, list) else tuple).__iter__(value)
+        listed = itertools.islice((list if issubclass(kind, list) else tuple).__iter__(value), most)
         yield from ((f"{name}[{index}]", item) for index, item in enumerate(listed) if not is_plain(item))
     elif issubclass(kind, (list, tuple, deque, set, frozenset)):
-        yield from ((name, item) for item in gc.get_referents(value))
+        yield from ((name, item) for item in gc.get_referents(value)[:most])
     elif kind is GeneratorType:
         yield from frames.variables(value.gi_frame).items() if value.gi_frame else ()
     elif kind is FunctionType:

@@ -93,7 +93,7 @@ def small_over_read_in_a_late_launch(fixed):
         take[(1,)](x, index, out, BLOCK=2)
 
 
-@faulty("undeclared-mutation", "double changed a float32[4] tensor that autograd saved")
+@faulty("undeclared-mutation", "double changed a float32[4] tensor that autograd saved", "tl.store(out", "stored here")
 def the_kernel_is_the_writer_and_not_the_copy_back(fixed):
     result = torch.ones(4, requires_grad=True).exp()
     double[(1,)](result, result.clone() if fixed else result, 4, 1, BLOCK=4)  # CULPRIT
@@ -117,3 +117,10 @@ def histogram(x, counts, BINS: tl.constexpr, CLAMPS: tl.constexpr):
 @faulty("out-of-bounds-write", "histogram wrote", "computed lane by lane, and one is 5 in a tensor of 5 elements")
 def offset_computed_from_data(fixed):
     histogram[(1,)](torch.tensor([0.5, 1.0, 0.1, 0.9]), torch.zeros(5, dtype=torch.int32), 5, fixed)  # CULPRIT
+
+
+@faulty("uninitialized-read", "double computed with", "tl.load(x + at * step", "loaded here")
+def load_of_unwritten_memory(fixed):
+    x, out = torch.zeros(4) if fixed else torch.empty(4), torch.zeros(4)
+    double[(1,)](x, out, 4, 1, BLOCK=4)  # CULPRIT
+    print(out.sum().item())

@@ -17,9 +17,9 @@ from tensorsan.watch import _core, frames, start
 from tensorsan.watch.handlers import handlers
 from tensorsan.watch.surroundings.names import Search
 
-# A correct program may have many causes and notes, so only the first get a long search.
-LONG_SEARCHES = 32
-MANY_OBJECTS, FEW_OBJECTS = 300_000, 6_000
+MANY_OBJECTS = 200_000
+# A correct program may have causes and notes too, so those get a shorter search, and after the first a short one.
+SOME_OBJECTS, FEW_OBJECTS, FIRST_SEARCHES = 30_000, 3_000, 32
 MAX_UNWRITTEN = 200
 PAGE = 4096
 
@@ -46,8 +46,8 @@ def _fill(scene: Surroundings, event: Evidence | None, storages: set[int]) -> No
     _searches += 1
     if start.options().pdb:
         frames.keep_running()
-    is_long = _searches <= LONG_SEARCHES or (event is not None and event.severity != "note")
-    search = Search(storages, MANY_OBJECTS if is_long else FEW_OBJECTS)
+    most = SOME_OBJECTS if _searches <= FIRST_SEARCHES else FEW_OBJECTS
+    search = Search(storages, MANY_OBJECTS if event and event.severity != "note" else most)
     scene.names = search.names()
     if hasattr(handlers, "running_module"):
         scene.module = handlers.running_module().decode()
@@ -57,6 +57,7 @@ def _fill(scene: Surroundings, event: Evidence | None, storages: set[int]) -> No
         scene.clue = clues.find(event, _read)
     if event and (interpreter := sys.modules.get("tensorsan.watch.interpreter")):
         scene.kernel = interpreter.access_behind(event)
+        scene.touches = interpreter.touches_of(storages)
 
 
 def _storages_in(value: Any) -> Iterator[int]:
