@@ -1,1 +1,1 @@
-"""`tensorsan.check`: tests one native function in many layouts, forward and backward."""
+"""`tensorsan.check` and `check_against`: test one native function in many layouts, sizes and dtypes."""

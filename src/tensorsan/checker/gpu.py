@@ -51,7 +51,7 @@ class _Replayer:
                 raise
         findings = findings_since(self.log, offset)
         if context.is_lost():
-            outcome = Outcome(ended=f"stopped the GPU with an assert or a trap, so {CONTEXT_LOST}")
+            outcome = Outcome(ended=f"stopped the GPU with an assert or a trap, so {CONTEXT_LOST}", is_last=True)
             for finding in findings:
                 finding.notes += [CONTEXT_LOST] * (CONTEXT_LOST not in finding.notes)
         outcome.findings = findings

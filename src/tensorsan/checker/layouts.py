@@ -46,4 +46,4 @@ LAYOUTS = (
 )
 # The first is the gradient that `sum().backward()` gives.
 GRADIENT_LAYOUTS = (Layout("expanded", lambda t: t.numel() > 1, "{x}.new_ones(()).expand({shape})", False), *LAYOUTS)
-DENSE = Layout("contiguous", lambda t: True, "{x}.clone(memory_format=torch.contiguous_format)")
+DENSE = Layout("contiguous", torch.is_tensor, "{x}.clone(memory_format=torch.contiguous_format)")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -12,6 +14,7 @@ import torch
 
 from tensorsan.checker.layouts import DENSE, Layout
 from tensorsan.checker.sample import Sample, tensors_in
+from tensorsan.checker.variants import Variant, build
 from tensorsan.finding import Finding
 from tensorsan.watch import nested
 from tensorsan.watch.torch import uninitialized
@@ -28,18 +31,32 @@ class Plan:
     backward: bool = False
     of_gradient: bool = False  # The layout is for the gradients that backward is given.
     twice: bool = False
+    variant: Variant | None = None  # Other sizes, dtypes or values than the sample's.
+    of_reference: bool = False  # The reference is called in place of the function.
+    through: tuple[str, ...] | None = None  # The results that backward starts from, if not all that it can.
+    noise: tuple[int, float] | None = None  # A seed, and the relative error that the inputs get.
+    shares_process: bool = False  # It may run where others have, which saves a fork and any compiling.
+    widened: bool = False  # The inputs are converted to float64.
 
 
 @dataclass
 class Outcome:
     returned: list[Any] = field(default_factory=list)  # Dense copies on the CPU, and numbers.
+    labels: list[str] = field(default_factory=list)  # Where each is in the result, such as "[0]".
     arguments: list[Any] = field(default_factory=list)  # As the call left them.
-    gradients: list[Any] = field(default_factory=list)
+    gradients: list[Any] = field(default_factory=list)  # One for each tensor among the arguments, or none at all.
     changed: tuple[int, ...] = ()
+    untouched: list[Any] = field(
+        default_factory=list
+    )  # For each argument, a mask of the elements that kept their bits.
+    through: tuple[str, ...] = ()  # The labels of the results that have a gradient.
     outputs: list[Any] = field(default_factory=list)  # Meta tensors like those that backward starts from.
     uninitialized: tuple[int, int] | None = None  # An output, and how many of its elements are uninitialized.
     raised: str | None = None
     ended: str | None = None  # How the process died.
+    is_isolated: bool = True  # No earlier replay can have left anything behind.
+    is_last: bool = False  # Nothing can run after it.
+    seconds: float = 0  # Of processor time.
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -50,23 +67,27 @@ def _lay_out(tensor: Any, plan: Plan, is_chosen: bool) -> Any:
     return DENSE.apply(laid_out) if plan.as_reference else laid_out
 
 
-def _varied(tensor: Any) -> Any:
-    """A constant looks the same in every layout, so it would hide a mix-up. Zeros are left for use as outputs."""
-    if not tensor.is_floating_point() or tensor.numel() < 2 or not bool((tensor == tensor.flatten()[0]).all()):
+def _disturbed(tensor: Any, seed: int, error: float) -> Any:
+    """The same seed with the opposite error moves each value the other way, so one of the two crosses a threshold."""
+    if not tensor.is_floating_point():
         return tensor
-    ramp = torch.linspace(0.5, 1, tensor.numel(), device=tensor.device).view(tensor.shape)
-    return (tensor * ramp).to(tensor.dtype)
+    noise = torch.empty(tensor.shape, dtype=torch.float64, device="cpu")
+    noise.uniform_(-1, 1, generator=torch.Generator().manual_seed(seed))
+    moved = (tensor.double() * (1 + error * (noise + noise.sign()).to(tensor.device))).to(tensor.dtype)
+    return torch.where(moved.isfinite(), moved, tensor)
 
 
 def _inputs(sample: Sample, plan: Plan) -> list[Any]:
     inputs = []
-    wants_any = any(tensor.requires_grad for tensor in sample.tensors)
-    for index, original in enumerate(sample.tensors):
-        tensor = _varied(original.detach())
+    for index, (original, tensor) in enumerate(zip(sample.tensors, build(sample, plan.variant), strict=True)):
         for dimension in (dimension for owner, dimension in plan.emptied if owner == index):
             tensor = tensor.narrow(dimension, 0, 0)
+        if plan.noise:
+            tensor = _disturbed(tensor, plan.noise[0] * len(sample.tensors) + index, plan.noise[1])
+        if plan.widened and tensor.is_floating_point():
+            tensor = tensor.double()
         tensor = _lay_out(tensor, plan, index in plan.chosen and not plan.of_gradient).detach()
-        wants = original.requires_grad if wants_any else tensor.is_floating_point()
+        wants = original.requires_grad if sample.asks_for_gradients else tensor.is_floating_point()
         inputs.append(tensor.requires_grad_(plan.backward and wants))
     return inputs
 
@@ -74,9 +95,9 @@ def _inputs(sample: Sample, plan: Plan) -> list[Any]:
 def _kept(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return DENSE.apply(value.detach().cpu()) if value.layout == torch.strided else None
-    if type(value).__name__ == "ndarray" and value.dtype.kind in "biufc":
-        return torch.tensor(value.copy())
-    return value if isinstance(value, (int, float)) else None
+    if type(value).__module__ == "numpy" and hasattr(value, "dtype") and value.dtype.kind in "biufc":
+        return torch.tensor(value.copy()) if value.shape else value.item()
+    return value if isinstance(value, (int, float, complex)) else None
 
 
 def _gradient_for(output: Any, plan: Plan) -> Any:
@@ -86,7 +107,10 @@ def _gradient_for(output: Any, plan: Plan) -> Any:
 
 def replay(sample: Sample, plan: Plan, watched: Callable[[], AbstractContextManager[None]]) -> Outcome:
     """It may crash the process. `watched` is entered around the function and around its backward."""
-    outcome = Outcome()
+    outcome, function, started = Outcome(), sample.function, time.process_time()
+    if plan.of_reference and sample.reference:
+        function, watched = sample.reference, contextlib.nullcontext
+    integers = plan.variant.integers if plan.variant else sample.integers
     with warnings.catch_warnings(), torch.inference_mode(False), torch.enable_grad():
         warnings.simplefilter("ignore")
         try:
@@ -94,29 +118,43 @@ def replay(sample: Sample, plan: Plan, watched: Callable[[], AbstractContextMana
                 inputs = _inputs(sample, plan)
                 before = [_kept(tensor) for tensor in inputs]
                 with watched():
-                    result = sample.call(inputs)
+                    result = sample.call(function, inputs, integers)
+            leaves = {_label(keys): leaf for keys, leaf in nested.leaves(result) if leaf is not None}
             results = tensors_in(result)
-            outputs = [tensor for tensor in results if tensor.requires_grad]
-            outcome.returned = [_kept(leaf) for _, leaf in nested.leaves(result)]
+            ends = {label: leaf for label, leaf in leaves.items() if tensors_in(leaf) and leaf.requires_grad}
+            ends = {label: leaf for label, leaf in ends.items() if plan.through is None or label in plan.through}
+            outputs, outcome.through = list(ends.values()), tuple(ends)
+            outcome.returned, outcome.labels = [_kept(leaf) for leaf in leaves.values()], list(leaves)
             outcome.arguments = [_kept(tensor) for tensor in inputs]
             outcome.outputs = [torch.empty(output.shape, dtype=output.dtype, device="meta") for output in outputs]
             if outputs and (sources := [tensor for tensor in inputs if tensor.requires_grad]):
                 given = [_gradient_for(output, plan) for output in outputs]
                 with watched():
                     gradients = torch.autograd.grad(outputs, sources, given, allow_unused=True)
-                outcome.gradients = [_kept(gradient) for gradient in gradients]
+                remaining = iter(gradients)
+                outcome.gradients = [_kept(next(remaining)) if tensor.requires_grad else None for tensor in inputs]
                 results += tensors_in(gradients)
         except Exception as error:
             return Outcome(raised=f"{type(error).__name__}: {error}")
-    counts = [uninitialized.count(tensor) for tensor in results]
+    counts = [0 if plan.of_reference else uninitialized.count(tensor) for tensor in results]
     outcome.uninitialized = next(((index, count) for index, count in enumerate(counts) if count), None)
-    pairs = enumerate(zip(before, outcome.arguments, strict=True))
-    outcome.changed = tuple(index for index, (then, now) in pairs if not _same_bits(then, now))
+    outcome.untouched = [_untouched(then, now) for then, now in zip(before, outcome.arguments, strict=True)]
+    outcome.changed = tuple(index for index, mask in enumerate(outcome.untouched) if not mask.all())
+    outcome.seconds = time.process_time() - started
     return outcome
 
 
-def _same_bits(first: Any, second: Any) -> bool:
-    def bits(tensor: Any) -> Any:
-        return tensor.resolve_conj().resolve_neg().reshape(-1).view(torch.uint8)
+def _label(keys: tuple[Any, ...]) -> str:
+    return "".join(f"[{key!r}]" for key in keys)
 
-    return first.shape == second.shape and (not first.numel() or torch.equal(bits(first), bits(second)))
+
+def bits(tensor: Any) -> Any:
+    """Its bytes, with a row for each element."""
+    flat = tensor.resolve_conj().resolve_neg().reshape(-1)
+    return flat.clone(memory_format=torch.contiguous_format).view(torch.uint8).view(len(flat), tensor.element_size())
+
+
+def _untouched(before: Any, after: Any) -> Any:
+    if (before.shape, before.dtype) != (after.shape, after.dtype):
+        return torch.zeros(1, dtype=torch.bool, device="cpu")
+    return (bits(before) == bits(after)).all(1)

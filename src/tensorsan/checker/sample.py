@@ -1,7 +1,9 @@
-"""The caller's arguments, with their tensors picked out so that each can be replaced."""
+"""The caller's arguments, with their tensors and integers picked out so that each can be replaced."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,8 +22,14 @@ def tensors_in(value: Any) -> list[Any]:
 
 
 class Sample:
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.function, self.args, self.kwargs = function, args, kwargs
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        reference: Callable[..., Any] | None = None,
+    ) -> None:
+        self.function, self.args, self.kwargs, self.reference = function, args, kwargs, reference
         named = [*zip(_parameter_names(function, len(args)), args, strict=True), *kwargs.items()]
         found = [
             (name + "".join(f"[{key!r}]" for key in keys), leaf)
@@ -35,18 +43,58 @@ class Sample:
                 unique.setdefault(id(leaf), (name, leaf))
         self.names = [name for name, _ in unique.values()]
         self.tensors = [tensor for _, tensor in unique.values()]
-        self.integers = {leaf for _, leaf in found if type(leaf) is int}
+        self.integer_names = [name for name, leaf in found if type(leaf) is int]
+        self.integers = tuple(leaf for _, leaf in found if type(leaf) is int)
+        self.indices = [i for i, tensor in enumerate(self.tensors) if tensor.dtype in (torch.int32, torch.int64)]
+        self.is_on_gpu = any(tensor.is_cuda for tensor in self.tensors)
+        self.asks_for_gradients = any(tensor.requires_grad for tensor in self.tensors)
 
     @property
     def function_name(self) -> str:
         name = getattr(self.function, "__name__", type(self.function).__name__)
         return "the function" if name == "<lambda>" else str(name)
 
-    def call(self, tensors: Sequence[Any]) -> Any:
+    @functools.cached_property
+    def held_sizes(self) -> set[int]:
+        """The sizes that come with the function, and so cannot be changed along with its arguments."""
+        sizes: set[int] = set()
+        for _, leaf in nested.leaves(_held_by(self.function)):
+            if _is_strided_tensor(leaf):
+                sizes |= {*leaf.shape, leaf.numel()}
+            elif type(leaf) is int:
+                sizes.add(leaf)
+        return sizes
+
+    def call(self, function: Callable[..., Any], tensors: Sequence[Any], integers: Sequence[int]) -> Any:
         replacements = {id(original): tensor for original, tensor in zip(self.tensors, tensors, strict=True)}
-        args = [nested.substitute(value, replacements) for value in self.args]
-        kwargs = {key: nested.substitute(value, replacements) for key, value in self.kwargs.items()}
-        return self.function(*args, **kwargs)
+        remaining = iter(integers)  # Equal integers may be one object, so they go by their order.
+
+        def replace(leaf: Any) -> Any:
+            return next(remaining) if type(leaf) is int else replacements.get(id(leaf), leaf)
+
+        args = [nested.map_leaves(replace, value) for value in self.args]
+        kwargs = {key: nested.map_leaves(replace, value) for key, value in self.kwargs.items()}
+        return function(*args, **kwargs)
+
+
+def _held_by(function: Any) -> list[Any]:
+    """The tensors that a function can reach, and the arguments that a lambda or a partial fills in."""
+    if isinstance(function, functools.partial):
+        return [function.args, function.keywords, *_held_by(function.func)]
+    if isinstance(function, torch.nn.Module):
+        return [*function.parameters(), *function.buffers(), *tensors_in(vars(function))]
+    if inspect.ismethod(function):
+        return _held_by(function.__self__)
+    if not inspect.isfunction(function):
+        return tensors_in(getattr(function, "__dict__", None))
+    values = [function.__globals__.get(name) for name in function.__code__.co_names]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # It has no value yet.
+            values.append(cell.cell_contents)
+    modules = [_held_by(value) for value in values if isinstance(value, torch.nn.Module)]
+    if function.__name__ == "<lambda>":
+        return [modules, values, function.__code__.co_consts, function.__defaults__]
+    return [modules, tensors_in(values)]
 
 
 def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:

@@ -8,12 +8,13 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
+import torch.fx.experimental.symbolic_shapes  # Or backward imports it in each child, which takes ten times as long.
 
 from tensorsan.checker.replays import UNFINISHED, Outcome, Plan, replay
 from tensorsan.checker.sample import Sample
@@ -23,43 +24,64 @@ from tensorsan.options import Options
 from tensorsan.watch import control, forks, muting, start
 
 REPLAY_SECONDS = 120
+VARIANT_SECONDS = 20
 IDLE_SECONDS = 5
 MAX_LOOKS = 720
 
 Result = TypeVar("Result")
 
 
+class Child:
+    """A forked process that answers each request with `work`, until it is closed or dies."""
+
+    def __init__(self, work: Callable[[Any], object]) -> None:
+        self._pipe, other_end = Pipe()
+        self._pid: int | None = forks.start_child(lambda: self._serve(work, other_end))
+        other_end.close()
+
+    def _serve(self, work: Callable[[Any], object], pipe: Connection) -> None:
+        self._pipe.close()
+        while True:
+            buffer = io.BytesIO()
+            torch.save(work(pipe.recv()), buffer)
+            pipe.send_bytes(buffer.getvalue())
+
+    def ask(self, request: object, seconds: float | None = None) -> Any:
+        """The answer, or words for how the process ended."""
+        assert self._pid
+        with contextlib.suppress(EOFError, ConnectionError):
+            self._pipe.send(request)
+            if seconds is not None and not _wait(self._pipe, self._pid, seconds):
+                return UNFINISHED
+            return torch.load(io.BytesIO(self._pipe.recv_bytes()), weights_only=False)
+        status, self._pid = forks.wait(self._pid), None
+        return (
+            f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended the process with code {status}"
+        )
+
+    def close(self) -> None:
+        self._pipe.close()
+        if self._pid:
+            os.kill(self._pid, signal.SIGKILL)
+            forks.wait(self._pid)
+            self._pid = None
+
+
 def in_child(work: Callable[[], Result], seconds: float | None = None) -> Result | str:
     """What `work` returns, or words for how its process ended."""
-    reader, writer = Pipe(duplex=False)
-    child = forks.start_child(lambda: _send(work(), writer))
-    writer.close()
-    data, has_ended = b"", False
-    try:
-        if has_ended := reader.poll(None) if seconds is None else _wait(reader, child, seconds):
-            with contextlib.suppress(EOFError):
-                data = reader.recv_bytes()
-    finally:
-        reader.close()
-        if not has_ended:
-            os.kill(child, signal.SIGKILL)
-        status = forks.wait(child)
-    if data:
-        result: Result = torch.load(io.BytesIO(data), weights_only=False)
-        return result
-    if not has_ended:
-        return UNFINISHED
-    return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended the process with code {status}"
+    with contextlib.closing(Child(lambda _: work())) as child:
+        result: Result | str = child.ask(None, seconds)
+    return result
 
 
 def _wait(reader: Connection, child: int, seconds: float) -> bool:
     """Gives up on a child that has stopped running, or has had `seconds` of processor time."""
-    before = None
+    before, limit = None, _progress(child)[0] + seconds
     for _ in range(MAX_LOOKS):
         if reader.poll(IDLE_SECONDS):
             return True
         used, is_waiting = _progress(child)
-        if used > seconds or (is_waiting and used == before):
+        if used > limit or (is_waiting and used == before):
             return False
         before = used
     return False
@@ -79,18 +101,13 @@ def _progress(pid: int) -> tuple[float, bool]:
     return used, False
 
 
-def _send(result: object, writer: Connection) -> None:
-    buffer = io.BytesIO()
-    torch.save(result, buffer)
-    writer.send_bytes(buffer.getvalue())
-
-
 class Sandbox:
     """Sets up the process that makes it, a child of the caller's. Each replay then runs in a fork of that child."""
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
         self.log = Log()
+        self._shared: Child | None = None
         forks.silence(0, 1, 2)
         sys.stdout = sys.stderr = io.StringIO()
         faulthandler.disable()  # It may write a crash to its own copy of standard error.
@@ -100,7 +117,29 @@ class Sandbox:
 
     def replay(self, plan: Plan) -> Outcome:
         offset = os.stat(self.log.path).st_size
-        result = in_child(lambda: replay(self.sample, plan, muting.watched), REPLAY_SECONDS)
+        seconds = VARIANT_SECONDS if plan.variant else REPLAY_SECONDS
+        is_isolated = not (plan.shares_process and self._shared)
+        if plan.shares_process:
+            self._shared = self._shared or Child(self._run)
+            result = self._shared.ask(plan, seconds)
+        else:
+            result = in_child(lambda: self._run(plan), seconds)
         outcome = Outcome(ended=result) if isinstance(result, str) else result
-        outcome.findings = findings_since(self.log.path, offset)
+        outcome.findings, outcome.is_isolated = findings_since(self.log.path, offset), is_isolated
+        if plan.shares_process and (outcome.ended or outcome.findings):
+            self.close()
         return outcome
+
+    def _run(self, plan: Plan) -> Outcome:
+        return replay(self.sample, plan, muting.watched)
+
+    def close(self) -> None:
+        if self._shared:
+            self._shared.close()
+        self._shared = None
+
+
+@contextlib.contextmanager
+def replayer(sample: Sample) -> Iterator[Callable[[Plan], Outcome]]:
+    with contextlib.closing(Sandbox(sample)) as sandbox:
+        yield sandbox.replay
