@@ -72,6 +72,7 @@ def test_backward_that_assumes_a_dense_gradient(ext):
 
 def test_raw_pointers_a_constant_sample_and_keywords():
     def doubled(x, dense):
+        assert x.dtype == torch.float32
         x = x.detach().contiguous() if dense else x.detach()
         out = torch.empty(x.shape)
         build.plain().twice(x.data_ptr(), out.data_ptr(), x.numel())
@@ -83,6 +84,7 @@ def test_raw_pointers_a_constant_sample_and_keywords():
 
 def test_empty_input():
     def first_element(x):
+        assert x.dtype == torch.float32
         x = x.contiguous()
         return build.plain().total(x.data_ptr(), 0, 1)
 

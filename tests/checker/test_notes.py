@@ -8,6 +8,7 @@ import tensorsan
 
 
 def clear_with_padding(x):
+    assert x.dtype == torch.float32
     if x.stride(1) == 1:
         build.plain().fill(x.data_ptr(), 0, len(x) * x.stride(0), 0)
     else:
@@ -15,12 +16,14 @@ def clear_with_padding(x):
 
 
 def copied_in_memory_order(x):
+    assert x.dtype == torch.float32
     x, out = x if x.t().is_contiguous() else x.contiguous(), torch.zeros(x.shape)
     build.plain().copy(x.data_ptr(), out.data_ptr(), x.numel())
     return out
 
 
 def shifted_from_a_rows_address(x):
+    assert x.dtype == torch.float32
     x, out = x.contiguous(), torch.zeros(len(x) + 1, x.shape[1])
     build.plain().copy(x.data_ptr(), out[1].data_ptr(), x.numel())
     return out

@@ -54,14 +54,19 @@ class Tolerance:
         sizes = [_typical(_real(tensor)) for tensor in inputs if tensor.is_floating_point() or tensor.is_complex()]
         self.scale = min(max(sizes, default=1) or 1, 1)
 
-    def difference(self, actual: Any, expected: Any, others: Callable[[], list[Any]]) -> Difference | None:
-        """`others` gives what the reference makes of inputs with rounding errors. It is asked only when in doubt."""
+    def difference(
+        self, actual: Any, expected: Any, others: Callable[[], list[Any]], usual: Any = None
+    ) -> Difference | None:
+        """`others` gives what the reference makes of inputs with rounding errors. It is asked only when in doubt.
+
+        `usual` is a result of the same kind, for the scale of one that may have cancelled to nothing.
+        """
         if actual.shape != expected.shape:
             return Difference(f"has the shape {list(actual.shape)}, and the reference's has {list(expected.shape)}")
         if actual.is_complex() != expected.is_complex():
             return dtype_difference(actual, expected)
         is_exact = not any(each.is_floating_point() or each.is_complex() for each in (actual, expected))
-        wrong = actual != expected.to(actual.dtype) if is_exact else self._far(actual, expected, [])
+        wrong = actual != expected.to(actual.dtype) if is_exact else self._far(actual, expected, [], usual)
         if not wrong.any():
             return None
         alike = [other for other in others() if other.shape == expected.shape]
@@ -73,7 +78,7 @@ class Tolerance:
             wrong &= ~unsure
             if wrong.sum() <= unsure.sum() // 4:
                 return None
-        elif not (wrong := self._far(actual, expected, alike)).any():
+        elif not (wrong := self._far(actual, expected, alike, usual)).any():
             return None
         first = tuple(wrong.nonzero()[0].tolist())
         values = f"{_number(actual[first])}, and the reference's is {_number(expected[first])}"
@@ -83,14 +88,15 @@ class Tolerance:
         last = f"; the last that differs is {wrong.nonzero()[-1].tolist()}" * bool(wrong.sum() > 1)
         return Difference(summary, f"element {list(first)} is {values}{last}")
 
-    def _far(self, actual: Any, expected: Any, others: list[Any]) -> Any:
+    def _far(self, actual: Any, expected: Any, others: list[Any], usual: Any) -> Any:
         precision = coarsest([self.precision, actual.dtype, expected.dtype])
         relative = RELATIVE.get(precision, 2 * torch.finfo(precision).eps)
         absolute = ABSOLUTE * min(relative, RELATIVE[torch.float32]) * self.scale
         if self.is_on_gpu and precision == torch.float32:
             relative = TENSOR_CORES
         right = _real(expected)
-        allowed = relative * (right.nan_to_num(0, 0, 0).abs() + _typical(right)) + absolute
+        typical = max(_typical(right), 0 if usual is None else _typical(_real(as_tensor(usual))))
+        allowed = relative * (right.nan_to_num(0, 0, 0).abs() + typical) + absolute
         if others:
             spread = torch.stack([_distance(_real(other), right) for other in others]).amax(0)
             allowed = allowed + SPREAD * (spread + spread.nan_to_num(0, 0).median())

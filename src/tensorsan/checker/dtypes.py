@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from tensorsan.checker.comparison import Tolerance, as_tensor
+from tensorsan.checker.gpu import REDZONE_BYTES
 from tensorsan.checker.replays import Outcome, bits
 from tensorsan.checker.trials import Failure, Trials
 from tensorsan.checker.variants import ORDINARY_FLOATS, Disguise, Variant, dtype_name, in_words
@@ -43,8 +44,9 @@ class Dtypes:
         chosen = [index for index in members if self.start.dtypes[index] == own]
         variant = self.start.converted(chosen, dtype)
         what = f"{dtype_name(dtype)} for {self.sample.names[chosen[0]]}"
-        if obstacle := self._obstacle(chosen, own, dtype):
-            return self.trials.unchecked.append(Unchecked(what, obstacle))
+        if self.sample.is_on_gpu and dtype.itemsize < own.itemsize and self.start.largest_bytes > REDZONE_BYTES:
+            why = "on a GPU, an overrun of so large a sample could reach past its red zone"
+            return self.trials.unchecked.append(Unchecked(what, why))
         if stopped := self.trials(variant).stopped:
             return self.trials.unchecked.append(Unchecked(what, f"{self.sample.function_name} {stopped}"))
         if self._passes(variant):
@@ -66,13 +68,6 @@ class Dtypes:
             evidence = f"it passes on the same values in {name}, and does not refuse {other_name}"
             advice = f"dispatch on the dtype, convert the input to {name}, or refuse {other_name} with an exception"
             self.failures.append(Failure(variant, self._control, self.findings, evidence, advice))
-        return None
-
-    def _obstacle(self, chosen: list[int], own: Any, dtype: Any) -> str | None:
-        if not self.sample.is_on_gpu:
-            return None
-        if max(self.sample.tensors[index].numel() for index in chosen) * (own.itemsize - dtype.itemsize) > 1 << 20:
-            return "on a GPU, an overrun of so large a sample could reach past its red zone"
         return None
 
     def _combinations(self, members: list[int], chosen: list[int], dtype: Any) -> Iterator[Variant]:
@@ -105,8 +100,10 @@ class Dtypes:
         return self._found[variant]
 
     def _misread(self, variant: Variant) -> list[Finding]:
-        """Another result proves nothing, since precision and limits go with the dtype. The very result does
-        that the same bytes give as the sample's dtype. A narrower dtype needs no such proof: it is overrun."""
+        """Whether the function gives the very result that the same bytes give as the sample's dtype.
+
+        A mere difference proves nothing, since precision and limits go with the dtype. A narrower dtype is overrun.
+        """
         first = next(i for i, dtype in enumerate(variant.dtypes) if dtype != self.start.dtypes[i])
         pairs = list(zip(variant.dtypes, self.start.dtypes, strict=True))
         if any(new.itemsize < old.itemsize for new, old in pairs) or not self.trials.is_deterministic:

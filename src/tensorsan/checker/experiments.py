@@ -11,6 +11,7 @@ import torch
 from tensorsan.checker import axes, shrinking, variants
 from tensorsan.checker.axes import Axis
 from tensorsan.checker.dtypes import Dtypes
+from tensorsan.checker.gpu import REDZONE_BYTES
 from tensorsan.checker.layouts import GRADIENT_LAYOUTS, LAYOUTS
 from tensorsan.checker.replays import UNFINISHED, Outcome, Plan
 from tensorsan.checker.sample import Sample
@@ -24,6 +25,12 @@ RECORD = 4  # A last dimension up to this size is often fixed, as for points and
 
 class Refused(Exception):
     """The function or the reference does not work on the sample itself."""
+
+
+def _differ_only_in_indices(first: Outcome, second: Outcome) -> bool:
+    """An expanded tensor is full of ties, which a sort or a maximum may break either way."""
+    differing = [a for a, b in zip(first.returned, second.returned, strict=False) if not agree(a, b)]
+    return bool(differing) and all(getattr(each, "dtype", None) in (torch.int32, torch.int64) for each in differing)
 
 
 class Experiments:
@@ -99,9 +106,8 @@ class Experiments:
             for outcome in (baseline, reference.run(base, backward=True))
         )
         reference.has_gradients = has_other and (has_own or self.sample.asks_for_gradients)
-        if has_own != has_other and not reference.has_gradients:
-            lacking = "the reference" if has_own else self.sample.function_name
-            trials.unchecked.append(Unchecked("the values of gradients", f"{lacking} gives none"))
+        if has_own and not has_other:
+            trials.unchecked.append(Unchecked("the values of gradients", "the reference gives none"))
         if forward.returned or forward.changed:
             extra = [index for index in baseline.changed if index not in forward.changed]
             reference.scratch = tuple(index for index in extra if self.is_output(index, baseline, is_scratch=True))
@@ -173,6 +179,8 @@ class Experiments:
         if set(dense.changed) & set(plan.chosen) and not outcome.changed:
             advice = "it writes to its own `.contiguous()` copy: have it `copy_` that back"
             return [trials.finding("lost-write", f"{name} no longer writes to its argument", advice)]
+        if not plan.layout.keeps_values and _differ_only_in_indices(dense, outcome):
+            return []
         if not same_forward(dense, outcome):
             return [trials.finding("strides-ignored", f"{name} gives another result for the same values", advice)]
         if not agree(dense.gradients, outcome.gradients):
@@ -214,7 +222,7 @@ class Experiments:
     def shrink_sample(self, fault: Finding) -> None:
         """Nothing passes that could serve as a control, so only the safest guesses are used."""
         start = Variant.of(self.sample)
-        if self.sample.is_on_gpu and self.sample.indices:
+        if self.sample.is_on_gpu and (self.sample.indices or start.largest_bytes > REDZONE_BYTES):
             return
         groups = [
             group

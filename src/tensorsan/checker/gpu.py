@@ -17,6 +17,8 @@ from tensorsan.options import OnError, Options
 from tensorsan.watch import control, muting, start
 from tensorsan.watch.cuda import context, setup
 
+REDZONE_BYTES = 1 << 20  # At least, on each side of a tensor.
+
 _logs: list[Log] = []  # One is made at first use, and emptied for each check.
 
 

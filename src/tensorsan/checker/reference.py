@@ -12,6 +12,7 @@ import torch
 from tensorsan.checker.comparison import Difference, Tolerance, as_tensor, dtype_difference
 from tensorsan.checker.replays import Outcome, Plan
 from tensorsan.checker.sample import Sample
+from tensorsan.checker.variants import Variant
 from tensorsan.grammar import counted
 
 NOISE_SEEDS = 3
@@ -22,6 +23,7 @@ class Reference:
         self.sample, self._replay = sample, replay
         self.has_gradients = False  # Both have them.
         self.is_random = False
+        self._on_sample: dict[str, Any] = {}  # The sample is compared first.
         self.is_pure = False  # It is known to keep no state.
         self.scratch: tuple[int, ...] = ()  # The arguments that only the function writes, and whose values go unused.
 
@@ -63,6 +65,8 @@ class Reference:
             return [as_tensor(values[what]) for values in disturbed() if values.get(what) is not None]
 
         mine, theirs = self._values(actual, actual.labels), self._values(expected, labels)
+        self._on_sample = self._on_sample or theirs
+        is_smaller = plan.variant and plan.variant.elements < Variant.of(self.sample).elements
         for what, value in mine.items():
             if value is None or (right := theirs.get(what)) is None:
                 continue
@@ -71,7 +75,8 @@ class Reference:
             if are_tensors and value.dtype != right.dtype and not is_converted:
                 found = dtype_difference(value, right)
             elif not self.is_random:
-                found = tolerance.difference(as_tensor(value), as_tensor(right), functools.partial(others, what))
+                usual = self._on_sample.get(what) if is_smaller else None
+                found = tolerance.difference(as_tensor(value), as_tensor(right), functools.partial(others, what), usual)
             if found:
                 return found._replace(summary=f"{what} {found.summary}")
         return self._missing_gradient(actual, expected)
@@ -79,8 +84,9 @@ class Reference:
     def _values(self, outcome: Outcome, labels: list[str]) -> dict[str, Any]:
         """All that a call has produced, by what a message calls it."""
         function, names = self.sample.function_name, self.sample.names
-        values = {f"result{label} of {function}": value for label, value in zip(labels, outcome.returned, strict=True)}
-        values = {f"the {what}": value for what, value in values.items()}
+        values = {
+            f"the result{label} of {function}": value for label, value in zip(labels, outcome.returned, strict=True)
+        }
         for index, value in enumerate(outcome.arguments):
             if index not in self.scratch:
                 values[f"after {function}, {names[index]}"] = value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -14,7 +15,7 @@ import torch
 
 from tensorsan.checker.layouts import DENSE, Layout
 from tensorsan.checker.sample import Sample, tensors_in
-from tensorsan.checker.variants import Variant, build
+from tensorsan.checker.variants import ORDINARY_FLOATS, Variant, build
 from tensorsan.finding import Finding
 from tensorsan.watch import nested
 from tensorsan.watch.torch import uninitialized
@@ -56,6 +57,7 @@ class Outcome:
     ended: str | None = None  # How the process died.
     is_isolated: bool = True  # No earlier replay can have left anything behind.
     is_last: bool = False  # Nothing can run after it.
+    imported: list[str] = field(default_factory=list)  # The parts of torch and Triton that the call had to import.
     seconds: float = 0  # Of processor time.
     findings: list[Finding] = field(default_factory=list)
 
@@ -108,6 +110,7 @@ def _gradient_for(output: Any, plan: Plan) -> Any:
 def replay(sample: Sample, plan: Plan, watched: Callable[[], AbstractContextManager[None]]) -> Outcome:
     """It may crash the process. `watched` is entered around the function and around its backward."""
     outcome, function, started = Outcome(), sample.function, time.process_time()
+    known = len(sys.modules)
     if plan.of_reference and sample.reference:
         function, watched = sample.reference, contextlib.nullcontext
     integers = plan.variant.integers if plan.variant else sample.integers
@@ -136,12 +139,29 @@ def replay(sample: Sample, plan: Plan, watched: Callable[[], AbstractContextMana
                 results += tensors_in(gradients)
         except Exception as error:
             return Outcome(raised=f"{type(error).__name__}: {error}")
-    counts = [0 if plan.of_reference else uninitialized.count(tensor) for tensor in results]
+    counts = [] if plan.of_reference else [_unwritten(tensor, before, watched) for tensor in results]
     outcome.uninitialized = next(((index, count) for index, count in enumerate(counts) if count), None)
     outcome.untouched = [_untouched(then, now) for then, now in zip(before, outcome.arguments, strict=True)]
     outcome.changed = tuple(index for index, mask in enumerate(outcome.untouched) if not mask.all())
+    outcome.imported = [name for name in list(sys.modules)[known:] if name.startswith(("torch.", "triton."))]
     outcome.seconds = time.process_time() - started
     return outcome
+
+
+def _unwritten(tensor: Any, inputs: list[Any], watched: Callable[[], AbstractContextManager[None]]) -> int:
+    """Triton's interpreter copies each storage onto itself, which counts as writing it. The pattern is still there."""
+    count = uninitialized.count(tensor)
+    if count or tensor.is_cuda or tensor.dtype not in (*ORDINARY_FLOATS, torch.int64, torch.int32):
+        return count
+    with watched():
+        probe = torch.empty(16, dtype=tensor.dtype, device="cpu")
+    if not uninitialized.count(probe):
+        return 0
+
+    def matches(values: Any) -> int:
+        return int((bits(values.detach()) == bits(probe)[0]).all(1).sum()) if values.dtype == probe.dtype else 0
+
+    return 0 if any(map(matches, inputs)) else matches(tensor)
 
 
 def _label(keys: tuple[Any, ...]) -> str:

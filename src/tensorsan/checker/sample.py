@@ -51,7 +51,10 @@ class Sample:
 
     @property
     def function_name(self) -> str:
-        name = getattr(self.function, "__name__", type(self.function).__name__)
+        function = self.function.func if isinstance(self.function, functools.partial) else self.function
+        name = getattr(function, "__name__", type(function).__name__)
+        if name == "apply" and isinstance(owner := getattr(function, "__self__", None), type):
+            return owner.__name__
         return "the function" if name == "<lambda>" else str(name)
 
     @functools.cached_property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import importlib
 import io
 import os
 import signal
@@ -126,6 +127,9 @@ class Sandbox:
             result = in_child(lambda: self._run(plan), seconds)
         outcome = Outcome(ended=result) if isinstance(result, str) else result
         outcome.findings, outcome.is_isolated = findings_since(self.log.path, offset), is_isolated
+        for name in outcome.imported:  # A custom operator imports the compiler, which each child would do anew.
+            with contextlib.suppress(Exception):
+                importlib.import_module(name)
         if plan.shares_process and (outcome.ended or outcome.findings):
             self.close()
         return outcome

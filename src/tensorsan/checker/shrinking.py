@@ -37,7 +37,8 @@ def shrink(variant: Variant, axes: list[Axis], fails: Callable[[Variant, Axis], 
     """`fails` is also told which axis has changed."""
 
     def along(axis: Axis, start: Variant) -> Variant:
-        return axis.at(start, smallest(axis.size(start), lambda size: fails(axis.at(start, size), axis)))
+        size = smallest(axis.size(start), lambda size: fails(axis.at(start, size), axis))
+        return start if size == axis.size(start) else axis.at(start, size)
 
     for _ in range(MOST_ROUNDS):
         before = variant

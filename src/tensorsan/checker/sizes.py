@@ -7,11 +7,13 @@ failure counts only where the function has shown that it follows the size, and n
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import math
 
 from tensorsan.checker import axes, shrinking
 from tensorsan.checker.axes import Axis
+from tensorsan.checker.gpu import REDZONE_BYTES
 from tensorsan.checker.replays import UNFINISHED
 from tensorsan.checker.trials import MISMATCH, UNWRITTEN, Failure, Trials, Verdict, same_forward
 from tensorsan.checker.variants import Variant, is_permutation
@@ -20,9 +22,9 @@ from tensorsan.finding import Unchecked
 LADDER = (1, 2, 3, 7, 16, 17, 33, 64, 65, 127, 129, 256, 257, 513, 1024, 1025)
 CONTROLS = (4, 8, 32, 128, 512, 2048)  # Tried only after a failure.
 MOST_ROWS = 257  # Long blocks run along a tensor's last dimension.
+USUAL_BLOCK = 128  # A sweep that ends before it is listed as a gap.
 MOST_ELEMENTS = 1 << 18
 MOST_RESULT_ELEMENTS = 1 << 21
-REDZONE_BYTES = 1 << 20  # On a GPU. A wrong guess must not overrun by more.
 SLOW_SECONDS = 3
 MOST_SUSPECTS = 16
 REFUSE = "or refuse such sizes with an exception"
@@ -76,11 +78,14 @@ class Sweep:
 
     def _fits(self, size: int) -> bool:
         variant = self.at(size)
-        if self.trials.sample.is_on_gpu:
-            largest = max(math.prod(s) * d.itemsize for s, d in zip(self.base.shapes, self.base.dtypes, strict=True))
+        if self.trials.sample.is_on_gpu:  # A wrong guess must not overrun by more than a red zone.
             power = 2 if axes.is_square(self.axis) else 1
-            return bool(largest * max(size / self.size, 1) ** power <= REDZONE_BYTES)
+            return bool(self.base.largest_bytes * max(size / self.size, 1) ** power <= REDZONE_BYTES)
         return variant.elements <= max(MOST_ELEMENTS, min(4 * self.base.elements, 1 << 24), self.base.elements)
+
+
+def _made_equal(part: Axis, rest: Axis, variant: Variant) -> Variant:
+    return part.at(variant, rest.size(variant))
 
 
 class Sizes:
@@ -152,7 +157,7 @@ class Sizes:
             return False
         for part in axes.splits(base, group):
             near, double = self.trials(part.at(base, size + 1)), self.trials(part.at(base, 2 * size))
-            failure = None
+            failure, rest = None, Axis(tuple(slot for slot in group.equal if slot not in part.equal))
             if double.passed and (near.findings or not follows_size):
                 sweep = self._sweep(base, part, only_larger=True)
                 failure = self._between_passes(sweep)
@@ -160,11 +165,11 @@ class Sizes:
                 names = " and ".join(slot.name(self.sample) for slot in group.equal)
                 evidence = f"it passes while {names} are equal, and the reference does not need them to be"
                 advice = f"look for one size or stride that is used in place of another, {REFUSE}"
-                failure = self._failure(Sweep(self.trials, base, part), 2 * size, evidence, advice)
+                if failure := self._failure(Sweep(self.trials, base, part), 2 * size, evidence, advice):
+                    failure.control = functools.partial(_made_equal, part, rest)
             if failure:
                 self.failures.append((part, failure))
-                rest = Axis(tuple(slot for slot in group.equal if slot not in part.equal))
-                self.axes += [part, rest]
+                self.axes = [axis for axis in self.axes if axis != group] + [part, rest]
                 return True
         return False
 
@@ -270,7 +275,9 @@ class Sizes:
             return None
         while size + 1 < sweep.size and not sweep.passes(size + 1) and size + 1 in sweep.failing:
             size += 1
-        if self._is_set_elsewhere(sweep, size, size + 1):
+        # The variance of one element and the like are a matter of convention, or all rounding error.
+        is_degenerate = size == 1 and sweep.verdicts[size].findings[0].kind == MISMATCH
+        if is_degenerate or self._is_set_elsewhere(sweep, size, size + 1):
             return None
         evidence = f"it passes when {sweep.axis.equal[0].name(self.sample)} is {sweep.passing[0]} or more"
         return self._failure(sweep, size, evidence, f"handle inputs that are shorter than one block, {REFUSE}")
@@ -305,18 +312,17 @@ class Sizes:
         stopped = [size for size, verdict in sweep.verdicts.items() if verdict.stopped]
         if failing:
             size = min(failing, key=lambda each: abs(each - sweep.size))
-            why = (
-                f"at {size}, {sweep.verdicts[size].findings[0].message}. It may not be meant for that size, or "
-                "may need other arguments to change too. An exception for the sizes that it is not meant for settles that"
-            )
-            self.unchecked.append(Unchecked(f"other sizes of {name}", why))
+            why = f"at {size}, {sweep.verdicts[size].findings[0].message}, but it may not be meant for that size"
+            self.unchecked.append(Unchecked(f"some sizes of {name}", why))
         elif stopped:
             why = f"at {stopped[0]}, {self.sample.function_name} {sweep.verdicts[stopped[0]].stopped}"
             self.unchecked.append(Unchecked(f"some sizes of {name}", why))
         elif not sweep.passing and not sweep.obstacle:
             refuser = "the function or the reference" if self.sample.reference else "the function"
             self.unchecked.append(Unchecked(f"other sizes of {name}", f"{refuser} refuses all that were tried"))
-        elif sweep.obstacle and (largest := max([sweep.size, *sweep.verdicts])) < MOST_ROWS:
+        elif sweep.obstacle and not sweep.verdicts:
+            self.unchecked.append(Unchecked(f"other sizes of {name}", sweep.obstacle))
+        elif sweep.obstacle and (largest := max(sweep.size, *sweep.verdicts)) <= max(USUAL_BLOCK, sweep.size):
             self.unchecked.append(Unchecked(f"sizes of {name} above {largest}", sweep.obstacle))
 
     def shrunk(self, failure: Failure, own: Axis | None = None) -> Variant:

@@ -63,6 +63,12 @@ class Variant:
     def elements(self) -> int:
         return sum(map(math.prod, self.shapes))
 
+    @property
+    def largest_bytes(self) -> int:
+        return max(
+            int(math.prod(shape) * dtype.itemsize) for shape, dtype in zip(self.shapes, self.dtypes, strict=True)
+        )
+
     def resized(self, sizes: dict[Slot, int]) -> Variant:
         def row(owner: int | None, old: tuple[int, ...]) -> tuple[int, ...]:
             return tuple(sizes.get(Slot(owner, place), size) for place, size in enumerate(old))

@@ -30,6 +30,7 @@ def kinds_of(function, *arguments):
 
 
 def square(x, read=0, unwritten=0, dense=True):
+    assert x.dtype == torch.float32
     x = x.contiguous() if dense else x
     out = torch.empty(x.numel() + read, device=x.device)
     if x.numel():
@@ -58,6 +59,7 @@ def a_dense_assumption_is_found():
 @legal
 def a_transposed_square_in_a_product_is_found():
     def product(x, weight):
+        assert x.dtype == torch.float32 and x.shape == (4, 4)
         x, out = x.contiguous(), zeros(4, 4)
         lib.product(x.data_ptr(), weight.data_ptr(), out.data_ptr(), 4, 4, 4, stream())
         return out
@@ -78,8 +80,47 @@ def overruns_are_found_and_do_not_fault():
 
 
 @legal
+def a_rounded_length_and_an_assumed_dtype_are_found():
+    def rounded(x):
+        return square(x, read=-x.numel() % 4)
+
+    def any_dtype(x):
+        x, out = x.contiguous(), zeros(x.numel())
+        if x.numel():
+            lib.square(x.data_ptr(), out.data_ptr(), x.numel(), stream())
+        return out
+
+    assert "when x is float32[1]" in findings_of(rounded, ramp(8)).findings[0].message
+    assert "when x is float16[1]" in str(findings_of(any_dtype, ramp(8)))
+
+
+@legal
+def results_are_compared_with_a_reference():
+    tensorsan.check_against(lambda x: x * x, square, ramp(8))
+    try:
+        tensorsan.check_against(lambda x: x + x, square, ramp(8))
+    except tensorsan.Found as found:
+        assert [finding.kind for finding in found.findings] == ["reference-mismatch"]
+    else:
+        raise AssertionError("nothing was found")
+
+
+@legal
+def indices_keep_their_sizes():
+    seen = set()
+
+    def picked(x, rows):
+        seen.add((x.shape, rows.shape, rows.dtype))
+        return x[rows]
+
+    tensorsan.check(picked, ramp(6), torch.tensor([5, 0], device="cuda"))
+    assert seen == {((6,), (2,), torch.int64)}
+
+
+@legal
 def a_launch_that_fails_on_empty_input_is_found():
     def in_place(x):
+        assert x.dtype == torch.float32
         dense = x.contiguous()
         lib.square(dense.data_ptr(), dense.data_ptr(), x.numel(), stream())
         return dense.clone()
