@@ -55,7 +55,7 @@ def with_the_wrong_pitch(x):
         (F.silu, Silu.apply, (9,), "the gradient that Silu gives args[0] differs"),
         (F.gelu, functools.partial(F.gelu, approximate="tanh"), (99,), "the result of gelu differs"),
         (lambda x: x.cumsum(0), in_blocks, (20,), "in 1 of 65 elements, when x is float32[65]"),
-        (torch.t, with_the_wrong_pitch, (6, 6), "when x is float32[3, 2]"),
+        (torch.t, with_the_wrong_pitch, (6, 6), "when x is float32[2, 1]"),
         (lambda x: x.mul_(2), lambda x: x * 2, (4,), "after the function, x differs"),
         (lambda x: x * 2, lambda x: x.detach().mul_(2), (4,), "after the function, x differs"),
         (lambda x: x.sum(0), lambda x: x.sum(0, True), (4,), "has the shape [1], and the reference's has []"),

@@ -94,7 +94,7 @@ class Trials:
         return outcome
 
     def plan(self, variant: Variant) -> Plan:
-        return dataclasses.replace(self.base, variant=variant, shares_process=self.is_deterministic)
+        return dataclasses.replace(self.base, variant=variant, shares_process=True)
 
     def outcome(self, variant: Variant) -> Outcome:
         return self.replay(self.plan(variant))
