@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from tensorsan.checker.variants import Slot, Variant
 
 MOST_SPLITS = 8
+LARGEST_INTEGER = 1 << 24  # A larger one may be an address or a handle.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +49,7 @@ def groups(variant: Variant) -> list[Axis]:
 
 
 def integers(variant: Variant) -> list[Axis]:
-    return [Axis((slot,)) for slot in variant.slots if slot.tensor is None and variant[slot] > 1]
+    return [Axis((slot,)) for slot in variant.slots if slot.tensor is None and 1 < variant[slot] < LARGEST_INTEGER]
 
 
 def guesses(variant: Variant, group: Axis) -> list[Axis]:

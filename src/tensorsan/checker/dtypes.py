@@ -11,8 +11,9 @@ import torch
 from tensorsan.checker.comparison import Tolerance, as_tensor
 from tensorsan.checker.gpu import REDZONE_BYTES
 from tensorsan.checker.replays import Outcome, bits
+from tensorsan.checker.sample import ORDINARY_FLOATS
 from tensorsan.checker.trials import Failure, Trials
-from tensorsan.checker.variants import ORDINARY_FLOATS, Disguise, Variant, dtype_name, in_words
+from tensorsan.checker.variants import Disguise, Variant, dtype_name, in_words
 from tensorsan.finding import Finding, Unchecked
 
 FAMILIES = (ORDINARY_FLOATS, (torch.int64, torch.int32), (torch.complex64, torch.complex128))
@@ -50,6 +51,10 @@ class Dtypes:
         if stopped := self.trials(variant).stopped:
             return self.trials.unchecked.append(Unchecked(what, f"{self.sample.function_name} {stopped}"))
         if self._passes(variant):
+            if self.sample.reference and not self.trials(variant).is_compared:
+                self.trials.unchecked.append(
+                    Unchecked(f"the values of results with {what}", "the reference refuses it")
+                )
             return self.accepted.append(variant)
         combinations = self._combinations(members, chosen, dtype)
         found = self.findings(variant)

@@ -286,7 +286,9 @@ class Experiments:
             self.unshrunk.append((finding, plan))
 
     def describe(self, plan: Plan) -> tuple[str, list[str]]:
-        names, tensors = self.sample.names, variants.build(self.sample, plan.variant)
+        names, variant = self.sample.names, plan.variant or Variant.of(self.sample)
+        pairs = zip(variant.shapes, variant.dtypes, strict=True)
+        tensors = [torch.empty(shape, dtype=dtype, device="meta") for shape, dtype in pairs]
         if plan.of_gradient:
             output = next(filter(plan.layout.applies, self.outputs))
             return f"when the gradient is {plan.layout.name}", [f"grad = {plan.layout.code('grad', output)}"]

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 
 from tensorsan.checker.layouts import DENSE, Layout
-from tensorsan.checker.sample import Sample, tensors_in
-from tensorsan.checker.variants import ORDINARY_FLOATS, Variant, build
+from tensorsan.checker.sample import ORDINARY_FLOATS, Sample, tensors_in
+from tensorsan.checker.variants import Variant, build
 from tensorsan.finding import Finding
 from tensorsan.watch import nested
 from tensorsan.watch.torch import uninitialized
@@ -88,7 +88,7 @@ def _inputs(sample: Sample, plan: Plan) -> list[Any]:
             tensor = _disturbed(tensor, plan.noise[0] * len(sample.tensors) + index, plan.noise[1])
         if plan.widened and tensor.is_floating_point():
             tensor = tensor.double()
-        tensor = _lay_out(tensor, plan, index in plan.chosen and not plan.of_gradient).detach()
+        tensor = _lay_out(tensor.to(original.device), plan, index in plan.chosen and not plan.of_gradient).detach()
         wants = original.requires_grad if sample.asks_for_gradients else tensor.is_floating_point()
         inputs.append(tensor.requires_grad_(plan.backward and wants))
     return inputs

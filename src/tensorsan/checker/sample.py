@@ -13,6 +13,9 @@ import torch
 from tensorsan.watch import nested
 
 
+ORDINARY_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
 def _is_strided_tensor(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.layout == torch.strided
 
@@ -58,6 +61,11 @@ class Sample:
         return "the function" if name == "<lambda>" else str(name)
 
     @functools.cached_property
+    def values(self) -> list[Any]:
+        """What each attempt starts from. They are on the CPU, which can still read them after a fault on the GPU."""
+        return [_varied(tensor.detach().cpu()) for tensor in self.tensors]
+
+    @functools.cached_property
     def held_sizes(self) -> set[int]:
         """The sizes that come with the function, and so cannot be changed along with its arguments."""
         sizes: set[int] = set()
@@ -78,6 +86,14 @@ class Sample:
         args = [nested.map_leaves(replace, value) for value in self.args]
         kwargs = {key: nested.map_leaves(replace, value) for key, value in self.kwargs.items()}
         return function(*args, **kwargs)
+
+
+def _varied(tensor: Any) -> Any:
+    """A constant looks the same in every layout, so it would hide a mix-up. Zeros are left for use as outputs."""
+    if tensor.dtype not in ORDINARY_FLOATS or tensor.numel() < 2 or not bool((tensor == tensor.flatten()[0]).all()):
+        return tensor
+    ramp = torch.linspace(0.5, 1, tensor.numel(), device=tensor.device).view(tensor.shape)
+    return (tensor * ramp).to(tensor.dtype)
 
 
 def _held_by(function: Any) -> list[Any]:

@@ -289,7 +289,7 @@ class Sizes:
 
     def _repeats_unique_integers(self, sweep: Sweep) -> bool:
         """Indices that must not repeat do so in a longer tensor."""
-        tensors = [self.sample.tensors[slot.tensor] for slot in sweep.axis.slots if slot.tensor is not None]
+        tensors = [self.sample.values[slot.tensor] for slot in sweep.axis.slots if slot.tensor is not None]
         whole = [each for each in tensors if not (each.is_floating_point() or each.is_complex())]
         return any(len(each.unique()) == each.numel() and not is_permutation(each) for each in whole)
 

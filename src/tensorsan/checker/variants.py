@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tensorsan.checker.sample import Sample
+from tensorsan.checker.sample import ORDINARY_FLOATS, Sample
 
 BLANK = -12345  # What an output holds before the call.
-ORDINARY_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 MOST_NAMED = 4
 
 
@@ -111,13 +110,13 @@ def code(sample: Sample, variant: Variant) -> list[str]:
 
 
 def build(sample: Sample, variant: Variant | None) -> list[Any]:
-    originals = [_varied(tensor.detach()) for tensor in sample.tensors]
+    """The tensors that `code` makes. Some may still be on the CPU."""
     if variant is None:
-        return originals
+        return sample.values
     tensors = []
     with torch.random.fork_rng([]), torch.device("cpu"):
         torch.default_generator.manual_seed(variant.seed or 0)
-        for index, original in enumerate(originals):
+        for index, original in enumerate(sample.values):
             expression = compile(_expression(sample, variant, index, "x"), "<variant>", "eval")
             tensor = eval(expression, {"torch": torch, "x": original})
             if variant.disguise is Disguise.BYTES and tensor.dtype != original.dtype:
@@ -126,25 +125,17 @@ def build(sample: Sample, variant: Variant | None) -> list[Any]:
     return tensors
 
 
-def _varied(tensor: Any) -> Any:
-    """A constant looks the same in every layout, so it would hide a mix-up. Zeros are left for use as outputs."""
-    if tensor.dtype not in ORDINARY_FLOATS or tensor.numel() < 2 or not bool((tensor == tensor.flatten()[0]).all()):
-        return tensor
-    ramp = torch.linspace(0.5, 1, tensor.numel(), device=tensor.device).view(tensor.shape)
-    return (tensor * ramp).to(tensor.dtype)
-
-
 def _expression(sample: Sample, variant: Variant, index: int, name: str) -> str:
-    tensor = _varied(sample.tensors[index].detach())
+    tensor, device = sample.values[index], sample.tensors[index].device
     shape, dtype = variant.shapes[index], variant.dtypes[index]
-    to = f".to({str(tensor.device)!r}, {dtype})" if tensor.is_cuda else f".to({dtype})"
+    to = f".to({dtype})" if device.type == "cpu" else f".to({str(device)!r}, {dtype})"
     if index in variant.blank:
         return f"torch.full({shape}, {BLANK}){to}"
     if variant.seed is not None and _is_continuous(tensor):
         low, high = (f"{bound.item():.6g}" for bound in tensor.aminmax())
         text = f"torch.empty({shape}, dtype=torch.float32).uniform_({low}, {high})"
         text += ".sort().values" * (len(tensor) > 3 and _is_sorted(tensor))
-        return text + to if tensor.is_cuda or dtype != torch.float32 else text
+        return text + to if device.type != "cpu" or dtype != torch.float32 else text
     if shape != tensor.shape and index in sample.indices and is_permutation(tensor):
         return f"torch.{'arange' if _is_sorted(tensor) else 'randperm'}({shape[0]}){to}"
     # Repeating each slice in place keeps an order, the first and last values, and each record.

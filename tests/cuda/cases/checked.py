@@ -30,7 +30,7 @@ def kinds_of(function, *arguments):
 
 
 def square(x, read=0, unwritten=0, dense=True):
-    assert x.dtype == torch.float32
+    assert x.dtype == torch.float32 and x.numel() <= 64  # Each size takes long on the simulator.
     x = x.contiguous() if dense else x
     out = torch.empty(x.numel() + read, device=x.device)
     if x.numel():
@@ -85,6 +85,7 @@ def a_rounded_length_and_an_assumed_dtype_are_found():
         return square(x, read=-x.numel() % 4)
 
     def any_dtype(x):
+        assert x.numel() <= 8
         x, out = x.contiguous(), zeros(x.numel())
         if x.numel():
             lib.square(x.data_ptr(), out.data_ptr(), x.numel(), stream())
@@ -120,7 +121,7 @@ def indices_keep_their_sizes():
 @legal
 def a_launch_that_fails_on_empty_input_is_found():
     def in_place(x):
-        assert x.dtype == torch.float32
+        assert x.dtype == torch.float32 and x.numel() <= 7
         dense = x.contiguous()
         lib.square(dense.data_ptr(), dense.data_ptr(), x.numel(), stream())
         return dense.clone()
