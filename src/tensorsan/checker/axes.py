@@ -92,6 +92,12 @@ def with_products(variant: Variant, group: Axis) -> Axis:
     return Axis(counts.equal, (*counts.multiples, *((slot, products[variant[slot]]) for slot in flat)))
 
 
+def with_neighbours(variant: Variant, axis: Axis) -> Axis:
+    """Also with each integer that is one more than the size."""
+    slots = [each.equal[0] for each in integers(variant) if each.size(variant) == axis.size(variant) + 1]
+    return dataclasses.replace(axis, neighbours=tuple(slots))
+
+
 def _products(variant: Variant, group: Axis) -> dict[int, int]:
     """The products of adjacent dimensions that include the group's, each with how many of them it includes."""
     products = {}

@@ -230,7 +230,7 @@ class Experiments:
             if group.size(start) not in self.sample.held_sizes
             and (group.size(start) > RECORD or all(slot.place == 0 for slot in group.equal))
         ]
-        guesses = [axes.with_products(start, group) for group in groups]
+        guesses = [axes.with_neighbours(start, axes.with_products(start, group)) for group in groups]
 
         def fails(variant: Variant, _: object = None) -> bool:
             return bool(shrinking.same_fault(self.trials(variant).findings, fault))

@@ -12,7 +12,6 @@ import torch
 
 from tensorsan.watch import nested
 
-
 ORDINARY_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 

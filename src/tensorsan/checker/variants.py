@@ -131,6 +131,8 @@ def _expression(sample: Sample, variant: Variant, index: int, name: str) -> str:
     to = f".to({dtype})" if device.type == "cpu" else f".to({str(device)!r}, {dtype})"
     if index in variant.blank:
         return f"torch.full({shape}, {BLANK}){to}"
+    if shape != tensor.shape and tensor.dtype in ORDINARY_FLOATS and not tensor.any():
+        return f"torch.zeros({shape}){to}"
     if variant.seed is not None and _is_continuous(tensor):
         low, high = (f"{bound.item():.6g}" for bound in tensor.aminmax())
         text = f"torch.empty({shape}, dtype=torch.float32).uniform_({low}, {high})"
@@ -142,7 +144,8 @@ def _expression(sample: Sample, variant: Variant, index: int, name: str) -> str:
     text = name
     for place, (old, new) in enumerate(zip(tensor.shape, shape, strict=True)):
         if old != new:
-            text += f"[{':, ' * place}torch.linspace(0, {old - 1}, {new}).round().long()]"
+            picked = ":1" if new == 1 else f"torch.linspace(0, {old - 1}, {new}).round().long()"
+            text += f"[{':, ' * place}{picked}]"
     if index in sample.indices and tensor.numel():
         text = _in_range(text, tensor, Variant.of(sample), variant)
     return text if dtype == tensor.dtype else f"{text}.to({dtype})"
