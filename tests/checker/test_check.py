@@ -50,6 +50,7 @@ def square_with(ext, prepare_gradient):
         ("crash", "wild-access", "SIGABRT"),
     ],
 )
+@pytest.mark.usefixtures("only_layouts")
 def test_faulty_kernels_are_named(ext, name, kind, condition):
     first = findings_of(getattr(ext, name), sample())[0]
     assert first.kind == kind
@@ -57,6 +58,7 @@ def test_faulty_kernels_are_named(ext, name, kind, condition):
     assert first.culprit.file == __file__
 
 
+@pytest.mark.usefixtures("only_layouts")
 def test_the_code_in_a_finding_shows_the_fault(ext):
     names = {"torch": torch, "x": sample()}
     exec(findings_of(lambda x: ext.square_as_dense(x), sample())[0].notes[0].split("\n", 1)[1], names)
@@ -64,12 +66,14 @@ def test_the_code_in_a_finding_shows_the_fault(ext):
     assert not torch.equal(ext.square_as_dense(names["x"]), sample() ** 2)
 
 
+@pytest.mark.usefixtures("only_layouts")
 def test_backward_that_assumes_a_dense_gradient(ext):
     first = findings_of(square_with(ext, lambda grad: grad), sample())[0]
     assert "the gradient is expanded" in first.message
     tensorsan.check(square_with(ext, torch.Tensor.contiguous), sample())
 
 
+@pytest.mark.usefixtures("only_layouts")
 def test_raw_pointers_a_constant_sample_and_keywords():
     def doubled(x, dense):
         assert x.dtype == torch.float32
@@ -82,6 +86,7 @@ def test_raw_pointers_a_constant_sample_and_keywords():
     tensorsan.check(doubled, x=torch.ones(3, 4), dense=True)
 
 
+@pytest.mark.usefixtures("only_layouts")
 def test_empty_input():
     def first_element(x):
         assert x.dtype == torch.float32

@@ -6,6 +6,8 @@ from support import build
 
 import tensorsan
 
+pytestmark = pytest.mark.usefixtures("only_layouts")
+
 
 def clear_with_padding(x):
     assert x.dtype == torch.float32

@@ -10,11 +10,13 @@ from support.cases import faulty, legal
 from support.kit import ramp, stream, zeros
 
 import tensorsan
+from tensorsan.checker import sizes
 
 DEVICES = ["cuda"]
 SETUPS = ["python"]
 
 lib, ops = kit.imagekit(), torch.ops.imagekit
+sizes.LADDER, sizes.CONTROLS = (1, 17), (4,)  # Each size takes long on the simulator.
 
 
 def findings_of(function, *arguments):
@@ -30,7 +32,7 @@ def kinds_of(function, *arguments):
 
 
 def square(x, read=0, unwritten=0, dense=True):
-    assert x.dtype == torch.float32 and x.numel() <= 64  # Each size takes long on the simulator.
+    assert x.dtype == torch.float32
     x = x.contiguous() if dense else x
     out = torch.empty(x.numel() + read, device=x.device)
     if x.numel():
