@@ -97,6 +97,7 @@ def test_empty_input():
 
 
 @pytest.mark.parametrize("name", ["square", "square_or_refuse", "noisy", "negate_"])
+@pytest.mark.usefixtures("only_layouts")
 def test_correct_random_in_place_and_refusing_functions_pass(ext, name):
     x = sample().requires_grad_()
     x.grad = torch.full((3, 4), 5.0)

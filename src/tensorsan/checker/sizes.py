@@ -255,10 +255,9 @@ class Sizes:
         is_compared = sweep.verdicts[beyond[0]].is_compared
         if last == sweep.size and not (is_compared and max(sweep.passing, default=0) > 1):
             return None
+        multiple = beyond[0] + -beyond[0] % sweep.size
         # One that needs multiples of something fails below that size too, and passes again further on.
-        if any(sweep.size < size < last for size in sweep.failing) or sweep.passes(
-            last - last % sweep.size + sweep.size
-        ):
+        if any(sweep.size < size < last for size in sweep.failing) or sweep.passes(multiple):
             return None
         size = beyond[0]
         while size - last > 1:
