@@ -17,6 +17,8 @@ from tensorsan.options import OnError, Options
 from tensorsan.watch import control, muting, start
 from tensorsan.watch.cuda import context, setup
 
+REDZONE_BYTES = 1 << 20  # At least, on each side of a tensor.
+
 _logs: list[Log] = []  # One is made at first use, and emptied for each check.
 
 
@@ -51,7 +53,7 @@ class _Replayer:
                 raise
         findings = findings_since(self.log, offset)
         if context.is_lost():
-            outcome = Outcome(ended=f"stopped the GPU with an assert or a trap, so {CONTEXT_LOST}")
+            outcome = Outcome(ended=f"stopped the GPU with an assert or a trap, so {CONTEXT_LOST}", is_last=True)
             for finding in findings:
                 finding.notes += [CONTEXT_LOST] * (CONTEXT_LOST not in finding.notes)
         outcome.findings = findings
