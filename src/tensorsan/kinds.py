@@ -9,6 +9,7 @@ Severity = Literal["error", "warning", "note"]
 CUDA = ("cuda",)
 BOTH = ("cpu", "cuda")
 FILES: tuple[str, ...] = ()  # Found in the files of libraries, on any device.
+NO_RUN: tuple[str, ...] = ()  # Found only by `check_against`.
 
 
 class Kind(NamedTuple):
@@ -92,6 +93,12 @@ _ROWS = [
         "warning",
         BOTH,
         "A compiled graph's results or writes differ from eager's by more than rounding",
+    ),
+    Kind(
+        "reference-mismatch",
+        "warning",
+        NO_RUN,
+        "A function's result, gradient or write differs from its reference's by more than rounding",
     ),
     Kind("library-clash", "error", FILES, "Two native libraries break each other through shared symbols"),
     Kind("wrong-torch-build", "error", FILES, "A library needs symbols or a C++ ABI that the installed torch lacks"),

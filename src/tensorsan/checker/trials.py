@@ -100,7 +100,7 @@ class Trials:
         return self.replay(self.plan(variant))
 
     def finding(self, kind: str, message: str, advice: str | None) -> Finding:
-        severity = "warning" if kind == MISMATCH else KINDS[kind].severity
+        severity = KINDS[kind].severity
         return Finding(kind, severity, message, culprit=self.caller, function=self.sample.function_name, help=advice)
 
     def faults(self, outcome: Outcome) -> list[Finding]:
