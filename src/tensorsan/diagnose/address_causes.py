@@ -27,7 +27,7 @@ def add_cause(finding: Finding, event: Evidence, clue: Clue | None, name_of: Nam
     if not miss:
         return False
     speaker = _Speaker(event, name_of)
-    if clue and not finding.tensor:  # The address was too far from any tensor to tell by itself.
+    if clue and not finding.tensor:  # A wild access.
         finding.tensor = replace(clue.target.info, name=name_of(clue.target))
     cause = speaker.wrap(miss) or (clue and speaker.clue(clue)) or speaker.size(miss, finding.access)
     if cause:

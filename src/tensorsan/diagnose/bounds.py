@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from tensorsan.diagnose import allocations, words
 from tensorsan.diagnose.context import Context
 from tensorsan.diagnose.wordings import wording
-from tensorsan.events import Allocation, Fault, NearMiss, Overreach, RedzoneDamage, StrayRead
+from tensorsan.events import Allocation, Evidence, Fault, NearMiss, Overreach, RedzoneDamage, StrayRead, Surroundings
 from tensorsan.finding import Access, Finding, Step
 from tensorsan.geometry import View
 from tensorsan.grammar import article
+from tensorsan.rules.clues import miss_of
 
 
 def _overrun(
@@ -75,6 +76,18 @@ def from_fault(event: Fault, context: Context, block: Allocation) -> Finding:
             finding.help = "the call takes that view for dense data: pass `.contiguous()`"
             return finding
     return overrun(context, context.subject, block, offset, event.write)
+
+
+def long_jump(event: Evidence, context: Context, scene: Surroundings | None) -> Finding | None:
+    """For a fault that lies nearer to one tensor, where an index shows that it was meant for another."""
+    if not (isinstance(event, Fault) and scene and scene.clue and (miss := miss_of(event)) and miss.view):
+        return None
+    view = scene.clue.target
+    if view.base == miss.view.base:
+        return None
+    story = allocations.made_and_escaped(next((s.block for s in event.suspects if s.block.data == view.base), None))
+    noun = article(f"{view} tensor")
+    return _overrun(context, context.subject, view, noun, event.address - view.base, event.write, story=story)
 
 
 @wording(StrayRead)

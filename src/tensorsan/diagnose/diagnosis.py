@@ -12,6 +12,7 @@ from collections.abc import Mapping
 
 import tensorsan.diagnose
 from tensorsan.diagnose import sources
+from tensorsan.diagnose.bounds import long_jump
 from tensorsan.diagnose.compiled import add_generated_code
 from tensorsan.diagnose.context import Context
 from tensorsan.diagnose.cuda.launch import add_launch
@@ -40,7 +41,7 @@ def diagnose(event: Event, scene_of: SceneOf = lambda _: None) -> Finding | None
         return None
     try:
         context = Context(event)
-        finding = wording_for(event)(event, context)
+        finding = long_jump(event, context, scene_of(event.number)) or wording_for(event)(event, context)
         if not finding:
             return None
         finding = add_generated_code(finding, event)

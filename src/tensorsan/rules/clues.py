@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tensorsan.events import Allocation, Clue, Evidence, Fault, NearMiss, Operand, OutsideView, RedzoneDamage, StrayRead
 from tensorsan.geometry import View
-from tensorsan.rules.faults import NULL_PAGE, PAGE, Mistake, judge
+from tensorsan.rules.faults import NULL_PAGE, Mistake, judge
 
 MAX_BYTES = 16 << 20  # Of an argument that is searched.
 WRAP = 1 << 32
@@ -54,7 +54,7 @@ def _as_given(event: Evidence, block: Allocation) -> View:
 def targets(event: Evidence, miss: Miss) -> list[View]:
     """A long jump may have started from any argument."""
     nearest = [miss.view] if miss.view else []
-    if miss.view and miss.view.base - PAGE <= miss.address < miss.view.storage.stop + PAGE:
+    if not isinstance(event, Fault):
         return nearest
     return nearest + [each.view for each in event.given if each.device is None and each.view != miss.view]
 

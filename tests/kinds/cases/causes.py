@@ -30,6 +30,13 @@ def far_index(fixed):
     lib.gather(table.ctypes.data, picks.ctypes.data, out.ctypes.data, 2)  # CULPRIT
 
 
+@faulty("out-of-bounds-read", "gather read ... a float32[50000] tensor", '"name": "table"')
+def far_index_that_lands_beside_another_tensor(fixed):
+    table, out = torch.ones(50000), torch.zeros(16)
+    picks = torch.tensor([0 if fixed else (out.data_ptr() + out.nbytes + 64 - table.data_ptr()) // 4])
+    lib.gather(table.data_ptr(), picks.data_ptr(), out.data_ptr(), 1)  # CULPRIT
+
+
 @faulty("out-of-bounds-write", "put_rows wrote", "`slots[1] = -1`", "padding slot")
 def padding_slot(fixed):
     cache, slots, rows = torch.zeros(4, 8), torch.tensor([2, 0 if fixed else -1]).int(), torch.ones(2, 8)

@@ -32,7 +32,8 @@ static bool is_in(const void *code, const char *const *libraries) {
   return library && *libraries;
 }
 
-/* A kernel may leave the store to memcpy, or to an operator of torch's. If Python has done that, there is no kernel. */
+/* A kernel may leave the store to memcpy, or to an operator of torch's. If Python has done that, there is no kernel.
+ * This runs in the sandbox, because a look at a damaged library may fault, and the finding is not recorded yet. */
 static Store from_the_kernel_on(Store store) {
   static const char *const helpers[] = {"/libc.so", "/torch/lib/", "/libgomp", NULL};
   static const char *const callers[] = {"/libpython3",     "/libffi",       "/_ctypes.",
@@ -50,7 +51,7 @@ static Store collect(Sandbox *sandbox) {
   Store told[2];
   size_t length;
   sandbox_finish(sandbox, told, sizeof told, HANG_SECONDS, &length);
-  return length == sizeof *told ? from_the_kernel_on(*told) : (Store){0};
+  return length == sizeof *told ? *told : (Store){0};
 }
 
 /* The one that Python has made. Code that is compiled on the fly has no lines to find. */
@@ -63,7 +64,7 @@ static Call *repeatable_call(Thread *thread) {
 }
 
 static void start_watching(void) {
-  watchpoints_start(search.output);
+  watchpoints_start(search.output, from_the_kernel_on);
   search.watch(search.context);
 }
 
@@ -135,7 +136,7 @@ Store store_find_ahead(char *byte, void (*run)(void *context), void *context) {
   if (!HAS_WATCHPOINTS || !is_sandboxed || !replay_fork(&sandbox, NULL, 0)) return (Store){0};
   if (sandbox.pid) return collect(&sandbox);
   events_close_pipe();
-  watchpoints_start(sandbox.pipe);
+  watchpoints_start(sandbox.pipe, from_the_kernel_on);
   watchpoint_on_byte(byte);
   run(context);
   _exit(0);

@@ -33,6 +33,7 @@ void (*verdict_before_exit)(void);
 
 static _Atomic pid_t stopping_thread;
 static atomic_bool is_scheduled; /* Python's main thread is about to settle. */
+static atomic_bool has_verdicts; /* Until then, a thread is pending only to have a cause described. */
 static char **reporter;
 static ReporterMode reporter_mode;
 static pid_t to_be_replaced;
@@ -191,7 +192,7 @@ static int settle_from_main_thread(void *unused UNUSED) {
 
 static void mark_pending(Thread *thread) {
   if (!thread) return;
-  thread->pending = true;
+  thread->pending = has_verdicts = true;
   /* Outside a watched call there is no end of a call to wait for, and autograd's threads run no Python. The lock that
    * this takes is safe in the fault handler: Python holds it only around its own queue, where nothing faults. */
   if ((!thread->depth || !thread->python) && Py_IsInitialized() && !atomic_exchange(&is_scheduled, true))
@@ -271,7 +272,7 @@ PyObject *verdict_settle(Thread *thread) {
   close_pages();
   thread->muted++;
   surroundings_describe(thread);
-  bool asks = options.on_error == ON_ERROR_ASK && events_have_findings();
+  bool asks = options.on_error == ON_ERROR_ASK && (has_verdicts || events_have_findings());
   PyObject *exception = asks ? callback("on_recorded", "()") : NULL;
   thread->muted--;
   if (exception == Py_None) Py_CLEAR(exception);

@@ -37,6 +37,7 @@ typedef struct {
 static Watchpoint watchpoints[64];
 static unsigned added, steps;
 static int output_descriptor;
+static Store (*trim_store)(Store);
 
 /* The thread that is taking a step, or changing the list. */
 static _Atomic pid_t owner;
@@ -93,6 +94,7 @@ static _Noreturn void tell(void *context) {
   int count = backtrace(frames, COUNT(frames)), at = 0;
   while (at < count && frames[at] != INSTRUCTION(context)) at++;
   while (++at < count && store.count < (int)COUNT(store.frames)) store.frames[store.count++] = (char *)frames[at] - 1;
+  store = trim_store(store);
   _exit(write(output_descriptor, &store, sizeof store) < 0);
 }
 
@@ -135,7 +137,8 @@ static void after_step(int number UNUSED, siginfo_t *info UNUSED, void *context)
   owner = 0;
 }
 
-void watchpoints_start(int output) {
+void watchpoints_start(int output, Store (*trim)(Store)) {
+  trim_store = trim;
   output_descriptor = output;
   sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO}, NULL);
   sigaction(SIGTRAP, &(struct sigaction){.sa_sigaction = after_step, .sa_flags = SA_SIGINFO}, NULL);

@@ -18,8 +18,8 @@ typedef struct {
   const void *frames[24];
 } Store;
 
-/* Takes over the signals. The Store is written to `output`. */
-void watchpoints_start(int output);
+/* Takes over the signals. The Store goes through `trim`, and is written to `output`. */
+void watchpoints_start(int output, Store (*trim)(Store));
 /* A store counts if it changes the byte. When there are too many, the oldest is dropped. */
 void watchpoint_on_byte(char *byte);
 /* Any store to an element counts. The view must last. */
