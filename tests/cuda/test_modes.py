@@ -15,7 +15,7 @@ def test_an_error_stops_the_program_and_is_explained(tmp_path):
     """
     done = python("-m", "tensorsan", "run", write(tmp_path, source))
     assert (done.returncode, done.stdout) == (66, "")
-    assert "tensor: float32[60, 64] on cuda:0" in done.stderr
+    assert "tensor: `depth`, float32[60, 64] on cuda:0" in done.stderr
     assert "without red zones, this would have hit an int64[900] tensor" in done.stderr
     assert "unchecked: cuda:0 reads" in done.stderr
 
