@@ -57,9 +57,13 @@ OPERATORS = {
 }
 
 
+def indexing_of(name: str) -> Indexing | None:
+    return OPERATORS.get(name.removeprefix("aten::").removesuffix("_"))
+
+
 def explain(name: str, arguments: Sequence[Argument], integers: Sequence[int], memory: Memory) -> RefusedIndex | None:
     """`integers` has the value of each of the first arguments that is one."""
-    rule = OPERATORS.get(name.removeprefix("aten::").removesuffix("_"))
+    rule = indexing_of(name)
     if not rule or not arguments or arguments[0].position:
         return None
     indexed, masked = arguments[0].view, 0

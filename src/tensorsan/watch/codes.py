@@ -41,6 +41,7 @@ class OperatorFlag(IntFlag):
     REJECTS_NAN = auto()  # Raises an error for a NaN.
     REARRANGES = auto()  # Each element of its result is a copy of some element of an argument.
     PUTS = auto()  # Each on the mask at its own place, which says whether it is replaced.
+    REFUSES = auto()  # Raises an error for an index out of range, which Python can explain.
 
 
 @native

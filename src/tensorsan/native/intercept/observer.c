@@ -18,6 +18,7 @@
 #include "os/patch.h"
 #include "pipeline/foreign_call.h"
 #include "pipeline/operator_call.h"
+#include "pipeline/refusals.h"
 
 /* at::RecordFunctionCallback */
 typedef struct {
@@ -105,6 +106,7 @@ void observer_start(const void *record) {
   call->moves_storage = op->flags & OPERATOR_RESHAPES;
   if (sequence >= 0) forward_note(thread, sequence, call_site(call));
   if (kind == CALL_FOREIGN) foreign_start(thread, call, inputs);
+  if (op->flags & OPERATOR_REFUSES) refusal_start(call, inputs);
   if (kind == CALL_OPERATOR) operator_call_start(thread, call, inputs);
 }
 
@@ -118,6 +120,7 @@ static void observer_end(const void *record, void *context UNUSED) {
   if (!call) return;
   if (call->kind == CALL_FOREIGN) foreign_end(thread, call, FIELD_AT(Values, record, record_outputs));
   if (call->kind == CALL_OPERATOR) operator_call_end(thread, call, FIELD_AT(Values, record, record_outputs));
+  if (call->kind == CALL_OPERATOR && call->op->flags & OPERATOR_REFUSES) refusal_end(thread, call);
   if (call->kind == CALL_NODE && is_sandboxed && torch_is_raising()) step_raised(thread, call);
   call_pop(thread);
   arena_close_guards();

@@ -1,11 +1,12 @@
-/* When one of torch's operators raises an error, asks Python whether an index was out of range. */
 #include <Python.h>
 
+#include "pipeline/refusals.h"
+
 #include "call/as_python.h"
+#include "call/operands.h"
 #include "call/operators.h"
 #include "context/callback.h"
 #include "context/torch_state.h"
-#include "detect/detector.h"
 #include "log/events.h"
 #include "log/refusals.h"
 
@@ -13,7 +14,6 @@
 
 /* The arguments themselves are gone by the end of the call. */
 typedef struct {
-  bool has_indices;
   int64_t integers[KEPT_ARGUMENTS];
 } Kept;
 
@@ -21,11 +21,9 @@ CALL_STATE(Kept, kept_of)
 
 static RefusalCounts counts;
 
-static void before_operator(Thread *thread UNUSED, Call *call, Values inputs) {
+void refusal_start(Call *call, Values inputs) {
   Kept *kept = kept_of(call);
-  kept->has_indices = false;
-  FOR_OPERANDS (operand, &call->inputs) kept->has_indices |= operand->view.dtype->is_index;
-  for (int i = 0; kept->has_indices && i < KEPT_ARGUMENTS; i++) {
+  for (int i = 0; i < KEPT_ARGUMENTS; i++) {
     bool is_integer = inputs.start + i < inputs.end && inputs.start[i].tag == torch_layout.tag_int;
     kept->integers[i] = is_integer ? inputs.start[i].integer : 0;
   }
@@ -38,8 +36,8 @@ static PyObject *items_of(const Call *call) {
   return items;
 }
 
-static void after_operator(Thread *thread, Call *call, Values outputs) {
-  if (outputs.start != outputs.end || !kept_of(call)->has_indices || is_sandboxed || !torch_is_raising()) return;
+void refusal_end(Thread *thread, Call *call) {
+  if (is_sandboxed || !torch_is_raising()) return;
   /* On a GPU the indices are checked before the call. */
   if (operands_have_device(&call->inputs) || call->inputs.has_other_tensors) return;
   RefusalCount *line = REFUSALS_HERE(counts);
@@ -54,5 +52,3 @@ static void after_operator(Thread *thread, Call *call, Values outputs) {
   Py_XDECREF(details);
   callback_leave(thread, gil);
 }
-
-DETECTOR(.order = ORDER_LAST, .before_operator = before_operator, .after_operator = after_operator);

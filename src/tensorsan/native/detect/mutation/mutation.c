@@ -6,6 +6,8 @@
 #include "detect/detector.h"
 #include "detect/mutation/saved.h"
 #include "detect/mutation/saves.h"
+#include "detect/mutation/versions.h"
+#include "detect/mutation/saves.h"
 #include "detect/stores.h"
 #include "log/verdict.h"
 
@@ -17,11 +19,12 @@ typedef struct {
 
 CALL_STATE(HiddenWrites, hidden_writes_of)
 
-static void before_operator(Thread *thread UNUSED, Call *call, Values inputs UNUSED) {
+static void before_operator(Thread *thread, Call *call, Values inputs UNUSED) {
   HiddenWrites *hidden = hidden_writes_of(call);
   *hidden = (HiddenWrites){0};
   FOR_OPERANDS (operand, &call->inputs) {
     if (!use_writes(operand->use) || operand->condition != OPERAND_SOUND) continue;
+    if (saves_any(operand->view.base)) versions_note_write(thread, call, operand);
     if (operand->block.block) hidden->is_on_host |= saved_take_hidden_baselines(operand->tensor, &operand->view);
     /* On a device this costs two waits, which such a write is rare enough to be worth. */
     if (operand_is_on_host(operand) || hidden->on_device || !saved_is_hidden_from(operand->tensor, &operand->view))
@@ -51,8 +54,10 @@ static void after_operator(Thread *thread, Call *call, Values outputs UNUSED) {
   }
 }
 
-static void before_foreign(Thread *thread UNUSED, Call *call) {
+static void before_foreign(Thread *thread, Call *call) {
   FOR_OPERANDS (operand, &call->inputs) {
+    if (use_writes(operand->use) && operand->tensor && saves_any(operand->view.base))
+      versions_note_write(thread, call, operand);
     if (!operand_is_readable(operand)) continue;
     saved_take_baselines(&operand->view);
     if (operand_is_read_only(operand) && !foreign_take_digest(call, operand))

@@ -2,7 +2,6 @@
 
 #include "base/process.h"
 #include "context/forward.h"
-#include "detect/detector.h"
 #include "detect/mutation/saves.h"
 #include "log/events.h"
 #include "log/refusals.h"
@@ -23,7 +22,7 @@ typedef struct {
 static Change changes[4096];
 static RefusalCounts counts;
 
-static void note_write(Thread *thread, Call *call, const Operand *written) {
+void versions_note_write(Thread *thread, Call *call, const Operand *written) {
   const void *counter = tensor_counter(written->tensor);
   lock(&saves_lock);
   Save *save = saves_next(written->view.base, NULL);
@@ -42,20 +41,13 @@ static void note_write(Thread *thread, Call *call, const Operand *written) {
   unlock(&saves_lock);
 }
 
-static void before_call(Thread *thread, Call *call) {
-  FOR_OPERANDS (operand, &call->inputs)
-    if (use_writes(operand->use) && operand->tensor && saves_any(operand->view.base)) note_write(thread, call, operand);
-}
-
-static void before_operator(Thread *thread, Call *call, Values inputs UNUSED) { before_call(thread, call); }
-
 void versions_check(const Call *node, const TensorImpl *tensor) {
+  const void *counter = tensor ? tensor_counter(tensor) : NULL;
+  const Change *slot = SLOT(changes, counter);
+  if (!counter || __atomic_load_n(&slot->counter, __ATOMIC_RELAXED) != counter || is_sandboxed) return;
   View view;
   int device;
-  if (is_sandboxed || tensor_read_anywhere(tensor, &view, &device) != TENSOR_PLAIN) return;
-  const void *counter = tensor_counter(tensor);
-  const Change *slot = SLOT(changes, counter);
-  if (__atomic_load_n(&slot->counter, __ATOMIC_RELAXED) != counter) return;
+  if (tensor_read_anywhere(tensor, &view, &device) != TENSOR_PLAIN) return;
   lock(&saves_lock);
   Change change = *slot;
   unlock(&saves_lock);
@@ -70,5 +62,3 @@ void versions_check(const Call *node, const TensorImpl *tensor) {
             .device = gpu_of(device), .view = &view, .writer = change.changed.call, .cause = cause,
             .saved = forward_site(node->sequence) ?: change.saved_at);
 }
-
-DETECTOR(.order = ORDER_WARNINGS + 1, .before_operator = before_operator, .before_foreign = before_call);
