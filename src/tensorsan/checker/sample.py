@@ -54,7 +54,8 @@ class Sample:
     @property
     def function_name(self) -> str:
         function = self.function.func if isinstance(self.function, functools.partial) else self.function
-        name = getattr(function, "__name__", type(function).__name__)
+        # What `torch.library.custom_op` returns has only the second.
+        name = getattr(function, "__name__", None) or getattr(function, "_qualname", type(function).__name__)
         if name == "apply" and isinstance(owner := getattr(function, "__self__", None), type):
             return owner.__name__
         return "the function" if name == "<lambda>" else str(name)
