@@ -60,7 +60,7 @@ def non_finite(event: NonFinite, context: Context) -> Finding | None:
         notes.append("a program that expects it, or uses only the other elements, would look the same")
     finding = context.finding(
         f"{_what_happened(origin, context, cause.how)}, and {HARMS[event.harm][0]}",
-        label=_label(origin),
+        label=_label(origin) + f", in the module {origin.module}" * bool(origin.module),
         view=origin.view,
         access=Access(f"element {words.index(position)}", origin.view.address_of(position) - origin.view.base)
         if position and is_seen

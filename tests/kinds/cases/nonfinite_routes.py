@@ -63,7 +63,13 @@ def line_inside_a_compiled_backward(fixed):
     torch.optim.SGD([point], lr=0.1).step()
 
 
-@faulty("non-finite", "aten::linear made inf from a float16 overflow", '"module": "1"', "goes from 300 to 300")
+@faulty(
+    "non-finite",
+    "aten::linear made inf from a float16 overflow",
+    "in the module 1",
+    '"module": "1"',
+    "goes from 300 to 300",
+)
 def module_that_overflows(fixed):
     model = nn.Sequential(nn.Identity(), nn.Linear(4, 2), nn.SiLU()).to(torch.bfloat16 if fixed else torch.float16)
     nn.init.constant_(model[1].weight, 300)
