@@ -78,7 +78,14 @@ def _add_rebinding(finding: Finding) -> None:
     """Keeping the old tensor alive would only leave native code with old values."""
     name = finding.tensor.name if finding.tensor else None
     lines = {step.role: (step.frame.source or "").strip() for step in finding.story}
-    if name and "exposed" in lines and re.match(rf"{re.escape(name)}\s*=[^=](?!None)", lines.get("freed", "")):
+    freed = lines.get("freed", "")
+    # A line that both makes and frees is a loop's, in which each tensor was meant to last.
+    if (
+        name
+        and "exposed" in lines
+        and freed != lines.get("made")
+        and re.match(rf"{re.escape(name)}\s*=[^=](?!None)", freed)
+    ):
         finding.help = (
             f"the assignment gives `{name}` new memory, and the address is still the old one's: "
             f"update it in place with `{name}.copy_(...)`, or take the address again afterwards"

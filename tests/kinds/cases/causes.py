@@ -253,3 +253,13 @@ def only_the_row_stride_is_passed(fixed):
 def the_first_columns_of_a_column_major_matrix():
     x, out = torch.arange(20.0).view(5, 4).t(), torch.zeros(2, 1, 4)
     lib.double_rows(x.data_ptr(), out.data_ptr(), 8, 1, 1)  # CULPRIT
+
+
+@faulty("use-after-free", "copy read", "tensorsan.pointers")
+def addresses_of_a_loops_temporaries(fixed):
+    kept, addresses, out = [], [], torch.zeros(8)
+    for _ in range(2):
+        row = torch.ones(8)
+        addresses.append(row.data_ptr())
+        kept += [row] * fixed
+    lib.copy(addresses[0], out.data_ptr(), 8)  # CULPRIT
