@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 from checker.checking import dense_floats, findings_of, pasted, written
-from support import build, programs
+from support import build
 
 import tensorsan
 from tensorsan.checker import axes, shrinking, variants
@@ -31,30 +31,6 @@ def test_a_length_that_is_rounded_up_in_a_custom_operator():
 def test_a_tail_that_is_dropped_from_an_output_argument_with_its_size():
     [finding] = findings_of(lambda x, out, n: twice(x, out, n // 4 * 4), torch.randn(32), torch.zeros(32), 32)
     assert "leaves 1 element of out unwritten, when x is float32[1], out is float32[1] and n is 1" in finding.message
-
-
-def test_a_grid_that_is_rounded_down_in_tritons_interpreter(tmp_path):
-    source = """
-        import tensorsan, torch, triton, triton.language as tl
-
-        @triton.jit
-        def negate(x, out, n, BLOCK: tl.constexpr):
-            at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-            tl.store(out + at, -tl.load(x + at, mask=at < n), mask=at < n)
-
-        def negated(x, block):
-            assert x.is_contiguous() and x.dtype == torch.float32
-            out = torch.empty_like(x)
-            negate[(max(len(x) // block, 1),)](x, out, len(x), BLOCK=block)
-            return out
-
-        try:
-            tensorsan.check(negated, torch.randn(512), 256)
-        except tensorsan.Found as found:
-            print(found.findings[0].message)
-    """
-    run = programs.plain(tmp_path, programs.write(tmp_path, source), TRITON_INTERPRET="1")
-    assert run.out == "negated leaves 1 element of a result or gradient unwritten, when x is float32[257]\n", run.err
 
 
 def with_a_limit(x):

@@ -109,7 +109,7 @@ def test_a_report_tells_the_whole_story(tmp_path):
     assert finding["message"] == "total read a float32[2, 3] tensor that was freed on line 9"
     assert (finding["culprit"]["line"], finding["callers"][0]["line"]) == (14, 17)
     story = [(step["role"], step["frame"]["line"]) for step in finding["story"]]
-    assert story == [("forward", 16), ("made", 7), ("exposed", 8), ("freed", 9)]
+    assert story == [("kernel", finding["native"]["line"]), ("forward", 16), ("made", 7), ("exposed", 8), ("freed", 9)]
     assert finding["access"]["description"] == "element [1, 1]"
     native = finding["native"]
     assert (native["function"], native["library"]) == ("total", build.plain_path())

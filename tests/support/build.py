@@ -19,7 +19,7 @@ PYTHON_HEADERS = f"-isystem{sysconfig.get_path('include')}"
 
 def build(source, compiler, *flags, prepare=lambda source, folder: source):
     source = NATIVE / source
-    key = hashlib.sha256(repr((flags, sys.version)).encode() + source.read_bytes()).hexdigest()[:16]
+    key = hashlib.sha256(repr((source, flags, sys.version)).encode() + source.read_bytes()).hexdigest()[:16]
     target = CACHE / key / f"{source.stem}.so"
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
