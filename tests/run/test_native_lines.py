@@ -84,3 +84,14 @@ def test_a_call_that_only_notices_damage_is_not_blamed(tmp_path):
     assert (run.code, finding["kind"], finding.get("culprit")) == (66, "out-of-bounds-write", None)
     assert [step["frame"]["source"] for step in finding["story"]] == ["lib.spoil(block)", "lib.grow(block)"]
     assert "glibc noticed the damage here" in run.err
+
+
+def test_a_size_field_is_mended_so_that_the_program_can_go_on(tmp_path):
+    program = """
+        from support import own_memory
+
+        own_memory.scratch().underrun_behind_a_free_chunk()
+        print(len([bytes(50000 + size) for size in range(100)]))
+    """
+    run = sanitized(tmp_path, "--keep-going", write(tmp_path, program))
+    assert (run.out, run.places) == ("100\n", [("out-of-bounds-write", 3)]), run.err

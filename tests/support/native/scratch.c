@@ -152,3 +152,20 @@ void spoil_and_drop(int64_t spoils) {
 }
 
 void grow(char *block) { last = realloc(block, 9000); }
+
+/* No hook sees these, so a free takes effect at once. */
+extern void *__libc_malloc(size_t);
+extern void __libc_free(void *);
+
+/* Overwrites the size field of a block that lies behind a free chunk. */
+void underrun_behind_a_free_chunk() {
+  enum { BYTES = 40000 }; /* Too large for glibc's caches. */
+  char *before, *block;
+  do {
+    before = __libc_malloc(BYTES);
+    block = (char *)floats(BYTES / 4);
+  } while (block != before + BYTES + 16);
+  __libc_free(before);
+  ((volatile float *)block)[-2] = -1;
+  free(block);
+}

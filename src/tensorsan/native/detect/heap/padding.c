@@ -182,10 +182,30 @@ static Store find_store(const Padded *block, const HeapOverrunEvent *event) {
   return store_find(watch, &(Sought){NULL, block->maker, block->size, offset});
 }
 
+/* The start of one of glibc's chunks. The links mean something only while it is free. */
+typedef struct Chunk {
+  uint64_t previous_size, size;
+  const struct Chunk *next, *previous;
+} Chunk;
+
+static bool is_readable(const Chunk *chunk) {
+  return !((uintptr_t)chunk % sizeof(uint64_t)) && pages_are_mapped((const char *)chunk, sizeof *chunk);
+}
+
+/* For a block whose own bit for that has been overwritten. A free chunk is in a list that leads back to it. */
+static bool follows_free_chunk(const char *start) {
+  const Chunk *own = (const Chunk *)((const uint64_t *)start - 2);
+  const Chunk *before = (const Chunk *)((uintptr_t)own - own->previous_size);
+  if (own->previous_size % 16 || own->previous_size > 64 * MIB) return false; /* It is the neighbour's data. */
+  if (!own->previous_size || !is_readable(before) || (before->size & ~(uint64_t)7) != own->previous_size) return false;
+  return is_readable(before->next) && before->next->previous == before;
+}
+
 static void report(const Padded *block, Span damage, bool is_late) {
   HeapOverrunEvent event = event_for(block, damage, is_late);
   /* The block is never freed now, but glibc reads its size field when it frees a neighbour. */
-  if (event.offset < 0) ((uint64_t *)block->start)[-1] = block->header | PREVIOUS_IN_USE;
+  if (event.offset < 0)
+    ((uint64_t *)block->start)[-1] = block->header | (follows_free_chunk(block->start) ? 0 : PREVIOUS_IN_USE);
   Store store = find_store(block, &event);
   event.native = (typeof(event.native))STORE_FRAMES(store);
   verdict_report(&HeapOverrunEvent_schema, &event, 0);
