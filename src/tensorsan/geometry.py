@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated
 
@@ -231,6 +231,10 @@ class View:
                 return self.numel == 0
             expected *= size
         return True
+
+    def as_contiguous(self) -> View:
+        """What a kernel that ignores strides takes it to be."""
+        return replace(self, strides=dense_strides(self.sizes, self.itemsize))
 
     def address_of(self, index: Iterable[int]) -> int:
         return self.data + sum(i * stride for i, stride in zip(index, self.strides, strict=True))

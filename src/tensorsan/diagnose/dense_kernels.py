@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tensorsan.diagnose import words
 from tensorsan.diagnose.context import Context
-from tensorsan.diagnose.touched import as_contiguous, with_touched
+from tensorsan.diagnose.touched import with_touched
 from tensorsan.diagnose.wordings import wording
 from tensorsan.events import Operand, OperandsEvent
 from tensorsan.finding import Finding
@@ -48,7 +48,7 @@ def memory_order(event: OperandsEvent, context: Context) -> Finding:
         help="pass a contiguous tensor to the collective, and copy the result into the view afterwards",
         draws=True,
     )
-    return with_touched(finding, view, as_contiguous(view))
+    return with_touched(finding, view, view.as_contiguous())
 
 
 def _mismatched_state(context: Context, stepped: Operand, other: Operand) -> Finding:
@@ -68,5 +68,5 @@ def _mismatched_state(context: Context, stepped: Operand, other: Operand) -> Fin
     if partner.is_dense and partner.sizes == view.sizes:
         taken = replace(view, strides=tuple(step * view.itemsize for step in partner.steps))
     else:
-        taken = as_contiguous(view)
+        taken = view.as_contiguous()
     return with_touched(finding, view, taken if taken != view else None)

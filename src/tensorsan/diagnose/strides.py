@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tensorsan.diagnose import words
 from tensorsan.diagnose.context import Context
-from tensorsan.diagnose.touched import as_contiguous, with_touched
+from tensorsan.diagnose.touched import with_touched
 from tensorsan.diagnose.wordings import wording
 from tensorsan.events import LayoutDependence
 from tensorsan.finding import Finding
@@ -50,6 +50,6 @@ def _taken_for(event: LayoutDependence) -> View | None:
     if view.is_contiguous:
         return replace(view, data=view.base)
     if view.is_dense:
-        return as_contiguous(view)
+        return view.as_contiguous()
     candidates = misreadings(view)
     return candidates[0] if len(candidates) == 1 and not event.note else None

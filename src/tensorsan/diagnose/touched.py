@@ -5,11 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tensorsan.finding import Finding
-from tensorsan.geometry import View, dense_strides
-
-
-def as_contiguous(view: View) -> View:
-    return replace(view, strides=dense_strides(view.sizes, view.itemsize))
+from tensorsan.geometry import View
 
 
 def with_touched(finding: Finding, view: View, touched: View | None) -> Finding:

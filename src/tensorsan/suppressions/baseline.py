@@ -11,11 +11,11 @@ from pathlib import PurePath
 
 from tensorsan.events import KnownFinding
 from tensorsan.finding import SEVERITIES, Finding
+from tensorsan.libraries.installed import SITE_NAMES
 
 _COMMENT = re.compile(r"\s(#|//).*")
 _CELL = re.compile(r"In\[\d+\]")
 _RANKS: dict[str, int] = {name: rank for rank, name in enumerate(reversed(SEVERITIES))}
-_INSTALLED = ("site-packages", "dist-packages")
 
 
 def reaches(severity: str, threshold: str) -> bool:
@@ -88,7 +88,7 @@ def _folders_in_project(file: str) -> list[str]:
     except OSError:  # The working folder was removed.
         return []
     for depth, folder in enumerate(folders):
-        if folder.name in _INSTALLED or os.path.exists(folder / ".git"):
+        if folder.name in SITE_NAMES or os.path.exists(folder / ".git"):
             return [each.name for each in list(folders)[:depth]]
     names = []
     for folder in folders:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from tensorsan import wire
-from tensorsan.events import Evidence, Site
+from tensorsan.events import Event, Evidence, Site
 from tensorsan.watch import _core
 
 
@@ -17,6 +17,11 @@ def record(evidence: Evidence) -> None:
 def forward(evidence: Evidence) -> None:
     """For evidence that has its own stack, such as a sandbox's."""
     _core.forward(*_encoded(evidence))
+
+
+def note(event: Event) -> None:
+    """For an event that is no evidence, and has no line."""
+    _core.note(event.TYPE, json.dumps(wire.encode(event)))
 
 
 def site(described: tuple[str, str, tuple[int, int, int, int]] | None) -> Site | None:

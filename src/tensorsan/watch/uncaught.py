@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import re
 import traceback
 
-from tensorsan import wire
 from tensorsan.events import Uncaught
-from tensorsan.watch import _core
+from tensorsan.watch import evidence
 
 MAX_CAUSES = 8
 MAX_PLACES = 400
@@ -29,4 +27,4 @@ def record(error: BaseException) -> None:
         places += [f"{file}:{line}" for file, line in _QUOTED.findall(texts[-1])]
         cause = cause.__cause__  # An error in a handler for torch's shows that the program has caught that.
     event = Uncaught(places=places[-MAX_PLACES:], text="\n".join(text[-MAX_TEXT:] for text in texts))
-    _core.note(event.TYPE, json.dumps(wire.encode(event)))
+    evidence.note(event)

@@ -332,9 +332,7 @@ bool event_log(const Schema *schema, void *event, uint64_t variant) {
   return is_new;
 }
 
-void event_from_python(const char *type, const char *fields) { event_variant_from_python(type, fields, 0); }
-
-void event_variant_from_python(const char *type, const char *fields, uint64_t variant) {
+void event_from_python(const char *type, const char *fields, uint64_t variant) {
   LocatedEvent located = {0};
   if (!event_open(thread_if_known(), type, variant, true, &located)) return;
   record_write_fields(&LocatedEvent_schema, &located);

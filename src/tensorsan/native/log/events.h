@@ -53,8 +53,7 @@ void event_end(const Schema *schema, const void *event);
 bool event_is_open(void);
 
 /* For Python, whose `fields` are a JSON object. The second is neither about a line nor ever a repeat. */
-void event_from_python(const char *type, const char *fields);
+void event_from_python(const char *type, const char *fields, uint64_t variant);
 void event_plain(const char *type, const char *fields);
-void event_variant_from_python(const char *type, const char *fields, uint64_t variant);
 /* Evidence that has its own place among its fields, because a sandbox has recorded it. */
 void event_forward(const char *type, const char *fields);

@@ -13,9 +13,9 @@ typedef struct {
 
 typedef RefusalCount RefusalCounts[256];
 
-static inline RefusalCount *refusals_at(RefusalCount *slot, const Site *site) {
+static inline RefusalCount *refusals_here(RefusalCounts *counts) {
+  const Site *site = site_current();
+  RefusalCount *slot = SLOT(*counts, site);
   if (atomic_exchange(&slot->site, site) != site) slot->count = 0;
   return slot;
 }
-
-#define REFUSALS_HERE(counts) refusals_at(SLOT(counts, site_current()), site_current())

@@ -156,7 +156,7 @@ FUNCTION(emit) {
   Call *call = thread && thread->muted ? call_top(thread) : NULL;
   bool interpreted = call && call->interpreted;
   if (call) call->interpreted = true;
-  event_from_python(type, details);
+  event_from_python(type, details, 0);
   if (call) call->interpreted = interpreted;
   is_error ? verdict_error() : verdict_warning();
   Py_RETURN_NONE;

@@ -40,15 +40,14 @@ void refusal_end(Thread *thread, Call *call) {
   if (is_sandboxed || !torch_is_raising()) return;
   /* On a GPU the indices are checked before the call. */
   if (operands_have_device(&call->inputs) || call->inputs.has_other_tensors) return;
-  RefusalCount *line = REFUSALS_HERE(counts);
+  RefusalCount *line = refusals_here(&counts);
   Gil gil;
   if (line->count > REFUSALS_PER_LINE || !callback_enter(thread, &gil)) return;
   const long long *given = (const long long *)kept_of(call)->integers;
   PyObject *details =
       callback("explain_refusal", "sNN(LLLLL)N", call->op->name, operands_as_python(&call->inputs), items_of(call),
                given[0], given[1], given[2], given[3], given[4], PyBool_FromLong(line->count == REFUSALS_PER_LINE));
-  if (details && PyBytes_Check(details))
-    event_variant_from_python("refused-index", PyBytes_AS_STRING(details), ++line->count);
+  if (details && PyBytes_Check(details)) event_from_python("refused-index", PyBytes_AS_STRING(details), ++line->count);
   Py_XDECREF(details);
   callback_leave(thread, gil);
 }

@@ -40,7 +40,7 @@ def follows_strides(call: ForeignCall, operand: LiveOperand) -> bool | None:
         if before.is_contiguous and stays.count(True) == len(dimensions):  # It converts between the two layouts.
             return True
         is_scrambled |= bool(stays) and not any(stays)
-    dense = _Slices(call, operand, memory.as_dense(view), dimensions, baseline)
+    dense = _Slices(call, operand, view.as_contiguous(), dimensions, baseline)
     if dense.has_failed:
         return None
     if len(dense.apart) > len(real.apart) + real.unread:

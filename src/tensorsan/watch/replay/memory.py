@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tensorsan.geometry import View, dense_strides
+from tensorsan.geometry import View
 from tensorsan.watch import _core
 
 
@@ -34,11 +34,6 @@ def without_broadcast(view: View) -> View:
     """The same bytes, with each dimension that has a zero stride cut to one element."""
     sizes = tuple(size if stride else 1 for size, stride in zip(view.sizes, view.strides, strict=True))
     return dataclasses.replace(view, sizes=sizes)
-
-
-def as_dense(view: View) -> View:
-    """What a kernel that ignores strides takes the view to be."""
-    return dataclasses.replace(view, strides=dense_strides(view.sizes, view.itemsize))
 
 
 def contents(view: View) -> bytes:

@@ -171,7 +171,7 @@ def with_dense(call: ForeignCall, suspects: Sequence[LiveOperand]) -> Replay:
             replacements[id(operand.object)] = _like(operand, moved[view])
         elif view not in moved:  # The address is all that the callee has, so the elements trade places.
             memory.raw(view.span).copy_(memory.element_bytes(view).clone().reshape(-1))
-            moved[view] = memory.as_dense(view)
+            moved[view] = view.as_contiguous()
     return run(call, [moved.get(operand.view, operand.view) for operand in call.operands], replacements)
 
 
@@ -182,7 +182,7 @@ def _dense_copy(view: View) -> View:
     padded = memory.contents(view) + bytes(PADDING)
     source = memory.tensor_of(padded)
     start = _core.sandbox_place(source.data_ptr(), source.data_ptr() + len(padded), True)
-    return dataclasses.replace(memory.as_dense(view), data=start, base=start, storage_bytes=size + PADDING)
+    return dataclasses.replace(view.as_contiguous(), data=start, base=start, storage_bytes=size + PADDING)
 
 
 def _like(operand: LiveOperand, view: View) -> Any:

@@ -104,7 +104,7 @@ def _roots() -> list[list[tuple[str, object]]]:
     scopes = {id(scope): scope for scope in [*(f.f_globals for f in own), vars(sys.modules["__main__"])]}
     others = [item for scope in scopes.values() for item in list(scope.items())]
     groups = [_variables(own[:1]), _variables(own[1:]) + others, _variables([f for f in stack if f not in own])]
-    return [[(name, value) for name, value in group if _is_spelled_out(name)] for group in groups if group] or [[]]
+    return [[(name, value) for name, value in group if _is_spelled_out(name)] for group in groups if group]
 
 
 def _variables(stack: list[FrameType]) -> list[tuple[str, object]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import json
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +12,7 @@ from tensorsan.events import Allocation, Evidence, Surroundings, Uninitialized
 from tensorsan.geometry import View
 from tensorsan.records import Record
 from tensorsan.rules import clues
-from tensorsan.watch import _core, frames, start
+from tensorsan.watch import _core, evidence, frames, start
 from tensorsan.watch.handlers import handlers
 from tensorsan.watch.surroundings.names import Search
 
@@ -36,7 +35,7 @@ def describe(number: int, record: bytes, storage: int) -> None:
     try:
         _fill(scene, event, {*_storages_in(event)} if event else {storage})
     finally:  # The reader is waiting for it.
-        _core.note(scene.TYPE, json.dumps(wire.encode(scene)))
+        evidence.note(scene)
         if collects:
             gc.enable()
 

@@ -53,7 +53,7 @@ void versions_check(const Call *node, const TensorImpl *tensor) {
   unlock(&saves_lock);
   bool is_earlier = (uint64_t)node->sequence < change.last_sequence;
   if (change.counter != counter || !is_earlier || change.version == tensor_version(tensor)) return;
-  RefusalCount *line = REFUSALS_HERE(counts);
+  RefusalCount *line = refusals_here(&counts);
   if (line->count > REFUSALS_PER_LINE) return;
   uint64_t number = ++line->count;
   CauseRecord cause = {
