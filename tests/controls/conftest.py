@@ -9,7 +9,6 @@ def project(tmp_path, monkeypatch):
     folder = tmp_path / "project"
     (folder / ".git").mkdir(parents=True)
     monkeypatch.chdir(folder)
-    monkeypatch.delenv("FORCE_COLOR", raising=False)
     return folder
 
 

@@ -10,7 +10,6 @@ def project(tmp_path, monkeypatch):
     """An empty repository as the working folder."""
     (tmp_path / ".git").mkdir()
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("FORCE_COLOR", raising=False)
     return tmp_path
 
 
