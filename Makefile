@@ -9,7 +9,7 @@ CUDA_PYTHON := .venv-cuda/bin/python
 CUDA_READY := .venv-cuda/ready
 
 NATIVE := $(shell find src/tensorsan/native -type f)
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix src/tensorsan/,events/*.py kinds.py watch/codes.py)) $(NATIVE)
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix src/tensorsan/,events/*.py kinds.py rules/indexing.py watch/codes.py)) $(NATIVE)
 
 # The other cases need their packages installed in .venv.
 FOUND ?= $(shell grep -l '^NEEDS = \[\]' examples/found/cases/*.py)

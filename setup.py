@@ -21,7 +21,9 @@ HAS_CORE = (
     and platform.libc_ver()[0] == "glibc"
 )
 
-SCHEMA = [path for name in ("events/*", "kinds", "watch/codes") for path in NATIVE.parent.glob(f"{name}.py")]
+SCHEMA = [
+    path for name in ("events/*", "kinds", "rules/indexing", "watch/codes") for path in NATIVE.parent.glob(f"{name}.py")
+]
 HEADERS = sorted(map(str, [*NATIVE.rglob("*.h"), *SCHEMA]))
 
 # Reaches the Python processes below `tensorsan run` that were started with a PYTHONPATH of their own.

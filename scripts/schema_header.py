@@ -1,4 +1,4 @@
-"""Writes base/schema.h, the native side of events/, kinds.py and watch/codes.py. setup.py runs it for each build.
+"""Writes base/schema.h, the native side of the Python files that setup.py lists as SCHEMA, for each build.
 
 usage: schema_header.py FOLDER
 """
@@ -18,6 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 import tensorsan.watch.codes  # noqa: F401
 from tensorsan import events, kinds
 from tensorsan.geometry import Address, View
+from tensorsan.rules import indexing
 
 FILLED_BY_THE_LOG = {"count", "pid", "cut"}
 CPP_KEYWORDS = {"operator", "protected"}
@@ -105,17 +106,26 @@ def declare_struct(cls: type) -> str:
     )
 
 
+def declare_indexing() -> str:
+    """The entries of a C++ map, from each name to its axis, position, wrapping and place of `ignore_index`."""
+    rows = (
+        f'{{"{name}", {{AXIS_{rule.axis.name}, {rule.position}, {rule.wraps:d}, {rule.ignored or -1}}}}}'
+        for name, rule in indexing.OPERATORS.items()
+    )
+    return f"#define INDEXING_OPERATORS {', '.join(rows)}\n"
+
+
 def header() -> str:
     stops = ", ".join(str(int(kind.severity == "error")) for kind in kinds.KINDS.values())
     parts = [
-        "/* Made by scripts/schema_header.py. Edit events/, kinds.py or watch/codes.py. */",
+        "/* Made by scripts/schema_header.py. Edit the files that setup.py lists as SCHEMA. */",
         '#pragma once\n\n#include "base/fields.h"\n',
         declare_enum(Enum("Kind", {"unstated": ""} | {name: name for name in kinds.KINDS})),
         f"static const bool Kind_is_error[] = {{0, {stops}}};\n",
     ]
     for cls in [View, *events.NATIVE]:
         parts.append(declare_enum(cls) if issubclass(cls, Enum) else declare_struct(cls))
-    return "\n".join(parts)
+    return "\n".join([*parts, declare_indexing()])
 
 
 if __name__ == "__main__":

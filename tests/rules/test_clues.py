@@ -32,11 +32,15 @@ def random_indices(rng, extent):
     return whole, part.T if rng.random() < 0.5 else part
 
 
+def read(span):
+    return ctypes.string_at(span.start, len(span))
+
+
 def clue_for(target, array, address):
     given = [Operand(position=0, view=target), Operand(position=1, view=view_of(array))]
     block = Allocation(data=target.base, size=target.storage_bytes)
     event = RedzoneDamage(block=block, address=address, bytes=4, given=given)
-    return clues.find(event, lambda span: None if BASE in span else ctypes.string_at(span.start, len(span)))
+    return clues.find(event, lambda each: None if each.view == target else read(each.view.span))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -94,4 +98,4 @@ def test_the_first_label_that_is_neither_a_class_nor_ignored(seed):
         found = refusals.explain("aten::nll_loss_forward", arguments, [0, 0, 0, 1, -100], Memory())
         bad = np.argwhere(((labels < 0) | (labels > 3)) & (labels != -100)).tolist()
         expected = (bad[0], labels[tuple(bad[0])], len(bad) - 1) if bad else None
-        assert (found and (found.index, found.value, found.others)) == expected
+        assert (found and (list(found.indices.unravel(found.position)), found.value, found.others)) == expected

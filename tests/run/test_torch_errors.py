@@ -138,6 +138,27 @@ def test_caught_errors_are_no_findings_even_if_another_ends_the_program(tmp_path
     assert (run.code, run.out, run.report["findings"], run.unchecked) == (1, "caught\n", [], "")
 
 
+def test_an_error_that_ends_only_a_thread_is_a_note(tmp_path):
+    source = """
+        import threading, torch
+        def pick(row):
+            torch.ones(2)[torch.tensor([row])]
+        def in_thread(row):
+            thread = threading.Thread(target=pick, args=[row])
+            thread.start()
+            thread.join()
+        print(threading.excepthook is threading.__excepthook__)
+        in_thread(5)
+        threading.excepthook = lambda _: print("handled")
+        in_thread(6)
+    """
+    run = sanitized(tmp_path, write(tmp_path, source))
+    assert (run.code, run.out, run.places) == (0, "True\nhandled\n", [("index-out-of-range", 3)])
+    [finding] = run.report["findings"]
+    assert (finding["severity"], finding["count"]) == ("note", 1) and "index[0] = 5" in finding["message"]
+    assert "Exception in thread" in run.err and "IndexError: index 5" in run.err
+
+
 def test_the_traceback_stays_and_the_finding_follows(tmp_path):
     source = (
         "import torch\nlabels = torch.tensor([0, 7])\ntorch.nn.functional.cross_entropy(torch.ones(2, 4), labels)\n"
@@ -148,9 +169,17 @@ def test_the_traceback_stays_and_the_finding_follows(tmp_path):
 
 
 def test_under_enable_and_pytest(tmp_path):
-    source = "import tensorsan, torch\ntensorsan.enable()\ntorch.ones(2)[torch.tensor([2])]\n"
+    source = """
+        import tensorsan, threading, torch
+        tensorsan.enable()
+        thread = threading.Thread(target=lambda: torch.ones(2)[torch.tensor([3])])
+        thread.start()
+        thread.join()
+        torch.ones(2)[torch.tensor([2])]
+    """
     run = plain(tmp_path, write(tmp_path, source))
     assert run.code == 1 and "error[index-out-of-range]: aten::index was given index[0] = 2" in run.err
+    assert "note[index-out-of-range]: aten::index was given index[0] = 3" in run.err
     tests = """
         import pytest, torch
         def pick(row):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from tensorsan.diagnose import words
 from tensorsan.diagnose.context import Context
 from tensorsan.diagnose.wordings import wording
-from tensorsan.events import BadIndex, CudaIndex, GraphIndex, Limit, LongSegments, TooFewOffsets
+from tensorsan.events import BadIndex, Limit, LongSegments, TooFewOffsets
 from tensorsan.finding import Access, Finding
-from tensorsan.grammar import article, counted
+from tensorsan.grammar import counted
 
 _SPARSE = "correct the indices or the size; `check_invariants=True` makes torch check them too"
 # For each limit: what it counts, the sentence that states it, and the advice.
@@ -65,32 +65,3 @@ def long_segments(event: LongSegments, context: Context) -> Finding:
     why, advice = _explain(Limit.SEGMENTS, event.extent)
     message = f"{context.subject} was given lengths that add up to {event.total}, but {why}"
     return context.finding(message, view=event.view, help=advice)
-
-
-@wording(CudaIndex)
-def bad_index_on_gpu(event: CudaIndex, context: Context) -> Finding:
-    return index_finding(event, context, "on a GPU this ends in a device-side assert, which shows at some later line")
-
-
-@wording(GraphIndex)
-def bad_index_in_graph(event: GraphIndex, context: Context) -> Finding:
-    return index_finding(
-        event, context, "compiled code raises an error that names no line, aborts, or counts from the end"
-    )
-
-
-def index_finding(event: CudaIndex, context: Context, outcome: str) -> Finding:
-    indices = event.indices
-    position = indices.unravel(event.position)
-    element = f"{event.name or 'index'}{words.index(position) if position else ''}"
-    tensor = f"{article(event.indexed)} tensor"
-    extent = f"{tensor} has" if event.dim < 0 else f"dimension {event.dim} of {tensor} has"
-    finding = context.finding(
-        f"{event.operator} was given {element} = {event.value}, but {extent} {counted(event.high + 1, 'element')}",
-        view=indices,
-        access=Access(element, indices.address_of(position) - indices.base, indices.itemsize),
-        notes=[outcome],
-        help=f"keep the indices between {event.low} and {event.high}",
-    )
-    finding.operator = event.operator
-    return finding

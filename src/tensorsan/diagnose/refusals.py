@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
-from tensorsan.diagnose import words
-from tensorsan.diagnose.address_causes import CAST_NAN, CAST_NAN_HELP
 from tensorsan.diagnose.context import Context, step
 from tensorsan.diagnose.wordings import wording
-from tensorsan.events import Refusal, RefusedIndex, RefusedSave, Uncaught
-from tensorsan.finding import Access, Finding, Unchecked
-from tensorsan.grammar import article, counted
+from tensorsan.events import Refusal, RefusedSave, Uncaught
+from tensorsan.finding import Finding, Unchecked
+from tensorsan.grammar import article
 
 # What torch's message says for each kind.
 _MESSAGES = {
@@ -43,49 +42,8 @@ class Refusals:
         if event.is_unexplained:
             self.unchecked.append(Unchecked("the cause of torch's error", "its line had raised too many like it"))
             return {}
-        return {offset: event}
-
-
-@wording(RefusedIndex)
-def refused_index(event: RefusedIndex, context: Context) -> Finding:
-    indices, extent = event.indices, event.high + 1
-    element = f"{event.name}{words.index(event.index) if event.index else ''}"
-    tensor = f"{article(event.indexed)} tensor"
-    advice = f"compute the indices so that they lie between {event.low:,} and {event.high:,}"
-    if event.ignored is not None:
-        limit = f"the scores, {tensor}, have {extent:,} {'class' if extent == 1 else 'classes'}"
-        advice = (
-            f"labels count from 0: keep them below {extent:,}, or give the model at least {event.value + 1:,} outputs"
-        )
-        if event.value in (-1, -100, 255):
-            advice = f"if {event.value} means 'no label', pass `ignore_index={event.value}`; it is {event.ignored} now"
-    elif event.name == "tensor":
-        limit = f"num_classes is {extent:,}"
-    elif "embedding" in context.subject:
-        limit = f"the table, {tensor}, has {counted(extent, 'row')}"
-        advice += f", or give the table at least {event.value + 1:,} rows" * (event.value > 0)
-    else:
-        limit = f"{tensor} has" if event.dim < 0 else f"dimension {event.dim} of {tensor} has"
-        limit += f" {counted(extent, 'element')}"
-    if event.value == -1 and event.ignored is None:
-        advice = "this operator does not count from the end: if -1 marks padding, clamp it to 0 and mask the result"
-    if event.counts_from_one:
-        advice = f"all of them lie between 1 and {extent:,}: if they count from 1, subtract 1 where they are made"
-    story = (
-        step("indexed", event.indexed_made, "the tensor that they index was made here")
-        if event.ignored is None and event.name != "tensor"
-        else []
-    )
-    more = f"{event.others:,} more of its elements {'is' if event.others == 1 else 'are'} out of range"
-    return context.finding(
-        f"{context.subject} was given {element} = {event.value}, but {limit}",
-        label="torch raised its error here",
-        view=indices,
-        access=Access(element, indices.address_of(event.index) - indices.base, indices.itemsize),
-        story=story + step("made", event.made, "the indices were made here"),
-        notes=[more] * bool(event.others),
-        help=CAST_NAN_HELP if event.value in CAST_NAN else advice,
-    )
+        # The program goes on, as a server does that gives each request a thread.
+        return {offset: replace(event, note=True) if error.ends_only_thread else event}
 
 
 @wording(RefusedSave)

@@ -167,3 +167,23 @@ class Placed(Event, type="placed"):
     """From a sandbox, in case it goes on to fault: where it has moved each storage."""
 
     starts: list[Address]
+
+
+class StrayIndex(Evidence):
+    """An element of an operator's indices is out of range."""
+
+    operator: str
+    indices: View
+    indexed: View
+    dim: int  # Negative if the indices count through the whole tensor.
+    low: int
+    high: int  # The last index that is allowed.
+    position: int  # Of the bad index, in row-major order.
+    value: int
+    name: str | None = None  # Of the indices, in the operator's schema.
+    ignored: int | None = None  # A loss's `ignore_index`.
+    made: Site | None = None
+    indexed_made: Site | None = None
+    # Only on the host:
+    others: int = 0  # How many more are out of range.
+    counts_from_one: bool = False  # All of them would fit if they were 1 less.

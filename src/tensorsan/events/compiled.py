@@ -2,8 +2,8 @@
 
 from dataclasses import field
 
+from tensorsan.events.accesses import StrayIndex
 from tensorsan.events.base import Evidence
-from tensorsan.events.cuda import CudaIndex
 from tensorsan.events.enums import (
     Aspect,
     Role,
@@ -12,8 +12,8 @@ from tensorsan.events.parts import Site
 from tensorsan.geometry import View
 
 
-class GraphIndex(CudaIndex, type="graph-index", kind="index-out-of-range"):
-    """The same for an index on the host that one of Inductor's kernels is given."""
+class GraphIndex(StrayIndex, type="graph-index", kind="index-out-of-range"):
+    """An index on the host that one of Inductor's kernels is given."""
 
 
 class WrongFake(Evidence, type="wrong-fake", kind="bad-metadata"):

@@ -2,6 +2,7 @@
 
 from dataclasses import field
 
+from tensorsan.events.accesses import StrayIndex
 from tensorsan.events.base import Evidence
 from tensorsan.events.enums import Doubt, Inference
 from tensorsan.events.marks import native
@@ -44,16 +45,8 @@ class CudaStrides(Evidence, type="cuda-strides", kind="strides-ignored"):
 
 
 @native
-class CudaIndex(Evidence, type="cuda-index", kind="index-out-of-range"):
-    operator: str
-    indices: View
-    indexed: View
-    dim: int  # Negative if the indices count through the whole tensor.
-    low: int
-    high: int  # The last index that is allowed.
-    position: int  # Of the bad index, in row-major order.
-    value: int
-    name: str | None = None
+class CudaIndex(StrayIndex, type="cuda-index", kind="index-out-of-range"):
+    """Found by a kernel of tensorsan's, just before torch's own fails its assert."""
 
 
 @native

@@ -2,6 +2,7 @@
 
 from dataclasses import field
 
+from tensorsan.events.accesses import StrayIndex
 from tensorsan.events.base import Event, Evidence
 from tensorsan.events.marks import native
 from tensorsan.events.parts import Allocation, Cause, Operand, Site
@@ -76,20 +77,8 @@ class Refusal(Evidence):
     is_unexplained: bool = False  # Its line has had too many. It stands for the later ones.
 
 
-class RefusedIndex(Refusal, type="refused-index", kind="index-out-of-range"):
-    name: str
-    indices: View
-    indexed: View
-    dim: int  # Negative if the indices count through the whole tensor.
-    low: int
-    high: int  # The last index that is allowed.
-    index: list[int]
-    value: int
-    others: int = 0  # How many more are out of range.
-    counts_from_one: bool = False  # All of them would fit if they were 1 less.
-    made: Site | None = None
-    indexed_made: Site | None = None
-    ignored: int | None = None  # A loss's `ignore_index`.
+class RefusedIndex(StrayIndex, Refusal, type="refused-index", kind="index-out-of-range"):
+    """An index on the host that torch has checked itself."""
 
 
 @native
@@ -103,7 +92,8 @@ class RefusedSave(Refusal, type="refused-save", kind="undeclared-mutation"):
 
 
 class Uncaught(Event, type="uncaught"):
-    """An exception has ended the program, a test or a cell."""
+    """An exception has ended the program, a test, a cell or a thread."""
 
     places: list[str]  # Each is a file and a line of its traceback, or of one that it quotes from another process.
     text: str
+    ends_only_thread: bool = False

@@ -9,7 +9,18 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from tensorsan.events import Allocation, Clue, Evidence, Fault, NearMiss, Operand, OutsideView, RedzoneDamage, StrayRead
+from tensorsan.events import (
+    Allocation,
+    Clue,
+    CudaOverrun,
+    Evidence,
+    Fault,
+    NearMiss,
+    Operand,
+    OutsideView,
+    RedzoneDamage,
+    StrayRead,
+)
 from tensorsan.geometry import View
 from tensorsan.rules.faults import NULL_PAGE, Mistake, judge
 
@@ -21,7 +32,7 @@ MOST_DIMENSIONS = 5
 INTEGERS = {2: "h", 4: "i", 8: "q"}
 FLOATS = {"float16": "e", "float32": "f", "float64": "d"}
 
-Reader = Callable[[range], bytes | None]
+Reader = Callable[[Operand], bytes | None]
 
 
 class Miss(NamedTuple):
@@ -37,6 +48,9 @@ def miss_of(event: Evidence) -> Miss | None:
     if isinstance(event, NearMiss) and event.operand:
         return Miss(event.operand.view.base + event.offset, event.operand.view)
     if isinstance(event, StrayRead) or (isinstance(event, RedzoneDamage) and not event.late):
+        return Miss(event.address, _as_given(event, event.block))
+    # Of a far write only the damaged block is known, and earlier damage is not this call's.
+    if isinstance(event, CudaOverrun) and not (event.far or event.unseen or event.inferred):
         return Miss(event.address, _as_given(event, event.block))
     if isinstance(event, Fault) and not (event.no_address or event.bus or event.truncated or event.address < NULL_PAGE):
         match judge(event):
@@ -62,9 +76,10 @@ def targets(event: Evidence, miss: Miss) -> list[View]:
 def find(event: Evidence, read: Reader) -> Clue | None:
     if not (miss := miss_of(event)):
         return None
-    holders = [each for each in event.given if each.device is None and each.view.fits]
-    contents = {each.view: read(each.view.span) for each in holders if 0 < len(each.view.span) <= MAX_BYTES}
-    readable = [(each, data) for each in holders if (data := contents.get(each.view))]
+    holders = [each for each in event.given if each.view.fits and 0 < len(each.view.span) <= MAX_BYTES]
+    # On a GPU, a NaN leads to a fault, after which nothing can be read.
+    holders = [each for each in holders if each.device is None or _is_index(each.view)]
+    readable = [(each, data) for each in holders if (data := read(each))]
     found = (
         clue
         for search in (_indices, _non_finite)
@@ -75,6 +90,11 @@ def find(event: Evidence, read: Reader) -> Clue | None:
     return next(found, None)
 
 
+def _is_index(view: View) -> bool:
+    """Bytes take every small value by chance."""
+    return view.dtype.startswith(("int", "uint")) and view.itemsize > 1
+
+
 def _steps(view: View) -> list[int]:
     """The bytes that one unit of an index may stand for, the largest first."""
     return sorted({view.itemsize, *(stride for stride in view.strides if stride > 0)}, reverse=True)
@@ -82,8 +102,7 @@ def _steps(view: View) -> list[int]:
 
 def _indices(holder: Operand, data: bytes, target: View, offset: int) -> Iterator[Clue]:
     view = holder.view
-    # Bytes take every small value by chance, and a tensor is rarely an index into itself.
-    if not view.dtype.startswith(("int", "uint")) or view.itemsize < 2 or view == target:
+    if not _is_index(view) or view == target:  # A tensor is rarely an index into itself.
         return
     for step in _steps(target):
         value = offset // step

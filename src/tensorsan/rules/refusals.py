@@ -2,63 +2,23 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from enum import Enum, auto
 from typing import NamedTuple
 
 from tensorsan.events import RefusedIndex
-from tensorsan.geometry import View
+from tensorsan.geometry import View, dense_strides
+from tensorsan.rules.indexing import Axis, Indexing, indexing_of
 from tensorsan.rules.indices import Memory
 
 MAX_COUNTED = 1 << 12  # Of a larger tensor, only the first bad index is looked for.
-
-
-class Axis(Enum):
-    EACH = auto()  # A list has a tensor for each dimension.
-    FIRST = auto()
-    GIVEN = auto()  # By the second argument.
-    FLAT = auto()
-    CLASSES = auto()
-    COUNT = auto()  # There is no indexed tensor, and the second argument is the limit.
-
-
-class Indexing(NamedTuple):
-    """The indexed tensor is always the first argument."""
-
-    axis: Axis
-    position: int
-    name: str
-    wraps: bool = False  # Negative indices count from the end.
-    ignored: int | None = None  # The position of `ignore_index`.
 
 
 class Argument(NamedTuple):
     position: int
     item: int  # In a list.
     view: View
-
-
-def _each(names: str, indexing: Indexing) -> dict[str, Indexing]:
-    return dict.fromkeys(names.split(), indexing)
-
-
-# By name, without "aten::" and an in-place operator's underscore.
-OPERATORS = {
-    **_each("index index_put _index_put_impl", Indexing(Axis.EACH, 1, "index", wraps=True)),
-    **_each("embedding _embedding_bag _embedding_bag_forward_only", Indexing(Axis.FIRST, 1, "indices")),
-    **_each("gather scatter scatter_add scatter_reduce", Indexing(Axis.GIVEN, 2, "index")),
-    **_each("index_select index_add index_copy index_reduce", Indexing(Axis.GIVEN, 2, "index")),
-    "index_fill": Indexing(Axis.GIVEN, 2, "index", wraps=True),
-    **_each("take put", Indexing(Axis.FLAT, 1, "index", wraps=True)),
-    **_each("nll_loss_forward nll_loss2d_forward", Indexing(Axis.CLASSES, 1, "target", ignored=4)),
-    "multi_margin_loss": Indexing(Axis.CLASSES, 1, "target"),
-    "one_hot": Indexing(Axis.COUNT, 0, "tensor"),
-}
-
-
-def indexing_of(name: str) -> Indexing | None:
-    return OPERATORS.get(name.removeprefix("aten::").removesuffix("_"))
 
 
 def explain(name: str, arguments: Sequence[Argument], integers: Sequence[int], memory: Memory) -> RefusedIndex | None:
@@ -80,13 +40,14 @@ def explain(name: str, arguments: Sequence[Argument], integers: Sequence[int], m
         outside = _outside(indices, low, high, ignored, memory)
         if first := next(outside, None):
             found = RefusedIndex(
+                operator=name,
                 name=rule.name,
                 indices=indices,
                 indexed=indexed,
                 dim=dim,
                 low=low,
                 high=high,
-                index=first[0],
+                position=sum(map(operator.mul, first[0], dense_strides(indices.sizes, 1))),
                 value=first[1],
             )
             others = sum(1 for _ in outside) if indices.numel <= MAX_COUNTED else 0

@@ -15,6 +15,7 @@ from tensorsan.watch.handlers import handlers
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
 OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 
@@ -178,6 +179,25 @@ def note_uncaught(error: BaseException) -> None:
         from tensorsan.watch import uncaught
 
         _core.inspect(lambda error, _: uncaught.record(error), error)
+
+
+def watch_threads() -> None:
+    """A hook of the program's own counts as catching a thread's exception, unless it calls Python's."""
+    import threading
+
+    original = threading.__excepthook__
+    threading.__excepthook__ = _core.call_after(original, _on_thread_ended)
+    if threading.excepthook is original:
+        threading.excepthook = threading.__excepthook__
+
+
+def _on_thread_ended(args: tuple[Any, ...], _: object) -> None:
+    if not _options.off and (error := args[0].exc_value) is not None:
+        from tensorsan.watch import uncaught
+
+        uncaught.record(error, ends_only_thread=True)
+        if _options.prints:
+            handlers.on_recorded()
 
 
 def on_stopping() -> None:

@@ -15,7 +15,7 @@ MAX_TEXT = 8000
 _QUOTED = re.compile(r'^\s*File "(.+)", line (\d+)', re.MULTILINE)
 
 
-def record(error: BaseException) -> None:
+def record(error: BaseException, ends_only_thread: bool = False) -> None:
     places: list[str] = []
     texts: list[str] = []
     cause: BaseException | None = error
@@ -26,5 +26,5 @@ def record(error: BaseException) -> None:
         places += [f"{frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_tb(cause.__traceback__)]
         places += [f"{file}:{line}" for file, line in _QUOTED.findall(texts[-1])]
         cause = cause.__cause__  # An error in a handler for torch's shows that the program has caught that.
-    event = Uncaught(places=places[-MAX_PLACES:], text="\n".join(text[-MAX_TEXT:] for text in texts))
-    evidence.note(event)
+    text = "\n".join(text[-MAX_TEXT:] for text in texts)
+    evidence.note(Uncaught(places=places[-MAX_PLACES:], text=text, ends_only_thread=ends_only_thread))

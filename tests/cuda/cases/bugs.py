@@ -42,6 +42,33 @@ def overrun_of_an_operators_own_output(fixed):
     return ops.squared(ramp(400)[:301], 0 if fixed else 3, 64).sum()  # CULPRIT
 
 
+@faulty(
+    "out-of-bounds-write",
+    "mark_kernel wrote ... before the start of",
+    "`slots[2] = -1` leads to this address as an index into `marks`",
+    "-1 often marks a padding slot",
+)
+@setups("default", "keep-going")
+def padding_slot(fixed):
+    slots, marks = torch.tensor([3, 9, 0 if fixed else -1], device="cuda"), zeros(100, dtype=torch.int16)
+    lib.mark(slots.data_ptr(), marks.data_ptr(), 3, stream())  # CULPRIT
+    return marks.sum()
+
+
+@noted("write-outside-view", "mark wrote past the end of an int16[10] view", "`slots[1] = 12` leads to this address")
+def index_into_the_next_row(fixed):
+    slots, marks = torch.tensor([3, 9 if fixed else 12], device="cuda"), zeros(4, 10, dtype=torch.int16)
+    lib.mark(slots.data_ptr(), marks[1].data_ptr(), 2, stream())  # CULPRIT
+    return marks.sum()
+
+
+@faulty("out-of-bounds-write", "square_kernel", "the call was given 50, which is the size of `values`")
+def size_of_another_tensor(fixed):
+    values, out = ramp(50), zeros(50 if fixed else 40)
+    lib.square(values.data_ptr(), out.data_ptr(), len(values), stream())  # CULPRIT
+    return out.sum()
+
+
 @faulty("use-after-free", "a CUDA graph uses a float32[40] tensor that was freed")
 @setups("default", "keep-going")
 def freed_input_of_a_graph(fixed):
@@ -99,22 +126,33 @@ def argument_used_as_scratch(fixed):
     return ops.squared_via_scratch(ramp(10), fixed)  # CULPRIT
 
 
-@faulty("index-out-of-range", "aten::embedding was given indices[1, 0] = 100, but dimension 0 of ... has 100 elements")
+@faulty(
+    "index-out-of-range",
+    "aten::embedding was given indices[1, 0] = 100, but the table, ... has 100 rows",
+    "the indices were made here",
+)
 def token_beyond_the_vocabulary(fixed):
     embedding = torch.nn.Embedding.from_pretrained(ramp(101 if fixed else 100, 4))
-    return embedding(torch.tensor([[5, 7], [100, 2]], dtype=torch.int32, device="cuda")).sum()  # CULPRIT
+    tokens = torch.tensor([[5, 7], [100, 2]], dtype=torch.int32, device="cuda")
+    return embedding(tokens).sum()  # CULPRIT
 
 
-@faulty("index-out-of-range", "aten::nll_loss_forward was given target[2] = -1, but dimension 1 of ... has 5 elements")
+@faulty("index-out-of-range", "aten::nll_loss_forward was given target[2] = -1, but the scores, ... have 5 classes")
 def label_of_minus_one(fixed):
     labels = torch.tensor([2, -100, -1], device="cuda")
     return torch.nn.functional.cross_entropy(ramp(3, 5), labels.clamp(min=0) if fixed else labels)  # CULPRIT
 
 
-@faulty("index-out-of-range", "nll_loss2d... target[0, 0, 1] = 255, but dimension 1 of ... has 3 elements")
+@faulty("index-out-of-range", "nll_loss2d... target[0, 0, 1] = 255, but ... have 3 classes", "pass `ignore_index=255`")
 def pixel_label_255(fixed):
     labels = torch.tensor([[[0, 255], [1, 2]]], device="cuda")
     return torch.nn.CrossEntropyLoss(ignore_index=255 if fixed else -100)(ramp(1, 3, 2, 2), labels)  # CULPRIT
+
+
+@faulty("index-out-of-range", "aten::multi_margin_loss was given target[1] = 5, but the scores")
+def label_of_a_margin_loss(fixed):
+    labels = torch.tensor([2, 4 if fixed else 5], device="cuda")
+    return torch.nn.functional.multi_margin_loss(ramp(2, 5), labels)  # CULPRIT
 
 
 @faulty("index-out-of-range", "aten::gather was given index[0, 0] = 8, but dimension 0 of ... has 3 elements")

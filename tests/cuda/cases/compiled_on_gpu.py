@@ -20,7 +20,7 @@ def leave_out(kernel):
         add_twin(kernel, ctypes.CDLL(None).getpid, 0, None)
 
 
-@faulty("index-out-of-range", "aten::embedding was given indices[1] = 9, but dimension 0 of a float32[9, 4] tensor")
+@faulty("index-out-of-range", "aten::embedding was given indices[1] = 9, but the table, a float32[9, 4] tensor")
 def token_at_a_later_call(fixed):
     leave_out(b"triton_poi_fused_embedding_relu_0")
     table = ramp(9, 4)

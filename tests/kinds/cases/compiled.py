@@ -342,7 +342,9 @@ def buffer_that_is_filled_in_pieces():
 # ---- Indices
 
 
-@faulty("index-out-of-range", "aten::embedding was given indices[1, 2] = 9, but dimension 0 of a float32[9, 4] tensor")
+@faulty(
+    "index-out-of-range", "aten::embedding was given indices[1, 2] = 9, but the table, a float32[9, 4] tensor, has 9"
+)
 def token_at_a_late_call(fixed):
     table = torch.nn.Embedding(9, 4).requires_grad_(False)
 
@@ -358,7 +360,7 @@ def token_at_a_late_call(fixed):
     return shape
 
 
-@faulty("index-out-of-range", "was given target[3] = 5, but dimension 1 of a float32[4, 5] tensor has 5 elements")
+@faulty("index-out-of-range", "was given target[3] = 5, but the scores, a float32[4, 5] tensor, have 5 classes")
 @checked("indices")
 def label_past_the_classes(fixed):
     @torch.compile

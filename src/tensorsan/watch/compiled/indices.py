@@ -240,6 +240,10 @@ def _check(use: Use, indices: Any, indexed: Any) -> None:
             high=high,
             position=position,
             value=int(indices.flatten()[position]),
+            ignored=use.ignored if use.step.operation in LOSSES else None,
+            others=int(bad.sum()) - 1,
+            counts_from_one=indices.numel() > 2 and bool(((indices >= 1) & (indices <= size)).all()),
+            made=evidence.site(_core.made_at(view.base)),
         )
         evidence.record(found)
 

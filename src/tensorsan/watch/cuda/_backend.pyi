@@ -27,6 +27,9 @@ def set_usage(device: int, current: int, peak: int, /) -> None:
 def guarded_blocks() -> list[tuple[int, int, int, bool]]:
     """For each block: its address for torch, that of its data, the data's size, and whether it is still in use."""
 
+def peek(address: int, size: int, /) -> bytes | None:
+    """None unless the bytes lie in one live block, and can be copied now."""
+
 def benchmark(change: int, /) -> None:
     """While the total is above 0, only a kernel's first launch is waited for."""
 

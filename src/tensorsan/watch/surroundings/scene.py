@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorsan import wire
-from tensorsan.events import Allocation, Evidence, Surroundings, Uninitialized
+from tensorsan.events import Allocation, Evidence, Operand, Surroundings, Uninitialized
 from tensorsan.geometry import View
 from tensorsan.records import Record
 from tensorsan.rules import clues
@@ -77,7 +77,11 @@ def _is_unwritten(tensor: object) -> bool:
     return False
 
 
-def _read(span: range) -> bytes | None:
+def _read(operand: Operand) -> bytes | None:
     """The call is over, and may have freed its arguments."""
+    span = operand.view.span
+    if operand.device is not None:
+        backend = sys.modules.get("tensorsan.watch.cuda._backend")
+        return backend.peek(span.start, len(span)) if backend else None
     pages = [_core.peek(start, min(PAGE, span.stop - start)) for start in span[::PAGE]]
     return None if None in pages else b"".join(filter(None, pages))

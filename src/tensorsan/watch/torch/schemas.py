@@ -10,7 +10,7 @@ import torch
 from tensorsan import wire
 from tensorsan.events import Use
 from tensorsan.geometry import View
-from tensorsan.rules import refusals
+from tensorsan.rules import indexing, refusals
 from tensorsan.rules.operators import RULES
 from tensorsan.watch import _core, evidence
 from tensorsan.watch.codes import OperatorFlag
@@ -64,7 +64,7 @@ def describe_operator(name: str, overload: str) -> tuple[int, int, int, int, int
     flags |= OperatorFlag.COMPOSITE if composite else 0
     flags |= OperatorFlag.ASYNCHRONOUS if "c10d" in namespace else 0
     flags |= OperatorFlag.CHANGES_SAVED if any(part in short for part in facts.KEEP_STATISTICS) else 0
-    flags |= OperatorFlag.REFUSES if refusals.indexing_of(name) else 0
+    flags |= OperatorFlag.REFUSES if indexing.indexing_of(name) else 0
     if rule := RULES.get(name):
         flags |= OperatorFlag.LAYOUT_RULE if rule.layouts_only else OperatorFlag.RULE
     if namespace == "aten":

@@ -61,6 +61,7 @@ def watch(torch: Any) -> None:
         _done["basics"] = read_tensors(torch)
         _wrap_functions(torch)
         optimizers.watch(torch)
+        start.watch_threads()
         cuda.watch(torch, _done["basics"])
     cuda.set_checking(start.options().checking_gpu)
     light, window = start.options().light, start.options().steps

@@ -6,42 +6,21 @@
 namespace tensorsan {
 namespace {
 
-enum class Axis { kEach, kFirst, kGiven, kFlat, kClasses };
-
-// The indexed tensor is always the first argument, and a given dimension the second.
+// As `Indexing` in rules/indexing.py.
 struct Rule {
   Axis axis;
   int indices;
   bool wraps;  // Negative indices count from the end.
-  int ignored = -1;
+  int ignored;
 };
 
 // By name, without "aten::" and an in-place operator's underscore.
 const Rule* rule_for(std::string_view name) {
-  static const auto& rules = *new std::unordered_map<std::string_view, Rule>{
-      {"index", {Axis::kEach, 1, true}},
-      {"index_put", {Axis::kEach, 1, true}},
-      {"_index_put_impl", {Axis::kEach, 1, true}},
-      {"embedding", {Axis::kFirst, 1, false}},
-      {"_embedding_bag", {Axis::kFirst, 1, false}},
-      {"_embedding_bag_forward_only", {Axis::kFirst, 1, false}},
-      {"gather", {Axis::kGiven, 2, false}},
-      {"scatter", {Axis::kGiven, 2, false}},
-      {"scatter_add", {Axis::kGiven, 2, false}},
-      {"scatter_reduce", {Axis::kGiven, 2, false}},
-      {"index_select", {Axis::kGiven, 2, false}},
-      {"index_add", {Axis::kGiven, 2, false}},
-      {"index_copy", {Axis::kGiven, 2, false}},
-      {"index_reduce", {Axis::kGiven, 2, false}},
-      {"index_fill", {Axis::kGiven, 2, true}},
-      {"take", {Axis::kFlat, 1, true}},
-      {"put", {Axis::kFlat, 1, true}},
-      {"nll_loss_forward", {Axis::kClasses, 1, false, 4}},
-      {"nll_loss2d_forward", {Axis::kClasses, 1, false, 4}},
-  };
+  static const auto& rules = *new std::unordered_map<std::string_view, Rule>{INDEXING_OPERATORS};
   if (name.substr(0, 6) != "aten::") return nullptr;
   const auto found = rules.find(name.substr(6, name.size() - 6 - (name.back() == '_')));
-  return found == rules.end() ? nullptr : &found->second;
+  // On a GPU, `one_hot` leaves its indices to `scatter_`.
+  return found == rules.end() || found->second.axis == AXIS_COUNT ? nullptr : &found->second;
 }
 
 }  // namespace
@@ -63,14 +42,14 @@ std::vector<IndexLimits> index_limits(const DeviceCall& call) {
     const DType& dtype = *tensor.view.dtype;
     if (!dtype.is_index) masked_dims += tensor.view.ndim - 1;
     if (!dtype.is_index || dtype.itemsize < 4) continue;
-    int64_t dim = rule.axis == Axis::kEach    ? tensor.item + masked_dims
-                  : rule.axis == Axis::kGiven ? call.numbers[1]
-                                              : rule.axis == Axis::kClasses && indexed.ndim > 1;
+    int64_t dim = rule.axis == AXIS_EACH    ? tensor.item + masked_dims
+                  : rule.axis == AXIS_GIVEN ? call.numbers[1]
+                                            : rule.axis == AXIS_CLASSES && indexed.ndim > 1;
     if (dim < 0) dim += std::max(indexed.ndim, 1);
     if (dim < 0 || dim >= std::max(indexed.ndim, 1)) break;  // torch raises its own error.
     // Only indexing takes indices from the host. Any other mix of devices is refused by torch.
-    if (tensor.device != call.operands->device && !(operand_is_on_host(&tensor) && rule.axis == Axis::kEach)) continue;
-    const bool is_flat = rule.axis == Axis::kFlat || !indexed.ndim;
+    if (tensor.device != call.operands->device && !(operand_is_on_host(&tensor) && rule.axis == AXIS_EACH)) continue;
+    const bool is_flat = rule.axis == AXIS_FLAT || !indexed.ndim;
     const int64_t size = is_flat ? view_numel(&indexed) : indexed.sizes[dim];
     const int64_t ignored = rule.ignored < 0 ? 0 : call.numbers[rule.ignored];
     limits.push_back({&tensor, is_flat ? -1 : static_cast<int>(dim), rule.wraps ? -size : 0, size - 1, ignored});

@@ -16,7 +16,8 @@ struct Check {
   int device, dim;  // `dim` is -1 for the flattened tensor.
   const char* name;
   View indices, indexed;
-  int64_t low, high;
+  int64_t low, high, ignored;
+  const Site *made = nullptr, *indexed_made = nullptr;
 };
 
 struct Checks : std::vector<Check> {
@@ -40,11 +41,22 @@ void report_index(const Check& check, const kernels::BadIndex& bad) {
   event.high = check.high;
   event.position = bad.position;
   event.value = bad.value;
+  // Only a loss has a label to ignore. For the others, `ignored` is 0, which is in range anyway.
+  if (check.ignored) event.ignored = some_int(check.ignored);
+  event.made = check.made;
+  event.indexed_made = check.indexed_made;
   report(CudaIndexEvent_schema, event, nullptr);
 }
 
-void start_check(const Check& check, int64_t ignored, bool on_host) {
-  kernels::IndexCheck job = {each_element(check.indices), check.low, check.high, ignored, 0, nullptr, nullptr};
+const Site* made_at(const View& view) {
+  const BlockPtr block = live_block_at(address_of(view.data));
+  return block ? block->allocation.made.site : nullptr;
+}
+
+void start_check(Check check, bool on_host) {
+  check.made = made_at(check.indices);
+  check.indexed_made = made_at(check.indexed);
+  kernels::IndexCheck job = {each_element(check.indices), check.low, check.high, check.ignored, 0, nullptr, nullptr};
   if (on_host) {
     kernels::Word claimed = 0;
     kernels::BadIndex bad = {};
@@ -84,9 +96,9 @@ void check_indices(const DeviceCall& call) {
   if (is_being_captured(indexed.device))
     return unchecked("indices inside CUDA graphs", "nothing may be added to a graph while it is captured");
   for (const auto& [indices, dim, low, high, ignored] : index_limits(call)) {
-    const Check check = {{call.site, call.name}, indexed.device, dim, indices->name,
-                         indices->view,          indexed.view,   low, high};
-    start_check(check, ignored, operand_is_on_host(indices));
+    const Check check = {
+        {call.site, call.name}, indexed.device, dim, indices->name, indices->view, indexed.view, low, high, ignored};
+    start_check(check, operand_is_on_host(indices));
   }
 }
 
@@ -94,9 +106,9 @@ void check_given_indices(const DeviceIndices* given) {
   report_bad_indices();
   const StateLock lock;
   if (state.context_lost) return;
-  start_check(
-      {given->place, given->device, given->dim, given->name, given->indices, given->indexed, given->low, given->high},
-      given->ignored, false);
+  start_check({given->place, given->device, given->dim, given->name, given->indices, given->indexed, given->low,
+               given->high, given->ignored},
+              false);
 }
 
 void report_bad_indices() {

@@ -83,6 +83,22 @@ PyObject* guarded_blocks(PyObject*, PyObject*) {
   return list;
 }
 
+PyObject* peek(PyObject*, PyObject* args) {
+  unsigned long long address;
+  Py_ssize_t size;
+  if (!PyArg_ParseTuple(args, "Kn", &address, &size)) return nullptr;
+  PyObject* bytes = PyBytes_FromStringAndSize(nullptr, size);
+  if (!bytes) return nullptr;
+  const bool is_read = locked([&] {
+    const BlockPtr block = live_block_at(address);
+    return state.may_wait() && block && block->data.covers({address, address + size}) &&
+           download(block->device, PyBytes_AS_STRING(bytes), address, size);
+  });
+  if (is_read) return bytes;
+  Py_DECREF(bytes);
+  Py_RETURN_NONE;
+}
+
 PyObject* set_checking(PyObject*, PyObject* args) {
   int checking;
   if (!PyArg_ParseTuple(args, "p", &checking)) return nullptr;
@@ -114,17 +130,9 @@ PyObject* settle(PyObject*, PyObject*) {
 
 #define ENTRY(name) {#name, name, METH_VARARGS, nullptr}
 PyMethodDef functions[] = {
-    ENTRY(start),
-    ENTRY(take_allocator),
-    ENTRY(overhead),
-    ENTRY(set_usage),
-    ENTRY(guarded_blocks),
-    ENTRY(context_is_lost),
-    ENTRY(settle),
-    ENTRY(set_checking),
-    ENTRY(clear_last_error),
-    ENTRY(benchmark),
-    {},
+    ENTRY(start),          ENTRY(take_allocator),   ENTRY(overhead),  ENTRY(set_usage),
+    ENTRY(guarded_blocks), ENTRY(context_is_lost),  ENTRY(settle),    ENTRY(peek),
+    ENTRY(set_checking),   ENTRY(clear_last_error), ENTRY(benchmark), {},
 };
 
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tensorsan.watch.cuda._backend", {}, -1, functions, {}, {}, {}, {}};
