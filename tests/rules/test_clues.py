@@ -99,3 +99,11 @@ def test_the_first_label_that_is_neither_a_class_nor_ignored(seed):
         bad = np.argwhere(((labels < 0) | (labels > 3)) & (labels != -100)).tolist()
         expected = (bad[0], labels[tuple(bad[0])], len(bad) - 1) if bad else None
         assert (found and (list(found.indices.unravel(found.position)), found.value, found.others)) == expected
+
+
+@pytest.mark.parametrize(("values", "counts_from_one"), [([1, 4, 2], True), ([3, 4, 2], False), ([0, 4, 1], False)])
+def test_labels_count_from_one_only_if_they_start_there(values, counts_from_one):
+    labels = np.array(values)
+    arguments = [refusals.Argument(0, 0, dense((3, 4))), refusals.Argument(1, 0, view_of(labels))]
+    found = refusals.explain("aten::nll_loss_forward", arguments, [0, 0, 0, 1, -100], Memory())
+    assert found.counts_from_one == counts_from_one

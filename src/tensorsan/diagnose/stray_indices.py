@@ -82,7 +82,7 @@ def _advice(event: StrayIndex) -> str:
     if value in CAST_NAN:
         return CAST_NAN_HELP
     if event.counts_from_one:
-        return f"all of them lie between 1 and {extent:,}: if they count from 1, subtract 1 where they are made"
+        return f"they run from 1 to {extent:,}: if they count from 1, subtract 1 where they are made"
     if value in NO_LABEL and event.ignored is not None:
         return f"if {value} means 'no label', pass `ignore_index={value}`; it is {event.ignored} now"
     if value < 0 and not event.low:

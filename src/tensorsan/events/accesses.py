@@ -186,4 +186,4 @@ class StrayIndex(Evidence):
     indexed_made: Site | None = None
     # Only on the host:
     others: int = 0  # How many more are out of range.
-    counts_from_one: bool = False  # All of them would fit if they were 1 less.
+    counts_from_one: bool = False  # They run from 1 to one past the last.

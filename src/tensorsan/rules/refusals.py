@@ -51,10 +51,15 @@ def explain(name: str, arguments: Sequence[Argument], integers: Sequence[int], m
                 value=first[1],
             )
             others = sum(1 for _ in outside) if indices.numel <= MAX_COUNTED else 0
-            # Two indices fit that by chance.
-            from_one = indices.numel > 2 and memory.first_outside(indices, 1, extent) is None
+            from_one = _counts_from_one(indices, extent, memory)
             return replace(found, others=others, ignored=ignored, counts_from_one=from_one)
     return None
+
+
+def _counts_from_one(indices: View, extent: int, memory: Memory) -> bool:
+    """Whether they start at 1, and none is above `extent`. Two indices fit that by chance."""
+    is_within = indices.numel > 2 and memory.first_outside(indices, 1, extent) is None
+    return is_within and memory.first_outside(indices, 2, extent) is not None
 
 
 def _limit(rule: Indexing, indexed: View, item: int, given: int) -> tuple[int, int] | None:

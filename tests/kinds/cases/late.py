@@ -8,7 +8,7 @@ import tempfile
 import numpy as np
 import torch
 from support import build, kernels
-from support.cases import faulty, legal, unchecked
+from support.cases import checked, faulty, legal, unchecked
 
 from tensorsan.watch.replay import sandbox, schedule
 
@@ -112,6 +112,24 @@ def address_with_an_offset(fixed):
     for step, is_bad in enumerate(steps(fixed)):
         x = torch.zeros(9).share_memory_()
         ctypes.memset(x.data_ptr() + (24 if is_bad else 4 + step % 5 * 4), 1, 16)  # CULPRIT
+
+
+@faulty("out-of-bounds-read", "pick_by_hash read ... before the start of a float32[61] tensor")
+def hash_that_overflows(fixed):
+    table, out = torch.ones(61), torch.zeros(2)
+    for step in range(STEPS):
+        keys = torch.tensor([100, 100 if fixed or step < BAD_STEP else 40_000], dtype=torch.int32)
+        plain.pick_by_hash(table.data_ptr(), keys.data_ptr(), out.data_ptr(), 2, 61)  # CULPRIT
+
+
+@legal
+@checked("repeat")
+def table_with_the_bytes_of_a_redzone():
+    table, out = torch.full((61 * 4,), 0xA5, dtype=torch.uint8).view(torch.float32), torch.zeros(2)
+    keys = torch.tensor([100, 7], dtype=torch.int32)
+    for _ in range(5 * STEPS):
+        plain.pick_by_hash(table.data_ptr(), keys.data_ptr(), out.data_ptr(), 2, 61)
+    return out.tolist()
 
 
 @legal

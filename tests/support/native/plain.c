@@ -77,6 +77,11 @@ void pick(const float *table, const int64_t *rows, float *out, int64_t n) {
   for (int64_t i = 0; i < n; i++) out[i] = table[rows[i]];
 }
 
+/* A negative key gives a negative remainder. */
+void pick_by_hash(const float *table, const int32_t *keys, float *out, int64_t n, int64_t buckets) {
+  for (int64_t i = 0; i < n; i++) out[i] = table[(int32_t)((uint32_t)keys[i] * 65599) % buckets];
+}
+
 int64_t count_positive(const float *x, int64_t n) {
   int64_t count = 0;
   for (int64_t i = 0; i < n; i++) count += x[i] > 0;

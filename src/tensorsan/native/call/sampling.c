@@ -14,6 +14,7 @@
 #define WAYS 16
 
 static const Budget calls_per_key = {.first = FIRST_CALLS, .then_powers = 8};
+static const Budget suspicions_per_key = {.first = 4, .then_powers = 8};
 
 /* The parts of a call that the choice rests on. */
 typedef struct {
@@ -23,7 +24,7 @@ typedef struct {
 } Sample;
 
 typedef struct {
-  uint64_t key, calls, shapes[FIRST_SHAPES];
+  uint64_t key, calls, suspicions, shapes[FIRST_SHAPES];
   uint64_t last_numbers, last_sizes; /* Hashes. */
   uint64_t steady_calls;             /* How many calls in a row have had those numbers. */
   uint64_t facts[FACT_BITS / 64];
@@ -48,6 +49,11 @@ static History *history_of(uint64_t key) {
 }
 
 void sampling_request(uint64_t key) { history_of(key)->requested = true; }
+
+void sampling_suspect(uint64_t key) {
+  History *past = history_of(key);
+  past->requested |= budget_allows(&suspicions_per_key, ++past->suspicions);
+}
 
 static bool learn(History *past, uint64_t fact) {
   uint64_t *word = &past->facts[fact % FACT_BITS / 64], bit = (uint64_t)1 << fact % 64, known = *word;

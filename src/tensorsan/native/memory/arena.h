@@ -79,6 +79,8 @@ static inline Block *arena_find_live(const void *address) {
   return (size_t)((const char *)address - block->data) <= block->size ? block : NULL;
 }
 
+/* Whether some four aligned bytes are those that fill a redzone. */
+bool arena_has_redzone_word(Span span);
 /* Finds and mends the changed redzone bytes after the data, or else those within `reach` bytes before it. */
 #define REDZONE_NEAR 64
 #define REDZONE_ALL SIZE_MAX

@@ -39,3 +39,10 @@ Span arena_take_damage_if_live(BlockRef ref, size_t reach, Block *copy) {
   unlock(&arena_lock);
   return damage;
 }
+
+bool arena_has_redzone_word(Span span) {
+  const uint32_t *words = (const uint32_t *)round_up((uintptr_t)span.start, sizeof *words);
+  uint32_t any = 0; /* With no early exit, the compiler can vectorise the loop. */
+  for (ptrdiff_t i = 0; i < (span.end - (char *)words) / 4; i++) any |= words[i] == REDZONE * 0x01010101u;
+  return any;
+}

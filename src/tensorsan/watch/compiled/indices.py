@@ -242,7 +242,7 @@ def _check(use: Use, indices: Any, indexed: Any) -> None:
             value=int(indices.flatten()[position]),
             ignored=use.ignored if use.step.operation in LOSSES else None,
             others=int(bad.sum()) - 1,
-            counts_from_one=indices.numel() > 2 and bool(((indices >= 1) & (indices <= size)).all()),
+            counts_from_one=indices.numel() > 2 and (int(indices.min()), int(indices.max())) == (1, size),
             made=evidence.site(_core.made_at(view.base)),
         )
         evidence.record(found)
