@@ -35,6 +35,7 @@ INDICES = {
     "x.index_select(1, tensor([9]))": "index[0] = 9",
     "x.index_add(0, tensor([0, 1, 3]), x)": "index[2] = 3",
     "x.take(tensor([12]))": "index[0] = 12, but a float32[3, 4] tensor has 12 elements",
+    "x.scatter(0, tensor([[255], [0]]).expand(2, 4), x)": "index[0, 0] = 255",
     "x[tensor([-(2**63)])]": "index[0] = -9223372036854775808",
 }
 SAVED = """
@@ -44,6 +45,14 @@ def in_place():
     hidden *= 2
     hidden.sum().backward()
 dies(in_place)
+
+def percent(shares):
+    shares.mul_(100)  # CULPRIT
+def through_an_alias():
+    weights = torch.ones(3, requires_grad=True).softmax(0)
+    percent(weights.detach())
+    weights.sum().backward()
+dies(through_an_alias)
 
 def step_between_forward_and_backward():
     critic = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 1))
@@ -96,11 +105,20 @@ class TestUncaught:
     def test_help_follows_the_value(self, findings):
         helps = [findings[f"dies(lambda: {call})"]["help"] for call in INDICES]
         assert "ignore_index=255" in helps[1] and "padding" in helps[9] and "NaN" in helps[-1]
+        assert "255 means 'no label'" in helps[-2]
+
+    def test_an_expanded_index_counts_once(self, findings):
+        assert not findings[f"dies(lambda: {list(INDICES)[-2]})"].get("notes")
+
+    def test_a_change_through_an_alias(self, findings):
+        finding = findings["shares.mul_(100)"]
+        assert "`shares` shares its memory with `weights`" in finding["notes"][0] and "call `mul`" in finding["help"]
 
     def test_the_first_change_to_a_saved_tensor(self, findings):
         finding = findings["hidden += 1"]
         assert (finding["kind"], finding["tensor"]["name"]) == ("undeclared-mutation", "hidden")
         assert [step["role"] for step in finding["story"]] == ["saved", "used"]
+        assert "`hidden = hidden + ...`" in finding["help"] and not finding.get("notes")
 
     def test_a_weight_that_two_graphs_have_saved(self, findings):
         finding = findings["optimizer.step()"]

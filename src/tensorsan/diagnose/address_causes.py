@@ -71,7 +71,7 @@ class _Speaker:
             finder = "; `--nan` finds where it began" * clue.value.lower().endswith(("nan", "inf"))
             return (
                 note,
-                f"test or clamp the coordinate before it is cast to an integer, in a way that a NaN fails{finder}",
+                f"test or clamp the value before it is cast to an integer, in a way that a NaN fails{finder}",
             )
         value, extent = int(clue.value), -(-(clue.target.span.stop - clue.target.data) // clue.step)
         is_row = clue.step > clue.target.itemsize

@@ -14,6 +14,13 @@ from tensorsan.grammar import article
 from tensorsan.rules.clues import miss_of
 
 
+def _use_strides(view: View) -> str:
+    strides = tuple(stride // view.itemsize for stride in view.strides)
+    return (
+        f"the call takes that view for dense data: have it use the view's strides, {strides}, or pass `.contiguous()`"
+    )
+
+
 def _overrun(
     context: Context,
     subject: str,
@@ -33,7 +40,7 @@ def _overrun(
             f"it is {words.laid_out(view)} view, and the access is where a dense one would have an element",
             *notes,
         ]
-        advice = "the call takes that view for dense data: pass `.contiguous()`"
+        advice = _use_strides(view)
     elif -row <= offset < 0:
         advice = "the first index is -1: look for an `i - 1` that is not guarded at 0"
     elif 0 <= offset - view.storage_bytes < view.itemsize and size is not None and size <= view.itemsize:
@@ -73,7 +80,7 @@ def from_fault(event: Fault, context: Context, block: Allocation) -> Finding:
         if view.base == block.data and view.data + view.numel * view.itemsize > view.storage.stop and offset > 0:
             note = f"the call was given {words.laid_out(view)} view of it"
             finding = overrun(context, context.subject, block, offset, event.write, notes=[note])
-            finding.help = "the call takes that view for dense data: pass `.contiguous()`"
+            finding.help = _use_strides(view)
             return finding
     return overrun(context, context.subject, block, offset, event.write)
 

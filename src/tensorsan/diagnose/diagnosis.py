@@ -16,6 +16,7 @@ from tensorsan.diagnose.bounds import long_jump
 from tensorsan.diagnose.compiled import add_generated_code
 from tensorsan.diagnose.context import Context
 from tensorsan.diagnose.cuda.launch import add_launch
+from tensorsan.diagnose.dtypes import explain_overrun
 from tensorsan.diagnose.loads import LIBRARY_GAP, Loads
 from tensorsan.diagnose.plain import plain_finding
 from tensorsan.diagnose.refusals import Refusals
@@ -146,7 +147,9 @@ class Diagnosis:
         current = {}
         for offset, event in self._evidence.items():
             if event.count and offset not in self._findings:
-                self._findings[offset] = diagnose(event, _in_process(self._scenes, event.pid))
+                self._findings[offset] = found = diagnose(event, _in_process(self._scenes, event.pid))
+                if found:
+                    explain_overrun(found, self._findings.values())
             if event.count and (finding := self._findings[offset]):
                 if finding.count != event.count:
                     finding = self._findings[offset] = dataclasses.replace(finding, count=event.count)

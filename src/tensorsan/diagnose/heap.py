@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from tensorsan.diagnose import symbols, words
 from tensorsan.diagnose.context import Context, step
+from tensorsan.diagnose.kernel_lines import native_line
 from tensorsan.diagnose.wordings import wording
 from tensorsan.events import CallKind, GlibcAbort, GlibcCheck, HeapOverrun, NativePlace
-from tensorsan.finding import Access, Finding
+from tensorsan.finding import Access, Finding, Frame, Step
 from tensorsan.grammar import article, counted
 from tensorsan.libraries.debug_info import is_library_header
 
@@ -21,9 +22,11 @@ def heap_overrun(event: HeapOverrun, context: Context) -> Finding:
     block = article(f"{event.size:,}-byte block")
     where = words.outside(event.offset, event.size)
     amount = f"{'at least ' if event.goes_on else ''}{counted(event.bytes, 'byte')}"
-    notes = [
-        f"the block is no tensor: it comes from `malloc` or `new`, as a `std::vector`'s does{_made_at(event.maker)}"
-    ]
+    notes = ["the block is no tensor: it comes from `malloc` or `new`, as a `std::vector`'s does"]
+    story = step("made", event.made, "the block was allocated in this call")
+    if maker := _maker(event.maker):
+        notes[0] += f"; it was allocated at {os.path.basename(maker.file)}:{maker.line}"
+        story += [Step("made", maker, "its size was chosen here")] * bool(maker.source)
     advice = SIZES_HELP if event.offset >= 0 else "look for an index of -1 in the native code, or in what it is given"
     if event.late:
         message = f"something wrote {where} {block} that native code had allocated"
@@ -36,19 +39,17 @@ def heap_overrun(event: HeapOverrun, context: Context) -> Finding:
         message,
         label=label,
         access=Access(f"{amount} from byte {event.offset:,}", event.offset, event.bytes),
-        story=step("made", event.made, "the block was allocated in this call"),
+        story=story,
         notes=notes,
         help=advice,
     )
 
 
-def _made_at(maker: NativePlace | None) -> str:
-    if not maker or not maker.library:
-        return ""
-    frame = symbols.describe(replace(maker, offset=maker.offset - 1))  # The call, and not what follows it.
-    if not frame.file or is_library_header(frame.file):
-        return ""
-    return f"; it was allocated at {os.path.basename(frame.file)}:{frame.line}"
+def _maker(place: NativePlace | None) -> Frame | None:
+    if not place or not place.library:
+        return None
+    code = symbols.describe(replace(place, offset=place.offset - 1))  # The call, and not what follows it.
+    return None if not code.file or is_library_header(code.file) else native_line(code)
 
 
 @wording(GlibcAbort)

@@ -15,13 +15,16 @@ from tensorsan.rules import clues
 _BY_CONTENT = ("uninitialized-read", "undeclared-mutation", "snapshot-overwritten", "non-finite")
 
 
+def native_line(code: NativeFrame | None) -> Frame | None:
+    """It has no source if the file is not here."""
+    if not (code and code.file and code.line):
+        return None
+    source = sources.look_up(code.file, code.line)[1][0] if os.path.isabs(code.file) else ""
+    return Frame(code.file, code.line, code.function or "", source=source if source.strip() else None)
+
+
 def add_native_line(finding: Finding) -> None:
-    code = finding.native
-    if not (code and code.file and code.line and os.path.isabs(code.file)):
-        return
-    source = sources.look_up(code.file, code.line)[1][0]
-    if source.strip():
-        frame = Frame(code.file, code.line, code.function or "", source=source)
+    if (frame := native_line(finding.native)) and frame.source:
         finding.story.insert(0, Step("kernel", frame, "the access was made here"))
 
 
@@ -77,10 +80,11 @@ def _strays(access: KernelAccess) -> str:
 def _advice(access: KernelAccess, offset: int, size: int) -> str:
     what = access.operation
     if access.is_scattered:
-        return (
-            f"the offsets of this {what} are computed lane by lane, and one is {offset:,} in a tensor of "
-            f"{counted(size, 'element')}: correct or clamp that value, and mask the lane only if it is to be dropped"
-        )
+        found = f"the offsets of this {what} are computed lane by lane, and one is {offset:,}"
+        remedy = "correct or clamp that value, and mask the lane only if it is to be dropped"
+        if access.has_mask:
+            remedy = "make the mask leave that lane out, or correct the value if the lane is needed"
+        return f"{found} in a tensor of {counted(size, 'element')}: {remedy}"
     lanes = "the lanes whose offset is negative" if offset < 0 else "the lanes past the end, in every dimension"
     if access.has_mask:
         advice = f"make the mask of this {what} test the offsets that it uses, and leave out {lanes}"

@@ -21,7 +21,8 @@ def advice_for(block: Allocation) -> tuple[str, str]:
     if block.escape is Escape.ADDRESS:
         return (
             f"{block.escaped_by.lstrip('.')} gives a plain address, which does not keep the memory alive",
-            "keep the tensor in a variable until the call returns, or use `with tensorsan.pointers(...)`",
+            "keep the tensor in a variable or an attribute for as long as its address is used; "
+            "`with tensorsan.pointers(...)` does that for one call",
         )
     return (
         "native code kept its address, but no reference to it",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 
 from tensorsan.events import Named
@@ -39,14 +40,26 @@ def from_source(finding: Finding) -> str | None:
     if not tensor or tensor.offset:
         return None
     for step in finding.story:
-        # Another call may have made the block for itself, and return something else.
-        if step.role in ("made", "origin") and _FACTORY.match(_text(step.frame)) and (name := assigned(step.frame)):
+        if step.role in ("made", "origin") and _makes_result(_text(step.frame)) and (name := assigned(step.frame)):
             return name
-    changed = finding.culprit and finding.kind == "undeclared-mutation" and _CHANGE.match(finding.culprit.source or "")
-    if changed:
-        return changed[1]
+    if finding.kind == "undeclared-mutation" and (name := changed(finding)):
+        return name
     escapes = (_ESCAPE.fullmatch(_text(step.frame)) for step in finding.story if step.role == "exposed")
     return next((escape[1] for escape in escapes if escape), None)
+
+
+def changed(finding: Finding) -> str | None:
+    """The variable that the culprit changes in place."""
+    found = finding.culprit and _CHANGE.match(finding.culprit.source or "")
+    return found[1] if found else None
+
+
+def _makes_result(expression: str) -> bool:
+    """Any other call may have made the block for itself, and return something else."""
+    try:
+        return bool(_FACTORY.match(expression)) or isinstance(ast.parse(expression, mode="eval").body, ast.BinOp)
+    except SyntaxError:
+        return False
 
 
 def _text(frame: Frame) -> str:

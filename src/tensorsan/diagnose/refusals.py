@@ -58,9 +58,7 @@ def refused_save(event: RefusedSave, context: Context) -> Finding:
     elif plain in ("copy", "index_put", "fill", "zero", "_index_put_impl"):
         advice = "write into a `.clone()`, or build the new tensor with `torch.where`, `cat` or `stack`"
     else:
-        advice = (
-            f"compute a new tensor: `{plain}` in place of `{plain}_`, of an augmented assignment or of `inplace=True`"
-        )
+        advice = _out_of_place(source, plain)
     return context.finding(
         f"{writer} changed {article(event.view)} tensor that autograd saved{context.line_of(event.saved)}",
         label="changed in place here",
@@ -68,3 +66,12 @@ def refused_save(event: RefusedSave, context: Context) -> Finding:
         story=story,
         help=advice,
     )
+
+
+def _out_of_place(source: str, operator: str) -> str:
+    if augmented := re.match(r"\s*([\w.]+)\s*(\*\*|//|[-+*/%&|^])=", source):
+        name, sign = augmented.groups()
+        return f"compute a new tensor: write `{name} = {name} {sign} ...`, since `{sign}=` changes the old one"
+    if f"{operator}_(" in source:
+        return f"compute a new tensor: call `{operator}` and use its result, since `{operator}_` changes the old one"
+    return f"compute a new tensor with `{operator}`: look for `inplace=True`, or change a `.clone()`"

@@ -88,6 +88,8 @@ def _advice(event: StrayIndex) -> str:
     if value < 0 and not event.low:
         marks = f"if {value} marks padding" if value in NO_LABEL else "if negative ones mark padding"
         return f"this operator does not count from the end: {marks}, clamp the indices to 0 and mask the result"
+    if value in NO_LABEL and extent < value // 2:
+        return f"if {value} means 'no label', replace it with 0 for this call, and mask those places in the result"
     if _is_label(event):
         return f"labels count from 0: keep them below {extent:,}, or give the model at least {value + 1:,} outputs"
     advice = f"compute the indices so that they lie between {event.low:,} and {event.high:,}"

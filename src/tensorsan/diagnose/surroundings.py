@@ -38,6 +38,8 @@ def add_surroundings(finding: Finding, event: Evidence, view: View | None, scene
         if own and view and all(each.sizes != view.sizes for each in own):
             finding.notes.append(f"`{name}` itself is {article(own[0])}, and this is another view of its elements")
         _add_rebinding(finding)
+        if isinstance(event, RefusedSave) and name and (alias := naming.changed(finding)) not in (None, name):
+            finding.notes.append(f"`{alias}` shares its memory with `{name}`: a view or `.detach()` makes no copy")
     has_cause = address_causes.add_cause(finding, event, scene.clue if scene else None, name_of)
     if scene and scene.kernel:
         kernel_lines.add_kernel_access(finding, event, scene.kernel, has_cause)

@@ -37,7 +37,10 @@ def explain(name: str, arguments: Sequence[Argument], integers: Sequence[int], m
             return None
         dim, extent = limit
         low, high = -extent if rule.wraps else 0, extent - 1
-        outside = _outside(indices, low, high, ignored, memory)
+        # An expanded dimension only repeats the same elements.
+        sizes = (size if stride else min(size, 1) for size, stride in zip(indices.sizes, indices.strides, strict=True))
+        distinct = replace(indices, sizes=tuple(sizes))
+        outside = _outside(distinct, low, high, ignored, memory)
         if first := next(outside, None):
             found = RefusedIndex(
                 operator=name,
@@ -50,8 +53,8 @@ def explain(name: str, arguments: Sequence[Argument], integers: Sequence[int], m
                 position=sum(map(operator.mul, first[0], dense_strides(indices.sizes, 1))),
                 value=first[1],
             )
-            others = sum(1 for _ in outside) if indices.numel <= MAX_COUNTED else 0
-            from_one = _counts_from_one(indices, extent, memory)
+            others = sum(1 for _ in outside) if distinct.numel <= MAX_COUNTED else 0
+            from_one = _counts_from_one(distinct, extent, memory)
             return replace(found, others=others, ignored=ignored, counts_from_one=from_one)
     return None
 

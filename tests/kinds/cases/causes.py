@@ -263,3 +263,15 @@ def addresses_of_a_loops_temporaries(fixed):
         addresses.append(row.data_ptr())
         kept += [row] * fixed
     lib.copy(addresses[0], out.data_ptr(), 8)  # CULPRIT
+
+
+@faulty("use-after-free", "gather read", '"name": "scaled"', "for as long as its address is used")
+def freed_tensor_has_the_name_that_its_maker_gave_it(fixed):
+    def address_of(t):
+        return t.data_ptr()
+
+    scaled = torch.ones(8) * 2
+    address, picks, out = address_of(scaled), torch.tensor([1, 2]), torch.zeros(2)
+    if not fixed:
+        del scaled
+    lib.gather(address, picks.data_ptr(), out.data_ptr(), 2)  # CULPRIT

@@ -46,6 +46,13 @@ def halves_come_before_the_overrun(fixed):
         declared("total", FLOATS)(ctypes.cast(x.data_ptr(), FLOATS), 0, 64 if fixed else 32)  # CULPRIT
 
 
+@faulty("dtype-mismatch", "total takes argument 1 as `c_float *`, but is given a float16[64] tensor")
+@faulty("out-of-bounds-read", "total read", "total takes argument 1 as `c_float *`", "convert it first")
+def overrun_is_put_down_to_the_dtype(fixed):
+    x = torch.ones(64, dtype=torch.float32 if fixed else torch.float16)
+    declared("total", FLOATS)(ctypes.cast(x.data_ptr(), FLOATS), 0, 64)  # CULPRIT
+
+
 @faulty("dtype-mismatch", "run_job takes argument 1 as `c_float *`, but is given an int64[4] tensor")
 def field_of_a_struct(fixed):
     x = torch.zeros(4, dtype=torch.float32 if fixed else torch.int64)

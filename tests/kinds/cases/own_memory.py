@@ -58,7 +58,13 @@ def blobs_that_outlive_their_use():
 
 
 @setups("default", "light")
-@faulty("out-of-bounds-write", "scan wrote just past the end of a 400-byte block", "36 bytes", "allocated at scratch.c")
+@faulty(
+    "out-of-bounds-write",
+    "scan wrote just past the end of a 400-byte block",
+    "36 bytes",
+    "allocated at scratch.c",
+    "its size was chosen here",
+)
 def overrun_of_a_block(fixed):
     return lib.scan(100, 0, 100 if fixed else 109)  # CULPRIT
 
