@@ -20,7 +20,14 @@ def test_an_error_shows_the_frame_and_then_stops(tmp_path):
     run = sanitized(tmp_path, "--pdb", program, stdin="p secret, count\nnext\nup\ncontinue\n")
     assert (run.code, run.places) == (66, [("out-of-bounds-write", 4)])
     assert "('in the frame', 44)" in run.out and "cannot be stepped" in run.out and "(6)test_fill()" in run.out
-    assert "went on" not in run.out
+    assert "went on" not in run.out and run.err.count("error[out-of-bounds-write]") == 1
+
+
+def test_streams_that_the_program_has_redirected_or_closed(tmp_path):
+    change = "    import io, sys; sys.stdout = sys.stderr = io.StringIO(); sys.stdin.close()\n"
+    run = sanitized(tmp_path, "--pdb", write(tmp_path, OVERRUN + change + "    test_fill()\n"))
+    assert "(Pdb) " in run.out and "error[out-of-bounds-write]" in run.err and "debugger could not run" in run.err
+    assert run.err.endswith("the program was stopped (exit code 66)\n")
 
 
 def test_a_fault_that_cannot_be_resumed(tmp_path):
@@ -65,6 +72,8 @@ def test_under_enable_and_pytest(tmp_path):
     program = write(tmp_path, "    import tensorsan; tensorsan.enable(pdb=True)" + OVERRUN + "    test_fill()\n")
     run = plain(tmp_path, program, stdin="p secret\nc\n")
     assert "'in the frame'" in run.out and "tensorsan.Found" in run.err
-    test = write(tmp_path, OVERRUN, "test_fill.py")
+    test = write(tmp_path, OVERRUN + "    def test_next(): pass", "test_fill.py")
     run = execute([sys.executable, "-m", "pytest", "--tensorsan", "--tensorsan-pdb", test], tmp_path, "p secret\nc\n")
-    assert run.code == 1 and "(Pdb) 'in the frame'" in run.out
+    assert run.code == 1 and "(Pdb) 'in the frame'" in run.out and "1 failed, 1 passed in" in run.out
+    run = execute([sys.executable, "-m", "pytest", "--tensorsan-pdb", test], tmp_path, "quit\n")
+    assert run.code == 1 and "tensorsan: 1 error" in run.out and " 1 failed in" in run.out

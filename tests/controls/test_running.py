@@ -24,6 +24,9 @@ WARNING = "print(torch.empty(3).sum().item() and '', end='')"
         ("if a:\n  y = g(\n    f(),\n  )  # tensorsan: ignore", 3, True),
         ("\ufeffg()\r\nf()  # tensorsan: ignore\r\n", 2, True),
         ("f()  # tensorsan: ignore[wild-access]", 1, False),
+        ("f()  # tensorsan: ignore[wild-access", 1, False),
+        ("f()  # tensorsan: ignore(wild-access)", 1, False),
+        ("f()  # tensorsan: ignore=wild-access", 1, False),
         ("f('# tensorsan: ignore')", 1, False),
         ("g()  # tensorsan: ignore\nf()", 2, False),
         ("for a in b:  # tensorsan: ignore\n  f()", 2, False),
@@ -83,6 +86,21 @@ print("too far")"""
     run = sanitized(project, write(project, source))
     assert (run.code, run.out, run.places) == (66, "went on\n", [("out-of-bounds-write", 9)])
     assert run.report["suppressed"] == 1 and "after disable()" in run.unchecked
+
+
+def test_regions_that_do_not_nest(project):
+    source = f"""{START}import asyncio
+async def quiet(turns):
+    with tensorsan.disable():
+        for _ in range(turns): await asyncio.sleep(0)
+        {OVERRUN}
+async def both(): await asyncio.gather(quiet(1), quiet(3))
+asyncio.run(both())
+with tensorsan.disable(): tensorsan.enable(ignore=["out-of-bounds-write"])
+{OVERRUN}
+print("too far")"""
+    run = sanitized(project, write(project, source))
+    assert (run.code, run.out, run.places) == (66, "", [("out-of-bounds-write", 11)])
 
 
 def test_enable_reads_the_project_and_passes_it_on_to_children(project):
@@ -189,6 +207,7 @@ def test_pytest(project):
         def test_raised():
             with pytest.raises(tensorsan.Found), tensorsan.enable(steps="", fail_on="warning"):
                 {WARNING}
+        def test_that_leaves_it_off(): tensorsan.disable()
         def test_new():
             x = numpy.zeros(16, "float32")
             {OVERRUN}

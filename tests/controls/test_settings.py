@@ -62,6 +62,8 @@ def test_a_baseline_in_the_file_lies_beside_it(project, monkeypatch):
         ("", ["--steps", "5"], "--steps should be two numbers of steps, as in 100:105"),
         ("", ["--steps", "5:5"], "5:5 has no step in it; 5:6 has one"),
         ("", ["--steps", "1:2", "--light"], "leave out 'light'"),
+        ("", ["--light", "--nan"], "--nan needs more than the light checks"),
+        ("light = true\nleaks = true", [], "pyproject.toml: leaks needs more than the light checks"),
         ("", ["--baseline", "gone.json"], "there is no baseline gone.json; to make a new baseline"),
         ("", ["--baseline", "program.py"], "program.py is not valid JSON"),
         ('nan = "yes"', [], "pyproject.toml: nan should be true or false, not 'yes'"),
@@ -111,6 +113,12 @@ def test_lint_and_report_take_them(project, command, words, code, ending):
     assert result[0] == code and result[1].endswith(f"tensorsan: {ending}\n") and "matched nothing" not in result[1]
     command("lint", "program.py", "--json", "saved.json")
     assert command("report", "saved.json", *words)[0] == code
+
+
+def test_a_note_that_fails_says_so(project, command):
+    write(project, '{"schema": 1, "findings": [{"kind": "lost-write", "severity": "note", "message": ""}]}', "r.json")
+    code, text = command("report", "r.json", "--fail-on", "note")
+    assert code == 66 and text.endswith("1 note; notes fail too (exit code 66)\n")
 
 
 def test_doctor_takes_them():

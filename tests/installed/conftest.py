@@ -14,7 +14,9 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 TIMEOUT = 600
-NOT_SOURCE = shutil.ignore_patterns(".venv*", ".git", ".*_cache", "__pycache__", "*.egg-info", "*.so", "build", "dist")
+NOT_SOURCE = shutil.ignore_patterns(
+    ".venv*", ".git", ".*_cache", ".hypothesis", "__pycache__", "*.egg-info", "*.so", "build", "dist"
+)
 
 
 class Environment:

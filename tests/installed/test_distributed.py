@@ -68,10 +68,12 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 
 @pytest.fixture
 def torchrun():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    return ["python", "-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    """The port stays bound, so that no other test is given it. torch may still listen on it."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        port = holder.getsockname()[1]
+        yield ["python", "-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--master-port={port}"]
 
 
 def run_job(installed, torchrun, *arguments, mode=()):

@@ -66,11 +66,23 @@ def test_no_field_can_add_markup_or_controls(finding, touched):
     assert not re.search(r"https?:|url\(|@import", page)
 
 
-@pytest.mark.parametrize("dark", [False, True])
-def test_in_chromium(project, save, report_command, dark):
+def in_chromium(project, dark=False):
+    """What the probe sees in report.html."""
     browser = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
     if not browser:
         pytest.skip("needs Chromium")
+    (project / "probe.html").write_text(PROBE)
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
+    flags += " --disable-component-update --allow-file-access-from-files --dump-dom"
+    flags += f" --blink-settings=preferredColorScheme={int(not dark)}" + " --force-dark-mode" * dark
+    flags += " --no-sandbox" * (os.geteuid() == 0)
+    command = [browser, *flags.split(), f"--user-data-dir={project}/profile", (project / "probe.html").as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    return json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom, re.DOTALL)[1]))
+
+
+@pytest.mark.parametrize("dark", [False, True])
+def test_in_chromium(project, save, report_command, dark):
     finding = stale_pointer(f"/{HOSTILE}.py")
     finding = replace(finding, access=Access("past the end", 96, 4), culprit=replace(finding.culprit, source=HOSTILE))
     kernel = Step("kernel", Frame("kernels.py", 12, "gather", source="tl.load(p + i)"), "this load has no mask")
@@ -79,14 +91,7 @@ def test_in_chromium(project, save, report_command, dark):
         layout_fault(2, rank=2, ranks=[2, 10]),
     )
     report_command(save(finding, *others, unchecked=[Unchecked("cuda reads", "no guards")]), "--html", "report.html")
-    (project / "probe.html").write_text(PROBE)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    flags += " --disable-component-update --allow-file-access-from-files --dump-dom"
-    flags += f" --blink-settings=preferredColorScheme={int(not dark)}" + " --force-dark-mode" * dark
-    flags += " --no-sandbox" * (os.geteuid() == 0)
-    command = [browser, *flags.split(), f"--user-data-dir={project}/profile", (project / "probe.html").as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    seen = json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom, re.DOTALL)[1]))
+    seen = in_chromium(project, dark)
 
     assert seen["marks"] == ["item.contiguous()", "item.data_ptr()", "item", HOSTILE[4:42]]
     assert f"27{HOSTILE}" in seen["text"] and "cuda reads: no guards" in seen["text"]
@@ -111,3 +116,12 @@ def test_in_chromium(project, save, report_command, dark):
     ]
     expected = [[1, 2, 3], [2, 3], [3], [], [1, 2, 3], [2], [1], [1, 2, 3], [2, 3]]
     assert seen["filtered"] == [[numbers, numbers] for numbers in expected]
+
+
+def test_a_browser_without_has_shows_every_finding_and_no_filter(project):
+    page = render_html(Report([stale_pointer(), layout_fault(1, rank=2), layout_fault(2, rank=10)]))
+    # A selector that no browser knows. The policy would refuse the changed style.
+    page = re.sub("<meta http-equiv.*", "", page.replace(":has(", ":unknown("))
+    (project / "report.html").write_text(page, encoding="utf-8")
+    seen = in_chromium(project)
+    assert seen["filters"] == [] and seen["filtered"] == [[[1, 2, 3], [1, 2, 3]]] * 9

@@ -8,6 +8,7 @@ from markdown_it import MarkdownIt
 from tensorsan.cli.main import main
 from tensorsan.kinds import KINDS
 from tensorsan.lint.rules import Rule
+from tensorsan.options import USER_OPTIONS
 from tensorsan.report import manual
 from tensorsan.report.manual_text import render_page
 
@@ -84,6 +85,12 @@ def test_a_table_becomes_paragraphs_where_its_columns_do_not_fit():
 def test_an_unknown_topic(help_command, word, advice):
     code, out, err = help_command(word)
     assert (code, out) == (2, "") and advice in err
+
+
+@pytest.mark.parametrize("name", [*(option.flag for option in USER_OPTIONS.values()), "suppress"])
+def test_an_options_name_leads_to_its_page(help_command, name):
+    code, out, _ = help_command(name)
+    assert code == 0 and f"--{name}" in out
 
 
 def test_a_command_without_a_page_prints_its_options(help_command):

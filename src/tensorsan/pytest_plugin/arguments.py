@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from tensorsan.console import say
 from tensorsan.report.formats import FORMATS
 
 FILE_OPTIONS = {f"--tensorsan-{name}" for name in ("suppress", "baseline", *FORMATS)}
@@ -37,7 +38,7 @@ def join_misleading_files(config: pytest.Config) -> None:
         sys.stdout.flush()
         variables = os.environ | ({"PYTEST_ADDOPTS": shlex.join(joined_added)} if added else {})
         os.execve(command[0], [*command[: len(command) - len(given)], *joined], variables)
-    print(f"tensorsan: pytest may have looked for its settings beside that file; write {changed[0]}", file=sys.stderr)
+    say(sys.stderr, f"pytest may have looked for its settings beside that file; write {changed[0]}")
 
 
 def _join(words: Sequence[str], here: Path) -> list[str]:

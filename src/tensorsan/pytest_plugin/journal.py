@@ -9,11 +9,12 @@ from typing import Any
 
 import pytest
 
+from tensorsan.console import say
 from tensorsan.pytest_plugin.summary import Summary
 
 
 class Journal:
-    """Its lines are ["start", test, log], ["report", test, data] and ["finish", test, null]."""
+    """Its lines are ["start", test, log], ["report", test, data], ["finish", test, null] and ["quit", null, null]."""
 
     def __init__(self, config: pytest.Config, folder: str, summary: Summary) -> None:
         self.config = config
@@ -23,6 +24,7 @@ class Journal:
         config.add_cleanup(self.file.close)
         self.done: dict[str, list[dict[str, Any]]] = {}
         self.is_recording = False
+        self.has_quit = False
 
     def _write(self, *entry: object) -> None:
         self.file.write(json.dumps(entry, default=str, skipkeys=True).encode() + b"\n")
@@ -35,6 +37,10 @@ class Journal:
         data |= {name: tuple(data[name]) for name in ("location", "longrepr") if isinstance(data[name], list)}
         return self.config.hook.pytest_report_from_serializable(config=self.config, data=data)
 
+    def note_quitting(self) -> None:
+        """At the debugger's prompt. pytest then starts again only to report."""
+        self._write("quit", None, None)
+
     def recover(self) -> None:
         """Reads the earlier results, and adds that of the test that died. If none did, ends the run."""
         running = None
@@ -44,6 +50,8 @@ class Journal:
                     self.done.setdefault(test, []).append(details)
                 elif step == "start":
                     self.done[test], running = [], (test, details)
+                elif step == "quit":
+                    self.has_quit = True
                 else:
                     running = None
         # A scratch summary: the real one hears of these reports when they are replayed.
@@ -66,12 +74,16 @@ class Journal:
             self.done[test].append(data)
             self._write("report", test, data)
         self._write("finish", test, None)
-        print(f"\ntensorsan: an error in {test} ended the process; pytest starts again for the other tests", flush=True)
+        print(flush=True)
+        if not self.has_quit:
+            say(sys.stdout, f"an error in {test} ended the process; pytest starts again for the other tests")
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         # Fixtures are torn down with the next test in mind, so that one must really run.
         items.sort(key=lambda item: item.nodeid not in self.done)
+        if self.has_quit:
+            items[:] = [item for item in items if item.nodeid in self.done]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:

@@ -18,8 +18,10 @@ from typing import Any
 import pytest
 
 from tensorsan import logfile
+from tensorsan.console import printable
 from tensorsan.errors import UsageError
-from tensorsan.options import USER_OPTIONS, OnError
+from tensorsan.events import Enabled
+from tensorsan.options import USER_OPTIONS, OnError, Options
 from tensorsan.pytest_plugin import restart
 from tensorsan.pytest_plugin.arguments import own_command
 from tensorsan.pytest_plugin.journal import Journal
@@ -29,7 +31,11 @@ from tensorsan.report.output import Output
 from tensorsan.report.saved import load_accepted
 from tensorsan.runner import exit_command
 from tensorsan.runner.requirements import require_core
-from tensorsan.suppressions import choices
+from tensorsan.suppressions import Suppressions, choices
+from tensorsan.wire import append_event
+
+# The first is for a whole program, and the log has what the other two accept.
+_NOT_INHERITED = {"light", "ignore", "baseline"}
 
 
 def set_up(config: pytest.Config, given: dict[str, Any]) -> None:
@@ -37,18 +43,19 @@ def set_up(config: pytest.Config, given: dict[str, Any]) -> None:
     earlier_folder = os.environ.pop(restart.FOLDER_VARIABLE, None)
     try:
         require_core()
-        output = _output(config, given, writes_reports=not main_folder)
+        from tensorsan.watch import start
+
+        has_own_log = not start.is_watching()  # Otherwise this is below `tensorsan run`.
+        output = _output(config, given, Options() if has_own_log else start.chosen(), writes_reports=not main_folder)
     except UsageError as error:
-        raise pytest.UsageError(f"tensorsan: {error}") from None
+        raise pytest.UsageError(f"tensorsan: {printable(str(error))}") from None
     from tensorsan.pytest_plugin.watcher import Watcher
     from tensorsan.session import reaction
-    from tensorsan.watch import start
 
     folder = main_folder or earlier_folder or tempfile.mkdtemp(prefix="tensorsan-")
     if not main_folder:
         atexit.register(_remove, folder, os.getpid())
 
-    has_own_log = not start.is_watching()  # Otherwise this is below `tensorsan run`.
     if has_own_log:
         name = os.environ["PYTEST_XDIST_WORKER"] if main_folder else f"main-{len(os.listdir(folder))}"
         log = os.path.join(folder, f"{name}.log")
@@ -56,6 +63,10 @@ def set_up(config: pytest.Config, given: dict[str, Any]) -> None:
         logfile.pin(log)
     else:
         log = start.log_path()
+        append_event(log, Enabled())  # A failed test is no reason to end the others.
+        above, own_accepted = Suppressions.published(log), output.suppressions
+        known = own_accepted.baseline.known or above.baseline.known
+        output.suppressions = Suppressions(own_accepted.entries + above.entries, known)
     chosen = output.options.replace(suppressing=output.suppressions.publish(log))
     watcher = Watcher(log, output, chosen, has_own_log)
 
@@ -70,12 +81,11 @@ def set_up(config: pytest.Config, given: dict[str, Any]) -> None:
     config.pluginmanager.register(watcher, "tensorsan-watcher")
     # Outside a test there is nobody to raise to.
     own = start.chosen().replace(**{option.field: getattr(chosen, option.field) for option in USER_OPTIONS.values()})
-    own = own.replace(
-        on_error=OnError.SKIP, unbudgeted=True, off=False, verbose=chosen.verbose or start.chosen().verbose
-    )
-    start.start(log, own, reaction.on_recorded)
+    start.start(log, own.replace(on_error=OnError.SKIP, unbudgeted=True, off=False), reaction.on_recorded)
     reaction.current().suppressions = output.suppressions
     reaction.current().with_terminal = lambda: _without_capture(config)
+    if not main_folder:
+        reaction.current().before_quitting = journal.note_quitting
 
 
 @contextlib.contextmanager
@@ -87,13 +97,17 @@ def _without_capture(config: pytest.Config) -> Iterator[None]:
         yield
 
 
-def _output(config: pytest.Config, given: dict[str, Any], writes_reports: bool) -> Output:
+def _output(config: pytest.Config, given: dict[str, Any], above: Options, writes_reports: bool) -> Output:
+    """`above` are the options of a `run`. They stand between the project's and those that are given here."""
     suppression_files = given["tensorsan_suppress"]
     test_paths = [path.partition("::")[0] for path in given.get("file_or_dir") or ()]
     report_files = {name: given[f"tensorsan_{name}"] for name in FORMATS} if writes_reports else {}
     named, root = {name: given.get(f"tensorsan_{name}") for name in USER_OPTIONS}, str(config.rootpath)
     here = str(config.invocation_params.dir)  # A test may change the working folder.
-    options = choices.override(choices.from_project(root), named, lambda option: f"--tensorsan-{option.flag}", here)
+    options = choices.from_project(root)
+    modes = {name: vars(above)[name] for name in USER_OPTIONS.keys() & vars(above).keys() - _NOT_INHERITED}
+    for layer in (modes, named):
+        options = choices.override(options, layer, lambda option: f"--tensorsan-{option.flag}", here)
     suppressions = load_accepted(options, suppression_files, root)
     return Output.open(report_files, [*test_paths, *suppression_files], suppressions, options)
 

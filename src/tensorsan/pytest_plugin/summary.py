@@ -12,6 +12,7 @@ from typing import Any
 
 import pytest
 
+from tensorsan.console import say
 from tensorsan.errors import UsageError
 from tensorsan.finding import Finding, Report, merge
 from tensorsan.pytest_plugin.record import Record
@@ -82,7 +83,7 @@ class Summary:
             report = self.output.suppressions.apply(Report(self.findings, unchecked, suppressed))
             failed = bool(self.output.finish(report, stream, self.shown))
         except UsageError as error:
-            print(f"tensorsan: {error}", file=stream)
+            say(stream, str(error))
             failed = True
         self.text = stream.getvalue()
         return failed

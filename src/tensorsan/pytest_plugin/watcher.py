@@ -17,6 +17,7 @@ from tensorsan.pytest_plugin.record import Record
 from tensorsan.report.output import Output
 from tensorsan.report.text import render_finding
 from tensorsan.runner.command import program_environment
+from tensorsan.session import regions
 from tensorsan.spelling import unknown
 from tensorsan.suppressions.scopes import ScopedDiagnosis
 from tensorsan.watch import control, start
@@ -28,6 +29,7 @@ class Watcher:
     def __init__(self, log: str, output: Output, options: Options, has_own_log: bool) -> None:
         self.output = output
         self.options = options  # As the user chose them, and as the tests' child processes get them.
+        self._on_error = OnError.GO_ON if options.on_error == OnError.GO_ON else OnError.RAISE
         self.has_own_log = has_own_log
         self.diagnosis = ScopedDiagnosis(log)
         self.only_pid: int | None = None
@@ -40,10 +42,12 @@ class Watcher:
         config = session.config
         if not self.has_own_log:  # Workers then share one log.
             self.only_pid = os.getpid() if hasattr(config, "workerinput") else None
-        elif not config.pluginmanager.has_plugin("dsession"):  # pytest-xdist's workers start their own watching.
+        if not config.pluginmanager.has_plugin("dsession"):  # pytest-xdist's workers start their own watching.
+            # A pool would wait for ever for a worker that an error has stopped.
+            options = self.options.replace(on_error=self._on_error)
             patch = pytest.MonkeyPatch()
             config.add_cleanup(patch.undo)
-            for name, value in program_environment(self.diagnosis.path, self.options).items() - os.environ.items():
+            for name, value in program_environment(self.diagnosis.path, options).items() - os.environ.items():
                 patch.setenv(name, value)
 
     @pytest.hookimpl(hookwrapper=True)
@@ -56,7 +60,8 @@ class Watcher:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self) -> Iterator[None]:
-        yield from self._phase(raises=True)
+        with regions.contained():
+            yield from self._phase(raises=True)
         self.body_has_ended = True
 
     @pytest.hookimpl(hookwrapper=True)
@@ -67,7 +72,7 @@ class Watcher:
             gc.collect()
 
     def _phase(self, raises: bool) -> Iterator[None]:
-        start.set_on_error(OnError.RAISE if raises and self.options.on_error != OnError.GO_ON else OnError.SKIP)
+        start.set_on_error(OnError.RAISE if raises and self._on_error == OnError.RAISE else OnError.SKIP)
         yield
         start.set_on_error(OnError.SKIP)
 

@@ -15,8 +15,8 @@ from tensorsan.options import Options
 from tensorsan.report import text, watched
 from tensorsan.report.destination import Destination
 from tensorsan.report.formats import destinations, write_reports
-from tensorsan.report.saved import NEW_BASELINE
-from tensorsan.suppressions import Suppressions
+from tensorsan.report.saved import NEW_BASELINE, reports_in
+from tensorsan.suppressions import Suppressions, neighbours
 from tensorsan.suppressions.baseline import reaches
 
 
@@ -34,8 +34,8 @@ class Output:
     ) -> Output:
         """`names` are the files to write, by format. Raises `UsageError` if one would replace an input."""
         chosen = destinations(names, inputs)
-        for destination in chosen.values():
-            if options.baseline and is_same_file(destination.path, options.baseline):
+        for destination in chosen.values() if options.baseline else ():
+            if any(is_same_file(destination.path, path) for path in reports_in(options.baseline)):
                 raise destination.refuse(f"it is the baseline, and would lose its findings; {NEW_BASELINE}")
         return cls(chosen, suppressions, options)
 
@@ -65,7 +65,11 @@ class Output:
     ) -> int:
         """Applies the suppressions, prints the rest and the summary, writes the files, and returns 66 or 0."""
         report = dataclasses.replace(self.suppressions.drop(report), unchecked=merge_unchecked(report.unchecked))
+        if "json" in self.destinations and self.suppressions.baseline.reads_source:
+            report.findings = list(map(neighbours.add_to, report.findings))
         failed = any(map(self.fails, report.findings))
+        if failed and not report.failed:
+            ending = "; ".join(filter(None, [ending, "notes fail too"]))
         if failed and ending:
             ending += f" (exit code {EXIT_FINDINGS})"
         elif report.failed and not failed:

@@ -38,11 +38,16 @@ def _is_original(output: Destination) -> bool:
     return is_report and "merged" not in read_object(output.path)
 
 
-def _expand(name: str, outputs: Collection[Destination]) -> list[str]:
+def reports_in(name: str) -> list[str]:
+    """The file itself, or those of a folder or a pattern."""
     if not _is_group(name):
         return [name]
-    paths = glob.glob(os.path.join(glob.escape(name), "*.json") if os.path.isdir(name) else name)
-    for output in outputs:
+    return glob.glob(os.path.join(glob.escape(name), "*.json") if os.path.isdir(name) else name)
+
+
+def _expand(name: str, outputs: Collection[Destination]) -> list[str]:
+    paths = reports_in(name)
+    for output in outputs if _is_group(name) else ():
         own = [path for path in paths if is_same_file(path, output.path)]
         if own and _is_original(output):
             raise output.refuse(f"it is one of the reports in {name}; give the option another name")

@@ -67,17 +67,19 @@ class Family:
 
 
 def mark_of(environment: Mapping[str, str]) -> bytes:
-    """The variable that a run's processes, and no others, are started with."""
-    return os.fsencode(f"{options.ENVIRONMENT_VARIABLE}={environment[options.ENVIRONMENT_VARIABLE]}")
+    """How the variable ends that a run's processes, and no others, are started with. pytest changes its start."""
+    return os.fsencode(":" + environment[options.ENVIRONMENT_VARIABLE].partition(":")[2])
 
 
 def marked(mark: bytes) -> list[int]:
-    """The processes that were started with a variable, wherever they have been moved since."""
+    """The processes that were started with that variable, wherever they have been moved since."""
+    name = f"{options.ENVIRONMENT_VARIABLE}=".encode()
     found = []
     with contextlib.suppress(FileNotFoundError):
         for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
             with contextlib.suppress(OSError):
-                found += [pid] * (mark in _read(pid, "environ").split(b"\0"))
+                variables = _read(pid, "environ").split(b"\0")
+                found += [pid] * any(each.startswith(name) and each.endswith(mark) for each in variables)
     return found
 
 
@@ -85,6 +87,11 @@ def left_behind(mark: bytes) -> list[Unchecked]:
     why = "it was still running when the program ended, so its later findings go only to its standard error"
     commands = set(map(_command, marked(mark))) - {"", HARMLESS_STRAGGLER}
     return [Unchecked(f"the rest of `{command}`", why) for command in sorted(commands)]
+
+
+def is_running(pid: int) -> bool:
+    """A zombie has no command."""
+    return bool(_command(pid))
 
 
 def _read(pid: int, name: str) -> bytes:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import pdb
+import sys
+from collections.abc import Iterator
 from types import FrameType
 
 from tensorsan.finding import Finding
@@ -28,9 +31,24 @@ class _Debugger(pdb.Pdb):
         self.error("the program cannot be stepped from a finding: use `continue` or `quit`")
         return False
 
+    def do_EOF(self, arg: str) -> bool:
+        """With no terminal, as in a worker, the program goes on."""
+        self.message("")
+        return True
+
     do_q = do_exit = do_quit
-    do_c = do_cont = do_EOF = do_continue  # With no terminal, as in a worker, the program goes on.
-    do_s = do_n = do_next = do_r = do_return = do_unt = do_until = do_j = do_jump = do_step
+    do_c = do_cont = do_continue
+    do_s = do_n = do_next = do_r = do_return = do_unt = do_until = do_j = do_jump = do_run = do_restart = do_step
+
+
+@contextlib.contextmanager
+def own_streams() -> Iterator[None]:
+    """A prompt that the program has redirected would wait unseen. A notebook shows only its own streams."""
+    with contextlib.ExitStack() as cleanup:
+        if "ipykernel" not in sys.modules:
+            cleanup.enter_context(contextlib.redirect_stdout(sys.__stdout__))
+            cleanup.enter_context(contextlib.redirect_stderr(sys.__stderr__))
+        yield
 
 
 def debug(finding: Finding) -> bool:

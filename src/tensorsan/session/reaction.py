@@ -9,13 +9,15 @@ import threading
 from collections.abc import Callable
 
 from tensorsan import options
+from tensorsan.console import printable
 from tensorsan.diagnose.diagnosis import Diagnosis
-from tensorsan.events import Tallies
+from tensorsan.events import Debugged, Tallies
 from tensorsan.finding import Finding, Found, Report
 from tensorsan.log import Log
 from tensorsan.options import OnError, Options
 from tensorsan.report import text, watched
 from tensorsan.runner.command import program_environment
+from tensorsan.runner.stopping import debugged_as
 from tensorsan.suppressions import Suppressions
 from tensorsan.suppressions.baseline import reaches
 from tensorsan.suppressions.scopes import ScopedDiagnosis
@@ -34,6 +36,7 @@ class Session:
         self._debugged: set[tuple[object, ...]] = set()
         # pytest lends the terminal to the debugger with this.
         self.with_terminal: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+        self.before_quitting: Callable[[], None] = lambda: None
         self._last_error = 0  # The id of the exception that a cell last ended with.
         self._lock = threading.RLock()
         os.register_at_fork(after_in_child=self._lock._at_fork_reinit)  # type: ignore[attr-defined]
@@ -110,11 +113,17 @@ class Session:
         from tensorsan.session import debugger
 
         self._debugged.add(finding.identity)
-        with self.with_terminal():
+        with self.with_terminal(), debugger.own_streams():
             if (finding.identity, finding.severity) not in self._shown:
                 _say(text.render_finding(finding, text.wants_colour(sys.stderr)))
-            wants_to_end = debugger.debug(finding)
+            try:
+                append_event(self.diagnosis.path, Debugged(finding=debugged_as(finding)))
+                wants_to_end = debugger.debug(finding)
+            except Exception as error:  # As with a closed or captured input. The finding must still have its effect.
+                _say(f"tensorsan: the debugger could not run: {printable(str(error))}")
+                return
         if wants_to_end:
+            self.before_quitting()
             control.stop()
 
     def react(self, news: list[Finding]) -> Found | None:

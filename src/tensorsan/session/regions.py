@@ -5,11 +5,14 @@ from __future__ import annotations
 import atexit
 import contextlib
 import dataclasses
+import itertools
 import os
-from collections.abc import Mapping
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from tensorsan.events import Scope
+from tensorsan.events import Enabled, Scope
 from tensorsan.log import Log
 from tensorsan.options import ENVIRONMENT_VARIABLE, NEVER, OnError, Options, step_window
 from tensorsan.report.saved import load_accepted
@@ -29,6 +32,9 @@ class _State(NamedTuple):
 _scope = Scope(entries=[])
 _inherited: Options | None = None  # From the run, the pytest or the parent's `enable()` that watches this process.
 _has_own_log = False
+_regions: weakref.WeakKeyDictionary[Region, None] = weakref.WeakKeyDictionary()  # Those yet to end, oldest first.
+_lock = threading.RLock()
+os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Region:
@@ -36,12 +42,22 @@ class Region:
 
     def __init__(self, before: _State) -> None:
         self._before = before
+        self._is_entered = False
+        _regions[self] = None
 
     def __enter__(self) -> None:
-        pass
+        self._is_entered = True
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        _change(self._before, is_failing=error_type is not None)
+        with _lock:
+            # The blocks of threads and tasks need not nest. The last to end puts back what the first has found.
+            later = list(itertools.dropwhile(lambda region: region is not self, _regions))[1:]
+            _regions.pop(self, None)
+            for region in later:
+                region._before = self._before
+                if region._is_entered:
+                    return
+            _change(self._before, is_failing=error_type is not None)
 
     def _ipython_display_(self) -> None:
         """A cell that ends in `enable()` shows nothing."""
@@ -49,23 +65,38 @@ class Region:
 
 def enable(given: Mapping[str, object]) -> Region:
     global _has_own_log
-    wanted = _choose(given)
-    if start.is_watching():
-        before = _State(start.chosen(), _scope)
-    else:
-        _has_own_log, before = True, _off(wanted.options)
-        control.set_stop_command(exit_command.command(), "run")
-        start.start(Log().path, wanted.options, reaction.on_recorded)
-        atexit.register(_say_what_was_watched, os.getpid())
-    control.record_enabled()
-    _change(wanted)
-    return Region(before)
+    with _lock:
+        wanted = _choose(given)
+        if start.is_watching():
+            before = _now()
+        else:
+            _has_own_log, before = True, _off(wanted.options)
+            control.set_stop_command(exit_command.command(), "run")
+            start.start(Log().path, wanted.options, reaction.on_recorded)
+            atexit.register(_say_what_was_watched, os.getpid())
+        _change(wanted)
+        return Region(before)
 
 
 def disable() -> Region:
-    before = _State(start.chosen(), _scope)
-    _change(_off(before.options))
-    return Region(before)
+    with _lock:
+        before = _now()
+        _change(_off(before.options))
+        return Region(before)
+
+
+@contextlib.contextmanager
+def contained() -> Iterator[None]:
+    """For a test, whose `enable()` or `disable()` must not hold for the next one."""
+    before = _now()
+    yield
+    with _lock:
+        if (_scope, vars(start.chosen())) != (before.scope, vars(before.options)):
+            _change(before)
+
+
+def _now() -> _State:
+    return _State(start.chosen(), _scope)
 
 
 def _off(options: Options) -> _State:
@@ -99,6 +130,8 @@ def _change(wanted: _State, is_failing: bool = False) -> None:
     if not now.off:
         start.wind_up(wanted.options, is_failing)
         found = reaction.on_recorded()
+    if (stops := wanted.options.on_error == OnError.STOP) != (now.on_error == OnError.STOP):
+        append_event(start.log_path(), Enabled(is_over=stops))  # `run` ends a program after an error that stops.
     if wanted.scope != _scope:
         _scope = wanted.scope
         _publish_scope()

@@ -22,9 +22,9 @@ class Suppressions:
     """All the suppressions in force, and which of them have matched."""
 
     def __init__(self, entries: Iterable[Suppression] = (), known: Iterable[KnownFinding] = ()) -> None:
-        self.entries = list(entries)
+        self.entries = list({str(entry): entry for entry in entries}.values())  # One file may be read twice.
         self.baseline = baseline.Baseline(known)
-        self.reads_comments = True  # Not for a saved report, whose files may have changed since.
+        self.reads_comments = True  # Only for a running program: `lint` reads them itself.
         self.used: set[int] = set()
 
     @classmethod
@@ -33,8 +33,7 @@ class Suppressions:
 
         `report.saved.load_accepted` adds what the options say.
         """
-        entries = [entry for file in files for entry in from_file(file)] + (from_project(folder) if folder else [])
-        return cls({(entry.source, entry.number): entry for entry in entries}.values())
+        return cls([entry for file in files for entry in from_file(file)] + (from_project(folder) if folder else []))
 
     def as_event(self, event: type[_Event]) -> _Event:
         return event(entries=[AcceptedFinding(*entry) for entry in self.entries], known=self.baseline.known)
@@ -56,17 +55,17 @@ class Suppressions:
     def published(cls, log: str) -> Suppressions:
         return cls.of([event for event in read_log(log)[0].values() if type(event) is Accepted])
 
-    def matches(self, finding: Finding, may_have_moved: bool = True) -> bool:
+    def matches(self, finding: Finding) -> bool:
+        return self._is_listed(finding) or self.baseline.matches(finding)
+
+    def _is_listed(self, finding: Finding) -> bool:
         matching = {index for index, entry in enumerate(self.entries) if entry.matches(finding)}
         self.used |= matching
-        if matching or (self.reads_comments and comments.is_ignored(finding)):
-            return True
-        return self.baseline.matches(finding, may_have_moved)
+        return bool(matching) or (self.reads_comments and comments.is_ignored(finding))
 
     def drop(self, report: Report) -> Report:
         """The report without the findings that match, which it counts instead."""
-        for finding in report.findings if self.baseline.known else ():
-            self.matches(finding, may_have_moved=False)  # Of two like lines, the one that has stayed is the known one.
+        self.baseline.share_out([finding for finding in report.findings if not self._is_listed(finding)])
         kept: list[Finding] = []
         dropped: list[Finding] = []
         for finding in report.findings:

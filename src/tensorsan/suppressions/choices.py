@@ -35,12 +35,12 @@ def override(
         for name, option in USER_OPTIONS.items()
         if given.get(name) is not None
     }
-    if chosen.get("light") and chosen.get("steps"):
-        raise UsageError(f"{spell(USER_OPTIONS['steps'])} says when the checks are light, so leave out 'light'")
-    if chosen.get("light"):
-        chosen["steps"] = ""
-    elif any(map(chosen.get, _NEED_FULL_CHECKS)):
+    if needy := next(filter(chosen.get, _NEED_FULL_CHECKS), None):
+        if chosen.get("light"):
+            raise UsageError(f"{spell(USER_OPTIONS[needy])} needs more than the light checks, so leave out 'light'")
         chosen["light"] = False
+    elif chosen.get("light"):
+        chosen["steps"] = ""
     if "ignore" in chosen:  # As suppressions do, these add up.
         chosen["ignore"] = ",".join(filter(None, [base.ignore, str(chosen["ignore"])]))
     return base.with_choices(chosen)

@@ -12,15 +12,20 @@ import sys
 from tensorsan.console import write
 from tensorsan.kinds import KINDS
 from tensorsan.lint.rules import Rule
+from tensorsan.options import USER_OPTIONS
 from tensorsan.report import manual
 from tensorsan.spelling import unknown
 
 EXAMPLE = "tensorsan help use-after-free"
 _NARROWEST, _WIDEST = 40, 100
+_PAGE_OF_OPTION = {option.flag: "run" for option in USER_OPTIONS.values()}
+_PAGE_OF_OPTION |= dict.fromkeys(["ignore", "baseline", "suppress"], "suppressions")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("topic", metavar="TOPIC", nargs="?", help="a kind, a lint rule, a page or a command")
+    parser.add_argument(
+        "topic", metavar="TOPIC", nargs="?", help="a kind, a lint rule, a page, a command, or an option's name"
+    )
 
 
 def _index() -> str:
@@ -48,6 +53,8 @@ def run(args: argparse.Namespace) -> int:
     elif args.topic in args.commands:
         write(sys.stdout, args.commands[args.topic].format_help())
         return 0
+    elif args.topic in _PAGE_OF_OPTION:
+        markdown = manual.markdown(pages[_PAGE_OF_OPTION[args.topic]])
     else:
         raise unknown("help", "topic", args.topic, list({**KINDS, **pages, **args.commands}))
     write(sys.stdout, render_page(markdown, max(_NARROWEST, min(shutil.get_terminal_size().columns, _WIDEST))))

@@ -28,5 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     output = open_output(args, args.files)
+    output.suppressions.baseline.reads_source = False  # The files may have changed since, or be another machine's.
     report = read_saved(args.files, output.destinations.values(), args.json_is_first)
     return output.finish(output.suppressions.apply(report), sys.stdout)

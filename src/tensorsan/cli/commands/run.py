@@ -10,6 +10,7 @@ import argparse
 import sys
 
 from tensorsan.cli.arguments import add_output_arguments, add_program_arguments, open_output
+from tensorsan.events import Debugged
 from tensorsan.finding import Finding
 from tensorsan.options import USER_OPTIONS, OnError
 from tensorsan.runner.requirements import require_core
@@ -36,19 +37,22 @@ def run(args: argparse.Namespace) -> int:
     shown: dict[tuple[object, ...], Finding] = {}
 
     def on_finding(finding: Finding) -> bool:
-        # Under the debugger, each process prints its findings ahead of the prompt, and may wait there for long.
-        counts = output.keeps(finding) and not options.pdb
-        if counts and (finding.identity not in shown or finding.outranks(shown[finding.identity])):
+        counts = output.keeps(finding)
+        # Under the debugger, each process prints its findings itself, ahead of the prompt.
+        if counts and not options.pdb and (finding.identity not in shown or finding.outranks(shown[finding.identity])):
             output.show(finding, sys.stderr)
             shown[finding.identity] = finding
         return counts and options.on_error == OnError.STOP
 
-    outcome = supervise.supervise(words, options, stopping.AfterError(on_finding), suppressions=output.suppressions)
+    stop = stopping.AfterError(on_finding, options.pdb)
+    outcome = supervise.supervise(words, options, stop, suppressions=output.suppressions)
     report = output.suppressions.apply(outcome.report)
     ending = "the program was stopped" if outcome.stopped else ""
     if outcome.stopped and not any(finding.severity == "error" for finding in report.findings):
         ending = "the program could not go on after a suppressed error"
     done = {f.identity for f in report.findings if f.identity in shown and not f.outranks(shown[f.identity])}
+    debugged = {event.finding for event in outcome.diagnosis.events.values() if isinstance(event, Debugged)}
+    done |= {finding.identity for finding in report.findings if stopping.debugged_as(finding) in debugged}
     output.say_what_was_watched([outcome.diagnosis.path], sys.stderr)
     code = output.finish(report, sys.stderr, done, ending)
     if not code and outcome.status < 0:

@@ -1,0 +1,66 @@
+"""After an error, `run` ends a program that would wait for ever, and none that has good reason to go on."""
+
+import pytest
+from support.programs import plain, write
+
+# `tensorsan`, without the seconds that a program has to end by itself.
+IMPATIENT = """
+import sys
+from tensorsan.cli.main import main
+from tensorsan.runner import stopping
+stopping.NOTICE_SECONDS = 0
+sys.exit(main())
+"""
+START = """
+import ctypes, multiprocessing, numpy, tensorsan, time
+def overrun(count=4096):
+    x = numpy.zeros(16, "float32")
+    ctypes.memset(x.ctypes.data, 1, count)
+"""
+
+
+def run(project, *words, **extra):
+    return plain(project, "-c", IMPATIENT, "run", *words, **extra)
+
+
+@pytest.mark.parametrize(("options", "before"), [(["--pdb"], ""), ([], "with tensorsan.enable(): pass")])
+def test_a_pool_does_not_wait_for_its_stopped_worker(project, options, before):
+    program = write(project, f"{START}{before}\nmultiprocessing.get_context('fork').Pool(1).map(overrun, [4096])")
+    done = run(project, *options, program)
+    assert done.code == 66 and done.err.endswith("the program was stopped (exit code 66)\n")
+    assert done.err.count("error[") == 1
+
+
+def test_the_debuggers_prompt_may_wait(project):
+    done = run(project, "--pdb", write(project, f"{START}overrun()"), stdin="p time.sleep(1) or count * 2\n")
+    assert done.code == 66 and "8192" in done.out
+
+
+def test_an_error_that_was_raised_in_a_region_and_caught(project):
+    source = f"""{START}
+try:
+    with tensorsan.enable(): overrun()
+except tensorsan.Found:
+    time.sleep(1)
+    print("went on")"""
+    done = run(project, write(project, source))
+    assert (done.code, done.out) == (66, "went on\n")
+
+
+def test_pytest_goes_on_below_run_and_takes_its_options(project):
+    source = f"""{START}
+def test_spawned():
+    with multiprocessing.get_context("spawn").Pool(1) as pool: pool.map(overrun, [4096])
+def test_ignored():
+    x = numpy.zeros(3, "uint8")
+    ctypes.string_at(x.ctypes.data, 8)  # Only --exact sees it.
+    time.sleep(1)"""
+    test = write(project, source, "test_it.py")
+    done = run(project, "--exact", "--ignore", "out-of-bounds-read", "-m", "pytest", "--tensorsan", test)
+    assert "1 failed, 1 passed" in done.out and "FAILED test_it.py::test_spawned" in done.out
+    assert done.code == 66 and done.err.endswith("tensorsan: 1 error, 1 suppressed\n")
+
+
+def test_pytest_spells_out_control_characters(project):
+    done = plain(project, "-m", "pytest", "--tensorsan-baseline=\x1b[2J")
+    assert done.code == 4 and "no baseline \\x1b[2J" in done.err
