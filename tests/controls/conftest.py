@@ -9,6 +9,8 @@ def project(tmp_path, monkeypatch):
     folder = tmp_path / "project"
     (folder / ".git").mkdir(parents=True)
     monkeypatch.chdir(folder)
+    monkeypatch.setenv("HOME", str(tmp_path))  # The debugger reads ~/.pdbrc.
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     return folder
 
 

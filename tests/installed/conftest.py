@@ -43,8 +43,9 @@ class Environment:
         (self.folder / name).write_text(textwrap.dedent(text).lstrip("\n"))
 
     def variables(self, **extra):
-        dropped = ("PYTHONPATH", "PYTEST_", "TENSORSAN_", "FORCE_COLOR")
+        dropped = ("PYTHONPATH", "PYTEST_", "TENSORSAN_")
         kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+        kept = {name: value for name, value in kept.items() if not name.endswith(("RANK", "PROCID"))}
         return kept | {"PATH": f"{self.home / 'bin'}{os.pathsep}{os.environ['PATH']}"} | extra
 
     def run(self, *command, **variables):
