@@ -114,6 +114,7 @@ class Finding:
     rank: int | None = None
     ranks: list[int] = field(default_factory=list)  # Every rank that had it, where there are several.
     host: str | None = None
+    neighbours: str | None = None  # Digests of the code around the culprit, for a baseline.
 
     @property
     def identity(self) -> tuple[object, ...]:

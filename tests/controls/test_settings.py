@@ -35,7 +35,7 @@ def test_each_option_is_a_flag_and_a_key(project, option):
     [
         ('steps = "1:2"\nnan = true', ["--steps", "3:"], {"steps": "3:", "nan": True}),
         ('steps = "1:2"', ["--steps="], {}),
-        ("steps = [1, 2]", ["--light"], {"light": True}),
+        ("steps = [1, 2]\nnan = true", ["--light"], {"light": True}),
         ("light = true", ["--nan"], {"nan": True}),
         ('fail_on = "error"', ["--fail-on", "warning"], {}),
         ('baseline = "b.json"', ["--baseline="], {}),

@@ -36,13 +36,14 @@ def test_the_debuggers_prompt_may_wait(project):
     assert done.code == 66 and "8192" in done.out
 
 
-def test_an_error_that_was_raised_in_a_region_and_caught(project):
+def test_an_error_raised_in_a_regions_worker_may_be_caught(project):
     source = f"""{START}
-try:
-    with tensorsan.enable(): overrun()
-except tensorsan.Found:
-    time.sleep(1)
-    print("went on")"""
+if __name__ == "__main__":
+    try:
+        with tensorsan.enable(), multiprocessing.get_context("spawn").Pool(1) as pool: pool.map(overrun, [4096])
+    except tensorsan.Found:
+        time.sleep(1)
+        print("went on")"""
     done = run(project, write(project, source))
     assert (done.code, done.out) == (66, "went on\n")
 

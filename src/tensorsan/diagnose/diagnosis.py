@@ -173,7 +173,7 @@ class Diagnosis:
 
     def program_handles_errors(self) -> bool:
         """Whether the program has asked for exceptions with `enable()`."""
-        return any(isinstance(event, Enabled) for event in self.events.values())
+        return any({e.pid: not e.is_over for e in self.events.values() if isinstance(e, Enabled)}.values())
 
     def report(self) -> Report:
         findings = merge(self.by_offset(is_final=True).values(), by_variant=True)

@@ -32,6 +32,8 @@ class KnownFinding:
     line: int
     callee: str
     has_repeats: bool
+    neighbours: str
+    other_end: str
 
 
 @native
@@ -81,7 +83,15 @@ class Started(Event, type="started"):
 
 
 class Enabled(Event, type="enabled"):
-    """The program has asked for exceptions with `enable()`."""
+    """The program has asked for exceptions, with `enable()` or pytest's plugin."""
+
+    is_over: bool = False  # Errors stop this process again.
+
+
+class Debugged(Event, type="debugged"):
+    """For `--pdb`, a process has printed a finding itself."""
+
+    finding: str  # Its identity and severity.
 
 
 class LibraryPath(Event, type="library-path"):

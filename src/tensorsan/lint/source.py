@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from tensorsan.finding import Finding, Frame, Step, Unchecked
 from tensorsan.lint.rules import Rule
 
-IGNORE = re.compile(r"tensorsan:\s*ignore\b(?:\s*\[([^\]]*)\])?")
+IGNORE = re.compile(r"tensorsan:\s*ignore(?:\s*\[([^\]]*)\]|(?![\w(=-]|\s*\[))")
 MOST_DEPTH = 500
 MOST_PER_LINE = 8  # Findings. Each holds its whole line.
 

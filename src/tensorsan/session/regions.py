@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tensorsan.events import Enabled, Scope
 from tensorsan.log import Log
-from tensorsan.options import ENVIRONMENT_VARIABLE, NEVER, OnError, Options, step_window
+from tensorsan.options import ENVIRONMENT_VARIABLE, NEVER, OnError, Options, decode, decode_log, encode, step_window
 from tensorsan.report.saved import load_accepted
 from tensorsan.runner import exit_command
 from tensorsan.runner.command import START_FOLDER
@@ -130,8 +130,8 @@ def _change(wanted: _State, is_failing: bool = False) -> None:
     if not now.off:
         start.wind_up(wanted.options, is_failing)
         found = reaction.on_recorded()
-    if (stops := wanted.options.on_error == OnError.STOP) != (now.on_error == OnError.STOP):
-        append_event(start.log_path(), Enabled(is_over=stops))  # `run` ends a program after an error that stops.
+    if (wanted.options.on_error == OnError.STOP) != (now.on_error == OnError.STOP):
+        _tell_run(wanted.options.on_error)
     if wanted.scope != _scope:
         _scope = wanted.scope
         _publish_scope()
@@ -144,6 +144,14 @@ def _change(wanted: _State, is_failing: bool = False) -> None:
         reaction.current().reach_children(wanted.options)
     if found and now.on_error == OnError.RAISE:
         raise found
+
+
+def _tell_run(on_error: OnError) -> None:
+    """It leaves a program alone that handles errors. So new children must raise too, or a pool would wait for ever."""
+    log, passed_on = start.log_path(), os.environ.get(ENVIRONMENT_VARIABLE, "")
+    append_event(log, Enabled(is_over=on_error == OnError.STOP))
+    if decode_log(passed_on)[0] == log:
+        os.environ[ENVIRONMENT_VARIABLE] = encode(log, decode(passed_on).replace(on_error=on_error))
 
 
 def _publish_scope() -> None:

@@ -40,7 +40,7 @@ def override(
             raise UsageError(f"{spell(USER_OPTIONS[needy])} needs more than the light checks, so leave out 'light'")
         chosen["light"] = False
     elif chosen.get("light"):
-        chosen["steps"] = ""
+        chosen |= dict.fromkeys(_NEED_FULL_CHECKS, False)
     if "ignore" in chosen:  # As suppressions do, these add up.
         chosen["ignore"] = ",".join(filter(None, [base.ignore, str(chosen["ignore"])]))
     return base.with_choices(chosen)

@@ -13,8 +13,3 @@ forget_nans = _core.forget_nans
 run_serially = _core.run_serially
 record_unchecked = _core.unchecked
 optimizer_steps = _core.optimizer_steps
-
-
-def record_enabled() -> None:
-    """Tells whoever reads the log that errors are now raised in this process, which may catch them."""
-    _core.note("enabled", "{}")
