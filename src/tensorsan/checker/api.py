@@ -45,7 +45,8 @@ def check_against(reference: Callable[..., Any], fn: Callable[..., Any], /, *arg
 def _check(name: str, sample: Sample, caller: Frame) -> None:
     __tracebackhide__ = True
     if not sample.tensors:
-        raise ValueError(f"{name}() needs at least one tensor among the function's arguments")
+        kinds = "that is not sparse, nested or quantized; wrap NumPy arrays with `torch.from_numpy`"
+        raise ValueError(f"{name}() needs at least one tensor among the function's arguments {kinds}")
     if unknown := {tensor.device.type for tensor in sample.tensors} - {"cpu", "cuda"}:
         raise ValueError(f"{name}() cannot test tensors on {unknown.pop()}")
     report: Report | Exception | str

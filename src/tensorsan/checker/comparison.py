@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
 
+from tensorsan.checker.sample import INDEX_DTYPES
 from tensorsan.checker.variants import dtype_name
 
 RELATIVE = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}
@@ -48,11 +50,37 @@ def _distance(first: Any, second: Any) -> Any:
     return (first - second).abs().nan_to_num(torch.inf, torch.inf).masked_fill(is_same, 0)
 
 
+def _ranks_alike(keys: Any, actual: Any, expected: Any) -> bool:
+    """Whether both are the places of the largest or of the smallest keys, and differ only among equal ones."""
+    if actual.dtype not in INDEX_DTYPES or expected.dtype not in INDEX_DTYPES or keys.is_complex():
+        return False
+    keys = keys.double() if actual.dim() else keys.double().flatten()
+    for dim, size in enumerate(keys.shape):
+        both = [(each.unsqueeze(dim) if each.dim() == keys.dim() - 1 else each).long() for each in (actual, expected)]
+        shape = both[0].shape
+        if len(shape) != keys.dim() or shape[dim] > size or shape != keys.narrow(dim, 0, shape[dim]).shape:
+            continue
+        if any(each.min() < 0 or each.max() >= size or not each.sort(dim).values.diff(dim=dim).all() for each in both):
+            continue
+        for descending in (False, True):
+            best = keys.sort(dim, descending).values.narrow(dim, 0, shape[dim])
+            if all(torch.equal(keys.gather(dim, each), best) for each in both):
+                return True
+    return False
+
+
 class Tolerance:
-    def __init__(self, inputs: Iterable[Any], dtypes: Iterable[Any], is_on_gpu: bool) -> None:
+    def __init__(self, inputs: list[Any], dtypes: Iterable[Any], is_on_gpu: bool, has_floor: bool = True) -> None:
+        """Without a floor, a result is not excused for being tiny beside the inputs, unless it should be zero."""
+        self.has_floor = has_floor
         self.precision, self.is_on_gpu = coarsest(dtypes), is_on_gpu
         sizes = [_typical(_real(tensor)) for tensor in inputs if tensor.is_floating_point() or tensor.is_complex()]
         self.scale = min(max(sizes, default=1) or 1, 1)
+        self.keys = inputs[0] if inputs else None
+        # The relative error to give inputs. That of a sum grows with its length, and narrow types add up in float32.
+        longest = max((tensor.numel() for tensor in inputs), default=0)
+        adding = min(torch.finfo(self.precision).eps, torch.finfo(torch.float32).eps) * math.sqrt(longest) / SPREAD
+        self.error: float = max(torch.finfo(self.precision).eps, adding)
 
     def difference(
         self, actual: Any, expected: Any, others: Callable[[], list[Any]], usual: Any = None
@@ -67,7 +95,7 @@ class Tolerance:
             return dtype_difference(actual, expected)
         is_exact = not any(each.is_floating_point() or each.is_complex() for each in (actual, expected))
         wrong = actual != expected.to(actual.dtype) if is_exact else self._far(actual, expected, [], usual)
-        if not wrong.any():
+        if not wrong.any() or (self.keys is not None and _ranks_alike(self.keys, actual, expected)):
             return None
         alike = [other for other in others() if other.shape == expected.shape]
         if is_exact:
@@ -96,7 +124,7 @@ class Tolerance:
             relative = TENSOR_CORES
         right = _real(expected)
         typical = max(_typical(right), 0 if usual is None else _typical(_real(as_tensor(usual))))
-        allowed = relative * (right.nan_to_num(0, 0, 0).abs() + typical) + absolute
+        allowed = relative * (right.nan_to_num(0, 0, 0).abs() + typical) + absolute * (self.has_floor or not typical)
         if others:
             spread = torch.stack([_distance(_real(other), right) for other in others]).amax(0)
             allowed = allowed + SPREAD * (spread + spread.nan_to_num(0, 0).median())

@@ -10,13 +10,14 @@ import torch
 
 from tensorsan.checker.comparison import Tolerance, as_tensor
 from tensorsan.checker.gpu import REDZONE_BYTES
-from tensorsan.checker.replays import Outcome, bits
-from tensorsan.checker.sample import ORDINARY_FLOATS
+from tensorsan.checker.replays import Outcome
+from tensorsan.checker.results import bits
+from tensorsan.checker.sample import INDEX_DTYPES, ORDINARY_FLOATS
 from tensorsan.checker.trials import Failure, Trials
 from tensorsan.checker.variants import Disguise, Variant, dtype_name, in_words
 from tensorsan.finding import Finding, Unchecked
 
-FAMILIES = (ORDINARY_FLOATS, (torch.int64, torch.int32), (torch.complex64, torch.complex128))
+FAMILIES = (ORDINARY_FLOATS, INDEX_DTYPES, (torch.complex64, torch.complex128))
 MOST_COMBINATIONS = 12
 
 
@@ -33,7 +34,7 @@ class Dtypes:
             if not members:
                 continue
             own = self.start.dtypes[members[0]]
-            if self.sample.is_on_gpu and self.sample.indices and own in (torch.int64, torch.int32):
+            if self.sample.is_on_gpu and own in INDEX_DTYPES:
                 why = "on a GPU, an index that was misread could not be recovered from"
                 self.trials.unchecked.append(Unchecked(f"other dtypes of {self.sample.names[members[0]]}", why))
                 continue

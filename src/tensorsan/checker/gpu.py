@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from tensorsan.checker.replays import Outcome, Plan, replay
+from tensorsan.checker import results
+from tensorsan.checker.replays import Outcome, Plan, replay, same_random_numbers
 from tensorsan.checker.sample import Sample
 from tensorsan.diagnose.cuda.launches import CONTEXT_LOST
 from tensorsan.diagnose.diagnosis import findings_since
@@ -32,7 +33,22 @@ def replayer(sample: Sample) -> Iterator[Callable[[Plan], Outcome]]:
             raise ValueError(f"check() cannot test CUDA tensors here: {setup.obstacle}")
         if context.is_lost():
             raise ValueError(f"check() cannot test CUDA tensors: {CONTEXT_LOST}")
-        yield _Replayer(sample, _logs[0].path).replay
+        with _restoring(sample):
+            yield _Replayer(sample, _logs[0].path).replay
+
+
+@contextlib.contextmanager
+def _restoring(sample: Sample) -> Iterator[None]:
+    """The function may change the tensors that it holds, as a module does its running statistics."""
+    with muting.unwatched():
+        saved = [(tensor.data, results.kept(tensor)) for tensor in filter(results.has_values, sample.held)]
+    try:
+        yield
+    finally:
+        with muting.unwatched(), torch.inference_mode():
+            for tensor, values in () if context.is_lost() else saved:
+                if not results.untouched(values, results.kept(tensor)).all():
+                    tensor.copy_(values)
 
 
 class _Replayer:
@@ -46,7 +62,7 @@ class _Replayer:
         offset = os.stat(self.log).st_size
         control.describe_repeats_anew()
         try:
-            with torch.random.fork_rng(self.devices):
+            with same_random_numbers(self.devices):
                 outcome = replay(self.sample, plan, self._watched)
         except RuntimeError:
             if not context.is_lost():

@@ -47,3 +47,12 @@ LAYOUTS = (
 # The first is the gradient that `sum().backward()` gives.
 GRADIENT_LAYOUTS = (Layout("expanded", lambda t: t.numel() > 1, "{x}.new_ones(()).expand({shape})", False), *LAYOUTS)
 DENSE = Layout("contiguous", torch.is_tensor, "{x}.clone(memory_format=torch.contiguous_format)")
+
+
+def like(tensor: Any) -> Layout:
+    """Dense, with the dimensions in the order that they have in this tensor's memory."""
+    if tensor.is_contiguous():
+        return DENSE
+    order = sorted(range(tensor.dim()), key=lambda dimension: -tensor.stride(dimension))
+    back = [order.index(dimension) for dimension in range(tensor.dim())]
+    return Layout("permuted", torch.is_tensor, f"{{x}}.permute({order}).contiguous().permute({back})")

@@ -15,8 +15,6 @@ from tensorsan.checker.sample import Sample
 from tensorsan.checker.variants import Variant
 from tensorsan.grammar import counted
 
-NOISE_SEEDS = 3
-
 
 class Reference:
     def __init__(self, sample: Sample, replay: Callable[[Plan], Outcome]) -> None:
@@ -55,9 +53,7 @@ class Reference:
 
         @functools.cache
         def disturbed() -> list[dict[str, Any]]:
-            error = torch.finfo(tolerance.precision).eps
-            noises = [(seed, sign * error) for seed in range(NOISE_SEEDS) for sign in (1, -1)]
-            runs = [self.run(plan, through=expected.through, noise=noise) for noise in noises]
+            runs = [self.run(noisy, through=expected.through) for noisy in plan.with_noise(tolerance.error)]
             runs.append(self.run(plan, through=expected.through, widened=True))
             return [self._values(run, labels) for run in runs if len(run.returned) == len(labels) and not run.raised]
 

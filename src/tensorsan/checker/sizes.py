@@ -16,7 +16,7 @@ from tensorsan.checker.axes import Axis
 from tensorsan.checker.gpu import REDZONE_BYTES
 from tensorsan.checker.replays import UNFINISHED
 from tensorsan.checker.trials import MISMATCH, UNWRITTEN, Failure, Trials, Verdict, same_forward
-from tensorsan.checker.variants import Variant, is_permutation
+from tensorsan.checker.variants import Variant, in_words, is_permutation
 from tensorsan.finding import Unchecked
 
 LADDER = (1, 2, 3, 7, 16, 17, 33, 64, 65, 127, 129, 256, 257, 513, 1024, 1025)
@@ -136,6 +136,8 @@ class Sizes:
         if (axes.is_square(group) or not is_clean) and self._explore_splits(base, group, is_clean):
             return group
         self._say_what_is_open(best)
+        if is_clean and axes.is_square(group):
+            self._say_if_only_square(base, group)
         return best.axis if is_clean else group
 
     def _sweep(self, base: Variant, axis: Axis, only_larger: bool = False) -> Sweep:
@@ -150,10 +152,15 @@ class Sizes:
             sweep.try_sizes([each for each in (size // 2, 3 * size, 4 * size, *CONTROLS) if each > least])
         return sweep
 
+    def _obstacle_to_splits(self, group: Axis) -> str | None:
+        if self.sample.is_on_gpu:
+            return "on a GPU, a wrong guess could not be recovered from"
+        return None if axes.with_integers(self.start, group) == group else "an integer may have to follow either"
+
     def _explore_splits(self, base: Variant, group: Axis, follows_size: bool) -> bool:
         """Tries dimensions apart that may be equal only by chance. Returns whether that shows a fault."""
         size = group.size(base)
-        if self.sample.is_on_gpu or axes.with_integers(self.start, group) != group:
+        if self._obstacle_to_splits(group):
             return False
         for part in axes.splits(base, group):
             near, double = self.trials(part.at(base, size + 1)), self.trials(part.at(base, 2 * size))
@@ -328,6 +335,28 @@ class Sizes:
             self.unchecked.append(Unchecked(f"other sizes of {name}", sweep.obstacle))
         elif sweep.obstacle and (largest := max(sweep.size, *sweep.verdicts)) <= max(USUAL_BLOCK, sweep.size):
             self.unchecked.append(Unchecked(f"sizes of {name} above {largest}", sweep.obstacle))
+
+    def _say_if_only_square(self, base: Variant, group: Axis) -> None:
+        """A faulty transpose and a correct inverse fail alike on other shapes, so only a reference makes it a fault."""
+        size, owners = group.size(base), [slot.tensor for slot in group.equal]
+        squares = [slot for slot in group.equal if owners.count(slot.tensor) > 1]
+        what = "shapes that are not square"
+        if obstacle := self._obstacle_to_splits(group):
+            return self.unchecked.append(
+                Unchecked(what, f"{obstacle}; use a sample whose sizes differ, if it takes one")
+            )
+        variants = {part: part.at(base, 2 * size) for part in axes.splits(base, group)}
+        compares_shapes = any(self.trials(variant).is_refused for variant in variants.values())
+        for part, variant in variants.items():
+            if not (verdict := self.trials(variant)).findings or verdict.is_weak or not {*part.equal} & {*squares}:
+                continue
+            # A dimension of another tensor may have to follow, as the inner one of a product does.
+            apart = [slot for slot in group.equal if slot.tensor not in {each.tensor for each in part.equal}]
+            if compares_shapes or not any(self.trials(variant.resized({slot: 2 * size})).passed for slot in apart):
+                why = f"{verdict.findings[0].message}, when {in_words(self.sample, variant)}"
+                advice = "that is a fault unless it is meant only for squares, in which case have it raise an exception"
+                return self.unchecked.append(Unchecked(what, f"{why}; {advice}"))
+        return None
 
     def shrunk(self, failure: Failure, own: Axis | None = None) -> Variant:
         """A size shrinks only as far as the control passes, or else the fault could turn into another."""

@@ -37,10 +37,6 @@ def same_forward(first: Outcome, second: Outcome) -> bool:
     return agree(first.returned, second.returned) and agree(first.arguments, second.arguments)
 
 
-def has_failed(outcome: Outcome) -> bool:
-    return bool(outcome.findings or outcome.ended or outcome.uninitialized)
-
-
 class ContextLost(Exception):
     """A variant has left the GPU unusable. The caller has to learn of that, whatever was to blame."""
 
@@ -75,23 +71,51 @@ class Trials:
         self.overwritten: tuple[int, ...] = ()  # The arguments of which the function changes every element.
         self.unchecked: list[Unchecked] = []
         self._verdicts: dict[Variant, Verdict] = {}
+        self._repeated: set[tuple[Plan, int]] = set()
 
     def replay(self, plan: Plan) -> Outcome:
         """A write outside an argument is always a fault here. Other notes on layouts give way to comparing results."""
         outcome = self._replay(plan)
-        shapes = (plan.variant or Variant.of(self.sample)).shapes
+        shapes = plan.arguments(self.sample).shapes
         for finding in outcome.findings:
             is_outside = finding.kind == "write-outside-view" and finding.tensor and finding.tensor.shape in shapes
             if is_outside and finding.severity == "note":
                 finding.severity = KINDS[finding.kind].severity
                 finding.help = "call `.contiguous()` on it and copy the result back, or write only its elements"
-        outcome.findings = [
-            f for f in outcome.findings if f.severity != "note" or not (plan.variant or f.kind in LAYOUT_KINDS)
-        ]
+            elif finding.severity == "note" and not plan.variant and finding.kind not in LAYOUT_KINDS:
+                self.unchecked.append(Unchecked(f"a possible {finding.kind}", finding.message))
+        outcome.findings = [finding for finding in outcome.findings if finding.severity != "note"]
+        self.unchecked += outcome.gaps
         self.is_over |= outcome.is_last
         if outcome.is_last and plan.variant:
             raise ContextLost(plan.variant, self.faults(outcome))
         return outcome
+
+    @property
+    def origin(self) -> Variant:
+        return self.base.arguments(self.sample)
+
+    def stays_deterministic(self, plan: Plan, outcome: Outcome, calls: int = 3) -> bool:
+        """Whether a later call in one process gives what the first did. Chance may have spared an earlier one."""
+        if self.is_deterministic and (plan, calls) not in self._repeated:
+            self._repeated.add((plan, calls))
+            again = self.replay(dataclasses.replace(plan, calls=calls))
+            self.is_deterministic = agree(outcome.produced, again.produced)
+            if not self.is_deterministic:
+                why = f"{self.sample.function_name} is random, or keeps state"
+                self.unchecked.append(Unchecked("the values of results in other layouts", why))
+        return self.is_deterministic
+
+    def is_output(self, index: int, baseline: Outcome, is_scratch: bool = False) -> bool:
+        """Whether what an argument holds before the call makes no difference."""
+        if self.sample.tensors[index].element_size() == 1 and not is_scratch:
+            return False
+        if self.sample.is_on_gpu and index in self.sample.indices:
+            return False
+        outcome = self.outcome(dataclasses.replace(self.origin, blank=(index,)))
+        if outcome.has_passed and is_scratch:
+            outcome.arguments[index] = baseline.arguments[index]
+        return outcome.has_passed and same_forward(baseline, outcome)
 
     def plan(self, variant: Variant) -> Plan:
         return dataclasses.replace(self.base, variant=variant, shares_process=True)
@@ -109,9 +133,9 @@ class Trials:
         if outcome.findings:
             return list(outcome.findings)
         if outcome.ended:
-            return [self.finding("wild-access", f"{name} {outcome.ended}", "run the call below under a debugger")]
+            return [self.finding("wild-access", f"{name} {outcome.ended}", "run the call under a debugger")]
         if outcome.uninitialized:
-            message = f"{name} leaves {counted(outcome.uninitialized[1], 'element')} of a result or gradient unwritten"
+            message = f"{name} leaves {counted(outcome.uninitialized, 'element')} of a result or gradient unwritten"
             return [self.finding(UNWRITTEN, message, "write every element of the output, or allocate it with `zeros`")]
         return []
 

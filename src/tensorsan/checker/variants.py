@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tensorsan.checker.sample import ORDINARY_FLOATS, Sample
+from tensorsan.checker.sample import HUGE, ORDINARY_FLOATS, Sample
 
 BLANK = -12345  # What an output holds before the call.
 MOST_NAMED = 4
@@ -42,6 +42,7 @@ class Variant:
     integers: tuple[int, ...]
     seed: int | None = None  # For new values in the range of the sample's. Without one, the sample's are repeated.
     blank: tuple[int, ...] = ()  # The tensors that are filled with BLANK.
+    ramped: tuple[int, ...] = ()  # The constants that run from half their value up to it.
     disguise: Disguise | None = None
 
     @classmethod
@@ -109,10 +110,8 @@ def code(sample: Sample, variant: Variant) -> list[str]:
     return lines + [f"{name} = {new}" for name, old, new in integers if new != old]
 
 
-def build(sample: Sample, variant: Variant | None) -> list[Any]:
+def build(sample: Sample, variant: Variant) -> list[Any]:
     """The tensors that `code` makes. Some may still be on the CPU."""
-    if variant is None:
-        return sample.values
     tensors = []
     with torch.random.fork_rng([]), torch.device("cpu"):
         torch.default_generator.manual_seed(variant.seed or 0)
@@ -133,7 +132,12 @@ def _expression(sample: Sample, variant: Variant, index: int, name: str) -> str:
         return f"torch.full({shape}, {BLANK}){to}"
     if shape != tensor.shape and tensor.dtype in ORDINARY_FLOATS and not tensor.any():
         return f"torch.zeros({shape}){to}"
-    if variant.seed is not None and _is_continuous(tensor):
+    if index in variant.ramped:
+        value = tensor.max().item()
+        if variant.seed is None:
+            return f"torch.linspace({value / 2:.6g}, {value:.6g}, {math.prod(shape)}).view({shape}){to}"
+        tensor = torch.tensor([value / 2, value], dtype=torch.float64, device="cpu")
+    if variant.seed is not None and (index in variant.ramped or _is_continuous(tensor)):
         low, high = (f"{bound.item():.6g}" for bound in tensor.aminmax())
         text = f"torch.empty({shape}, dtype=torch.float32).uniform_({low}, {high})"
         text += ".sort().values" * (len(tensor) > 3 and _is_sorted(tensor))
@@ -155,7 +159,7 @@ def _is_continuous(tensor: Any) -> bool:
     """Whole numbers may be labels or indices, and an infinity may be a mask."""
     if tensor.dtype not in ORDINARY_FLOATS or tensor.numel() < 2:
         return False
-    return bool((tensor.double().abs() < 1e30).all() and (tensor != tensor.round()).any())
+    return bool((tensor.double().abs() < HUGE).all() and (tensor != tensor.round()).any())
 
 
 def _is_sorted(tensor: Any) -> bool:
