@@ -3,6 +3,7 @@
 import functools
 import random
 
+import numpy
 import pytest
 import torch
 from checker.checking import dense_floats, findings_of, pasted, written
@@ -83,8 +84,29 @@ def test_equal_dimensions_and_their_integers_change_together(capsys):
         dense_floats(a, b, c)
         build.plain().product(a.data_ptr(), b.data_ptr(), c.data_ptr(), m, n, k)
 
-    tensorsan.check(product, torch.randn(4, 6), torch.randn(6, 4), torch.zeros(4, 4), 4, 4, 6)
+    tensorsan.check(product, torch.randn(4, 6), torch.randn(6, 5), torch.zeros(4, 5), 4, 5, 6)
     assert capsys.readouterr().err == ""
+
+
+def test_a_failure_on_other_shapes_than_squares_is_a_gap(capsys):
+    """A function that is meant only for squares fails in the same way as one that mixes its sizes up."""
+    tensorsan.check(lambda x: written(x, len(x) ** 2), torch.randn(3, 3))
+    gap = "shapes that are not square: the function leaves 9 elements of a result or gradient unwritten, when x is"
+    assert f"{gap} float32[3, 6]" in capsys.readouterr().err
+
+
+def test_an_inner_dimension_that_has_to_follow_is_no_gap(capsys):
+    def product(a, x):
+        dense_floats(a, x)
+        return written(a, len(a) * len(x)).sum(1)
+
+    tensorsan.check(product, torch.randn(3, 3), torch.randn(3))
+    assert "not square" not in capsys.readouterr().err
+
+
+def test_an_array_that_is_not_copied_sets_a_limit(capsys):
+    tensorsan.check(lambda x, table: written(x, len(table)), torch.randn(20), numpy.ones(40))
+    assert "unchecked: some sizes of x.shape[0]: at 41" in capsys.readouterr().err
 
 
 def test_indices_stay_in_range(capsys):

@@ -40,6 +40,10 @@ class Experiments:
         except ContextLost as lost:
             for finding in lost.findings:
                 self.add_for_variant(finding, lost.variant, "lost")
+        # The caller has to learn that the GPU is unusable, also if it was only a control that made it so.
+        if self.trials.fatal and not self.findings:
+            plan, findings = self.trials.fatal
+            self.add(findings[0], plan)
         return Report(list(self.findings.values()), list(dict.fromkeys(self.trials.unchecked)))
 
     def try_all(self) -> None:
@@ -133,7 +137,6 @@ class Experiments:
             trials.unchecked.append(Unchecked("a part of the result", why))
         reference.is_pure = same_forward(forward, reference.run(base, backward=False, calls=2))
         if not reference.is_pure:
-            reference.is_random = True
             trials.unchecked.append(Unchecked("the values of results", "the reference is random, or keeps state"))
         has_own, has_other = (
             any(gradient is not None for gradient in outcome.gradients)
@@ -249,8 +252,7 @@ class Experiments:
             return
         condition, code = self.describe(plan)
         finding.message += f", {condition}"
-        if code := self.code(self.trials.origin) + code:
-            finding.notes.insert(0, "\n".join(["to see it, pass:", *code]))
+        finding.notes.insert(0, "\n".join(["to see it, pass:", *self.code(self.trials.origin), *code]))
         self.findings[keys[0]] = finding
         if plan.chosen:
             self.unshrunk.append((finding, plan))
@@ -274,7 +276,8 @@ class Experiments:
             return f"when {names[plan.cut[0][0]]} is empty", code
         odd = [index for index, tensor in enumerate(self.sample.tensors) if not tensor.is_contiguous()]
         chosen = plan.chosen or ([] if plan.keeps_order else odd)
-        code = [f"{names[index]} = {plan.layout.code(names[index], tensors[index])}" for index in chosen]
+        copied = chosen or ([] if plan.keeps_order else range(len(names)))
+        code = [f"{names[index]} = {plan.layout.code(names[index], tensors[index])}" for index in copied]
         if not chosen:
             return ("on other values than the sample's constant" if plan.ramped else "on the sample itself"), code
         verb = "is" if len(chosen) == 1 else "are"

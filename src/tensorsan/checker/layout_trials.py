@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from tensorsan.checker.comparison import Tolerance, as_tensor
+from tensorsan.checker.gpu import REDZONE_BYTES
 from tensorsan.checker.layouts import DENSE, GRADIENT_LAYOUTS, LAYOUTS
 from tensorsan.checker.replays import Outcome, Plan, StrideArguments
 from tensorsan.checker.sample import INDEX_DTYPES
@@ -115,11 +116,13 @@ class Layouts:
     def _with_strides(self, plan: Plan) -> Iterator[Plan]:
         """The plan with new values for integers that repeat a tensor's strides, or all but its last."""
         variant, choices = plan.arguments(self.sample), []
+        # What looks like the stride of a row may be its length, and too great a length must stay within a red zone.
+        left_out = (0,) if self.sample.is_on_gpu and variant.largest_bytes > REDZONE_BYTES else (0, 1)
         for index in plan.chosen:
             strides = torch.empty(variant.shapes[index], device="meta").stride()
             runs = [
                 StrideArguments(index, first, count)
-                for count in (len(strides), len(strides) - 1)
+                for count in (len(strides) - each for each in left_out)
                 for first in range(len(variant.integers))
                 if count > 0 and variant.integers[first : first + count] == strides[:count]
             ]

@@ -20,9 +20,8 @@ class Reference:
     def __init__(self, sample: Sample, replay: Callable[[Plan], Outcome]) -> None:
         self.sample, self._replay = sample, replay
         self.has_gradients = False  # Both have them.
-        self.is_random = False
         self._on_sample: dict[str, Any] = {}  # The sample is compared first.
-        self.is_pure = False  # It is known to keep no state.
+        self.is_pure = False  # It is known to be neither random nor to keep state.
         self.scratch: tuple[int, ...] = ()  # The arguments that only the function writes, and whose values go unused.
 
     def run(self, plan: Plan, **changes: Any) -> Outcome:
@@ -70,7 +69,7 @@ class Reference:
             found = None
             if are_tensors and value.dtype != right.dtype and not is_converted:
                 found = dtype_difference(value, right)
-            elif not self.is_random:
+            elif self.is_pure:
                 usual = self._on_sample.get(what) if is_smaller else None
                 found = tolerance.difference(as_tensor(value), as_tensor(right), functools.partial(others, what), usual)
             if found:

@@ -67,7 +67,7 @@ class Trials:
         self.reference = Reference(sample, replay) if sample.reference else None
         self.base = Plan()
         self.is_deterministic = True
-        self.is_over = False  # The GPU can run nothing more.
+        self.fatal: tuple[Plan, list[Finding]] | None = None  # After it, the GPU can run nothing more.
         self.overwritten: tuple[int, ...] = ()  # The arguments of which the function changes every element.
         self.unchecked: list[Unchecked] = []
         self._verdicts: dict[Variant, Verdict] = {}
@@ -86,10 +86,15 @@ class Trials:
                 self.unchecked.append(Unchecked(f"a possible {finding.kind}", finding.message))
         outcome.findings = [finding for finding in outcome.findings if finding.severity != "note"]
         self.unchecked += outcome.gaps
-        self.is_over |= outcome.is_last
+        if outcome.is_last:
+            self.fatal = plan, self.faults(outcome)
         if outcome.is_last and plan.variant:
             raise ContextLost(plan.variant, self.faults(outcome))
         return outcome
+
+    @property
+    def is_over(self) -> bool:
+        return self.fatal is not None
 
     @property
     def origin(self) -> Variant:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import random
 import signal
 
 import torch
@@ -49,6 +50,13 @@ def correct_functions_pass_and_leave_the_caller_alone():
     tensorsan.check(lambda x: x.sin() * 2, x)
     assert torch.equal(x, ramp(5, 6)) and x.grad is None
     assert torch.equal(state, torch.cuda.get_rng_state()) and torch.cuda.memory_allocated() == allocated
+
+
+@legal
+def what_the_function_holds_is_restored():
+    calls, state = zeros(1), random.getstate()
+    tensorsan.check(lambda x: (calls.add_(random.random()), -x)[1], ramp(1))
+    assert calls.item() == 0 and random.getstate() == state
 
 
 @legal
