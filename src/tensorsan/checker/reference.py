@@ -15,16 +15,13 @@ from tensorsan.checker.sample import Sample
 from tensorsan.checker.variants import Variant
 from tensorsan.grammar import counted
 
-NOISE_SEEDS = 3
-
 
 class Reference:
     def __init__(self, sample: Sample, replay: Callable[[Plan], Outcome]) -> None:
         self.sample, self._replay = sample, replay
         self.has_gradients = False  # Both have them.
-        self.is_random = False
         self._on_sample: dict[str, Any] = {}  # The sample is compared first.
-        self.is_pure = False  # It is known to keep no state.
+        self.is_pure = False  # It is known to be neither random nor to keep state.
         self.scratch: tuple[int, ...] = ()  # The arguments that only the function writes, and whose values go unused.
 
     def run(self, plan: Plan, **changes: Any) -> Outcome:
@@ -55,9 +52,7 @@ class Reference:
 
         @functools.cache
         def disturbed() -> list[dict[str, Any]]:
-            error = torch.finfo(tolerance.precision).eps
-            noises = [(seed, sign * error) for seed in range(NOISE_SEEDS) for sign in (1, -1)]
-            runs = [self.run(plan, through=expected.through, noise=noise) for noise in noises]
+            runs = [self.run(noisy, through=expected.through) for noisy in plan.with_noise(tolerance.error)]
             runs.append(self.run(plan, through=expected.through, widened=True))
             return [self._values(run, labels) for run in runs if len(run.returned) == len(labels) and not run.raised]
 
@@ -74,7 +69,7 @@ class Reference:
             found = None
             if are_tensors and value.dtype != right.dtype and not is_converted:
                 found = dtype_difference(value, right)
-            elif not self.is_random:
+            elif self.is_pure:
                 usual = self._on_sample.get(what) if is_smaller else None
                 found = tolerance.difference(as_tensor(value), as_tensor(right), functools.partial(others, what), usual)
             if found:
