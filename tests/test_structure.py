@@ -14,7 +14,7 @@ NATIVE = SOURCE / "tensorsan" / "native"
 PYTHON_LAYERS = """
     errors grammar logfile kinds options finding geometry records events wire log
     rules
-    console files spelling libraries lint views
+    console files processes spelling libraries lint views
     watch
     diagnose
     suppressions report

@@ -124,3 +124,8 @@ def test_colour(monkeypatch, terminal, variables, expected):
     stream = io.StringIO()
     stream.isatty = lambda: terminal
     assert ("\x1b[1;31merror" in render_finding(stale_pointer(), wants_colour(stream))) == expected
+
+
+def test_a_caller_that_repeats_is_named_once():
+    callers = [Frame("main.py", 24, "<listcomp>"), Frame("main.py", 24, "main"), Frame("main.py", 30)]
+    assert "a.py:1, called from main.py:24, from main.py:30\n" in warning(culprit=Frame("a.py", 1), callers=callers)

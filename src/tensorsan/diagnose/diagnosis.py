@@ -25,6 +25,7 @@ from tensorsan.diagnose.wordings import wording_for
 from tensorsan.events import Cell, Enabled, Event, Evidence, Malformed, Refusal, Skip, Started, Surroundings, Uncaught
 from tensorsan.finding import Finding, Report, Unchecked, describe_failure, merge, merge_unchecked
 from tensorsan.log import LogReader, read_log
+from tensorsan.processes import is_running
 
 LIBRARY_TRIES = 8
 SCENE_SECONDS = 3.0
@@ -65,14 +66,6 @@ def findings_since(log: str, offset: int) -> list[Finding]:
 
 def _in_process(scenes: Mapping[tuple[int, int], Surroundings], pid: int) -> SceneOf:
     return lambda number: scenes.get((pid, number))
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            return file.read().rpartition(b")")[2].split()[0] != b"Z"
-    except (OSError, IndexError):
-        return False
 
 
 class Diagnosis:
@@ -137,7 +130,7 @@ class Diagnosis:
         while time.monotonic() < deadline:
             self._update()
             waiting = self._undescribed.keys() - self._awaited
-            if not any(number and pid != os.getpid() and _is_alive(pid) for pid, number in waiting):
+            if not any(number and pid != os.getpid() and is_running(pid) for pid, number in waiting):
                 break
             time.sleep(SCENE_SECONDS / 100)
         self._awaited |= self._undescribed.keys()

@@ -13,6 +13,7 @@ from tensorsan.finding import Finding, Step, Unchecked
 from tensorsan.libraries.library import Library
 from tensorsan.libraries.process import Process, Shelf
 from tensorsan.libraries.search import library_path
+from tensorsan.processes import is_running
 
 LIBRARY_GAP = "some clashes between libraries"
 _OWN_TYPES = {each.TYPE for each in (Load, LoadEnded, Libraries, LibraryPath, Ending)}
@@ -126,7 +127,7 @@ class Loads:
                 life.clashes[key] = self._place(life, finding)
 
     def _at_end(self, life: _Life, complaints: str) -> Iterator[_Placed]:
-        if life.under_way and not _is_alive(life.under_way[max(life.under_way)].pid):
+        if life.under_way and not is_running(life.under_way[max(life.under_way)].pid):
             self._crash(life, [])  # An abort leaves no event.
         uncaught = bytes.fromhex(life.ending.uncaught).decode()
         for start, load, error in life.failures:
@@ -162,7 +163,3 @@ class Loads:
         blamed = Finding(finding.kind, finding.severity, finding.message, label=label, help=finding.help)
         blamed.libraries, blamed.symbol, blamed.notes = finding.libraries, finding.symbol, list(finding.notes)
         return Location(self._events[offset]).place(blamed)
-
-
-def _is_alive(pid: int) -> bool:
-    return os.path.exists(f"/proc/{pid}/maps")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Iterable
@@ -23,6 +24,7 @@ def whereabouts(culprit: Frame, callers: Iterable[Frame]) -> str:
     if culprit.function and culprit.function != "<module>":
         text += f" in {culprit.function}"
     places = [f"line {caller.line}" if caller.file == culprit.file else place(caller) for caller in callers]
+    places = [each for each, _ in itertools.groupby(places)]  # A comprehension or a recursion repeats its line.
     if len(places) > _CALLERS_SHOWN:
         places[_CALLERS_SHOWN:] = ["..."]
     return f"{text}, called from {', from '.join(places)}" if places else text

@@ -89,11 +89,6 @@ def left_behind(mark: bytes) -> list[Unchecked]:
     return [Unchecked(f"the rest of `{command}`", why) for command in sorted(commands)]
 
 
-def is_running(pid: int) -> bool:
-    """A zombie has no command."""
-    return bool(_command(pid))
-
-
 def _read(pid: int, name: str) -> bytes:
     return Path(f"/proc/{pid}/{name}").read_bytes()
 

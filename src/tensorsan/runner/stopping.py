@@ -9,7 +9,7 @@ from collections.abc import Callable
 from tensorsan.diagnose.diagnosis import Diagnosis
 from tensorsan.events import Enabled
 from tensorsan.finding import Finding
-from tensorsan.runner import family
+from tensorsan.processes import is_running
 
 # A parent may wait for ever for a child that an error has stopped. This long, it may notice by itself.
 NOTICE_SECONDS = 10.0
@@ -54,7 +54,7 @@ class AfterError(StopCondition):
             self._failing |= {f.pid for at, f in diagnosis.by_offset().items() if at > since and f.variant in variants}
 
     def is_met(self) -> bool:
-        if any(not (self._has_debugger and pid and family.is_running(pid)) for pid in self._failing):
+        if any(not (self._has_debugger and pid and is_running(pid)) for pid in self._failing):
             self.stop_within(NOTICE_SECONDS)
         return super().is_met()
 
