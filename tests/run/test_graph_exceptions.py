@@ -24,7 +24,7 @@ EXPORTED = "torch.export.export(model, (table, torch.tensor([1, 1]))).module()"
     ("use", "compiled", "says"),
     [
         ("table[:, ids]", AOT_EAGER, "index[1] = 5, but dimension 1 of a float32[3, 5] tensor"),
-        ("torch.nn.functional.embedding(ids, table)", EXPORTED, "indices[1] = 5, but dimension 0 of a float32[3, 5]"),
+        ("torch.nn.functional.embedding(ids, table)", EXPORTED, "indices[1] = 5, but the table, a float32[3, 5]"),
     ],
 )
 def test_the_index_is_named(tmp_path, use, compiled, says):
