@@ -59,6 +59,12 @@ def test_faulty_kernels_are_named(ext, name, kind, condition):
 
 
 @pytest.mark.usefixtures("only_layouts")
+def test_contiguous_is_not_advised_for_an_offset_that_it_would_keep(ext):
+    advice = findings_of(ext.square_from_storage, sample())[0].help
+    assert "storage_offset()" in advice and "contiguous" not in advice
+
+
+@pytest.mark.usefixtures("only_layouts")
 def test_the_code_in_a_finding_shows_the_fault(ext):
     names = {"torch": torch, "x": sample()}
     exec(findings_of(lambda x: ext.square_as_dense(x), sample())[0].notes[0].split("\n", 1)[1], names)

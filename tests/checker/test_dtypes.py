@@ -53,3 +53,17 @@ def test_weights_may_have_a_dtype_of_their_own(capsys):
 )
 def test_results_may_depend_on_the_dtype(function, dtype):
     assert tensorsan.check(function, torch.randn(9).to(dtype)) is None
+
+
+@pytest.mark.parametrize("remedy", [None, "refuse", "convert"])
+def test_a_later_tensor_whose_dtype_is_taken_on_trust(capsys, remedy):
+    def scaled(x, weight):
+        assert x.dtype == torch.float32 and x.shape == weight.shape
+        assert remedy != "refuse" or weight.dtype == torch.float32
+        weight, out = (weight.float() if remedy == "convert" else weight).contiguous(), torch.empty(x.shape)
+        build.plain().twice(weight.data_ptr(), out.data_ptr(), x.numel())
+        return out * x.detach()
+
+    tensorsan.check(scaled, torch.randn(8), torch.randn(8))
+    said = "other dtypes of weight on its own: as float16, twice read just past the end"
+    assert (said in capsys.readouterr().err) == (remedy is None)

@@ -158,7 +158,7 @@ def test_an_error_of_torch_counts_only_if_it_is_not_caught():
     views = {"indices": made_up.view((3,), dtype="int64"), "indexed": made_up.view((9, 4))}
     stack = [Site(file="/train.py", function="f", position=[4, -1, 4, -1])]
     refusal = RefusedIndex(
-        operator="aten::embedding", name="indices", dim=0, low=0, high=8, index=[2], value=33, stack=stack, **views
+        operator="aten::embedding", name="indices", dim=0, low=0, high=8, position=2, value=33, stack=stack, **views
     )
     uncaught = Uncaught(places=["/train.py:4"], text="index out of range in self")
     assert first_fault([refusal], Aim()) is None

@@ -41,6 +41,17 @@ class Dtypes:
             for dtype in family:
                 if dtype != own:
                     self._try(members, own, dtype)
+            for index in members[1:MOST_COMBINATIONS] if not self.failures and not self.sample.is_on_gpu else ():
+                self._try_alone(index, family)
+
+    def _try_alone(self, index: int, family: tuple[Any, ...]) -> None:
+        """A function that looks only at its first tensor's dtype may be meant for callers who keep the others right."""
+        own = self.start.dtypes[index]
+        dtype = min((each for each in family if each != own), key=lambda each: each.itemsize)  # An overrun is plainest.
+        variant = self.start.converted([index], dtype)
+        if (found := self.findings(variant)) and self.trials(self._control(variant)).passed:
+            why = f"as {dtype_name(dtype)}, {found[0].message}; refuse that with an exception if callers may pass it"
+            self.trials.unchecked.append(Unchecked(f"other dtypes of {self.sample.names[index]} on its own", why))
 
     def _try(self, members: list[int], own: Any, dtype: Any) -> None:
         chosen = [index for index in members if self.start.dtypes[index] == own]

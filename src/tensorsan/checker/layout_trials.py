@@ -67,8 +67,7 @@ class Layouts:
             message = f"{name} gives another result for the same values"
             if place >= len(dense.returned) + len(dense.arguments):
                 message = f"the backward of {name} gives another gradient for the same values"
-            advice = "call `.contiguous()` on it first, or use its strides; `empty_like` keeps an input's strides too"
-            finding = trials.finding("strides-ignored", message, advice)
+            finding = trials.finding("strides-ignored", message, plan.layout.advice)
         return [finding]
 
     def _first_difference(self, plan: Plan, outcome: Outcome, control: Plan, dense: Outcome) -> int | None:

@@ -13,6 +13,7 @@ class Layout(NamedTuple):
     applies: Callable[[Any], bool]
     template: str
     keeps_values: bool = True
+    advice: str = "call `.contiguous()` on it first, or use its strides; `empty_like` keeps an input's strides too"
 
     def code(self, name: str, tensor: Any) -> str:
         """An expression that turns the tensor called `name` into one with this layout."""
@@ -38,7 +39,12 @@ LAYOUTS = (
     Layout("transposed", lambda t: t.dim() >= 3 and min(t.shape[-2:]) > 1, "{x}.mT.contiguous().mT"),
     Layout("sliced", lambda t: t.numel() > 1, "{x}.new_full({doubled}, {padding})[..., ::2].copy_({x})"),
     Layout("sliced", _is_wide, "{x}.new_full({padded}, {padding})[..., :{last}].copy_({x})"),
-    Layout("offset", lambda t: t.numel() > 0, "{x}.new_full(({longer},), {padding})[16:].view({shape}).copy_({x})"),
+    Layout(
+        "offset",
+        lambda t: t.numel() > 0,
+        "{x}.new_full(({longer},), {padding})[16:].view({shape}).copy_({x})",
+        advice="it starts inside its storage: use the tensor's own `data_ptr()`, or add its `storage_offset()`",
+    ),
     Layout(
         "channels-last", lambda t: t.dim() in (4, 5) and _is_wide(t), "{x}.contiguous(memory_format=torch.{channels})"
     ),

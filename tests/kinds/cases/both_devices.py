@@ -614,7 +614,7 @@ def written_rows_taken_after_a_conversion():
 # ---- Indices
 
 
-@faulty("index-out-of-range", "aten::embedding ... indices[1] = 4, but dimension 0 of ... has 4 elements", on="cuda")
+@faulty("index-out-of-range", "aten::embedding ... indices[1] = 4, but the table, ... has 4 rows", on="cuda")
 @faulty("index-out-of-range", "aten::embedding_dense_backward ... indices[1] = 4, but the table has 4 rows", on="cpu")
 def token_beyond_the_table(fixed):
     """On the CPU, torch checks the lookup itself, but not its backward."""
