@@ -17,6 +17,7 @@ class _Block:
     id: int  # Its allocation's.
     end: int  # Of its redzone.
     may_be_uninitialized: bool
+    is_spoilt: bool  # It has values that were computed from uninitialized ones.
 
 def start(handlers: Handlers, log: bytes, markers: bool, own_mappings: int, /) -> bool:
     """Once per process. Returns whether the arena works. A negative `own_mappings` means the default."""

@@ -117,6 +117,16 @@ def one_finding_for_all_layers(fixed):
     print(model(torch.ones(4)).sum().item())  # CULPRIT
 
 
+@faulty("uninitialized-read", "aten::add_ computed with", '"name": "model.scale"', "has written `model.shift` either")
+def a_buffer_that_was_only_spoilt_is_not_called_unwritten(fixed):
+    model = nn.Module()
+    model.register_buffer("average", torch.zeros(4))
+    model.register_buffer("scale", torch.ones(4) if fixed else torch.empty(4))
+    model.register_buffer("shift", torch.empty(4))
+    model.average.add_(model.scale)  # CULPRIT
+    print(model.average.sum().item())
+
+
 @faulty("uninitialized-read", "aten::mul computed with", '"name": "scale"')
 def attention_hides_the_pattern(fixed):
     scale, x = torch.ones(16) if fixed else torch.empty(16), torch.ones(1, 2, 4, 16)

@@ -40,7 +40,8 @@ FUNCTION(memory) {
 }
 
 FUNCTION(block_at) {
-  static PyStructSequence_Field fields[] = {{"id", NULL}, {"end", NULL}, {"may_be_uninitialized", NULL}, {0}};
+  static PyStructSequence_Field fields[] = {
+      {"id", NULL}, {"end", NULL}, {"may_be_uninitialized", NULL}, {"is_spoilt", NULL}, {0}};
   static PyStructSequence_Desc description = {"tensorsan.watch._core._Block", NULL, fields, COUNT(fields) - 1};
   static PyTypeObject *type;
   Address address;
@@ -48,8 +49,10 @@ FUNCTION(block_at) {
   Block *block = arena_find_live((void *)address);
   if (!block) Py_RETURN_NONE;
   if (!type && !(type = PyStructSequence_NewType(&description))) return NULL;
-  return PyObject_CallFunction((PyObject *)type, "((KKN))", (Address)block->allocation.id,
-                               (Address)(uintptr_t)block->body.end, PyBool_FromLong(uninit_remains(block)));
+  bool remains = uninit_remains(block);
+  return PyObject_CallFunction((PyObject *)type, "((KKNN))", (Address)block->allocation.id,
+                               (Address)(uintptr_t)block->body.end, PyBool_FromLong(remains),
+                               PyBool_FromLong(remains && uninit_of(block)->mark.cause));
 }
 
 FUNCTION(count_uninitialized) {

@@ -73,7 +73,8 @@ def _is_unwritten(tensor: object) -> bool:
     for fields in _core.operand_of(tensor):
         view = View(**fields["view"])
         block = _core.block_at(view.base)
-        return bool(block and block.may_be_uninitialized and _core.count_uninitialized(tensor) == view.numel)
+        if block and block.may_be_uninitialized and not block.is_spoilt:
+            return _core.count_uninitialized(tensor) == view.numel
     return False
 
 
