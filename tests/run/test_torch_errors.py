@@ -213,3 +213,18 @@ def test_under_enable_and_pytest(tmp_path):
     """
     run = plain(tmp_path, "-m", "pytest", "--tensorsan", write(tmp_path, tests, "test_rows.py"))
     assert "1 failed, 1 passed, 1 xfailed" in run.out and "index[0] = 5" in run.out and "index[0] = 4" not in run.out
+
+
+@pytest.mark.parametrize(
+    ("made", "use"),
+    [
+        ("torch.zeros(1) / 0", "x[bad.long()]"),
+        ("torch.from_numpy(numpy.float32([1, 'nan']))", "x[bad.long()]"),
+        ("torch.zeros(1) / 0", "ctypes.memset(x.data_ptr() + 4 * int(bad.int().clamp(12, 12)), 0, 8192)"),
+    ],
+)
+def test_nan_finds_where_a_bad_index_began_as_the_help_says(tmp_path, made, use):
+    source = f"import ctypes, numpy, torch\nx = torch.ones(3, 4)\nbad = {made}\n{use}\n"
+    run = sanitized(tmp_path, "--nan", write(tmp_path, source))
+    lines = {(each["kind"] == "non-finite", each["culprit"]["line"]) for each in run.report["findings"]}
+    assert (run.code, lines) == (66, {(True, 3), (False, 4)}), run.err

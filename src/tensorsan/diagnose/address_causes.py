@@ -68,7 +68,8 @@ class _Speaker:
         holder, target = self._title(clue.holder.view), self._title(clue.target)
         if not clue.step:
             note = f"{element} fits no int32, and the address is where such a number leads as an index into {target}"
-            finder = "; `--nan` finds where it began" * clue.value.lower().endswith(("nan", "inf"))
+            finder = ". If you assert `isfinite` before this call, `--nan` finds where it began"
+            finder *= clue.value.lower().endswith(("nan", "inf"))
             return (
                 note,
                 f"test or clamp the value before it is cast to an integer, in a way that a NaN fails{finder}",

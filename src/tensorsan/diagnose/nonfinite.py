@@ -22,6 +22,7 @@ HARMS = {
     Harm.STATISTICS: ("running statistics took it", "running statistics took it here"),
     Harm.DIVISOR: ("it turned a quotient into zero", "dividing by it gave zero here"),
     Harm.INDEX: ("it decided which element was picked", "it decided which element was picked here"),
+    Harm.CAST: ("it was cast to an integer", "it was cast to an integer here"),
     Harm.READ_OUT: ("it was read out", "it was read out here"),
     Harm.EXPORTED: ("it was handed to Python or NumPy", "it was handed to Python or NumPy here"),
     Harm.PRINTED: ("it was printed", "it was printed here"),

@@ -108,6 +108,7 @@ class Harm(Enum):
     RETURNED = "returned"  # By the replay of a compiled graph, after which they cannot be followed.
     DIVISOR = "divisor"  # An infinity has turned a quotient into zero.
     STATISTICS = "statistics"  # The running statistics of a normalization.
+    CAST = "cast"  # To an integer, which has no value for them.
     FOUND = "found"  # The program has tested for them, and has done nothing further.
 
 

@@ -202,6 +202,8 @@ def _on_thread_ended(args: tuple[Any, ...], _: object) -> None:
 
 def on_stopping() -> None:
     """A fault that cannot be resumed has had no reaction yet."""
+    if _options.nan:
+        _core.leave_nans()  # One of them may have become the bad address.
     if _options.pdb:
         __import__("signal").alarm(0)  # The core has set it in case that Python hangs.
         handlers.on_recorded()

@@ -109,6 +109,24 @@ def best_of_scores_with_a_nan(fixed):
     return scores.argmax().item()
 
 
+@noted("non-finite", "aten::div made NaN from 0 / 0, and it was cast to an integer")
+def share_that_becomes_a_bucket():
+    hits = values(1.0, 0.0)
+    share = hits / hits  # CULPRIT
+    return (share * 15).long().clamp(0, 15).tolist()
+
+
+@legal
+def casts_that_reckon_with_nans():
+    hits = values(1.0, 0.0)
+    repaired = (hits / hits).nan_to_num().long()
+    dropped = hits / hits
+    buckets = dropped.long()[:1] + dropped.nanmean()
+    truths = (hits / hits).bool()
+    first = (hits / hits)[:1].to(torch.int32)
+    return repaired.tolist(), buckets.tolist(), truths.tolist(), first.tolist()
+
+
 @noted("non-finite", "aten::div made NaN from 0 / 0, and it was handed to Python or NumPy")
 def list_of_which_a_part_may_be_used():
     hits = values(1.0, 0.0)

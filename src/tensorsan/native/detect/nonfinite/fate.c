@@ -43,6 +43,7 @@ static void report(Origin *origin, Harm harm, const Site *harmed, bool is_note) 
 
 static void suspect(Origin *origin, Harm harm, const Site *site, bool is_proven) {
   bool outranks = harm == HARM_BACKWARD ? origin->fate.harm != HARM_BACKWARD : is_proven > origin->fate.is_proven;
+  outranks |= origin->fate.harm == HARM_CAST && harm != HARM_CAST;
   if (origin_blamed(origin)->fate.is_reported || (origin->fate.is_suspected && !outranks)) return;
   origin->fate.is_suspected = true;
   origin->fate.is_proven = is_proven;
@@ -128,6 +129,12 @@ static void judge_pick(const Step *step, const Sample *input, Origin *origin) {
     suspect(origin, HARM_INDEX, where_site(&step->where), is_all || input->view.ndim == 1);
 }
 
+/* The program may yet mask the integer, as it does a pixel that lies outside the image. */
+static void judge_cast(const Step *step, Origin *origin) {
+  if (origin->birth >= BIRTH_DATA && origin->birth != BIRTH_PEER)
+    suspect(origin, HARM_CAST, where_site(&step->where), false);
+}
+
 void fate_judge_inputs(Step *step, bool keeps_nans) {
   bool is_the_programs = !*step->where.node || where_site(&step->where) != step->where.forward;
   FOR_SAMPLES (input, step) {
@@ -139,6 +146,7 @@ void fate_judge_inputs(Step *step, bool keeps_nans) {
       Origin *origin = input->marks.of[sort];
       if (!origin) continue;
       if (step->kind == STEP_HARM && input->is_surveyed) judge_reading(step, input, origin);
+      if (step->makes_integers && input->is_surveyed) judge_cast(step, origin);
       if (step->numeric & NUMERIC_TESTS) note_test(origin, where_site(&step->where));
       if (step->numeric & NUMERIC_UNSCALES) are_gradients_tested = is_scaled = true;
       origin->fate.is_dropped |= step->numeric & NUMERIC_SKIPS_NAN || (step->has_mask && !keeps_nans);
@@ -151,7 +159,8 @@ void fate_judge_inputs(Step *step, bool keeps_nans) {
 bool fate_is_suspected(void) { return suspected_since; }
 
 static bool was_read(const Origin *origin) {
-  return origin->fate.is_suspected && origin->fate.harm != HARM_DIVISOR && origin->fate.harm != HARM_INDEX;
+  Harm harm = origin->fate.harm;
+  return origin->fate.is_suspected && harm != HARM_DIVISOR && harm != HARM_INDEX && harm != HARM_CAST;
 }
 
 void fate_note_test(bool is_array) {

@@ -124,11 +124,21 @@ static bool is_output(const Call *call, const Group *group, int index) {
   return probe_has_floats(group->items[index]) && (index >= group->inputs || is_written(call, group->items[index]));
 }
 
+static bool makes_integers(const Call *call, const Group *group) {
+  for (int i = 0; call->op->flags & OPERATOR_CONVERTS && i < group->count; i++) {
+    const DType *dtype = group->items[i]->view.dtype;
+    if (i >= group->inputs || is_written(call, group->items[i])) return !dtype->float_size && !dtype_is_bool(dtype);
+  }
+  return false;
+}
+
 /* Whether the group needs no step: it is on the host, has met no mark, and has made only finite numbers. */
 static bool is_clean(const Call *call, const Group *group) {
+  bool hides_data = makes_integers(call, group); /* Its result does not show that the data had NaNs. */
   for (int i = 0; i < group->count; i++) {
     const Operand *operand = group->items[i];
     if (!operand_is_on_host(operand) || marks_may_have(operand->view.base) || is_too_large(operand)) return false;
+    if (hides_data && probe_has_floats(operand) && !probe_is_accounted(operand)) return false;
   }
   for (int i = 0; i < group->count; i++) {
     if (!is_output(call, group, i)) continue;
@@ -176,9 +186,10 @@ static void add_outputs(Step *step, const Call *call, const Group *group) {
 /* Marks stand in for the values of an input where they are enough. */
 static bool needs_survey(const Step *step, const Sample *input, bool made_nans, bool made_any) {
   const Operand *operand = input->operand;
-  bool is_judged = input->is_divisor || step->numeric & NUMERIC_PICKS;
+  bool is_judged = input->is_divisor || step->numeric & NUMERIC_PICKS || step->makes_integers;
   if (!operand_is_on_host(operand)) return is_judged || !probe_is_accounted(operand);
   if (marks_may_have(operand->view.base)) return is_judged || made_any;
+  if (step->makes_integers) return !probe_is_accounted(operand);
   /* An operator may pick a few elements of a table that is too large to search at each step. */
   return made_nans || (made_any && !probe_is_accounted(operand) && view_numel(&operand->view) <= LARGEST_TABLE);
 }
@@ -204,6 +215,7 @@ static void follow(Thread *thread, Call *call, const Group *group) {
   if (!step) return;
   step->numeric = call->op->numeric & ~NUMERIC_TESTS;
   step->only_copies = true;
+  step->makes_integers = makes_integers(call, group);
   step->scalar = arguments->scalar;
   memcpy(step->has_literal, arguments->has_literal, sizeof step->has_literal);
   where_take(&step->where, thread, call);

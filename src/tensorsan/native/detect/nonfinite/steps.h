@@ -40,7 +40,7 @@ typedef struct Step {
   Harm harm;
   Where where;
   unsigned numeric;
-  bool only_copies, has_mask;
+  bool only_copies, has_mask, makes_integers;
   bool has_literal[SORT_COUNT];
   WitnessRecord scalar; /* Its first argument that is a plain number. */
   bool is_late;         /* Its call is over, and its memory may be gone. */
