@@ -65,3 +65,10 @@ def test_ignored():
 def test_pytest_spells_out_control_characters(project):
     done = plain(project, "-m", "pytest", "--tensorsan-baseline=\x1b[2J")
     assert done.code == 4 and "no baseline \\x1b[2J" in done.err
+
+
+@pytest.mark.parametrize("size", [16, 4])  # The second leaves a redzone in front of the guard.
+def test_one_overrun_counts_once_if_the_program_goes_on(project, size):
+    source = f"import ctypes, numpy\nx = numpy.zeros({size}, 'float32')\nctypes.memset(x.ctypes.data, 1, 68)"
+    done = run(project, "--keep-going", write(project, source))
+    assert done.code == 66 and "out-of-bounds-write" in done.err and "2 times" not in done.err

@@ -39,7 +39,9 @@ static void check_if_live(BlockRef ref, size_t reach, DamageTime when) {
   if (is_sandboxed || !block_if_live(ref)) return;
   Block copy;
   Span damage = arena_take_damage_if_live(ref, reach, &copy);
-  if (damage.start) report_damage(&copy, damage, when);
+  /* An overrun that went on into the guard has been reported there. */
+  if (damage.start && !(when == DAMAGE_IN_THIS_CALL && verdict_has_resumed_write(ref.block)))
+    report_damage(&copy, damage, when);
 }
 
 static bool touches_every_element(const Call *call, Use use) {

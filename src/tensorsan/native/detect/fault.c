@@ -273,7 +273,7 @@ static void judge(Fault fault, siginfo_t *info, ucontext_t *context, bool may_pa
   owner = record_for_owner(&worst, info, owner);
   arena_close_guards();
   unmapped_release(fault.address);
-  if (has_address && verdict_resume(owner, fault.address)) return end_recording();
+  if (has_address && verdict_resume(owner, fault.address, worst.access == ACCESS_WRITE)) return end_recording();
   if (may_pass_on) signals_pass_on((Passing){info, context, true}); /* faulthandler has a traceback to print. */
   verdict_stop(owner);
 }

@@ -27,6 +27,7 @@
 typedef struct {
   char *page;
   Block *block; /* NULL outside every slot. */
+  bool is_write;
 } OpenPage;
 
 void (*verdict_before_exit)(void);
@@ -226,7 +227,7 @@ static bool is_protected(const Block *block, const char *page) {
   return block->status == BLOCK_QUARANTINED && !block->zeroed && span_holds(block->body, page);
 }
 
-static bool open_page(char *page) {
+static bool open_page(char *page, bool is_write) {
   Block *block = arena_find(page);
   const OpenPage *last = open_count ? &open_pages[open_count - 1] : NULL;
   for (size_t back = 1; back <= MIN(open_count, 64); back++)
@@ -237,17 +238,25 @@ static bool open_page(char *page) {
   bool opened = !block                      ? pages_map(page, page_size)
                 : is_protected(block, page) ? pages_unprotect(block->guard, page, page_size)
                                             : pages_open(block->guard, page, page_size);
-  if (opened) open_pages[open_count++] = (OpenPage){page, block};
+  if (opened) open_pages[open_count++] = (OpenPage){page, block, is_write};
   return opened;
 }
 
-bool verdict_resume(Thread *owner, char *address) {
+bool verdict_resume(Thread *owner, char *address, bool is_write) {
   if (options.on_error == ON_ERROR_STOP || (uintptr_t)address < 64 * KIB) return false;
   lock(&open_lock);
-  bool opened = open_page(page_start(address));
+  bool opened = open_page(page_start(address), is_write);
   unlock(&open_lock);
   if (opened) mark_pending(owner ? owner : thread_current());
   return opened;
+}
+
+bool verdict_has_resumed_write(const Block *block) {
+  bool has = false;
+  lock(&open_lock);
+  for (size_t i = 0; i < open_count && !has; i++) has = open_pages[i].block == block && open_pages[i].is_write;
+  unlock(&open_lock);
+  return has;
 }
 
 static void close_pages(void) {

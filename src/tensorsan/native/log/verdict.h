@@ -28,7 +28,9 @@ typedef enum {
 void verdict_set_reporter(char **command, ReporterMode mode);
 
 /* Makes a faulting page accessible until the running call ends. False if going on would not be safe. */
-bool verdict_resume(Thread *owner, char *address);
+bool verdict_resume(Thread *owner, char *address, bool is_write);
+/* Whether the running call has gone on after a write to this block's guard. */
+bool verdict_has_resumed_write(const struct Block *block);
 
 /* At the end of a call: closes those pages and lets Python react. Returns an exception to raise, or NULL.
  * Needs the GIL, and is only worth calling if `thread->pending`. */
