@@ -40,6 +40,9 @@ def boot() -> None:
     if chosen.record:
         start.after_import("torch", lambda: _begin_capture(chosen.record, log))
     start.start(log, chosen, _ask_session)
+    if chosen.scope:
+        control.join_scope(chosen.scope)
+        os.register_at_fork(after_in_child=lambda: control.join_scope(chosen.scope))
 
 
 def _ask_session() -> BaseException | None:

@@ -118,6 +118,7 @@ class Options:
         "warning", "the mildest finding that fails: error, warning (default) or note", metavar="SEVERITY", judges=True
     )
     off: bool = False  # After `disable()`. Hooks cannot be taken out again, so they are left with little to do.
+    scope: str = ""  # For a child: the name of the `Scope` in which it is started.
     raises_at: str = "error"  # The mildest severity that `OnError.RAISE` is for.
     suppressing: bool = False  # The log holds suppressions, so an error is looked up before it stops the process.
     prints: bool = False  # The log is that of an `enable()`, so each process prints its own findings.

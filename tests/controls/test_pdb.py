@@ -77,3 +77,9 @@ def test_under_enable_and_pytest(tmp_path):
     assert run.code == 1 and "(Pdb) 'in the frame'" in run.out and "1 failed, 1 passed in" in run.out
     run = execute([sys.executable, "-m", "pytest", "--tensorsan-pdb", test], tmp_path, "quit\n")
     assert run.code == 1 and "tensorsan: 1 error" in run.out and " 1 failed in" in run.out
+
+
+def test_a_worker_shows_no_prompt_that_it_cannot_read_from(tmp_path):
+    start = "    import multiprocessing\n    multiprocessing.get_context('fork').Process(target=test_fill).start()\n"
+    run = sanitized(tmp_path, "--pdb", write(tmp_path, OVERRUN + start))
+    assert run.code == 66 and "no input for the debugger" in run.out and "(Pdb)" not in run.out

@@ -1,6 +1,7 @@
 """The controls of `run`, `enable()` and pytest, in real programs. Those that can do without torch use NumPy."""
 
 import re
+from pathlib import Path
 
 import pytest
 from support.programs import plain, sanitized, write
@@ -26,6 +27,9 @@ WARNING = "print(torch.empty(3).sum().item() and '', end='')"
         ("f()  # tensorsan: ignore[wild-access]", 1, False),
         ("f()  # tensorsan: ignore[wild-access", 1, False),
         ("f()  # tensorsan: ignore(wild-access)", 1, False),
+        ("f()  # tensorsan: ignore wild-access", 1, False),
+        ("f()  # tensorsan: ignore: wild-access, lost-write for now", 1, True),
+        ("f()  # tensorsan: ignore until the wild-access is mended", 1, True),
         ("f()  # tensorsan: ignore=wild-access", 1, False),
         ("f('# tensorsan: ignore')", 1, False),
         ("g()  # tensorsan: ignore\nf()", 2, False),
@@ -221,3 +225,40 @@ def test_pytest(project):
     assert re.findall(r"FAILED test_it.py::(\w+)", run.out) == ["test_new"], run.out + run.err
     assert re.findall(r"--> test_it.py:(\d+)", run.out) == ["13", "17"]
     assert "watched 1 process" in run.out and "1 error, 2 warnings, 3 suppressed" in run.out
+
+
+@pytest.mark.parametrize(
+    ("region", "inside"),
+    [
+        ("enable(ignore=['lost-write'])", 1),
+        ("enable(ignore=['out-of-bounds-write'])", 0),
+        ("disable()", 0),
+    ],
+)
+def test_a_region_below_run_holds_for_a_new_python(project, region, inside):
+    small = "import ctypes, numpy\nx = numpy.zeros(3, 'float32')\nctypes.memset(x.ctypes.data, 1, 13)"
+    for name in ("inside.py", "after.py"):
+        write(project, small, name)
+    source = f"""\
+        import subprocess, sys, tensorsan
+        with tensorsan.{region}:
+            subprocess.run([sys.executable, "inside.py"])
+        subprocess.run([sys.executable, "after.py"])
+    """
+    run = sanitized(project, write(project, source))
+    blamed = [Path(finding["culprit"]["file"]).name for finding in run.report["findings"]]
+    assert blamed == ["inside.py"] * inside + ["after.py"], run.err
+
+
+def test_a_region_ends_the_light_checks_of_a_new_python(project):
+    write(project, f"import torch\n{WARNING}", "child.py")
+    source = "import subprocess, sys, tensorsan\nwith tensorsan.enable(): subprocess.run([sys.executable, 'child.py'])"
+    run = sanitized(project, "--light", write(project, source))
+    assert [finding["kind"] for finding in run.report["findings"]] == ["uninitialized-read"], run.err
+
+
+def test_a_new_python_that_was_started_unwatched_can_enable(project):
+    write(project, f"import tensorsan, torch\ntensorsan.enable()\n{WARNING}", "child.py")
+    source = "import subprocess, sys, tensorsan\ntensorsan.disable()\nsubprocess.run([sys.executable, 'child.py'])"
+    run = sanitized(project, write(project, source))
+    assert [finding["kind"] for finding in run.report["findings"]] == ["uninitialized-read"], run.err

@@ -123,6 +123,8 @@ class Scope(Accepted, type="scope"):
 
     is_off: bool = False
     reaches_children: bool = False  # Its suppressions hold for each process that has no scope of its own.
+    name: str = ""
+    like: str = ""  # It stands for the scope of that name, in which its process was started.
 
 
 class Tallies(Event, type="tallies"):

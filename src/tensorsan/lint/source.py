@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import io
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tensorsan.finding import Finding, Frame, Step, Unchecked
+from tensorsan.kinds import KINDS
 from tensorsan.lint.rules import Rule
 
 IGNORE = re.compile(r"tensorsan:\s*ignore(?:\s*\[([^\]]*)\]|(?![\w(=-]|\s*\[))")
@@ -29,7 +31,11 @@ def ignored_names(comment: str) -> set[str]:
     """Kinds and rules, or "*" for all."""
     if not (match := IGNORE.search(comment)):
         return set()
-    return {"*"} if match[1] is None else {name.strip() for name in match[1].split(",")}
+    if match[1] is not None:
+        return {name.strip() for name in match[1].split(",")}
+    # Whoever has forgotten the brackets does not mean all kinds.
+    words = re.findall(r"[\w-]+", comment[match.end() :])
+    return set(itertools.takewhile({*KINDS, *(rule.title for rule in Rule)}.__contains__, words)) or {"*"}
 
 
 def decode(data: bytes) -> str:

@@ -14,7 +14,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--tensorsan",
         action="store_true",
-        help="fail the tests that misuse tensor memory; the options of `run` imply it",
+        help="fail the tests that misuse tensor memory; the modes and controls of `run` imply it",
     )
     for option in options.USER_OPTIONS.values():
         option.declare(add, "tensorsan-")

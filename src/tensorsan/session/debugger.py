@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from types import FrameType
 
+from tensorsan.console import is_terminal
 from tensorsan.finding import Finding
 from tensorsan.watch import frames, reachable
 
@@ -32,7 +33,7 @@ class _Debugger(pdb.Pdb):
         return False
 
     def do_EOF(self, arg: str) -> bool:
-        """With no terminal, as in a worker, the program goes on."""
+        """With no input, the program goes on."""
         self.message("")
         return True
 
@@ -58,10 +59,19 @@ def debug(finding: Finding) -> bool:
     if not frame:
         debugger.message("tensorsan: none of the program's code is running, so there is no frame to debug")
         return False
+    if _has_no_input():
+        debugger.message("tensorsan: a worker has no input for the debugger; run its code in the main process")
+        return False
     debugger.message(f"tensorsan: {remark}")
     debugger.reset()
     debugger.interaction(frame, None)
     return debugger.wants_to_end
+
+
+def _has_no_input() -> bool:
+    """multiprocessing takes its workers' standard input away."""
+    module = sys.modules.get("multiprocessing")
+    return bool(module and module.parent_process()) and not is_terminal(sys.stdin)
 
 
 def _frame_of(finding: Finding) -> tuple[FrameType | None, str]:

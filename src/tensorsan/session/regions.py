@@ -23,6 +23,8 @@ from tensorsan.suppressions import choices
 from tensorsan.watch import control, start
 from tensorsan.wire import append_event
 
+_MODES = ("off", "light", "exact", "compare_eager", "nan", "leaks", "pdb", "steps")
+
 
 class _State(NamedTuple):
     options: Options
@@ -131,7 +133,9 @@ def _change(wanted: _State, is_failing: bool = False) -> None:
         start.wind_up(wanted.options, is_failing)
         found = reaction.on_recorded()
     if (wanted.options.on_error == OnError.STOP) != (now.on_error == OnError.STOP):
-        _tell_run(wanted.options.on_error)
+        # `run` leaves a program alone that handles errors. So new children must raise too, or a pool would wait.
+        append_event(start.log_path(), Enabled(is_over=wanted.options.on_error == OnError.STOP))
+        _pass_on(on_error=wanted.options.on_error)
     if wanted.scope != _scope:
         _scope = wanted.scope
         _publish_scope()
@@ -142,20 +146,24 @@ def _change(wanted: _State, is_failing: bool = False) -> None:
             reaction.current().say_what_was_watched()
     elif reaction.current().prints:
         reaction.current().reach_children(wanted.options)
+    else:
+        _pass_on(**{field: getattr(wanted.options, field) for field in _MODES})
     if found and now.on_error == OnError.RAISE:
         raise found
 
 
-def _tell_run(on_error: OnError) -> None:
-    """It leaves a program alone that handles errors. So new children must raise too, or a pool would wait for ever."""
+def _pass_on(**changes: object) -> None:
+    """Changes the options that new children get from the run or pytest above. Only a fork inherits this process's."""
     log, passed_on = start.log_path(), os.environ.get(ENVIRONMENT_VARIABLE, "")
-    append_event(log, Enabled(is_over=on_error == OnError.STOP))
     if decode_log(passed_on)[0] == log:
-        os.environ[ENVIRONMENT_VARIABLE] = encode(log, decode(passed_on).replace(on_error=on_error))
+        os.environ[ENVIRONMENT_VARIABLE] = encode(log, decode(passed_on).replace(**changes))
 
 
 def _publish_scope() -> None:
-    append_event(reaction.current().intact().path, _scope)
+    is_for_children = (_scope.entries or _scope.known) and not reaction.current().prints
+    name = os.urandom(8).hex() if is_for_children else ""
+    append_event(reaction.current().intact().path, dataclasses.replace(_scope, name=name))
+    _pass_on(scope=name)
     control.describe_repeats_anew()  # A repeat would only count towards an event of the earlier scope.
 
 

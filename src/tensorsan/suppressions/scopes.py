@@ -19,6 +19,7 @@ class ScopedDiagnosis(Diagnosis):
         self.hidden: dict[int, Finding] = {}  # By offset.
         self._scope_at: dict[int, Scope] = {}
         self._latest: dict[int | None, Scope] = {}  # By process. None is for those that have no scope of their own.
+        self._named: dict[str, Scope] = {}
         self._suppressions: dict[int, Suppressions] = {}  # By the scope's id.
         self._events_read = 0
 
@@ -26,7 +27,8 @@ class ScopedDiagnosis(Diagnosis):
         found = super().by_offset(is_final)
         for offset, event in itertools.islice(self.events.items(), self._events_read, None):
             if isinstance(event, Scope):
-                self._latest[event.pid] = event
+                self._latest[event.pid] = self._named.get(event.like, event)
+                self._named |= {event.name: event} if event.name else {}
                 if event.reaches_children:
                     self._latest[None] = dataclasses.replace(event, is_off=False)
             elif scope := self._latest.get(event.pid, self._latest.get(None)):

@@ -13,3 +13,8 @@ forget_nans = _core.forget_nans
 run_serially = _core.run_serially
 record_unchecked = _core.unchecked
 optimizer_steps = _core.optimizer_steps
+
+
+def join_scope(name: str) -> None:
+    """For a process that was started inside a parent's `enable()` or `disable()`. The name is in hex."""
+    _core.note("scope", f'{{"entries": [], "like": "{name}"}}')
