@@ -18,7 +18,10 @@ _COUNTS: dict[str, Callable[[View], int]] = {
     "row": lambda view: view.sizes[0] if view.sizes else 0,
 }
 CAST_NAN = (-(1 << 63), -(1 << 31))
-CAST_NAN_HELP = "that is what a NaN or an infinity becomes when it is cast to an integer: `--nan` finds where it began"
+CAST_NAN_HELP = (
+    "that is what a NaN or an infinity becomes when it is cast to an integer: `--nan` finds where a NaN or an "
+    "overflow began"
+)
 
 
 def add_cause(finding: Finding, event: Evidence, clue: Clue | None, name_of: Namer) -> bool:

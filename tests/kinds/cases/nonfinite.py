@@ -124,6 +124,7 @@ def casts_that_reckon_with_nans():
     buckets = dropped.long()[:1] + dropped.nanmean()
     truths = (hits / hits).bool()
     first = (hits / hits)[:1].to(torch.int32)
+    buckets += torch.where(hits > 0, hits.log().long(), 0).sum()
     return repaired.tolist(), buckets.tolist(), truths.tolist(), first.tolist()
 
 

@@ -115,7 +115,7 @@ const View *address_find_truncated(const char *address UNUSED, const Site **esca
 void verdict_report(const Schema *schema, void *evidence, uint64_t variant) { event_log(schema, evidence, variant); }
 bool verdict_is_stopping(void) { return false; }
 bool verdict_resume(Thread *owner UNUSED, char *address UNUSED, bool is_write UNUSED) { return false; }
-bool verdict_has_resumed_write(const Block *block UNUSED) { return false; }
+bool verdict_has_resumed_write(const struct Block *block UNUSED) { return false; }
 void verdict_stop(Thread *owner UNUSED) { _exit(EXIT_FINDINGS); }
 
 /* ---- signals: the program has no handler of its own ---- */

@@ -129,9 +129,10 @@ static void judge_pick(const Step *step, const Sample *input, Origin *origin) {
     suspect(origin, HARM_INDEX, where_site(&step->where), is_all || input->view.ndim == 1);
 }
 
-/* The program may yet mask the integer, as it does a pixel that lies outside the image. */
+/* The program may yet mask the integer, as it does a pixel that lies outside the image. With an exact infinity that
+ * is the rule, as in T5's buckets of distances. */
 static void judge_cast(const Step *step, Origin *origin) {
-  if (origin->birth >= BIRTH_DATA && origin->birth != BIRTH_PEER)
+  if (origin_is_accident(origin) || (origin->birth == BIRTH_DATA && origin->sort == SORT_NAN))
     suspect(origin, HARM_CAST, where_site(&step->where), false);
 }
 
