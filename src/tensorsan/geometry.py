@@ -236,6 +236,11 @@ class View:
         """What a kernel that ignores strides takes it to be."""
         return replace(self, strides=dense_strides(self.sizes, self.itemsize))
 
+    def without_broadcast(self) -> View:
+        """The same bytes, with each dimension that has a zero stride cut to one element."""
+        sizes = tuple(size if stride else 1 for size, stride in zip(self.sizes, self.strides, strict=True))
+        return replace(self, sizes=sizes)
+
     def address_of(self, index: Iterable[int]) -> int:
         return self.data + sum(i * stride for i, stride in zip(index, self.strides, strict=True))
 

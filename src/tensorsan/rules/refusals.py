@@ -37,9 +37,7 @@ def explain(name: str, arguments: Sequence[Argument], integers: Sequence[int], m
             return None
         dim, extent = limit
         low, high = -extent if rule.wraps else 0, extent - 1
-        # An expanded dimension only repeats the same elements.
-        sizes = (size if stride else min(size, 1) for size, stride in zip(indices.sizes, indices.strides, strict=True))
-        distinct = replace(indices, sizes=tuple(sizes))
+        distinct = indices.without_broadcast() if indices.numel else indices
         outside = _outside(distinct, low, high, ignored, memory)
         if first := next(outside, None):
             found = RefusedIndex(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 import torch
@@ -28,12 +27,6 @@ def element_bytes(view: View, image: Any = None, origin: int = 0) -> Any:
     span = view.span
     source, offset = (raw(span), 0) if image is None else (image, span.start - origin)
     return source.as_strided((*view.sizes, view.itemsize), (*map(abs, view.strides), 1), offset)
-
-
-def without_broadcast(view: View) -> View:
-    """The same bytes, with each dimension that has a zero stride cut to one element."""
-    sizes = tuple(size if stride else 1 for size, stride in zip(view.sizes, view.strides, strict=True))
-    return dataclasses.replace(view, sizes=sizes)
 
 
 def contents(view: View) -> bytes:

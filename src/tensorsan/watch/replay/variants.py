@@ -67,7 +67,7 @@ def _changed_outside(storage: range, image: Any, views: Sequence[View]) -> range
     differs = image != memory.raw(storage)
     for view in views:
         if view.numel and view.span.start in storage and view.span.stop <= storage.stop:
-            memory.element_bytes(memory.without_broadcast(view), differs, storage.start).fill_(False)
+            memory.element_bytes(view.without_broadcast(), differs, storage.start).fill_(False)
     places = differs.nonzero()
     return range(storage.start + int(places[0]), storage.start + int(places[-1]) + 1) if len(places) else None
 
@@ -88,7 +88,7 @@ def with_other_values(call: ForeignCall, operand: LiveOperand, byte: int) -> Rep
 
 def with_other_bytes(call: ForeignCall, operand: LiveOperand, span: range, sign: int) -> Replay:
     """Changes whatever lies there, except the elements of the other operands."""
-    others = [memory.without_broadcast(other.view) for other in call.operands if other.view != operand.view]
+    others = [other.view.without_broadcast() for other in call.operands if other.view != operand.view]
     kept = [memory.element_bytes(view).clone() for view in others]
     _disturb(span, operand.view, sign)
     for view, elements in zip(others, kept, strict=True):
@@ -138,7 +138,7 @@ def with_moved_storage(call: ForeignCall, storage: range) -> Replay:
 
 def with_other_gaps(call: ForeignCall, suspects: Sequence[LiveOperand]) -> Replay:
     """Changes the bytes that are in no view, but that a kernel would read if it ignored these views' strides."""
-    views = [memory.without_broadcast(operand.view) for operand in call.operands]
+    views = [operand.view.without_broadcast() for operand in call.operands]
     kept = [memory.element_bytes(view).clone() for view in views]
     for view in (suspect.view for suspect in suspects):
         block = _core.block_at(view.base)
