@@ -186,6 +186,9 @@ def set_tensor_layout(tensor_type: type, fields: dict[str, int], dtypes: list[tu
 
 def set_record_layout(fields: dict[str, int], /) -> None: ...
 def observe(mode: ObserverMode, /) -> bool: ...
+def direct_operators() -> dict[str, bool | None]:
+    """For each operator that has an entry point: whether it has passed its trials, or None before the first."""
+
 def watch_saved_tensors() -> bool: ...
 def hash_step_writes() -> int:
     """In a sandbox: a hash of the older tensors that the step of backward has written to."""

@@ -46,6 +46,20 @@ class OperatorFlag(IntFlag):
 
 
 @native
+class Returns(IntEnum):
+    """What an operator's C++ function returns. From `SCALAR` on, that is an object in memory."""
+
+    UNKNOWN = 0
+    NOTHING = auto()
+    NUMBER = auto()
+    REFERENCE = auto()  # To a tensor among its arguments.
+    SCALAR = auto()
+    TENSOR = auto()
+    TWO_TENSORS = auto()
+    THREE_TENSORS = auto()
+
+
+@native
 class NumericFlag(IntFlag):
     """What an operator has to do with NaNs and infinities."""
 

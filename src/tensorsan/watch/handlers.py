@@ -27,7 +27,7 @@ class Handlers:
     on_probe: Callable[[str, int], None]
 
     # Set by torch/setup.py.
-    describe_operator: Callable[[str, str], tuple[int, int, int, int, int, bytes, tuple[str, ...]] | None]
+    describe_operator: Callable[[str, str], tuple[int, int, int, int, int, int, bytes, tuple[str, ...]] | None]
     on_operator: Callable[[str, str, list[Any]], bool]
     explain_refusal: Callable[[str, list[dict[str, Any]], tuple[int, ...], tuple[int, ...], bool], bytes | None]
     on_foreign_call: Callable[[str, Arguments, list[dict[str, Any]], bool, bool], bool | None]

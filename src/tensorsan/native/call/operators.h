@@ -15,6 +15,9 @@ struct Operator {
   int beta;           /* The argument whose being 0 means that the first is not read, or -1. */
   int dim;            /* The argument that says along which dimensions it works, or -1. */
   uint64_t positions; /* A bit for each argument that is an index or a mask. */
+  Returns returns;
+  const struct Entry *_Atomic entry; /* This and the next are for intercept/direct/. */
+  _Atomic uint64_t boxed_calls;
   int count;
   uint8_t uses[MAX_OPERATOR_ARGUMENTS];
   const char *argument_names[MAX_OPERATOR_ARGUMENTS];

@@ -101,6 +101,12 @@ static inline Call *call_running(Thread *thread, Frame frame) {
   return call && (call->frame == frame || call->interpreted) ? call : NULL;
 }
 
+/* Whether an operator that starts now is the business of the one that calls it. */
+static inline bool call_is_inside_opaque(Thread *thread, Frame frame) {
+  const Call *top = call_top(thread);
+  return top && top->opaque && top->frame == frame;
+}
+
 /* The native code that made the call, or NULL if Python did. */
 static inline Call *call_parent(Thread *thread, Call *call) {
   return call > thread->stack && call[-1].frame == call->frame ? call - 1 : NULL;

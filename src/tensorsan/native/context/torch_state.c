@@ -6,6 +6,7 @@ static int (*exceptions_in_flight)(void);
 static const void *(*context)(void);
 static bool (*is_deterministic)(const void *), (*fills_memory)(const void *);
 static bool (*requires_grad)(const TensorImpl *), (*records_gradients)(void);
+static uint64_t (*peek_sequence)(void);
 
 void torch_state_init(void) {
   exceptions_in_flight = patch_symbol("libtorch_cpu.so", "_ZSt19uncaught_exceptionsv");
@@ -14,6 +15,7 @@ void torch_state_init(void) {
   fills_memory = patch_symbol("libtorch_cpu.so", "_ZNK2at7Context36deterministicFillUninitializedMemoryEv");
   requires_grad = patch_symbol("libc10.so", "_ZNK3c1010TensorImpl13requires_gradEv");
   records_gradients = patch_symbol("libc10.so", "_ZN3c108GradMode10is_enabledEv");
+  peek_sequence = patch_symbol("libtorch_cpu.so", "_ZN2at15sequence_number4peekEv");
 }
 
 bool torch_is_raising(void) { return exceptions_in_flight && exceptions_in_flight(); }
@@ -26,4 +28,8 @@ bool torch_requires_grad(const TensorImpl *tensor) { return requires_grad && req
 
 bool torch_is_updating_parameter(const TensorImpl *tensor) {
   return requires_grad && records_gradients && requires_grad(tensor) && !records_gradients();
+}
+
+int64_t torch_next_node(void) {
+  return peek_sequence && records_gradients && records_gradients() ? (int64_t)peek_sequence() : -1;
 }

@@ -11,3 +11,5 @@ bool torch_fills_empty(void);
 bool torch_requires_grad(const TensorImpl *tensor);
 /* Whether a write to the tensor now is one that an optimizer makes: it requires a gradient, and none is recorded. */
 bool torch_is_updating_parameter(const TensorImpl *tensor);
+/* The sequence number that autograd will give this thread's next node, or -1 if it is making none. */
+int64_t torch_next_node(void);

@@ -1,10 +1,6 @@
 #include "intercept/abi.h"
 
-#define TEXT(value) #value
-#define NUMBER(value) TEXT(value)
-#define BEGIN(name) \
-  ".text\n.balign 16\n.globl " #name "\n.hidden " #name "\n.type " #name ", %function\n" #name ":\n.cfi_startproc\n"
-#define END(name) ".cfi_endproc\n.size " #name ", . - " #name "\n"
+#include "intercept/assembly.h"
 
 // clang-format off
 #if defined(__x86_64__)

@@ -15,6 +15,7 @@
 #include "intercept/abi.h"
 #include "intercept/boxing/large_scalars.h"
 #include "intercept/boxing/subscribers.h"
+#include "intercept/direct/direct.h"
 #include "log/verdict.h"
 #include "memory/arena.h"
 #include "os/patch.h"
@@ -69,13 +70,45 @@ static void foreign_end(Thread *thread, Call *call, Values outputs) {
   foreign_call_end(thread, call, NULL);
 }
 
+Call *observer_open(Thread *thread, Frame frame, const Operator *op, const void *key, Values inputs, int64_t sequence) {
+  Call *top = call_top(thread), *parent = top && top->frame == frame ? top : NULL;
+  if (top && top->kind == CALL_FOREIGN && !top->interpreted && (!parent || op->flags & OPERATOR_RESHAPES))
+    foreign_of(top)->disturbed = true;
+  /* An extension's operator that calls itself again, below autograd, is still one call. */
+  if (parent && parent->op == op && parent->kind == CALL_FOREIGN) return NULL;
+  /* A __torch_dispatch__ may do anything or nothing with the arguments. What it does run is observed in turn. */
+  CallKind kind = values_go_to_python(inputs)    ? CALL_QUIET
+                  : op->flags & OPERATOR_FOREIGN ? CALL_FOREIGN
+                                                 : CALL_OPERATOR;
+  Call *call = call_push(thread, kind, key, op->name, frame);
+  if (!call) return NULL;
+  call->op = op;
+  call->moves_storage = op->flags & OPERATOR_RESHAPES;
+  if (sequence >= 0) forward_note(thread, sequence, call_site(call));
+  if (kind == CALL_FOREIGN) foreign_start(thread, call, inputs);
+  if (op->flags & OPERATOR_REFUSES) refusal_start(call, inputs);
+  if (kind == CALL_OPERATOR) operator_call_start(thread, call, inputs);
+  return call;
+}
+
+void observer_close(Thread *thread, const void *key, Values outputs) {
+  Call *call = call_reopen(thread, key);
+  if (!call) return;
+  if (call->kind == CALL_FOREIGN) foreign_end(thread, call, outputs);
+  if (call->kind == CALL_OPERATOR) operator_call_end(thread, call, outputs);
+  if (call->kind == CALL_OPERATOR && call->op->flags & OPERATOR_REFUSES) refusal_end(thread, call);
+  if (call->kind == CALL_NODE && is_sandboxed && torch_is_raising()) step_raised(thread, call);
+  call_pop(thread);
+  arena_close_guards();
+  if (thread->pending && !call_running(thread, frame_current())) verdict_settle_soon(thread);
+}
+
 void observer_start(const void *record) {
   Thread *thread = mode == OBSERVER_OFF ? NULL : thread_current();
   if (!thread || thread->muted) return;
   if (mode == OBSERVER_PROBING) return probe(thread, "start", record);
   Frame frame = frame_current();
-  Call *top = call_top(thread), *parent = top && top->frame == frame ? top : NULL;
-  if (parent && parent->opaque) return;
+  if (call_is_inside_opaque(thread, frame)) return;
 
   int64_t sequence = FIELD_AT(int64_t, record, record_sequence);
   /* The record holds either a schema or a plain label, whose first word is then the name itself. */
@@ -93,24 +126,10 @@ void observer_start(const void *record) {
     }
     return;
   }
-  if (top && top->kind == CALL_FOREIGN && !top->interpreted && (!parent || op->flags & OPERATOR_RESHAPES))
-    foreign_of(top)->disturbed = true;
-  /* An extension's operator that calls itself again, below autograd, is still one call. */
-  if (parent && parent->op == op && parent->kind == CALL_FOREIGN) return;
-  /* A __torch_dispatch__ may do anything or nothing with the arguments. What it does run is observed in turn. */
   Values inputs = inputs_of(record);
-  CallKind kind = values_go_to_python(inputs)    ? CALL_QUIET
-                  : op->flags & OPERATOR_FOREIGN ? CALL_FOREIGN
-                                                 : CALL_OPERATOR;
-  Call *call = call_push(thread, kind, record, op->name, frame);
-  if (!call) return;
-  call->op = op;
-  call->moves_storage = op->flags & OPERATOR_RESHAPES;
-  if (sequence >= 0) forward_note(thread, sequence, call_site(call));
-  if (kind == CALL_FOREIGN) foreign_start(thread, call, inputs);
-  if (op->flags & OPERATOR_REFUSES) refusal_start(call, inputs);
-  if (kind == CALL_OPERATOR) operator_call_start(thread, call, inputs);
-  if (kind == CALL_OPERATOR) large_scalars_check(thread, call, record);
+  direct_note_start(thread, op, record, inputs);
+  Call *call = observer_open(thread, frame, op, record, inputs, sequence);
+  if (call && call->kind == CALL_OPERATOR) large_scalars_check(thread, call, record);
 }
 
 /* The observer may have been turned off since the start, and a call that was opened must still be closed. */
@@ -119,15 +138,9 @@ static void observer_end(const void *record, void *context UNUSED) {
   if (!thread || thread->muted) return;
   if (mode == OBSERVER_PROBING) return probe(thread, "end", record);
   if (thread->engine.key == record) thread->engine.key = NULL;
-  Call *call = call_reopen(thread, record);
-  if (!call) return;
-  if (call->kind == CALL_FOREIGN) foreign_end(thread, call, FIELD_AT(Values, record, record_outputs));
-  if (call->kind == CALL_OPERATOR) operator_call_end(thread, call, FIELD_AT(Values, record, record_outputs));
-  if (call->kind == CALL_OPERATOR && call->op->flags & OPERATOR_REFUSES) refusal_end(thread, call);
-  if (call->kind == CALL_NODE && is_sandboxed && torch_is_raising()) step_raised(thread, call);
-  call_pop(thread);
-  arena_close_guards();
-  if (thread->pending && !call_running(thread, frame_current())) verdict_settle_soon(thread);
+  Values outputs = FIELD_AT(Values, record, record_outputs);
+  direct_note_end(thread, record, outputs);
+  observer_close(thread, record, outputs);
 }
 
 void observer_node_start(const void *record) {
@@ -148,7 +161,7 @@ static bool subscribe(void) {
   subscriptions[0] = add((Subscription){abi_operator_start, observer_end, 1.0, {[0] = true}, true, true, false});
   /* Without their inputs: another reference to a gradient would keep autograd from reusing its memory. */
   subscriptions[1] = add((Subscription){abi_node_start, observer_end, 1.0, {[1] = true}, false, false, false});
-  subscribers_install();
+  if (subscribers_install()) direct_install();
   return true;
 }
 
@@ -158,6 +171,8 @@ static void pause_subscriptions(bool pauses) {
       patch_symbol("libtorch_cpu.so", pauses ? "_ZN2at15disableCallbackEm" : "_ZN2at16reenableCallbackEm");
   for (size_t i = 0; change && i < COUNT(subscriptions); i++) change(subscriptions[i]);
 }
+
+bool observer_is_on(void) { return mode == OBSERVER_ON; }
 
 bool observer_set_mode(ObserverMode wanted) {
   static bool subscribed;

@@ -2,10 +2,12 @@
 #include <Python.h>
 
 #include "call/device.h"
+#include "call/operators.h"
 #include "detect/borrowed.h"
 #include "detect/mutation/step.h"
 #include "intercept/allocators.h"
 #include "intercept/autograd.h"
+#include "intercept/direct/direct.h"
 #include "intercept/frees.h"
 #include "intercept/observer.h"
 #include "module/bindings.h"
@@ -60,6 +62,18 @@ FUNCTION(observe) {
   return PyBool_FromLong(observer_set_mode((ObserverMode)mode));
 }
 
+FUNCTION(direct_operators) {
+  PyObject *found = PyDict_New();
+  const Operator *op;
+  bool has_passed, has_failed;
+  for (size_t i = 0; found && (op = direct_operator(i, &has_passed, &has_failed)); i++) {
+    PyObject *name = PyUnicode_FromFormat("%s.%s", op->name, op->overload);
+    if (!name || PyDict_SetItem(found, name, has_failed ? Py_False : has_passed ? Py_True : Py_None)) Py_CLEAR(found);
+    Py_XDECREF(name);
+  }
+  return found;
+}
+
 FUNCTION(watch_saved_tensors) { return PyBool_FromLong(autograd_watch()); }
 
 FUNCTION(hash_step_writes) { return PyLong_FromUnsignedLongLong(step_hash_writes()); }
@@ -94,6 +108,7 @@ PyMethodDef torch_functions[] = {
     ENTRY(set_tensor_layout),
     ENTRY(set_record_layout),
     ENTRY(observe),
+    ENTRY(direct_operators),
     ENTRY(watch_saved_tensors),
     ENTRY(hash_step_writes),
     ENTRY(note_lender),

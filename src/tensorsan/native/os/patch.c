@@ -67,6 +67,12 @@ bool patch_word(void **word, void *value) {
   return true;
 }
 
+void patch_word_unless_busy(void **word, void *value) {
+  if (!try_lock()) return;
+  patch_word(word, value);
+  unlock(&patch_lock);
+}
+
 static bool matches(const char *pattern, const char *name) {
   while (*pattern && *pattern == *name) {
     pattern++;

@@ -25,6 +25,8 @@ void patch_imports_and_visit(Import *imports, size_t count, Visitor visitor);
 
 /* Stores a pointer, also in memory that the loader made read-only. */
 bool patch_word(void **word, void *value);
+/* The same from any thread at any time. Another that is patching might make the page read-only again too early. */
+void patch_word_unless_busy(void **word, void *value);
 /* A symbol of an already loaded library or of its dependencies, or NULL. */
 void *patch_symbol(const char *library, const char *symbol);
 /* What a loaded library's import is bound to. NULL if it has no such import, or the loader has not bound it yet. */

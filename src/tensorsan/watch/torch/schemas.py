@@ -13,9 +13,19 @@ from tensorsan.geometry import View
 from tensorsan.rules import indexing, refusals
 from tensorsan.rules.operators import RULES
 from tensorsan.watch import _core, evidence
-from tensorsan.watch.codes import OperatorFlag
+from tensorsan.watch.codes import OperatorFlag, Returns
 from tensorsan.watch.torch import dependence_facts, numeric_facts
 from tensorsan.watch.torch import operator_facts as facts
+
+RETURNS: dict[tuple[str, ...], Returns] = {
+    (): Returns.NOTHING,
+    ("bool",): Returns.NUMBER,
+    ("&",): Returns.REFERENCE,
+    ("number",): Returns.SCALAR,
+    ("Tensor",): Returns.TENSOR,
+    ("Tensor",) * 2: Returns.TWO_TENSORS,
+    ("Tensor",) * 3: Returns.THREE_TENSORS,
+}
 
 
 def find_schema(name: str, overload: str) -> Any:
@@ -46,8 +56,8 @@ def name_foreign_method(method: Any) -> str | None:
     return f"{cls}.{method.name}" if is_foreign else None
 
 
-def describe_operator(name: str, overload: str) -> tuple[int, int, int, int, int, bytes, tuple[str, ...]] | None:
-    """The flags, the places of `beta`, `dim` and the indices, and each argument's use and name. See operators.h."""
+def describe_operator(name: str, overload: str) -> tuple[int, int, int, int, int, int, bytes, tuple[str, ...]] | None:
+    """The flags, the places of `beta`, `dim` and the indices, the result, and each argument's use and name."""
     try:
         schema = find_schema(name, overload)
         full_name = f"{name}.{overload}" if overload else name
@@ -58,7 +68,7 @@ def describe_operator(name: str, overload: str) -> tuple[int, int, int, int, int
     names = tuple(argument.name for argument in schema.arguments)
     if namespace not in facts.TORCH_NAMESPACES:
         uses = [Use.UPDATE if _may_change(short, schema, each) else Use.READ for each in schema.arguments]
-        return OperatorFlag.FOREIGN, 0, -1, -1, 0, _numbered(uses), names
+        return OperatorFlag.FOREIGN, 0, -1, -1, 0, Returns.UNKNOWN, _numbered(uses), names
 
     flags: int = sum(flag for flag, members in facts.FLAGS.items() if namespace == "aten" and short in members)
     flags |= OperatorFlag.COMPOSITE if composite else 0
@@ -76,7 +86,13 @@ def describe_operator(name: str, overload: str) -> tuple[int, int, int, int, int
     picks = short.rstrip("_") in facts.MOVES or short.rstrip("_") in facts.SELECTS
     positions = sum(1 << place for place, each in enumerate(names) if picks and each in facts.POSITION_ARGUMENTS)
     numeric = numeric_facts.flags_of(short, overload, flags) if namespace == "aten" else 0
-    return flags, numeric, beta, names.index("dim") if "dim" in names else -1, positions, _numbered(uses), names
+    dim = names.index("dim") if "dim" in names else -1
+    return flags, numeric, beta, dim, positions, _returns(schema), _numbered(uses), names
+
+
+def _returns(schema: Any) -> Returns:
+    kinds = tuple("&" if each.alias_info and each.alias_info.is_write else str(each.type) for each in schema.returns)
+    return RETURNS.get(kinds, Returns.UNKNOWN)
 
 
 def _numbered(uses: list[Use]) -> bytes:

@@ -1,6 +1,7 @@
 #include "intercept/boxing/subscribers.h"
 
-#include "context/threads.h"
+#include <stdlib.h>
+
 #include "intercept/abi.h"
 #include "os/patch.h"
 
@@ -24,6 +25,8 @@ typedef struct {
 static void *real;
 static bool is_known;
 
+THREAD_STATE(bool, skips_next)
+
 static bool is_only_ours(const Subscribers *found) {
   return found->first == found->inside && found->count == 1 && found->inside[0].start == abi_operator_start;
 }
@@ -31,12 +34,26 @@ static bool is_only_ours(const Subscribers *found) {
 /* torch asks this before each operator. Most are called by other operators, such as the four that turn a Python number
  * into a tensor, and the observer would pass over them. */
 void *subscribers_find(void *result, uint8_t scope) {
-  abi_call_returning(result, (void *)(uintptr_t)scope, real);
   Subscribers *found = result;
-  Thread *thread = found->has_value && is_only_ours(found) ? thread_if_known() : NULL;
-  const Call *top = thread ? call_top(thread) : NULL;
-  if (top && top->opaque && top->frame == frame_current()) found->has_value = false;
+  Thread *thread = thread_if_known();
+  if (thread && *skips_next(thread)) {
+    *skips_next(thread) = false;
+    found->has_value = false;
+    return result;
+  }
+  abi_call_returning(result, (void *)(uintptr_t)scope, real);
+  if (thread && found->has_value && is_only_ours(found) && call_is_inside_opaque(thread, frame_current()))
+    found->has_value = false;
   return result;
+}
+
+void subscribers_skip_next(Thread *thread, bool skips) { *skips_next(thread) = skips; }
+
+bool subscribers_are_only_ours(void) {
+  Subscribers found;
+  abi_call_returning(&found, (void *)SCOPE_FUNCTION, real);
+  if (found.has_value && found.first != found.inside) free((void *)found.first);
+  return found.has_value && is_only_ours(&found);
 }
 
 void subscribers_forgo_outputs(const void *record) {
@@ -59,9 +76,10 @@ static bool has_expected_layout(void) {
          some.found.capacity == COUNT(some.found.inside) && !none.found.has_value;
 }
 
-void subscribers_install(void) {
+bool subscribers_install(void) {
   static Import import = {.symbol = SYMBOL, .replacement = abi_subscribers, .original = &real};
   real = patch_symbol("libtorch_cpu.so", SYMBOL);
   is_known = real && has_expected_layout();
   if (is_known) patch_imports(&import, 1);
+  return import.patched;
 }
