@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 import mmap
 from concurrent.futures import ThreadPoolExecutor
 
@@ -353,3 +354,65 @@ def small_integers_with_gaps_equal_a_copy_of_their_storage(fixed):
         same = torch.empty(0, dtype=dtype).set_(x.untyped_storage().clone()).eq(x)  # CULPRIT
         if not same.all():
             torch.empty(1).sum().item()  # A second finding fails the case.
+
+
+INTEGERS = (torch.bool, torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64)
+
+
+def grown(x):
+    torch.use_deterministic_algorithms(True)
+    try:
+        return x.clone().resize_(100)[: len(x)]
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def loaded(x):
+    torch.save(x, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()))
+
+
+@faulty("uninitialized-read", "aten::eq")
+def integers_equal_their_copies(fixed):
+    copiers = [
+        torch.clone,
+        grown,
+        lambda x: torch.cat([x.new_ones(1), x])[1:],
+        lambda x: torch.cat([x, x.new_full((8,), 100)])[:64],
+        lambda x: x.new_zeros(128)[::2].copy_(x),
+        lambda x: x.double(),
+        lambda x: torch.zeros(2, 64, dtype=torch.int64).copy_(x),
+        lambda x: x.clone().long(),
+        lambda x: loaded(x) if x.element_size() <= 2 else x,
+    ]
+    for dtype, copier, written, is_used in itertools.product(INTEGERS, copiers, (0, 2), (False, True)):
+        x = allocate(fixed, 64, dtype=dtype)
+        x.view(16, 4)[:, :written] = 0
+        other = copier(x)
+        if is_used:
+            x[:32].eq(1)
+        if not x.eq(other).all():  # CULPRIT
+            torch.empty(1).sum().item()  # A second finding fails the case.
+
+
+@faulty("uninitialized-read", "aten::sum ... an int8[64] tensor with 32 elements that nothing has written")
+def copied_bytes_are_still_followed(fixed):
+    x = allocate(fixed, 64, dtype=torch.int8)
+    x[:32] = 1
+    show(x.clone().sum())  # CULPRIT
+
+
+@faulty("uninitialized-read", "aten::sum computed with memory that nothing had written, in or for an int32[64]")
+def converted_integers_are_still_followed(fixed):
+    x = allocate(fixed, 64, dtype=torch.int32)
+    x[:32] = 1
+    x.float()
+    show(x.sum())  # CULPRIT
+
+
+@legal
+def shapes_probed_with_converted_indices():
+    for dtype in INTEGERS:
+        x = torch.empty(40, dtype=dtype)
+        assert torch.ones(3, 2)[x.int()].shape == (40, 2)
+        assert torch.equal(x, x.clone())

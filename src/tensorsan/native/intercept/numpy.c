@@ -126,6 +126,7 @@ static void pass_on(Invocation *invocation, PyObject *target, const Source *sour
   } else if (block && dtype &&
              (has_nans ? dtype_has_nans(view.dtype) : !computes && view.dtype == source->view.dtype)) {
     dtype = has_nans ? view.dtype : dtype;
+    uninit_of(source->block)->has_copies = true;
     bool is_assigned = invocation->wrapper->style == STYLE_SET_ITEM; /* Then the target may be huge. */
     if (is_assigned || pattern_find(&view, view_span(&view), dtype, PATTERN_ANY))
       uninit_pass_on(block, &(View){.dtype = dtype_byte}, dtype, mark);

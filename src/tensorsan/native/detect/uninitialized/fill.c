@@ -24,6 +24,7 @@ static void set_mark(Block *block, const DType *dtype, Mark mark) {
   if (uninit->dtype != dtype) uninit->scans = uninit->is_lazy = uninit->was_given = 0;
   uninit->mark = mark;
   uninit->first_offset = 0;
+  uninit->has_copies = true;
   uninit->dtype = dtype;
 }
 
@@ -56,6 +57,7 @@ void uninit_fill(Block *block, size_t offset, const DType *dtype, const Site *or
   Span span = {block->data + offset, block->data + block->size};
   Filling filling = {.block = block, .dtype = dtype};
   uninit_mark(block, dtype, origin);
+  uninit_of(block)->has_copies = offset > 0; /* Of the old contents. */
   if (span_bytes(span) <= (is_wanted ? GIVEN_BYTES : LAZY_BYTES)) return fill_span(span, &filling);
   /* The pages at the ends hold redzones or old contents, and lazy filling needs whole ones. */
   Span inner = {page_start(span.start + page_size - 1), page_start(span.end)};
@@ -186,9 +188,15 @@ bool uninit_is_surely_in(const Block *block, const View *view, const DType *dtyp
   return bytes >= SURE_BYTES || (bytes && (uninit_is_nan(block, view) || dtype_is_bool(view->dtype)));
 }
 
+bool uninit_must_stay(const Block *block, const DType *dtype) {
+  return uninit_of(block)->has_copies && !dtype_has_nans(dtype) && dtype->itemsize <= 2;
+}
+
 bool uninit_defuse(Thread *thread, Block *block, const View *view) {
   const DType *dtype = uninit_of(block)->dtype;
-  if (!dtype || may_be_written(thread, block) || !uninit_is_surely_in(block, view, dtype)) return false;
+  if (!dtype || uninit_must_stay(block, dtype) || may_be_written(thread, block) ||
+      !uninit_is_surely_in(block, view, dtype))
+    return false;
   bool is_nan = uninit_is_nan(block, view);
   /* Fresh memory mostly holds zeros, which are safe as indices. One half is safe as a probability too. */
   uint64_t value[2] = {!is_nan                            ? 0

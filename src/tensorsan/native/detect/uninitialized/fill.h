@@ -37,6 +37,9 @@ bool uninit_is_surely_in(const Block *block, const View *view, const DType *dtyp
 void uninit_visit_touched(const Block *block, Span span, SpanVisitor visit, void *context);
 /* For searches of a whole block that only improve the blame: the first ones, and then one in 64. */
 bool uninit_scan_is_due(Block *block);
+/* Narrow integers are known only by their place in a word and by their neighbours, which a copy need not keep. So once
+ * there is a copy, the pattern stays in both: zeros in just one would make them differ. */
+bool uninit_must_stay(const Block *block, const DType *dtype);
 /* Sets the view's uninitialized elements to a harmless value. False if that is not certainly safe. */
 bool uninit_defuse(Thread *thread, Block *block, const View *view);
 

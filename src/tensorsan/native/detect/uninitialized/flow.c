@@ -41,6 +41,10 @@ void flow_list_inputs(Flow *flow, const Call *call) {
     if (operand->use != USE_METADATA) add_operand(flow, call->op, operand);
 }
 
+bool input_covers_block(const Input *input) {
+  return input->view->storage_bytes == input->block->size && view_covers_storage(input->view);
+}
+
 bool input_is_added_to(const Operator *op, const Input *input) {
   return op->flags & OPERATOR_ADDS && input->use == USE_ACCUMULATE &&
          span_bytes(view_span(input->view)) <= ACCUMULATOR_BYTES;
@@ -49,6 +53,14 @@ bool input_is_added_to(const Operator *op, const Input *input) {
 bool input_holds_nans(const Input *input) {
   const Block *block = input->is_suspect ? block_if_live(input->operand->block) : NULL;
   return block && uninit_is_nan(block, input->view);
+}
+
+bool input_defuse(Thread *thread, const Input *input, const Bad *bad) {
+  if (!uninit_defuse(thread, input->block, input->view)) return false;
+  View flags = bad->flags;
+  if (flags.data && !input->block->allocation.escape && view_broadcast(&flags, input->view))
+    shadow_write(input->block, input->view, &flags, bad->mark);
+  return true;
 }
 
 const Input *flow_source(Flow *flow, bool is_certain) {

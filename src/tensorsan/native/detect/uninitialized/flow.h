@@ -52,9 +52,12 @@ void flow_end(Thread *thread, Call *call, Flow *flow, Values outputs);
 
 /* For those two: */
 void flow_list_inputs(Flow *flow, const Call *call);
+bool input_covers_block(const Input *input);
 bool input_is_added_to(const Operator *op, const Input *input);
 /* Whether it is a suspect whose bad elements, if it has any, are NaNs. */
 bool input_holds_nans(const Input *input);
+/* As `uninit_defuse`, and a shadow then says which elements were bad. */
+bool input_defuse(Thread *thread, const Input *input, const Bad *bad);
 /* The input that holds our NaNs. `is_certain` spares the search if only one can. */
 const Input *flow_source(Flow *flow, bool is_certain);
 /* Whether the program has NaNs of its own among the arguments. Memory outside the arena may be gone afterwards. */

@@ -68,8 +68,8 @@ static void pass_copies(Flow *flow, const Target *target) {
     const View *searched = view_numel(input->view) < view_numel(target->view) ? input->view : target->view;
     /* Scattered small integers show only as what they are, and a storage is copied as bytes. */
     View whole = view_of_elements(source->data, source->size, dtype);
-    bool is_whole = input->view->storage_bytes == source->size && view_covers_storage(input->view);
-    if (is_whole && searched->dtype != dtype && view_numel(input->view) == view_numel(target->view)) searched = &whole;
+    if (input_covers_block(input) && searched->dtype != dtype && view_numel(input->view) == view_numel(target->view))
+      searched = &whole;
     if (pattern_find(searched, view_span(searched), dtype, PATTERN_ANY))
       return uninit_pass_on(target->block, target->view, dtype, uninit_of(source)->mark);
   }
@@ -88,14 +88,28 @@ static void pass_flags(const Operator *op, View flags, Mark mark, const Target *
   flags_free(&sound);
 }
 
-/* A conversion to or from an integer leaves neither pattern, and it is known only now that there was one. */
-static void pass_converted(const Operator *op, Flow *flow, const Target *target) {
+static void copy_zeros(View source, const View *target) {
+  if (!view_broadcast(&source, target)) return;
+  Cursor from = cursor_on(&source), to = cursor_on(target);
+  for (int64_t left = view_numel(target); left--; cursor_next(&from), cursor_next(&to))
+    if (!integer_at(from.at, source.dtype->itemsize)) memset(to.at, 0, target->dtype->itemsize);
+}
+
+/* A conversion to or from an integer leaves neither pattern, and it is known only now that there was one. Nothing could
+ * find converted integers later, so they become zeros here, together with their source. */
+static void pass_converted(Thread *thread, const Operator *op, Flow *flow, const Target *target) {
   FOR_INPUTS (input, flow) {
     Block *source = input->is_suspect ? block_if_live(input->operand->block) : NULL;
     if (!source || input->view->dtype == target->view->dtype || !flow->has_all ||
         (input_holds_nans(input) && dtype_has_nans(target->view->dtype)))
       continue;
     Bad bad = uninit_examine(source, input->view, true);
+    if (bad.has_pattern && !input->view->dtype->float_size && source != target->block &&
+        input_defuse(thread, input, &bad)) {
+      copy_zeros(*input->view, target->view);
+      shadow_take_digest(target->block);
+      input->is_suspect = false;
+    }
     if (bad.flags.data) pass_flags(op, bad.flags, bad.mark, target);
     flags_free(&bad.flags);
   }
@@ -120,7 +134,7 @@ static void pass_on(Thread *thread, const Operator *op, Flow *flow, const Target
   pass_nans(thread, op, flow, target);
   pass_copies(flow, target);
   if (flow->flags.data) pass_flags(op, flow->flags, flow->flags_mark, target);
-  if (op->flags & OPERATOR_CONVERTS) pass_converted(op, flow, target);
+  if (op->flags & OPERATOR_CONVERTS) pass_converted(thread, op, flow, target);
 }
 
 static const Input *input_for(const Flow *flow, const Block *block, Use least) {
@@ -149,5 +163,9 @@ void flow_end(Thread *thread, Call *call, Flow *flow, Values outputs) {
     if (!is_returned && use_writes(input->use) && block_if_live(input->operand->block))
       pass_on(thread, op, flow, &(Target){input->block, input->view, input});
   }
+  FOR_INPUTS (input, flow)
+    if (input->is_suspect && (input->use == USE_MOVE || input->use == USE_SELECT) &&
+        block_if_live(input->operand->block))
+      uninit_of(input->block)->has_copies = true;
   flags_free(&flow->flags);
 }

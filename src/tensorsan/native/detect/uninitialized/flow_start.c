@@ -6,10 +6,6 @@
 #include "detect/uninitialized/harm.h"
 #include "detect/uninitialized/shadow.h"
 
-static bool covers(const Block *block, const View *view) {
-  return view->storage_bytes == block->size && view_covers_storage(view);
-}
-
 /* Returns whether there are any. */
 static bool find_suspects(Thread *thread, const Operator *op, Flow *flow) {
   bool any = false;
@@ -22,7 +18,7 @@ static bool find_suspects(Thread *thread, const Operator *op, Flow *flow) {
     bool is_source = reads_all || use == USE_MOVE || use == USE_SELECT;
     /* A copy of a buffer that was never touched is no reason to bring the buffer into memory. */
     bool fills = reads_all && (use != USE_MOVE || span_bytes(view_span(input->view)) <= ACCUMULATOR_BYTES);
-    bool is_part = use == USE_OVERWRITE && !covers(block, input->view);
+    bool is_part = use == USE_OVERWRITE && !input_covers_block(input);
     uninit_prepare(thread, block, input->view, fills ? FILL_TO_READ : is_part ? FILL_TO_WRITE : FILL_TO_WAIT);
     input->is_suspect = is_source && (uninit_remains(block) || uninit_of(block)->shadow);
     any |= input->is_suspect;
@@ -43,14 +39,10 @@ static bool decides_size(const Operator *op, const Input *input) {
 
 /* Our pattern would be out of range as an index, and refused as a probability, where fresh memory seldom is. */
 static void defuse(Thread *thread, const Operator *op, Input *input) {
-  Block *block = input->block;
   if (!input->bad.has_pattern) return;
   bool is_probe = op->flags & OPERATOR_REJECTS_NAN && input->bad.extent == EXTENT_ALL;
   if (input_holds_nans(input) && !is_probe && !harm_is_under(FILE_VALIDATES)) return;
-  View flags = input->bad.flags;
-  bool is_defused = uninit_defuse(thread, block, input->view);
-  if (is_defused && flags.data && !block->allocation.escape && view_broadcast(&flags, input->view))
-    shadow_write(block, input->view, &flags, input->bad.mark);
+  input_defuse(thread, input, &input->bad);
 }
 
 static void apply_rules(Thread *thread, const Operator *op, Flow *flow, Values inputs) {
@@ -104,7 +96,7 @@ static bool forget_overwritten(Flow *flow) {
     Block *block = input->block;
     if (!has_mark(block) || !use_writes(input->use)) continue;
     if (uninit_of(block)->shadow) shadow_clear(block, input->view);
-    if (input->use == USE_OVERWRITE && covers(block, input->view)) uninit_of(block)->dtype = NULL;
+    if (input->use == USE_OVERWRITE && input_covers_block(input)) uninit_of(block)->dtype = NULL;
     any |= uninit_of(block)->shadow || input->use == USE_ACCUMULATE;
   }
   return any;
@@ -116,10 +108,12 @@ static bool are_copies(Thread *thread, const Input *a, const Input *b) {
   if (!blocks[0] || !blocks[1] || a->view->dtype != b->view->dtype) return false;
   for (int i = 0; i < 2; i++) { /* One that was saved and loaded has the pattern, and no mark. */
     const Block *other = blocks[!i];
-    if (uninit_of(blocks[i])->shadow || (uninit_of(blocks[i])->dtype && uninit_of(blocks[i])->mark.cause)) return false;
+    if (uninit_of(blocks[i])->dtype && uninit_of(blocks[i])->mark.cause) return false;
+    if (uninit_of(blocks[i])->shadow && (!uninit_of(other)->shadow || shadow_is_computed(blocks[i]))) return false;
     if (!uninit_of(blocks[i])->dtype && uninit_of(other)->dtype)
       uninit_mark(blocks[i], uninit_of(other)->dtype, uninit_of(other)->mark.origin);
   }
+  uninit_of(blocks[0])->has_copies = uninit_of(blocks[1])->has_copies = true;
   View second = *b->view;
   if (!view_broadcast(&second, a->view)) return false;
   Cursor x = cursor_on(a->view), y = cursor_on(&second);

@@ -138,6 +138,7 @@ static void follow(Thread *thread, const Operand *source, const Operand *output)
     uninit_pass_on(to, view, dtype, mark_computed(thread, mark, from, &source->view));
   else if (!uninit_of(to)->dtype && pattern_find(view, view_span(view), dtype, PATTERN_UNTOUCHED))
     uninit_pass_on(to, view, dtype, mark);
+  if (to != from && uninit_of(to)->dtype) uninit_of(from)->has_copies = uninit_of(to)->has_copies = true;
 }
 
 void foreign_flow_end(Thread *thread, Call *call) {

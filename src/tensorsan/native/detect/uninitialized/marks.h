@@ -20,8 +20,9 @@ typedef struct {
   Mark mark;
   size_t first_offset; /* No pattern lies before it. */
   uint32_t scans;
-  bool is_lazy;   /* Pages that nothing has touched are still to be filled. */
-  bool was_given; /* To foreign code. */
+  bool is_lazy;    /* Pages that nothing has touched are still to be filled. */
+  bool was_given;  /* To foreign code. */
+  bool has_copies; /* Other memory may hold the same unwritten elements. */
 } Uninit;
 
 /* As BLOCK_STATE would, for all the files of this folder. */

@@ -37,7 +37,9 @@ void readout_array(Thread *thread, Block *block, const View *view) {
 }
 
 void readout_storage(Thread *thread, Block *block, const View *view) {
-  if (has_mark(block) && harm_is_under(FILE_SAVES)) harm_check(thread, HARM_SAVED, block, view);
+  if (!has_mark(block) || !harm_is_under(FILE_SAVES)) return;
+  uninit_of(block)->has_copies = true;
+  harm_check(thread, HARM_SAVED, block, view);
 }
 
 void readout_move(Block *block) {

@@ -48,6 +48,13 @@ size_t shadow_read(Block *block, const View *view, const View *flags, Mark *mark
   return count;
 }
 
+bool shadow_is_computed(Block *block) {
+  lock(&shadow_lock);
+  bool is_computed = uninit_of(block)->shadow && uninit_of(block)->shadow->mark.cause;
+  unlock(&shadow_lock);
+  return is_computed;
+}
+
 static void copy_flags(Block *block, const View *view, const View *flags) {
   Cursor element = cursor_on(view), flag = cursor_on(flags);
   for (int64_t left = view_numel(view); left--; cursor_next(&element), cursor_next(&flag)) {

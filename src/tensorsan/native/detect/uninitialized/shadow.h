@@ -8,6 +8,8 @@
 
 /* Sets `flags`, which has the view's sizes, where the shadow's are set. Returns how many are, and their mark. */
 size_t shadow_read(Block *block, const View *view, const View *flags, Mark *mark);
+/* Whether the flagged elements were computed, and not only left unwritten or copied. */
+bool shadow_is_computed(Block *block);
 /* Call this before an operator writes to the view, and `shadow_write` or `shadow_take_digest` after. */
 void shadow_clear(Block *block, const View *view);
 /* `flags` has the view's sizes. */

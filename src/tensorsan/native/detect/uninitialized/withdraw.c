@@ -77,7 +77,7 @@ void uninit_withdraw(Thread *thread, BlockRef ref) {
   bool is_exclusive = !block->reach.has_unseen_writers && !threads_busy(thread) && !python_has_other_threads();
   arena_pause(); /* Another thread may be freeing it. */
   const DType *dtype = block_if_live(ref) ? uninit_of(block)->dtype : NULL;
-  if (dtype) zero_pattern(block, dtype, is_exclusive);
+  if (dtype && !uninit_must_stay(block, dtype)) zero_pattern(block, dtype, is_exclusive);
   /* A running call may count on the mark, which means nothing without the pattern. */
   if (dtype && !threads_busy(NULL)) uninit_of(block)->dtype = NULL;
   arena_resume();
