@@ -506,6 +506,23 @@ def module_left_empty(fixed):
     return layer(ramp(2, 6).bfloat16()).sum()  # CULPRIT
 
 
+@legal
+def convolution_gradients_given_only_a_shape():
+    for dims in (1, 2, 3):
+        x, weight = (torch.ones(n, 2, *[size] * dims, device=DEVICE) for n, size in ((1, 5), (2, 3)))
+        grad = torch.ones(1, 2, *[3] * dims, device=DEVICE)
+        of_weight = getattr(torch.nn.grad, f"conv{dims}d_weight")(x, weight.shape, grad)
+        of_input = getattr(torch.nn.grad, f"conv{dims}d_input")(x.shape, weight, grad)
+        assert of_weight.sum().item() == of_input.sum().item() == 4 * 9**dims
+
+
+@faulty("uninitialized-read", "aten::convolution_backward computed with a float32[1, 2, 5] tensor", on="cpu")
+@noted("uninitialized-read", "aten::convolution_backward ... a float32[1, 2, 5] tensor", on="cuda")
+def convolution_gradient_of_an_unwritten_input(fixed):
+    x = (torch.zeros if fixed else torch.empty)(1, 2, 5, device=DEVICE)
+    torch.nn.grad.conv1d_weight(x, (2, 2, 3), torch.ones(1, 2, 3, device=DEVICE)).sum().item()  # CULPRIT
+
+
 @faulty("uninitialized-read", "aten::sum computed with a float32[8, 4] tensor with 8 elements that nothing has written")
 def unwritten_rows_converted_first(fixed):
     out = torch.empty(8, 4, dtype=torch.float16, device=DEVICE)

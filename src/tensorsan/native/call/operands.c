@@ -128,8 +128,21 @@ bool operand_of_tensor(Operand *operand, const TensorImpl *tensor, Use use) {
   return true;
 }
 
+/* A convolution's backward needs the values of its input only for the weight's gradient, and the other way round.
+ * `torch.nn.grad` passes unwritten memory for the other one. */
+static bool gives_only_its_shape(const Operator *op, Values inputs, int position) {
+  enum { INPUT = 1, WEIGHT = 2, OUTPUT_MASK = 10 };
+  if (inputs.end - inputs.start <= OUTPUT_MASK || (position != INPUT && position != WEIGHT) ||
+      strcmp(op->name, "aten::convolution_backward"))
+    return false;
+  Values wanted = value_items(&inputs.start[OUTPUT_MASK]);
+  return wanted.end - wanted.start == 3 && !wanted.start[position == INPUT].truth;
+}
+
 static Use use_of(const Operator *op, Values inputs, int position) {
   Use use = position < op->count ? op->uses[position] : USE_UNKNOWN;
+  /* It may still be copied, so it has to fit its storage. */
+  if (use == USE_READ && gives_only_its_shape(op, inputs, position)) return USE_SELECT;
   bool has_beta = op->beta >= 0 && op->beta < inputs.end - inputs.start;
   if (position || !has_beta || !value_is_zero(&inputs.start[op->beta])) return use;
   return use == USE_UPDATE ? USE_OVERWRITE : use == USE_READ ? USE_METADATA : use;
