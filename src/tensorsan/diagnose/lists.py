@@ -64,8 +64,9 @@ def where_it_grew(event: Snapshot) -> Site | None:
         return None
     tree = syntax.tree_of(here)
     for given in _joined_at(here):
-        for call in syntax.additions(tree, syntax.last_name(given)):
-            added = syntax.site_of(call, here)
+        additions = [syntax.site_of(call, here) for call in syntax.additions(tree, syntax.last_name(given))]
+        # Another function may have a list of the same name.
+        for added in sorted(additions, key=lambda site: site.function != here.function):
             if event.kept or _adds_between_writes(event, added, changed):
                 return added
         if collected := _collects_results(event, _made_by(given, tree), here, changed):

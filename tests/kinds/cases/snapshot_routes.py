@@ -75,6 +75,15 @@ def history_of_arrays(fixed):
     return np.array(history).tolist()
 
 
+@faulty("snapshot-overwritten", "3 entries of a list are one float32[1, 2] tensor")
+def history_of_arrays_stacked_along_a_new_axis(fixed):
+    x, history = torch.ones(1, 2), []
+    for _ in range(3):
+        x += 1
+        history.append(copy_if(fixed, x.numpy()))  # CULPRIT
+    return np.stack(history, axis=1).tolist()
+
+
 @faulty("snapshot-overwritten", "a forward hook kept a float32[3] tensor, and aten::add_ then changed it")
 def hook_of_a_wrapper_before_a_residual(fixed):
     class Block(nn.Module):

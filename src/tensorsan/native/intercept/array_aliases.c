@@ -15,6 +15,17 @@ static bool operand_of_array(PyObject *object, Operand *operand) {
   return block;
 }
 
+/* `stack` and its like give each entry a `newaxis`, which has no stride, before they join them. */
+static void drop_new_axes(View *view) {
+  int kept = 0;
+  for (int d = 0; d < view->ndim; d++) {
+    if (view->sizes[d] == 1 && !view->strides[d]) continue;
+    view->sizes[kept] = view->sizes[d];
+    view->strides[kept++] = view->strides[d];
+  }
+  view->ndim = kept;
+}
+
 void aliases_check_list(const Invocation *invocation) {
   PyObject *list = invocation->positional ? invocation->items[0] : NULL;
   if (!list || is_sandboxed || !(PyList_CheckExact(list) || PyTuple_CheckExact(list))) return;
@@ -26,6 +37,8 @@ void aliases_check_list(const Invocation *invocation) {
   int found = 0;
   for (Py_ssize_t i = 0; items && i < count; i++)
     found += operand_of_array(PySequence_Fast_GET_ITEM(list, i), items + found);
+  const Site *caller = site_at(frame_current());
+  for (int i = 0; caller && caller->owner != OWNER_USER && i < found; i++) drop_new_axes(&items[i].view);
   if (found) list_check_joined(items, found);
   free(items);
 }
