@@ -8,6 +8,7 @@ import torch._dynamo  # Optimizers import it, which would take seconds in each c
 import torch.nn.functional as F
 from support.cases import DEVICE, faulty, legal, noted
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 DEVICES = ["cpu", "cuda"]
 SETUPS = ["nan"]
@@ -87,6 +88,54 @@ def masked_after_the_product(fixed):
     terms = weight * logs  # CULPRIT
     terms.where(x > 0, 0).sum().backward()
     torch.optim.SGD([weight], lr=0.1).step()
+
+
+@faulty("non-finite", "the gradient of `mul` became NaN from the NaN in its forward pass", "aten::log made it")
+def masked_under_checkpointing(fixed):
+    def block(weight, x):
+        logs = (x.where(x > 0, 1) if fixed else x).log()
+        return (weight * logs).where(x > 0, 0)  # CULPRIT
+
+    weight = nn.Parameter(values(1.0, 1.0))
+    checkpoint(block, weight, values(1.0, -1.0), use_reentrant=False).sum().backward()
+    torch.optim.SGD([weight], lr=0.1).step()
+
+
+@faulty("non-finite", "the gradient of `mul` became NaN from the NaN in its forward pass", "aten::log made it")
+def masked_under_reentrant_checkpointing(fixed):
+    def block(weight, x):
+        logs = (x.where(x > 0, 1) if fixed else x).log()
+        return (weight * logs).where(x > 0, 0)  # CULPRIT
+
+    weight = nn.Parameter(values(1.0, 1.0))
+    checkpoint(block, weight, values(1.0, -1.0), use_reentrant=True).sum().backward()
+    torch.optim.SGD([weight], lr=0.1).step()
+
+
+@faulty("non-finite", "the gradient of `Root` became inf")
+def own_derivative_that_is_recorded(fixed):
+    class Root(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.sqrt()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad / (2 * ctx.saved_tensors[0].sqrt())  # CULPRIT
+
+    weight = nn.Parameter(values(1.0, fixed))
+    (weight.grad,) = torch.autograd.grad(Root.apply(weight).sum(), weight, create_graph=True)
+    torch.optim.SGD([weight], lr=0.1).step()
+
+
+@legal
+def nans_dropped_under_checkpointing():
+    for is_reentrant in (False, True):
+        weight, x = nn.Parameter(values(1.0, 1.0)), values(1.0, -1.0)
+        loss = checkpoint(lambda w, x: w * x.log().where(x > 0, 0), weight, x, use_reentrant=is_reentrant).sum()
+        loss.backward()
+        torch.optim.SGD([weight], lr=0.1).step()
 
 
 @faulty("non-finite", "aten::div made NaN, and it was printed", "complex64[2]")

@@ -83,6 +83,7 @@ int64_t *tensor_strides(const TensorImpl *tensor) { return (int64_t *)&tensor->s
 
 bool torch_is_raising(void) { return answers.is_raising; }
 bool torch_fills_empty(void) { return answers.fills_empty; }
+bool torch_is_recomputing(void) { return false; }
 bool torch_requires_grad(const TensorImpl *tensor UNUSED) { return false; }
 bool torch_is_updating_parameter(const TensorImpl *tensor UNUSED) { return false; }
 

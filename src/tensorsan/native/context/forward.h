@@ -3,7 +3,7 @@
 
 #include "context/threads.h"
 
-void forward_note(const Thread *thread, int64_t sequence, const Site *site);
+void forward_note(Thread *thread, int64_t sequence, const Site *site);
 /* NULL if it is forgotten, or if two threads used that number. */
 const Site *forward_site(int64_t sequence);
 /* On a GPU, a package's backward runs on a thread with no line of the user's. The forward line then stands in for

@@ -5,8 +5,8 @@
 static int (*exceptions_in_flight)(void);
 static const void *(*context)(void);
 static bool (*is_deterministic)(const void *), (*fills_memory)(const void *);
-static bool (*requires_grad)(const TensorImpl *), (*records_gradients)(void);
 static uint64_t (*peek_sequence)(void);
+static bool (*requires_grad)(const TensorImpl *), (*records_gradients)(void), (*keeps_graph)(void);
 
 void torch_state_init(void) {
   exceptions_in_flight = patch_symbol("libtorch_cpu.so", "_ZSt19uncaught_exceptionsv");
@@ -16,6 +16,7 @@ void torch_state_init(void) {
   requires_grad = patch_symbol("libc10.so", "_ZNK3c1010TensorImpl13requires_gradEv");
   records_gradients = patch_symbol("libc10.so", "_ZN3c108GradMode10is_enabledEv");
   peek_sequence = patch_symbol("libtorch_cpu.so", "_ZN2at15sequence_number4peekEv");
+  keeps_graph = patch_symbol("libtorch_cpu.so", "_ZN5torch8autograd33get_current_graph_task_keep_graphEv");
 }
 
 bool torch_is_raising(void) { return exceptions_in_flight && exceptions_in_flight(); }
@@ -33,3 +34,6 @@ bool torch_is_updating_parameter(const TensorImpl *tensor) {
 int64_t torch_next_node(void) {
   return peek_sequence && records_gradients && records_gradients() ? (int64_t)peek_sequence() : -1;
 }
+
+/* A pass with `create_graph` records gradients too, and keeps its graph. */
+bool torch_is_recomputing(void) { return records_gradients && keeps_graph && records_gradients() && !keeps_graph(); }

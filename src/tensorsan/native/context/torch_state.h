@@ -13,3 +13,5 @@ bool torch_requires_grad(const TensorImpl *tensor);
 bool torch_is_updating_parameter(const TensorImpl *tensor);
 /* The sequence number that autograd will give this thread's next node, or -1 if it is making none. */
 int64_t torch_next_node(void);
+/* Whether a step of backward has turned gradients on to run forward code again, as activation checkpointing does. */
+bool torch_is_recomputing(void);

@@ -4,6 +4,7 @@
 
 #include "base/process.h"
 #include "context/forward.h"
+#include "context/torch_state.h"
 #include "log/events.h"
 
 #define LONGEST_CHAIN 4
@@ -17,6 +18,8 @@ AFTER_FORK { unlock(&origins_lock); }
 void where_take(Where *where, Thread *thread, Call *call) {
   Frame frame = frame_current();
   Call *node = call_enclosing(thread, CALL_NODE);
+  bool is_recomputed = node && frame != node->frame && torch_is_recomputing();
+  if (is_recomputed) node = NULL;
   const Call *outermost = call && call->kind == CALL_OPERATOR ? call_outermost(thread, frame) ?: call : call;
   where->frame_count = thread_stack(thread, frame, where->stack, WHERE_FRAMES);
   where->package_frame_count = node ? 0 : sites_of_packages(frame, where->package_frames, PACKAGE_FRAMES);
@@ -32,7 +35,7 @@ void where_take(Where *where, Thread *thread, Call *call) {
   *where->node = '\0';
   where->forward = node ? forward_site(node->sequence) : NULL;
   if (node) snprintf(where->node, sizeof where->node, "%s", node->name);
-  if (!node && thread->engine.key) {
+  if (!node && !is_recomputed && thread->engine.key) {
     where->forward = forward_site(thread->engine.sequence);
     strcpy(where->node, "AccumulateGrad");
   }
