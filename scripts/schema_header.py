@@ -122,6 +122,7 @@ def header() -> str:
         '#pragma once\n\n#include "base/fields.h"\n',
         declare_enum(Enum("Kind", {"unstated": ""} | {name: name for name in kinds.KINDS})),
         f"static const bool Kind_is_error[] = {{0, {stops}}};\n",
+        f'#define TRITON_LAUNCHER "{events.TRITON_LAUNCHER}"\n',
     ]
     for cls in [View, *events.NATIVE]:
         parts.append(declare_enum(cls) if issubclass(cls, Enum) else declare_struct(cls))

@@ -6,14 +6,12 @@ from tensorsan.diagnose import allocations, words
 from tensorsan.diagnose.context import Context
 from tensorsan.diagnose.touched import with_touched
 from tensorsan.diagnose.wordings import wording
-from tensorsan.events import OutsideView
+from tensorsan.events import TRITON_LAUNCHER, OutsideView
 from tensorsan.finding import Access, Finding
 from tensorsan.geometry import View
 from tensorsan.grammar import article, counted
 from tensorsan.rules.outside_view import fills_misreading, has_element_at, is_halo, judge
 from tensorsan.rules.strides import misreadings
-
-TRITON_LAUNCHER = "cuda_utils.launch"
 
 
 @wording(OutsideView)

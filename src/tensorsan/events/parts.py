@@ -143,6 +143,10 @@ class Origin(Record):
     inputs: list[Witness] = field(default_factory=list)
 
 
+# The native function that starts each of Triton's kernels. Reports name the kernel in its place.
+TRITON_LAUNCHER = "cuda_utils.launch"
+
+
 @native
 class Launch(Record):
     """A kernel, copy or graph on a GPU. Only a kernel has a grid, a block and shared memory."""

@@ -54,8 +54,12 @@ const Site *forward_site(int64_t sequence) {
   return node->sequence == sequence && !node->ambiguous ? node->site : NULL;
 }
 
+const Site *forward_stand_in(Thread *thread) {
+  const Call *node = thread ? call_enclosing(thread, CALL_NODE) : NULL;
+  return node ? forward_site(node->sequence) : NULL;
+}
+
 const Site *forward_in_place_of(Thread *thread, const Site *here) {
-  const Call *node = thread && here && here->owner != OWNER_USER ? call_enclosing(thread, CALL_NODE) : NULL;
-  const Site *forward = node ? forward_site(node->sequence) : NULL;
+  const Site *forward = here && here->owner != OWNER_USER ? forward_stand_in(thread) : NULL;
   return forward && forward->owner == OWNER_USER ? forward : NULL;
 }

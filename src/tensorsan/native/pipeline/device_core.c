@@ -5,6 +5,7 @@
 #include "base/process.h"
 #include "base/tally.h"
 #include "call/device_api.h"
+#include "context/forward.h"
 #include "detect/detector.h"
 #include "detect/growth.h"
 #include "detect/mutation/saved.h"

@@ -42,11 +42,6 @@ static void keep_arguments(Whereabouts *then, const Call *call) {
   then->place.integers.count = then->numbers.count;
 }
 
-const Site *forward_stand_in(void *thread) {
-  const Call *node = thread ? call_enclosing(thread, CALL_NODE) : NULL;
-  return node ? forward_site(node->sequence) : NULL;
-}
-
 Whereabouts *whereabouts_now(void *thread) {
   Whereabouts *now = malloc(sizeof *now);
   if (!now) return NULL;

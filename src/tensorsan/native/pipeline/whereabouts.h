@@ -7,6 +7,3 @@
 Whereabouts *whereabouts_now(void *thread);
 /* Records an event of base/schema.h as if it had happened there. */
 void whereabouts_log(const Whereabouts *then, const Schema *schema, void *event);
-
-/* On a GPU, backward has threads of its own. They run no line of the program, so the forward line stands in. */
-const Site *forward_stand_in(void *thread);

@@ -32,7 +32,7 @@ void report_change(const BlockOperand& operand, const Launch* launch) {
 }  // namespace
 
 Place writer_of(Place place, const Launch* launch) {
-  if (launch && place.call && !strcmp(place.call, "cuda_utils.launch")) place.call = launch->name;
+  if (launch && place.call && !strcmp(place.call, TRITON_LAUNCHER)) place.call = launch->name;
   return place;
 }
 

@@ -42,6 +42,8 @@ static void take_baseline(Save *save) {
   save->has_baseline = save->device == DEVICE_HOST || save->baseline.hash;
 }
 
+static const Site *changed_at(const Save *save) { return save->writer.place.site; }
+
 static bool differs(const Save *save, Span window) {
   if (save->device == DEVICE_HOST) return baseline_differs(&save->baseline, &save->view, window);
   uint64_t digest = backend->digest(&save->view);
@@ -75,7 +77,7 @@ bool saved_is_hidden_from(const TensorImpl *tensor, const View *view) {
   int steps = 0;
   for (Save *save = NULL; (save = next_overlapping(view, save, &steps));)
     if (save->counter != tensor_counter(tensor))
-      any |= (!save->changed_at && !save->late_changes) || save->rechecks++ < UNDOINGS_SOUGHT;
+      any |= (!changed_at(save) && !save->late_changes) || save->rechecks++ < UNDOINGS_SOUGHT;
   unlock(&saves_lock);
   return any;
 }
@@ -90,7 +92,7 @@ void saved_forget(const void *storage) {
 static bool is_worth_a_look(Save *save, const View *view) {
   /* On a device, a change that is not seen now never is, and neither is one that has been undone. */
   if (save->device != DEVICE_HOST) return save->baseline.hash;
-  if (!save->has_baseline || save->changed_at) return false;
+  if (!save->has_baseline || changed_at(save)) return false;
   Span span = view_span(&save->view);
   if (save->baseline.copy && view_is_solid(&save->view)) span = span_common(span, view_span(view));
   return span_bytes(span) <= LARGE_BYTES || budget_allows(&large_rechecks, ++save->rechecks);
@@ -108,10 +110,9 @@ void saved_recheck(const View *view, const Site *site, const char *call) {
   for (Save *save = NULL; (save = next_overlapping(view, save, &steps));) {
     if (!is_worth_a_look(save, view)) continue;
     if (!differs(save, view_span(view))) {
-      save->changed_at = NULL;
-    } else if (!save->changed_at) {
+      save->writer.place.site = NULL;
+    } else if (!changed_at(save)) {
       save->writer = saved_writer((Place){site, call});
-      save->changed_at = save->writer.place.site;
     }
   }
   unlock(&saves_lock);
@@ -148,7 +149,7 @@ bool saved_note_change(const View *view, uint64_t newest, Changer writer) {
     /* A record that has stood for a later save as well says nothing of which one came before the change. */
     if (save->id > newest || save->first_sequence != save->last_sequence || !has_all_of(save, view)) continue;
     save->late_writer = writer;
-    any |= !save->late_changes++ && !save->changed_at && !save->has_unmeasured_writer;
+    any |= !save->late_changes++ && !changed_at(save) && !save->has_unmeasured_writer;
   }
   unlock(&saves_lock);
   return any;
@@ -168,7 +169,7 @@ static bool is_same_save(const Save *earlier, const Save *now) {
     return false;
   if (earlier->late_changes) return false;
   return !earlier->has_baseline ||
-         (earlier->device == DEVICE_HOST && !earlier->changed_at && !differs(earlier, view_span(&now->view)));
+         (earlier->device == DEVICE_HOST && !changed_at(earlier) && !differs(earlier, view_span(&now->view)));
 }
 
 void saved_note(Thread *thread, const Operand *saved, uint64_t sequence) {
@@ -206,14 +207,14 @@ void saved_note(Thread *thread, const Operand *saved, uint64_t sequence) {
 static const Site *culprit_of(const Save *save) {
   const Block *block = save->block.block;
   if (save->late_changes) return save->late_writer.place.site;
-  if (save->changed_at || !block) return save->changed_at;
+  if (changed_at(save) || !block) return changed_at(save);
   return block->allocation.escaped.site ? block->allocation.escaped.site : block->reach.borrowed_at;
 }
 
 static void report(const Save *save, const Call *node, bool is_proved) {
   const Site *forward = save->first_sequence == save->last_sequence ? NULL : forward_site(node->sequence);
   const Changer *writer = save->late_changes ? &save->late_writer : &save->writer;
-  bool is_unseen = !save->changed_at && !save->late_changes;
+  bool is_unseen = !changed_at(save) && !save->late_changes;
   REPORT(MutatedSavedEvent, .culprit = culprit_of(save), .note = !is_proved, .block = block_record(save->block.block),
          .device = gpu_of(save->device), .view = &save->view, .writer = writer->place.call,
          .in_backward = writer->in_backward && !is_unseen, .unseen = is_unseen,
@@ -235,13 +236,13 @@ static Save *find_own(const Call *node, const TensorImpl *tensor, const View *vi
 static bool has_changed(const Save *save, const TensorImpl *tensor) {
   if (save->version != tensor_version(tensor)) return false;
   if (save->device == DEVICE_HOST) return save->has_baseline && differs(save, view_span(&save->view));
-  return save->changed_at || save->late_changes;
+  return changed_at(save) || save->late_changes;
 }
 
 /* A launch that was not waited for may have undone a change. */
 static bool may_be_undone(const Save *save, bool is_idle) {
   if (!save->late_changes) return save->has_unmeasured_writer && !(is_idle && differs(save, view_span(&save->view)));
-  return save->late_changes > 1 || save->changed_at || save->has_unmeasured_writer;
+  return save->late_changes > 1 || changed_at(save) || save->has_unmeasured_writer;
 }
 
 void saved_unpack(Thread *thread, const Call *node, const TensorImpl *tensor, bool keeps_graph) {

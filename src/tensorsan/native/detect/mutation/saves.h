@@ -18,8 +18,8 @@ typedef struct Save {
   bool has_baseline;
   Baseline baseline;
   unsigned rechecks;
-  const Site *saved_at, *changed_at;
-  Changer writer;
+  const Site *saved_at;
+  Changer writer; /* It has a site while the tensor is known to differ. */
   /* Launches that were not waited for show that a tensor has changed, but not whether it is as it was saved. */
   Changer late_writer;
   unsigned late_changes;
