@@ -89,3 +89,10 @@ def test_what_kernels_and_refusals_write():
 
 def test_says_when_an_allocation_is_misaligned():
     assert "cudasim: skipped the effects of alignment" in simulate("a_misaligned_allocation_is_reported").stderr
+
+
+def test_a_program_may_end_while_its_backward_thread_needs_python():
+    program = "import torch; torch.ones(2, device='cuda', requires_grad=True).tanh().sum().backward()"
+    for _ in range(5):  # It is a race.
+        done = run("-c", program, timeout=600)
+        assert (done.returncode, done.stderr) == (0, "")

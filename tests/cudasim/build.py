@@ -104,7 +104,7 @@ def build_cuda(folder, torch):
     symbols = output_of("nm", "-D", "--defined-only", torch.parent / "nvidia/cu13/lib/libcudart.so.13")
     exports = write_exports(folder / "runtime_exports.cpp", set(re.findall(r" T (\w+)", symbols)))
     versions = folder / "runtime.map"
-    # sigaction is left without a version, so that it answers to libc's.
+    # sigaction and pthread_exit are left without a version, so that they answer to libc's.
     versions.write_text("libcudart.so.13 { global: cuda*; __cuda*; local: _Z*; };\n")
     linking = [f"-Wl,--version-script={versions}", "-Wl,-Bsymbolic", f"-L{folder}", "-lcuda"]
     compile_library(folder, "libcudart.so.13", [NATIVE / "runtime.cpp", exports], options, linking)

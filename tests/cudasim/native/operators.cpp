@@ -8,14 +8,11 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
-#include <torch/csrc/autograd/graph_task.h>
 #include <torch/library.h>
 
-#include <atomic>
 #include <cstdio>
 #include <map>
 #include <set>
-#include <thread>
 
 #include "cudasim.h"
 
@@ -72,17 +69,7 @@ Tensor on_host(const Tensor& tensor) {
 
 void check(CUresult status) { C10_CUDA_CHECK(static_cast<cudaError_t>(status)); }
 
-// torch's backward thread needs the GIL once more after backward() has returned, and aborts if Python has ended by
-// then. On a busy machine a short program loses that race, so the next operator gives the thread time.
-void let_backward_end() {
-  static std::atomic<bool> was_in_backward;
-  const bool is_in_backward = torch::autograd::get_current_graph_task_id() != -1;
-  if (was_in_backward.exchange(is_in_backward) && !is_in_backward)
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-}
-
 void catch_up(c10::Device device) {
-  let_backward_end();
   const c10::cuda::CUDAGuard guard(device);
   C10_CUDA_CHECK(cudaFree(nullptr));  // Gives the thread a context.
   check(cudasim_begin_operator(c10::cuda::getCurrentCUDAStream()));

@@ -1,7 +1,9 @@
 // The runtime API, as a thin layer over the simulated driver.
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
+#include <pthread.h>
 #include <signal.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -484,4 +486,14 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
 }
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return DRIVER(cuGraphDestroy(graph)); }
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) { return DRIVER(cuGraphExecDestroy(executable)); }
+}
+
+// torch's backward thread needs the GIL once more after backward() has returned. If Python is ending by then, it ends
+// the thread, which aborts inside a destructor. Such a thread is left to hang, as Python itself does from 3.14 on.
+extern "C" void pthread_exit(void* result) {
+  char name[16] = "";
+  pthread_getname_np(pthread_self(), name, sizeof name);
+  while (!strncmp(name, "pt_autograd", strlen("pt_autograd"))) pause();
+  reinterpret_cast<void (*)(void*)>(dlsym(RTLD_NEXT, "pthread_exit"))(result);
+  abort();
 }
