@@ -28,6 +28,21 @@ extern bool is_asleep;
 /* The kernel's number for the calling thread. glibc has `gettid` only from 2.30 on. */
 int own_thread_id(void);
 
+/* Tells the calling thread from the others that are alive, without a call. */
+static inline const void *thread_pointer(void) {
+  const void *pointer;
+#if defined(__x86_64__)
+  __asm__("mov %%fs:0, %0" : "=r"(pointer));
+#else
+  __asm__("mrs %0, tpidr_el0" : "=r"(pointer));
+#endif
+  return pointer;
+}
+
+/* That of the process's first thread, if it loaded the core. Most operators run there, so it has short cuts. */
+extern const void *main_thread_pointer;
+static inline bool is_main_thread(void) { return thread_pointer() == main_thread_pointer; }
+
 /* Counts one skipped check. Each `what` and `why` becomes one line of the report, with its count, however the process
  * ends. After the first time it takes no lock and makes no system call. */
 void unchecked(const char *what, const char *why);

@@ -363,9 +363,24 @@ bool python_has_other_threads(void) {
   return !own || own->prev || own->next;
 }
 
+/* Python's first thread state lasts until shutdown. Others may come and go on one thread. */
+static PyThreadState *main_state;
+static void forget_main_state(void) { main_state = NULL; }
+
+void sites_init(void) {
+  PyThreadState *state = PyThreadState_Get();
+  if (is_main_thread() && PyThreadState_GetID(state) == 1 && !Py_AtExit(forget_main_state)) main_state = state;
+}
+
 /* At shutdown the interpreter frees the states of threads that are still running. */
 Frame frame_of(PyThreadState *state) { return state && !FINALIZING() ? skip_shims(TOP_FRAME(state)) : NULL; }
-Frame frame_current(void) { return FINALIZING() ? NULL : frame_of(PyGILState_GetThisThreadState()); }
+
+Frame frame_current(void) {
+  if (FINALIZING()) return NULL;
+  PyThreadState *state = main_state && is_main_thread() ? main_state : PyGILState_GetThisThreadState();
+  return state ? skip_shims(TOP_FRAME(state)) : NULL;
+}
+
 Frame frame_caller(Frame frame) { return frame ? skip_shims(PREVIOUS((RawFrame *)frame)) : NULL; }
 
 const Site *site_at(Frame frame) {

@@ -51,6 +51,8 @@ void sites_hide(PyObject *code);
 PyThreadState *python_thread_state(void);
 bool python_has_other_threads(void);
 
+/* Needs the GIL. */
+void sites_init(void);
 Frame frame_of(PyThreadState *state);
 Frame frame_current(void);
 Frame frame_caller(Frame frame);

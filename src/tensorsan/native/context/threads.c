@@ -5,12 +5,14 @@
 
 StateLayout call_layout = {.capacity = 64 * KIB}, thread_layout = {.capacity = 64 * KIB};
 pthread_key_t thread_key;
+Thread *main_thread;
 _Atomic uint64_t ticks;
 atomic_bool threads_are_many;
 static Thread *_Atomic all_threads; /* Records are reused and never freed, so anyone may walk the list. */
 
 static void retire(void *record) {
   Thread *thread = record;
+  if (thread == main_thread) main_thread = NULL;
   thread->depth = thread->muted = 0;
   thread->python = NULL;
   thread->engine.key = NULL;
@@ -37,6 +39,7 @@ Thread *thread_create(void) {
   thread->id = thread->first_id = own_thread_id();
   thread->calls = MAX(thread->calls, (uint64_t)thread->id << 40); /* Serial numbers differ between threads. */
   pthread_setspecific(thread_key, thread);
+  if (is_main_thread()) main_thread = thread;
   return thread;
 }
 
@@ -60,6 +63,7 @@ Call *call_push(Thread *thread, CallKind kind, const void *key, const char *name
   Call *parent = call_top(thread), *call = &thread->stack[thread->depth];
   call->kind = kind;
   call->opaque = call->is_extension_node = call->interpreted = call->is_generated = call->moves_storage = false;
+  call->has_no_other_subscriber = false;
   call->focus = 0;
   call->serial = ++thread->calls;
   call->key = key;

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sys/types.h>
 
+#include "base/process.h"
 #include "base/state.h"
 #include "context/sites.h"
 #include "memory/allocation.h"
@@ -25,11 +26,13 @@ typedef struct {
   CallKind kind;
   bool is_extension_node; /* A step of backward that an extension wrote in C++. */
   bool opaque;            /* The operators that it calls are its own business. */
+  bool has_no_other_subscriber; /* Known of an operator: nothing else listens to the profiler hook. */
   bool interpreted;       /* Its body is Python, yet it counts as one foreign call. */
   bool is_generated;      /* A kernel that Inductor wrote. */
   bool has_masked_loads;  /* Those of such a kernel take whole vectors, also in a loop's tail. */
   bool moves_storage;     /* What it frees is a storage's old memory. */
   int focus;              /* For such a kernel, the argument that a report would be about, counted from 1. */
+  unsigned has; /* For an operator. See detector.h. */
   uint64_t serial;
   const void *key; /* Tells its end from another's. */
   const char *name;
@@ -69,6 +72,7 @@ extern StateLayout call_layout, thread_layout;
 #define THREAD_STATE(Type, name) DEFINE_STATE(Thread, thread_layout, Type, name)
 
 extern pthread_key_t thread_key;
+extern Thread *main_thread;
 extern _Atomic uint64_t ticks;
 extern atomic_bool threads_are_many;
 
@@ -78,7 +82,7 @@ Thread *threads_first(void);
 
 /* Dynamic thread-local storage may allocate in a signal handler, and other libraries need the static kind. So this is a
  * key. */
-static inline Thread *thread_if_known(void) { return pthread_getspecific(thread_key); }
+static inline Thread *thread_if_known(void) { return is_main_thread() ? main_thread : pthread_getspecific(thread_key); }
 
 static inline Thread *thread_current(void) {
   Thread *thread = thread_if_known();

@@ -13,9 +13,21 @@ enum { ORDER_ERRORS = 100, ORDER_WARNINGS = 200, ORDER_LAST = 300 };
 
 typedef enum { READ_BY_PYTHON, READ_BY_TORCH } Reader;
 
+/* What an operator's call has. Most calls have little, and each detector that is passed over saves time. */
+enum {
+  HAS_WRITE = 1,      /* An operand that it may write to. */
+  HAS_DATA = 2,       /* One whose elements it may touch. */
+  HAS_BROKEN = 4,     /* One that is not sound. */
+  HAS_NO_BLOCK = 8,   /* One on the host that it may touch or rebind, and that lies outside the arena. */
+  HAS_DEVICE = 16,    /* One on a GPU. */
+  HAS_VIEW = 32,      /* A first one of which it uses only the layout. */
+  HAS_RULE = 64, /* A rule in Python. */
+};
+
 typedef struct Detector {
   int order;
   bool in_light_mode; /* Light mode sees no operators, and only these detectors see its foreign calls. */
+  unsigned needs_any; /* If set, the next two hooks get only the calls that have one of these. */
 
   /* Around one of torch's own operators. This is the hot path. For `outputs`, see `operator_outputs`. */
   void (*before_operator)(Thread *thread, Call *call, Values inputs);
@@ -70,6 +82,10 @@ void detectors_refresh(void);
 #define FOR_DETECTORS(each, hook) for (const Detector *const *each = detectors_with[HOOK_INDEX(hook)]; *each; each++)
 #define DETECT(hook, ...) \
   FOR_DETECTORS (each, hook) (*each)->hook(__VA_ARGS__)
+
+#define DETECT_OPERATOR(hook, thread, call, values) \
+  FOR_DETECTORS (each, hook)                        \
+    if (!(*each)->needs_any || (*each)->needs_any & (call)->has) (*each)->hook(thread, call, values)
 
 /* An operator's results. Most hooks do not need them, so they are listed only when one asks. */
 static inline Operands *operator_outputs(Call *call, Values outputs) {

@@ -119,6 +119,6 @@ static void before_generated(Thread *thread UNUSED, Call *call) {
 
 static void after_generated(Thread *thread UNUSED, Call *call) { metadata_end_call(call); }
 
-DETECTOR(.order = ORDER_ERRORS + 1, .in_light_mode = true, .before_operator = before_operator,
+DETECTOR(.order = ORDER_ERRORS + 1, .in_light_mode = true, .needs_any = HAS_BROKEN, .before_operator = before_operator,
          .after_operator = after_operator, .after_foreign = after_foreign, .before_generated = before_generated,
          .after_generated = after_generated);

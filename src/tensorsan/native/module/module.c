@@ -28,6 +28,7 @@ FUNCTION(start) {
   limits.markers &= markers;
   if (own_mappings >= 0) limits.own_mappings = (size_t)own_mappings;
   if (!threads_init()) return PyErr_NoMemory();
+  sites_init();
   detectors_refresh();
   events_open(log);
   callback_set_handlers(handlers);

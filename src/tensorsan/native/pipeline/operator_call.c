@@ -7,6 +7,17 @@
 #include "detect/detector.h"
 #include "pipeline/device_calls.h"
 
+static unsigned what_it_has(const Call *call) {
+  unsigned has = call->op->flags & (OPERATOR_RULE | OPERATOR_LAYOUT_RULE) ? HAS_RULE : 0;
+  if (call->inputs.count && call->inputs.items->use == USE_METADATA) has |= HAS_VIEW;
+  FOR_OPERANDS (operand, &call->inputs) {
+    bool is_data = operand->use != USE_METADATA, is_on_host = operand_is_on_host(operand);
+    has |= operand->may_write * HAS_WRITE | is_data * HAS_DATA | (operand->condition != OPERAND_SOUND) * HAS_BROKEN |
+           (is_on_host & !operand->block.block & (is_data | call->moves_storage)) * HAS_NO_BLOCK | !is_on_host * HAS_DEVICE;
+  }
+  return has;
+}
+
 void operator_call_start(Thread *thread, Call *call, Values inputs) {
   unsigned flags = call->op->flags;
   if (tallies && !call_parent(thread, call)) tally_count(TALLY_OPERATOR);
@@ -17,14 +28,15 @@ void operator_call_start(Thread *thread, Call *call, Values inputs) {
     FOR_OPERANDS (operand, &call->inputs)
       if (operand->block.block) operand->block.block->reach.has_unseen_writers = true;
   }
-  writers_announce(thread, call);
+  call->has = what_it_has(call);
+  if (call->has & HAS_WRITE) writers_announce(thread, call);
   if (backend) device_operator_start(call, inputs);
-  DETECT(before_operator, thread, call, inputs);
+  DETECT_OPERATOR(before_operator, thread, call, inputs);
 }
 
 void operator_call_end(Thread *thread, Call *call, Values outputs) {
   if (backend) device_operator_end(thread, call, outputs);
-  DETECT(after_operator, thread, call, outputs);
+  DETECT_OPERATOR(after_operator, thread, call, outputs);
 
   /* A result is new if it was made in this call, or in the extension's call around it. */
   uint64_t outermost = call_outermost(thread, call->frame)->serial;

@@ -30,4 +30,4 @@ static void before_operator(Thread *thread, Call *call, Values inputs) {
   callback_leave(thread, gil);
 }
 
-DETECTOR(.order = ORDER_LAST, .before_operator = before_operator);
+DETECTOR(.order = ORDER_LAST, .needs_any = HAS_RULE, .before_operator = before_operator);

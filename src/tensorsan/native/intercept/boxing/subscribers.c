@@ -36,14 +36,12 @@ static bool is_only_ours(const Subscribers *found) {
 void *subscribers_find(void *result, uint8_t scope) {
   Subscribers *found = result;
   Thread *thread = thread_if_known();
-  if (thread && *skips_next(thread)) {
-    *skips_next(thread) = false;
-    found->has_value = false;
-    return result;
-  }
-  abi_call_returning(result, (void *)(uintptr_t)scope, real);
-  if (thread && found->has_value && is_only_ours(found) && call_is_inside_opaque(thread, frame_current()))
-    found->has_value = false;
+  bool is_skipped = thread && *skips_next(thread);
+  bool is_inside = thread && !is_skipped && call_is_inside_opaque(thread, frame_current());
+  if (is_skipped) *skips_next(thread) = false;
+  if (is_inside && scope == SCOPE_FUNCTION) is_skipped = call_top(thread)->has_no_other_subscriber;
+  if (!is_skipped) abi_call_returning(result, (void *)(uintptr_t)scope, real);
+  if (is_skipped || (is_inside && found->has_value && is_only_ours(found))) found->has_value = false;
   return result;
 }
 

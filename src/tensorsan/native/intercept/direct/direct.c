@@ -8,8 +8,8 @@
 #include "intercept/boxing/subscribers.h"
 #include "intercept/direct/imports.h"
 #include "intercept/direct/signature.h"
-#include "intercept/observer.h"
 #include "os/patch.h"
+#include "pipeline/observed_call.h"
 
 typedef struct Entry {
   OperatorCode code;
@@ -21,6 +21,7 @@ typedef struct Entry {
 
 static Entry entries[ENTRY_COUNT];
 static atomic_size_t entry_count;
+static atomic_bool is_on;
 static char *(*demangle)(const char *, char *, size_t *, int *);
 
 /* What the profiler hook saw of the call that is on trial. */
@@ -37,6 +38,8 @@ void direct_install(void) {
   demangle = patch_symbol("libtorch_cpu.so", "__cxa_demangle");
   if (demangle) imports_list();
 }
+
+void direct_switch(bool on) { is_on = on; }
 
 static const Entry *make_entry(const Operator *op) {
   OperatorCode code;
@@ -131,17 +134,19 @@ typedef struct {
 
 static void finish(const Running *running) {
   subscribers_skip_next(running->thread, false);
-  if (!running->thread->muted) observer_close(running->thread, running->key, running->outputs);
+  if (!running->thread->muted) observed_call_close(running->thread, running->key, running->outputs);
 }
 
-static void observe(Thread *thread, Frame frame, Entry *entry, Registers *registers) {
+/* Out of line, so that an operator inside another does not pay for its frame. */
+__attribute__((noinline)) static void observe(Thread *thread, Frame frame, Entry *entry, Registers *registers) {
   Reading reading;
   uint64_t passed = atomic_load_explicit(&entry->passed, memory_order_relaxed);
   reading.is_careful = !passed;
   if (!signature_read_arguments(&entry->signature, registers, &reading)) return forward(entry, registers);
   if (!(passed & bit_of(&reading))) return hold_trial(thread, entry, registers, &reading);
 
-  observer_open(thread, frame, entry->op, registers, reading.values, sequence_of(reading.values));
+  Call *call = observed_call_open(thread, frame, entry->op, registers, reading.values, sequence_of(reading.values));
+  if (call) call->has_no_other_subscriber = true;
   __attribute__((cleanup(finish))) Running running = {thread, registers, {NULL, NULL}};
   subscribers_skip_next(thread, true);
   forward(entry, registers);
@@ -150,7 +155,7 @@ static void observe(Thread *thread, Frame frame, Entry *entry, Registers *regist
 
 void direct_enter(Registers *registers, size_t index) {
   Entry *entry = &entries[index];
-  Thread *thread = observer_is_on() ? thread_if_known() : NULL;
+  Thread *thread = is_on ? thread_if_known() : NULL;
   if (!thread || thread->muted || entry->has_failed) return forward(entry, registers);
   Frame frame = frame_current();
   /* Another subscriber, such as the profiler, makes torch box them anyway. */

@@ -11,6 +11,7 @@
 #include "context/threads.h"
 
 void direct_install(void);
+void direct_switch(bool on);
 
 /* The profiler hook has seen the start or the end of an operator. */
 void direct_note_start(Thread *thread, const Operator *op, const void *record, Values inputs);
