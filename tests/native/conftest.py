@@ -18,7 +18,8 @@ FLAGS = ["-std=gnu11", "-O1", "-g", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werro
 # harness/fakes.c stands in for whatever else these call.
 CORE = [
     *["base/*.c", "memory/*.c", "detect/**/*.c"],
-    *(f"os/{name}.c" for name in ["confine", "heap", "libraries", "patch", "sandbox", "untouched", "watchpoint"]),
+    *(f"os/{name}.c" for name in ["confine", "heap", "libraries", "patch", "sandbox", "stack", "untouched"]),
+    "os/watchpoint.c",
     *(f"context/{name}.c" for name in ["forward", "threads"]),
     *(f"log/{name}.c" for name in ["events", "logfile", "records"]),
     *(f"call/{name}.c" for name in ["device", "escapes", "foreign", "operands", "overlaps", "sampling", "writers"]),

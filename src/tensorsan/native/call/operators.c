@@ -15,8 +15,8 @@ static atomic_bool any_awaited;
 static bool read_description(Operator *op, PyObject *description) {
   PyObject *uses, *names;
   unsigned long long positions;
-  if (!PyArg_ParseTuple(description, "IIiiKIO!O!", &op->flags, &op->numeric, &op->beta, &op->dim, &positions, &op->returns,
-                        &PyBytes_Type, &uses, &PyTuple_Type, &names))
+  if (!PyArg_ParseTuple(description, "IIiiKIO!O!", &op->flags, &op->numeric, &op->beta, &op->dim, &positions,
+                        &op->returns, &PyBytes_Type, &uses, &PyTuple_Type, &names))
     return false;
   op->positions = positions;
   op->count = (int)MIN(MIN(PyBytes_GET_SIZE(uses), PyTuple_GET_SIZE(names)), MAX_OPERATOR_ARGUMENTS);

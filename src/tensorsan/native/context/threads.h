@@ -24,15 +24,15 @@ typedef struct {
 
 typedef struct {
   CallKind kind;
-  bool is_extension_node; /* A step of backward that an extension wrote in C++. */
-  bool opaque;            /* The operators that it calls are its own business. */
+  bool is_extension_node;       /* A step of backward that an extension wrote in C++. */
+  bool opaque;                  /* The operators that it calls are its own business. */
   bool has_no_other_subscriber; /* Known of an operator: nothing else listens to the profiler hook. */
-  bool interpreted;       /* Its body is Python, yet it counts as one foreign call. */
-  bool is_generated;      /* A kernel that Inductor wrote. */
-  bool has_masked_loads;  /* Those of such a kernel take whole vectors, also in a loop's tail. */
-  bool moves_storage;     /* What it frees is a storage's old memory. */
-  int focus;              /* For such a kernel, the argument that a report would be about, counted from 1. */
-  unsigned has; /* For an operator. See detector.h. */
+  bool interpreted;             /* Its body is Python, yet it counts as one foreign call. */
+  bool is_generated;            /* A kernel that Inductor wrote. */
+  bool has_masked_loads;        /* Those of such a kernel take whole vectors, also in a loop's tail. */
+  bool moves_storage;           /* What it frees is a storage's old memory. */
+  int focus;                    /* For such a kernel, the argument that a report would be about, counted from 1. */
+  unsigned has;                 /* For an operator. See detector.h. */
   uint64_t serial;
   const void *key; /* Tells its end from another's. */
   const char *name;

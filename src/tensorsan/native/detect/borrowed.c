@@ -265,5 +265,6 @@ static void after_foreign(Thread *thread UNUSED, Call *call) {
   memset(put_off->largest_bytes, 0, sizeof put_off->largest_bytes);
 }
 
-DETECTOR(.order = ORDER_ERRORS + 2, .in_light_mode = true, .needs_any = HAS_NO_BLOCK, .before_operator = before_operator,
-         .before_replays = before_replays, .after_foreign = after_foreign, .before_generated = before_replays);
+DETECTOR(.order = ORDER_ERRORS + 2, .in_light_mode = true, .needs_any = HAS_NO_BLOCK,
+         .before_operator = before_operator, .before_replays = before_replays, .after_foreign = after_foreign,
+         .before_generated = before_replays);

@@ -110,7 +110,7 @@ static void on_free(Thread *thread UNUSED, const Call *call, Block *block) {
 
 static void at_exit(BlockRef block) { check_if_live(block, REDZONE_ALL, DAMAGE_EARLIER); }
 
-DETECTOR(.order = ORDER_ERRORS, .in_light_mode = true, .needs_any = HAS_WRITE | HAS_BROKEN, .before_operator = before_operator,
-         .after_operator = after_operator, .on_new_result = on_new_result, .before_replays = before_replays,
-         .after_foreign = after_foreign, .before_generated = before_generated, .after_generated = after_generated,
-         .on_free = on_free, .at_exit = at_exit);
+DETECTOR(.order = ORDER_ERRORS, .in_light_mode = true, .needs_any = HAS_WRITE | HAS_BROKEN,
+         .before_operator = before_operator, .after_operator = after_operator, .on_new_result = on_new_result,
+         .before_replays = before_replays, .after_foreign = after_foreign, .before_generated = before_generated,
+         .after_generated = after_generated, .on_free = on_free, .at_exit = at_exit);

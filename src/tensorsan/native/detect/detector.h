@@ -15,13 +15,13 @@ typedef enum { READ_BY_PYTHON, READ_BY_TORCH } Reader;
 
 /* What an operator's call has. Most calls have little, and each detector that is passed over saves time. */
 enum {
-  HAS_WRITE = 1,      /* An operand that it may write to. */
-  HAS_DATA = 2,       /* One whose elements it may touch. */
-  HAS_BROKEN = 4,     /* One that is not sound. */
-  HAS_NO_BLOCK = 8,   /* One on the host that it may touch or rebind, and that lies outside the arena. */
-  HAS_DEVICE = 16,    /* One on a GPU. */
-  HAS_VIEW = 32,      /* A first one of which it uses only the layout. */
-  HAS_RULE = 64, /* A rule in Python. */
+  HAS_WRITE = 1,    /* An operand that it may write to. */
+  HAS_DATA = 2,     /* One whose elements it may touch. */
+  HAS_BROKEN = 4,   /* One that is not sound. */
+  HAS_NO_BLOCK = 8, /* One on the host that it may touch or rebind, and that lies outside the arena. */
+  HAS_DEVICE = 16,  /* One on a GPU. */
+  HAS_VIEW = 32,    /* A first one of which it uses only the layout. */
+  HAS_RULE = 64,    /* A rule in Python. */
 };
 
 typedef struct Detector {

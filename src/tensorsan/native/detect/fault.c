@@ -21,6 +21,7 @@
 #include "os/confine.h"
 #include "os/libraries.h"
 #include "os/signals.h"
+#include "os/stack.h"
 
 #define NATIVE_FRAMES 24
 #define HANDLER_FRAMES 40 /* Ours and a crash reporter's, which lie on top of those. */
@@ -133,7 +134,8 @@ static struct {
 static void add_native_stack(EvidenceEvent *event, const Fault *fault) {
   void *frames[HANDLER_FRAMES + NATIVE_FRAMES];
   /* The unwinder reads the instruction, which a jump to a bad address does not have. */
-  int count = fault->instruction == fault->address ? 0 : backtrace(frames, COUNT(frames)), first = 0;
+  int count = fault->instruction == fault->address ? 0 : stack_trim(frames, backtrace(frames, COUNT(frames))),
+      first = 0;
   while (first < count && frames[first] != fault->instruction) first++;
   lists.native[event->native.count++] = fault->instruction;
   for (int i = first + 1; i < MIN(count, first + NATIVE_FRAMES); i++)

@@ -234,7 +234,7 @@ static void on_read(Thread *thread UNUSED, Block *block, const View *view UNUSED
   if (reader == READ_BY_PYTHON) copy_in(block)->last_read = tick();
 }
 
-DETECTOR(.order = ORDER_WARNINGS + 2, .needs_any = HAS_DATA | HAS_DEVICE, .before_operator = before_operator, .after_operator = after_operator,
-         .on_new_result = on_new_result, .before_foreign = before_foreign, .after_foreign = after_foreign,
-         .on_escape = on_escape, .on_read = on_read, .on_free = on_free, .on_device_free = on_device_free,
-         .at_exit = at_exit);
+DETECTOR(.order = ORDER_WARNINGS + 2, .needs_any = HAS_DATA | HAS_DEVICE, .before_operator = before_operator,
+         .after_operator = after_operator, .on_new_result = on_new_result, .before_foreign = before_foreign,
+         .after_foreign = after_foreign, .on_escape = on_escape, .on_read = on_read, .on_free = on_free,
+         .on_device_free = on_device_free, .at_exit = at_exit);

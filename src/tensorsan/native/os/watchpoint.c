@@ -9,6 +9,7 @@
 #include "base/pages.h"
 #include "base/process.h"
 #include "os/confine.h"
+#include "os/stack.h"
 
 #define MAX_STEPS 200000
 #define WIDEST_STORE 64
@@ -91,7 +92,7 @@ static _Noreturn void tell(void *context) {
   FOR_WATCHPOINTS(each) protect(each->pages, PROT_READ | PROT_WRITE); /* The unwinder may write to the heap. */
   Store store = {1, {step.instruction}};
   void *frames[HANDLER_FRAMES + COUNT(store.frames)];
-  int count = backtrace(frames, COUNT(frames)), at = 0;
+  int count = stack_trim(frames, backtrace(frames, COUNT(frames))), at = 0;
   while (at < count && frames[at] != INSTRUCTION(context)) at++;
   while (++at < count && store.count < (int)COUNT(store.frames)) store.frames[store.count++] = (char *)frames[at] - 1;
   store = trim_store(store);

@@ -42,7 +42,8 @@ static void foreign_end(Thread *thread, Call *call, Values outputs) {
   foreign_call_end(thread, call, NULL);
 }
 
-Call *observed_call_open(Thread *thread, Frame frame, const Operator *op, const void *key, Values inputs, int64_t sequence) {
+Call *observed_call_open(Thread *thread, Frame frame, const Operator *op, const void *key, Values inputs,
+                         int64_t sequence) {
   Call *top = call_top(thread), *parent = top && top->frame == frame ? top : NULL;
   if (top && top->kind == CALL_FOREIGN && !top->interpreted && (!parent || op->flags & OPERATOR_RESHAPES))
     foreign_of(top)->disturbed = true;

@@ -13,7 +13,8 @@ static unsigned what_it_has(const Call *call) {
   FOR_OPERANDS (operand, &call->inputs) {
     bool is_data = operand->use != USE_METADATA, is_on_host = operand_is_on_host(operand);
     has |= operand->may_write * HAS_WRITE | is_data * HAS_DATA | (operand->condition != OPERAND_SOUND) * HAS_BROKEN |
-           (is_on_host & !operand->block.block & (is_data | call->moves_storage)) * HAS_NO_BLOCK | !is_on_host * HAS_DEVICE;
+           (is_on_host & !operand->block.block & (is_data | call->moves_storage)) * HAS_NO_BLOCK |
+           !is_on_host * HAS_DEVICE;
   }
   return has;
 }

@@ -12,6 +12,7 @@
 #include "log/verdict.h"
 #include "os/patch.h"
 #include "os/signals.h"
+#include "os/stack.h"
 
 #define NATIVE_FRAMES 24
 #define OWN_FRAMES 2 /* The handler, and the way back from it. */
@@ -58,7 +59,7 @@ static __attribute__((noinline)) bool record(Thread *thread, const char *text) {
 
   /* Unwinding a damaged stack may fault, and then the record ends with what it has so far. */
   void *frames[OWN_FRAMES + 1 + NATIVE_FRAMES];
-  int count = event.check == GLIBC_HEAP ? 0 : backtrace(frames, COUNT(frames));
+  int count = event.check == GLIBC_HEAP ? 0 : stack_trim(frames, backtrace(frames, COUNT(frames)));
   for (int i = 0; i < count; i++) frames[i] = (char *)frames[i] - 1;
   int first = MIN(count, OWN_FRAMES + 1);
   event_end(&EvidenceEvent_schema, &(EvidenceEvent){.native = {(const void **)frames + first, count - first}});

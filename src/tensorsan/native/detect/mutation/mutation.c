@@ -105,6 +105,6 @@ static void on_gap(void) {
   unlock(&saves_lock);
 }
 
-DETECTOR(.order = ORDER_WARNINGS + 1, .needs_any = HAS_WRITE, .before_operator = before_operator, .after_operator = after_operator,
-         .before_foreign = before_foreign, .after_foreign = after_foreign, .on_escape = on_escape,
-         .on_device_free = saved_forget, .on_gap = on_gap);
+DETECTOR(.order = ORDER_WARNINGS + 1, .needs_any = HAS_WRITE, .before_operator = before_operator,
+         .after_operator = after_operator, .before_foreign = before_foreign, .after_foreign = after_foreign,
+         .on_escape = on_escape, .on_device_free = saved_forget, .on_gap = on_gap);

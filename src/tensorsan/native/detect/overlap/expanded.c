@@ -76,4 +76,5 @@ static void after_operator(Thread *thread, Call *call, Values outputs) {
   REPORT(OperandsEvent, .kind = KIND_OVERLAPPING_WRITE, .device = gpu_of(first->device), .operands = {&whole, 1});
 }
 
-DETECTOR(.order = ORDER_LAST + 1, .needs_any = HAS_WRITE | HAS_VIEW, .before_operator = before_operator, .after_operator = after_operator);
+DETECTOR(.order = ORDER_LAST + 1, .needs_any = HAS_WRITE | HAS_VIEW, .before_operator = before_operator,
+         .after_operator = after_operator);

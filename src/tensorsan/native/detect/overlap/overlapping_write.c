@@ -250,4 +250,5 @@ static void after_operator(Thread *thread, Call *call, Values outputs UNUSED) {
   verdict_report(&OperandsEvent_schema, &event, layouts);
 }
 
-DETECTOR(.order = ORDER_LAST + 1, .needs_any = HAS_WRITE, .before_operator = before_operator, .after_operator = after_operator);
+DETECTOR(.order = ORDER_LAST + 1, .needs_any = HAS_WRITE, .before_operator = before_operator,
+         .after_operator = after_operator);

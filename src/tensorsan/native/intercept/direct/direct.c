@@ -9,6 +9,7 @@
 #include "intercept/direct/imports.h"
 #include "intercept/direct/signature.h"
 #include "os/patch.h"
+#include "os/stack.h"
 #include "pipeline/observed_call.h"
 
 typedef struct Entry {
@@ -37,6 +38,7 @@ THREAD_STATE(Trial, trial_of)
 void direct_install(void) {
   demangle = patch_symbol("libtorch_cpu.so", "__cxa_demangle");
   if (demangle) imports_list();
+  stack_hide(registers_forwarded, registers_entered);
 }
 
 void direct_switch(bool on) { is_on = on; }

@@ -79,5 +79,6 @@ bool imports_find(const char *name, const char *overload, OperatorCode *code) {
 
 void imports_redirect(const OperatorCode *code, const void *replacement) {
   for (size_t i = 0; i < count; i++)
-    if (keys[i] == code->key && *places[i].word == code->function) patch_word_unless_busy(places[i].word, (void *)replacement);
+    if (keys[i] == code->key && *places[i].word == code->function)
+      patch_word_unless_busy(places[i].word, (void *)replacement);
 }

@@ -4,7 +4,8 @@
 #include "intercept/assembly.h"
 
 _Static_assert(offsetof(Registers, reals) == 64 && offsetof(Registers, stack) == 128 &&
-                   offsetof(Registers, result) == 136 && offsetof(Registers, returned) == 144 && sizeof(Registers) <= 176,
+                   offsetof(Registers, result) == 136 && offsetof(Registers, returned) == 144 &&
+                   sizeof(Registers) <= 176,
                "the assembly code has these offsets");
 
 // clang-format off
@@ -26,7 +27,7 @@ __asm__(
   "mov %rdi, (%rsp)\n mov %rsi, 8(%rsp)\n mov %rdx, 16(%rsp)\n mov %rcx, 24(%rsp)\n mov %r8, 32(%rsp)\n mov %r9, 40(%rsp)\n"
   ".irp n, 0, 1, 2, 3, 4, 5, 6, 7\n movq %xmm\\n, 64 + 8 * \\n(%rsp)\n .endr\n"
   "lea 16(%rbp), %rax\n mov %rax, 128(%rsp)\n mov %rdi, 136(%rsp)\n"
-  "mov %rsp, %rdi\n mov %r11, %rsi\n call direct_enter\n"
+  "mov %rsp, %rdi\n mov %r11, %rsi\n call direct_enter\n" LABEL(registers_entered)
   "mov 144(%rsp), %rax\n mov 152(%rsp), %rdx\n movq 160(%rsp), %xmm0\n"
   CLOSE_FRAME END(registers_save)
 
@@ -36,7 +37,7 @@ __asm__(
   "2: push -8(%rcx, %rdx, 8)\n dec %rdx\n jnz 2b\n"
   "3: mov (%rax), %rdi\n mov 8(%rax), %rsi\n mov 16(%rax), %rdx\n mov 24(%rax), %rcx\n mov 32(%rax), %r8\n mov 40(%rax), %r9\n"
   ".irp n, 0, 1, 2, 3, 4, 5, 6, 7\n movq 64 + 8 * \\n(%rax), %xmm\\n\n .endr\n"
-  "call *%r11\n"
+  "call *%r11\n" LABEL(registers_forwarded)
   "mov -8(%rbp), %rcx\n mov %rax, 144(%rcx)\n mov %rdx, 152(%rcx)\n movq %xmm0, 160(%rcx)\n"
   CLOSE_FRAME END(registers_forward)
 );
@@ -63,7 +64,7 @@ __asm__(
 
   BEGIN(registers_save) OPEN_FRAME "sub sp, sp, #176\n" EACH_PAIR("stp", "sp")
   "add x10, x29, #32\n stp x10, x8, [sp, #128]\n"
-  "mov x0, sp\n mov x1, x9\n bl direct_enter\n"
+  "mov x0, sp\n mov x1, x9\n bl direct_enter\n" LABEL(registers_entered)
   "ldp x0, x1, [sp, #144]\n ldr d0, [sp, #160]\n"
   CLOSE_FRAME END(registers_save)
 
@@ -71,7 +72,7 @@ __asm__(
   /* The stack stays aligned to 16 bytes. */
   "cbz x2, 3f\n add x11, x2, #1\n and x11, x11, #-2\n sub sp, sp, x11, lsl #3\n"
   "2: sub x2, x2, #1\n ldr x11, [x10, x2, lsl #3]\n str x11, [sp, x2, lsl #3]\n cbnz x2, 2b\n"
-  "3:\n" EACH_PAIR("ldp", "x9") "blr x16\n"
+  "3:\n" EACH_PAIR("ldp", "x9") "blr x16\n" LABEL(registers_forwarded)
   "ldr x9, [x29, #16]\n stp x0, x1, [x9, #144]\n str d0, [x9, #160]\n"
   CLOSE_FRAME END(registers_forward)
 );

@@ -16,11 +16,15 @@ typedef struct {
   uint64_t returned[3]; /* Two integer registers, and one for a real number. */
 } Registers;
 
-/* Entry point n, at registers_entries + n * ENTRY_BYTES, calls `direct_enter` and returns what is then in `returned`. */
+/* Entry point n, at registers_entries + n * ENTRY_BYTES, calls `direct_enter` and returns what is then in `returned`.
+ */
 extern const char registers_entries[];
 void direct_enter(Registers *registers, size_t index);
 /* Calls the function with these arguments, and fills in `returned`. */
 void registers_forward(Registers *registers, void *function, size_t stack_words);
+
+/* Where those two calls return to. */
+extern const char registers_entered[], registers_forwarded[];
 
 typedef enum {
   PASSED_WORD, /* An integer, a reference, a small struct, or the address of an object with a destructor. */
@@ -44,6 +48,8 @@ Taken registers_start(bool returns_object);
 Slot registers_take(Taken *taken, Passing passing);
 
 static inline const void *registers_at(const Registers *registers, Slot slot) {
-  const uint64_t *area = slot.area == IN_WORDS ? registers->words : slot.area == IN_REALS ? registers->reals : registers->stack;
+  const uint64_t *area = slot.area == IN_WORDS   ? registers->words
+                         : slot.area == IN_REALS ? registers->reals
+                                                 : registers->stack;
   return slot.is_address ? (const void *)area[slot.index] : &area[slot.index];
 }

@@ -3,8 +3,8 @@
 #include "base/pages.h"
 
 #define TAG_NONE 0
-#define TAG_OTHER UINT32_MAX            /* A string, say. No detector looks at those. */
-#define LEAST_CONCRETE (-(1ll << 62))   /* Below this, a c10::SymInt holds a pointer. */
+#define TAG_OTHER UINT32_MAX          /* A string, say. No detector looks at those. */
+#define LEAST_CONCRETE (-(1ll << 62)) /* Below this, a c10::SymInt holds a pointer. */
 
 typedef enum {
   TENSOR,
@@ -117,7 +117,9 @@ static bool put(Value *value, uint64_t tag, int64_t bits) {
   return true;
 }
 
-static bool put_tensor(Value *value, const void *tensor) { return put(value, torch_layout.tag_tensor, *(int64_t *)tensor); }
+static bool put_tensor(Value *value, const void *tensor) {
+  return put(value, torch_layout.tag_tensor, *(int64_t *)tensor);
+}
 
 static bool put_integer(Value *value, const void *integer) {
   return put(value, torch_layout.tag_int, *(int64_t *)integer) && value->integer >= LEAST_CONCRETE;
