@@ -1,9 +1,10 @@
-"""The arena and the layout arithmetic against simple models."""
+"""The arena, the layout arithmetic and the parser of signatures against simple models."""
 
 import pytest
 
 CORE = {
     "arena": ["memory/*.c", "base/pages.c", "base/process.c"],
+    "signature": ["intercept/direct/signature.c", "intercept/direct/registers.c", "base/pages.c", "base/process.c"],
     "survey": ["base/view.c", "base/survey.c"],
     "view": ["base/view.c", "base/pattern.c"],
 }
@@ -12,7 +13,8 @@ pytestmark = pytest.mark.xdist_group("native")
 
 
 @pytest.mark.parametrize(
-    ("model", "sanitizer"), [("arena", "asan"), ("arena", "tsan"), ("view", "asan"), ("survey", "asan")]
+    ("model", "sanitizer"),
+    [("arena", "asan"), ("arena", "tsan"), ("view", "asan"), ("survey", "asan"), ("signature", "asan")],
 )
 def test_against_a_model(request, model, sanitizer):
     build = request.getfixturevalue(sanitizer)

@@ -33,6 +33,8 @@ PROGRAM = """
 
     ops.normalized(torch.ones(4), False)  # normalized
     ops.negated(torch.ones(4), False)  # negated
+    ops.negated(torch.ones(4), True), ops.negated(torch.ones(4), True), [torch.ones(2).neg_() for _ in range(3)]
+    ops.negated(torch.ones(5), False)  # negated
 
     lib.scan(100, 0, 109)  # scan
     lib.scan(100, -2, 100)  # scan

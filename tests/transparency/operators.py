@@ -37,3 +37,6 @@ for op in random.Random(0).sample(op_db, round(len(op_db) * float(sys.argv[1])))
     for dtype in (torch.float32, torch.int64, torch.bfloat16):
         if dtype in op.supported_dtypes("cpu") and not any(part in op.name for part in UNREPEATABLE):
             show(f"{op.name}.{op.variant_test_name} {dtype}", functools.partial(results, op, dtype))
+
+if core := sys.modules.get("tensorsan.watch._core"):
+    assert [name for name, has_passed in core.direct_operators().items() if has_passed is False] == []

@@ -33,9 +33,10 @@ typedef enum {
   PASSED_THREE_WORDS, /* And of three. */
 } Passing;
 
+enum { IN_WORDS, IN_REALS, ON_STACK };
+
 typedef struct {
-  enum { IN_WORDS, IN_REALS, ON_STACK } area : 8;
-  uint8_t index;
+  uint8_t area, index;
   bool is_address; /* The caller has made a copy, and this is its address. */
 } Slot;
 
