@@ -18,7 +18,7 @@ import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from outside_suites.catalog import ENVIRONMENTS, SUITES, Suite
@@ -144,6 +144,8 @@ def main() -> int:
     def measure(suite: Suite) -> dict[str, Result]:
         """One mode after the other, because some suites write into their own folders."""
         folders = {mode: arguments.results.resolve() / suite.name / mode for mode in modes}
+        if not arguments.no_install:  # Collect the tests once, or the plain run would pay for compiling them.
+            run(replace(suite, share=0), "plain", False, folders["plain"].with_name("warm-up"))
         for mode, folder in folders.items():
             if not (arguments.resume and (folder / "seconds").exists()):
                 run(suite, mode, arguments.all, folder)

@@ -9,6 +9,7 @@
 
 static unsigned what_it_has(const Call *call) {
   unsigned has = call->op->flags & (OPERATOR_RULE | OPERATOR_LAYOUT_RULE) ? HAS_RULE : 0;
+  if (call->op->flags & (OPERATOR_GROWS | OPERATOR_READS_OUT)) has |= HAS_DATA;
   if (call->inputs.count && call->inputs.items->use == USE_METADATA) has |= HAS_VIEW;
   FOR_OPERANDS (operand, &call->inputs) {
     bool is_data = operand->use != USE_METADATA, is_on_host = operand_is_on_host(operand);

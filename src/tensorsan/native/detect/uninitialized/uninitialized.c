@@ -89,7 +89,8 @@ static void on_free(Thread *thread UNUSED, const Call *call UNUSED, Block *block
   if (has_mark(block)) uninit_release(block);
 }
 
-DETECTOR(.order = ORDER_WARNINGS + 3, .before_operator = before_operator, .after_operator = after_operator,
-         .on_new_result = on_new_result, .before_replays = foreign_flow_start, .after_foreign = foreign_flow_end,
-         .before_generated = generated_flow_start, .after_generated = generated_flow_end, .on_escape = on_escape,
-         .on_read = on_read, .on_free = on_free, .on_block_gap = uninit_withdraw, .on_gap = device_flow_forget);
+DETECTOR(.order = ORDER_WARNINGS + 3, .needs_any = HAS_DATA | HAS_DEVICE, .before_operator = before_operator,
+         .after_operator = after_operator, .on_new_result = on_new_result, .before_replays = foreign_flow_start,
+         .after_foreign = foreign_flow_end, .before_generated = generated_flow_start,
+         .after_generated = generated_flow_end, .on_escape = on_escape, .on_read = on_read, .on_free = on_free,
+         .on_block_gap = uninit_withdraw, .on_gap = device_flow_forget);
