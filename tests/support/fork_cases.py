@@ -58,12 +58,31 @@ def save_findings(findings, stem):
     Path(f"{stem}.findings").write_text(json.dumps([dataclasses.asdict(finding) for finding in findings]))
 
 
+def use_operators(torch):
+    """An operator is seen in another way from its third call on, and that is how a real program's faults meet it.
+
+    None of these may start OpenMP's threads, which would hang the forked cases.
+    """
+    for _ in range(3):
+        x, rows = torch.ones(4, 4), torch.arange(2)
+        y = torch.empty(4, 4).zero_().fill_(1).add_(x).add_(1).mul_(2).mul_(x).sub_(x).div_(2).copy_(x).relu_()
+        x[1:], x[0], x[:, 0], x[rows], x[x > 0], x.t().contiguous(), x.view(16), x.reshape(2, 8), x.transpose(0, 1)
+        x[0].expand(4, 4), x.unsqueeze(0), x.detach(), x.clone(), x.double(), x.to(torch.int64), x.flatten()
+        x + x, x - x, x * x, x / x, x @ x, x.sqrt(), x.exp(), x.log(), x.where(x == x, x), x.relu()
+        x.sum().item(), x.sum(0), x.mean(), x.max(), x.argmax(), bool(x.isnan().any()), x.index_select(0, rows)
+        torch.cat([x, x]), torch.stack([x, x]), torch.empty_like(x), torch.zeros_like(x), x.new_empty(2), torch.zeros(2)
+        torch.add(x, x, out=y), torch.mm(x, x, out=y), torch.nn.functional.linear(x, x, x[0]), y.resize_(4, 4)
+        y[rows], y[0] = 0.0, 1.0
+
+
 def main(path, folder, variant, *names):
     if IS_UNDER_RUN and len(names) > 1:
         # `run` ends a program soon after an error has stopped one of its children, unless a part of it handles errors.
         in_child(tensorsan.enable)
     sys.path.insert(0, os.path.dirname(path))
     module = importlib.import_module(Path(path).stem)
+    if IS_UNDER_RUN and "torch" in sys.modules:
+        use_operators(sys.modules["torch"])
     sys.stdout.flush()
     ends = {name: in_child(run_case, getattr(module, name), variant == "correct", Path(folder, name)) for name in names}
     Path(folder, "ends.json").write_text(json.dumps(ends))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import math
 import operator
+import re
 import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -77,7 +78,7 @@ def targets(event: Evidence, miss: Miss) -> list[View]:
 
 
 def find(event: Evidence, read: Reader) -> Clue | None:
-    if not (miss := miss_of(event)):
+    if not (miss := miss_of(event)) or _is_plain_copy(event):
         return None
     holders = [each for each in event.given if each.view.fits and 0 < len(each.view.span) <= MAX_BYTES]
     # On a GPU, a NaN leads to a fault, after which nothing can be read.
@@ -93,6 +94,12 @@ def find(event: Evidence, read: Reader) -> Clue | None:
     if isinstance(event, CudaStray):
         found = (clue for clue in found if not _is_chance(clue))
     return next(found, None)
+
+
+def _is_plain_copy(event: Evidence) -> bool:
+    """Where these read and write does not depend on the bytes that they get."""
+    names = [call.code.symbol if call.code else call.name for call in event.calls[-1:]]
+    return any(re.fullmatch(r"_*(mem(cpy|move|set)(_\w+)?|cudaMem(cpy|set)\w*)", name or "") for name in names)
 
 
 def _is_chance(clue: Clue) -> bool:

@@ -27,6 +27,12 @@ def bad_index(fixed):
     lib.gather(table.data_ptr(), picks.data_ptr(), out.data_ptr(), 4)  # CULPRIT
 
 
+@faulty("out-of-bounds-write", "wrote just past the end", "off by one")
+def copied_values_are_no_indices(fixed):
+    target, source = torch.zeros(10, dtype=torch.int32), torch.arange(10 if fixed else 11, dtype=torch.int32)
+    ctypes.memmove(target.data_ptr(), source.data_ptr(), source.nbytes)  # CULPRIT
+
+
 @faulty("out-of-bounds-read", "gather read", "`picks[1] = -3000000000` leads", "the values of `picks` from 0 to 31")
 def index_too_negative_to_count_from_the_end(fixed):
     table, picks, out = torch.ones(32), torch.tensor([9, 0 if fixed else -3_000_000_000]), torch.zeros(2)

@@ -416,3 +416,14 @@ def shapes_probed_with_converted_indices():
         x = torch.empty(40, dtype=dtype)
         assert torch.ones(3, 2)[x.int()].shape == (40, 2)
         assert torch.equal(x, x.clone())
+
+
+@legal
+def used_integers_equal_an_earlier_copy():
+    uses = [torch.Tensor.float, lambda x: x + 1, lambda x: x[:70].double()]
+    for dtype, use in itertools.product(INTEGERS, uses):
+        x = torch.empty(100, dtype=dtype)
+        x[:50] = 1
+        earlier = x.clone()
+        use(x)
+        assert torch.equal(x, earlier) and torch.equal(earlier, x), dtype

@@ -102,10 +102,21 @@ static bool forget_overwritten(Flow *flow) {
   return any;
 }
 
+/* Zeros may have taken the pattern's place in only one of two copies, or in a part of one. */
+static void defuse_alike(Thread *thread, const Input *a, const Input *b) {
+  if (a->view->dtype->float_size || !(uninit_of(a->block)->shadow || uninit_of(b->block)->shadow)) return;
+  for (const Input *each = a; each; each = each == a ? b : NULL) {
+    Bad bad = uninit_examine(each->block, each->view, true);
+    if (bad.has_pattern) input_defuse(thread, each, &bad);
+    flags_free(&bad.flags);
+  }
+}
+
 /* A buffer equals its copy whatever their uninitialized parts hold, so our NaNs must not make them differ. */
 static bool are_copies(Thread *thread, const Input *a, const Input *b) {
   Block *blocks[] = {a->block, b->block};
   if (!blocks[0] || !blocks[1] || a->view->dtype != b->view->dtype) return false;
+  defuse_alike(thread, a, b);
   for (int i = 0; i < 2; i++) { /* One that was saved and loaded has the pattern, and no mark. */
     const Block *other = blocks[!i];
     if (uninit_of(blocks[i])->dtype && uninit_of(blocks[i])->mark.cause) return false;
@@ -116,9 +127,10 @@ static bool are_copies(Thread *thread, const Input *a, const Input *b) {
   uninit_of(blocks[0])->has_copies = uninit_of(blocks[1])->has_copies = true;
   View second = *b->view;
   if (!view_broadcast(&second, a->view)) return false;
+  bool is_truth = dtype_is_bool(a->view->dtype); /* A copy may have 1 for any other byte. */
   Cursor x = cursor_on(a->view), y = cursor_on(&second);
   for (int64_t left = view_numel(a->view); left--; cursor_next(&x), cursor_next(&y))
-    if (memcmp(x.at, y.at, a->view->dtype->itemsize)) return false;
+    if (is_truth ? !*x.at != !*y.at : memcmp(x.at, y.at, a->view->dtype->itemsize)) return false;
   if (!uninit_is_nan(blocks[0], a->view) || !uninit_is_in(blocks[0], a->view)) return true;
   bool is_defused = uninit_defuse(thread, blocks[0], a->view);
   return is_defused && (uninit_defuse(thread, blocks[1], b->view) || !uninit_is_in(blocks[1], b->view));

@@ -44,6 +44,8 @@ void direct_install(void) {
 void direct_switch(bool on) { is_on = on; }
 
 static const Entry *make_entry(const Operator *op) {
+  /* The hook looks out for results that this torch could not box later. See boxing/large_scalars.h. */
+  if (op->returns == RETURNS_SCALAR && !torch_layout.boxes_unsigned) return NULL;
   OperatorCode code;
   Signature signature;
   char *text = imports_find(op->name, op->overload, &code) ? demangle(code.symbol, NULL, NULL, NULL) : NULL;
