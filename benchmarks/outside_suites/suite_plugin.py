@@ -64,6 +64,8 @@ def pytest_runtest_call():
         return (yield)
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
+        if is_slow:  # It may have been cut short where it had turned gradients off.
+            torch.set_grad_enabled(True)
 
 
 def pytest_runtest_logreport(report: pytest.TestReport) -> None:
