@@ -17,7 +17,6 @@ static uint64_t hash_layouts(const Call *call) {
 
 static void before_operator(Thread *thread, Call *call, Values inputs) {
   const Operator *op = call->op;
-  if (!(op->flags & (OPERATOR_RULE | OPERATOR_LAYOUT_RULE))) return;
   /* torch's derivatives get their indices from a forward call that has been checked. */
   const Call *parent = call_parent(thread, call);
   if (parent && parent->kind == CALL_NODE) return;
